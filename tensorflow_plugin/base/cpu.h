@@ -1,0 +1,27 @@
+// What the processor offers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace zentf {
+
+// Each includes those before it.
+enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Bf16 };
+
+inline constexpr std::string_view kIsaNames[] = {"portable", "avx2", "avx512", "avx512_bf16"};
+
+inline std::string_view NameOf(Isa isa) { return kIsaNames[static_cast<int>(isa)]; }
+
+struct Cpu {
+  std::string name = "unknown";
+  Isa isa = Isa::kPortable;  // The best that both the CPU and the operating system support.
+  // One core's data caches, in bytes. The defaults are Zen 2's and Zen 3's.
+  int64_t l1_bytes = int64_t{32} << 10;
+  int64_t l2_bytes = int64_t{512} << 10;
+};
+
+const Cpu& GetCpu();
+
+}  // namespace zentf

@@ -1,0 +1,29 @@
+// Failures travel as exceptions, and become a status where TensorFlow called us.
+#pragma once
+
+#include <stdexcept>
+
+#include "tensorflow_plugin/base/text.h"
+
+namespace zentf {
+
+// The caller's input is at fault. A failed allocation is std::bad_alloc; any other exception is a
+// fault of ours.
+class InvalidArgument : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+template <typename... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void Reject(const Parts&... message) {
+  throw InvalidArgument(StrCat(message...));
+}
+
+template <typename... Parts>
+void Require(bool condition, const Parts&... message) {
+  if (!condition) [[unlikely]] {
+    Reject(message...);
+  }
+}
+
+}  // namespace zentf

@@ -1,0 +1,55 @@
+// The environment variables, read once. docs/settings.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "tensorflow_plugin/base/cpu.h"
+#include "tensorflow_plugin/base/log.h"
+
+namespace zentf {
+
+// What ZENTF_DISABLE can turn off.
+enum class Feature {
+  kMatMul,
+  kConv,
+  kPool,
+  kSoftmax,
+  kNorm,
+  kAttention,
+  kEmbedding,
+  kElementwise,
+  kEpilogue,
+  kConvChain,
+  kLoop,
+  kRegion,
+  kWinograd,
+  kWeightCache,
+};
+
+// How packed weights are stored.
+enum class WeightFormat { kFloat, kBFloat16, kInt8, kInt4 };
+
+struct Settings {
+  bool graphs = true;        // TF_ENABLE_ZENDNN_OPTS is not 0.
+  bool eager = false;        // TF_ENABLE_ZENDNN_OPTS is 1.
+  bool bfloat16 = false;     // TF_ZENDNN_PLUGIN_BF16
+  bool dump_graphs = false;  // ZENDNN_DUMP_GRAPH
+  std::optional<Isa> isa_cap;
+  WeightFormat weights = WeightFormat::kFloat;
+  LogLevel log_level = LogLevel::kWarning;
+  uint32_t disabled = 0;  // One bit for each Feature.
+};
+
+// An unknown value gets one warning that lists the valid ones, and the default.
+Settings ReadSettings();
+const Settings& GetSettings();
+
+inline bool Enabled(Feature feature) {
+  return (GetSettings().disabled >> static_cast<int>(feature) & 1) == 0;
+}
+
+// The best instruction set that both the CPU and ZENTF_ISA allow.
+Isa ActiveIsa();
+
+}  // namespace zentf
