@@ -1,0 +1,112 @@
+#include "tensorflow_plugin/base/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <new>
+
+#include "tensorflow_plugin/base/arena.h"
+#include "tensorflow_plugin/base/dims.h"
+
+namespace zentf {
+namespace {
+
+// Enough for the activations of large batches; a rare giant is given back at once.
+constexpr size_t kIdleActivationBytes = size_t{1} << 30;
+
+// malloc serves these from a cache of the thread's own, without a lock or a page fault.
+constexpr size_t kSmallBytes = 4096;
+
+// Tasks size their scratch for L2, so this rarely overflows.
+constexpr size_t kStackBytes = 2 * kHugePage;
+
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kPooling = false;  // AddressSanitizer sees only the bounds of what malloc gives.
+#else
+constexpr bool kPooling = true;
+#endif
+
+struct Arenas {
+  Arena activations{kIdleActivationBytes};
+  Arena weights{0};
+};
+
+Arenas& GetArenas() {
+  static Arenas& arenas = []() -> Arenas& {
+    const auto lock = [] { std::lock(arenas.activations.mutex(), arenas.weights.mutex()); };
+    const auto unlock = [] {
+      arenas.activations.mutex().unlock();
+      arenas.weights.mutex().unlock();
+    };
+    auto* made = new Arenas;  // Never freed: TensorFlow may drop tensors while the process exits.
+    pthread_atfork(lock, unlock, unlock);
+    return *made;
+  }();
+  return arenas;
+}
+
+size_t WholeLines(size_t bytes) {
+  if (bytes > size_t{1} << 56) throw std::bad_alloc();
+  return RoundUp(static_cast<int64_t>(bytes), kCacheLine);
+}
+
+std::shared_ptr<void> AllocateFrom(Arena& arena, size_t bytes) {
+  if (bytes <= kSmallBytes || !kPooling) {
+    // Aligned by hand, in one piece with the reference count: aligned malloc is several times
+    // slower.
+    auto block = std::make_shared_for_overwrite<char[]>(WholeLines(bytes) + kCacheLine);
+    char* data = block.get() + (kCacheLine - reinterpret_cast<uintptr_t>(block.get()) % kCacheLine);
+    return {std::move(block), data};
+  }
+  bytes = WholeLines(bytes);
+  return {arena.Allocate(bytes), [&arena, bytes](char* data) { arena.Free(data, bytes); }};
+}
+
+struct Stack {
+  char* base = nullptr;
+  size_t used = 0;
+
+  ~Stack() {
+    if (base != nullptr) munmap(base, kStackBytes);
+  }
+};
+
+thread_local Stack stack;
+
+}  // namespace
+
+std::shared_ptr<void> AllocateActivation(size_t bytes) {
+  return AllocateFrom(GetArenas().activations, bytes);
+}
+
+std::shared_ptr<void> AllocateWeights(size_t bytes) {
+  return AllocateFrom(GetArenas().weights, bytes);
+}
+
+void TrimMemory() {
+  GetArenas().activations.Trim();
+  GetArenas().weights.Trim();
+}
+
+size_t LiveActivationBytes() { return GetArenas().activations.live_bytes(); }
+size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
+
+Scratch::Scratch(int64_t floats) {
+  if (floats == 0) return;
+  const size_t bytes = WholeLines(floats * sizeof(float));
+  Stack& own = stack;
+  if (!kPooling || own.used + bytes > kStackBytes) {
+    overflow_ = AllocateActivation(bytes);
+    data_ = static_cast<float*>(overflow_.get());
+    return;
+  }
+  if (own.base == nullptr) own.base = MapHugePages(kStackBytes);
+  data_ = reinterpret_cast<float*>(own.base + own.used);
+  own.used += stack_bytes_ = bytes;
+}
+
+Scratch::~Scratch() {
+  if (stack_bytes_ > 0) stack.used -= stack_bytes_;
+}
+
+}  // namespace zentf
