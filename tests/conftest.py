@@ -1,0 +1,14 @@
+"""Settings for every test. They must be in place before TensorFlow loads the plugin."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+# With only the portable back end, the plugin leaves graphs alone unless it is asked.
+if not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):
+    os.environ.setdefault("ZENTF_ISA", "portable")

@@ -1,0 +1,36 @@
+"""Fresh interpreters, for what is read once in a process: settings, and loading itself."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run_python(*args, env=None, python=sys.executable, cwd=ROOT, check=True, timeout=900):
+    """Run Python with these arguments, and return the finished process with its output as text.
+
+    `env` is laid over our own environment; a value of None removes a variable.
+    """
+    merged = {
+        name: value for name, value in (os.environ | (env or {})).items() if value is not None
+    }
+    process = subprocess.run(
+        [python, *map(str, args)],
+        env=merged,
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+    if check:
+        assert process.returncode == 0, process.stdout + process.stderr
+    return process
+
+
+def run_snippet(code, *args, **options):
+    """Run source text, which may be indented and may import `tests.support`, as `run_python`."""
+    return run_python("-c", textwrap.dedent(code), *args, **options)

@@ -1,0 +1,65 @@
+"""The plugin's C API (tensorflow_plugin/c_api.h). With ctypes, one wheel serves every Python."""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_FILE = Path("tensorflow-plugins", "libzentf.so")
+
+
+@functools.cache
+def find() -> Path:
+    """Return the copy installed beside this package or, in a checkout, the first on sys.path."""
+    for root in (Path(__file__).parents[1], *map(Path, sys.path)):
+        if (root / _FILE).is_file():
+            return (root / _FILE).absolute()
+    raise FileNotFoundError(
+        f"{_FILE} is not installed for {sys.executable}; run `pip install .` in zentf's source"
+    )
+
+
+@functools.cache
+def _load() -> ctypes.CDLL:
+    # The dynamic loader keeps one copy of a file, so this is the very library that TensorFlow uses.
+    library = ctypes.CDLL(str(find()))
+    library.zentf_op_name.restype = ctypes.c_char_p
+    library.zentf_kernel_calls.restype = ctypes.c_uint64
+    return library
+
+
+def text(name: str) -> str:
+    """Return the string that the function zentf_<name> gives."""
+    function = _load()[f"zentf_{name}"]
+    function.restype = ctypes.c_char_p
+    return str(function(), errors="replace")
+
+
+def active() -> bool:
+    return bool(_load().zentf_active())
+
+
+def thread_budget() -> int:
+    return int(_load().zentf_thread_budget())
+
+
+def kernel_calls() -> dict[str, int]:
+    library = _load()
+    names = itertools.takewhile(bool, map(library.zentf_op_name, itertools.count()))
+    return {name.decode(): library.zentf_kernel_calls(name) for name in names}
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[dict[str, Any]]:
+    """Yield a dict that, once the block ends, holds the "graphs" optimised and "steps" run."""
+    record: dict[str, Any] = {}
+    _load().zentf_start_recording()
+    try:
+        yield record
+    finally:
+        record.update(json.loads(text("stop_recording")))
