@@ -1,0 +1,33 @@
+load(":flags.bzl", "COPTS", "LINKOPTS")
+
+# These may reach into any layer.
+package_group(
+    name = "outside",
+    packages = [
+        "//tests/...",
+        "//zentf/...",
+    ],
+)
+
+cc_library(
+    name = "plugin",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = COPTS,
+    visibility = [":outside"],
+    deps = [
+        "//tensorflow_plugin/ops",
+        "//tensorflow_plugin/rewrites",
+        "//tensorflow_plugin/tf",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libzentf.so",
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = LINKOPTS + ["-Wl,--version-script=$(location exports.lds)"],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [":plugin"],
+)

@@ -1,0 +1,20 @@
+load("//tensorflow_plugin:flags.bzl", "COPTS", "SIMDE_COPTS")
+
+# One binary, so that the kernels are linked once.
+cc_test(
+    name = "cc_tests",
+    size = "large",
+    srcs = glob([
+        "cpp/**/*.cc",
+        "cpp/**/*.h",
+        "kernels/**/*.cc",
+        "kernels/**/*.h",
+    ]),
+    copts = COPTS + ["-O1"],
+    linkopts = ["-pthread"],
+    deps = [
+        "//tensorflow_plugin/ops",
+        "//tensorflow_plugin/rewrites",
+        "@gtest",
+    ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
+)

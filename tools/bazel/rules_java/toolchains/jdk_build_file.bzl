@@ -1,0 +1,3 @@
+"""Bazel loads this for every workspace."""
+
+JDK_BUILD_TEMPLATE = ""

@@ -1,0 +1,4 @@
+"""Bazel calls this for every workspace."""
+
+def local_java_repository(**_attributes):
+    pass

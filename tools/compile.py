@@ -1,0 +1,96 @@
+"""The build without Bazel: the same sources and flags, given straight to the C++ compiler."""
+
+import os
+import platform
+import runpy
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+PLUGIN = Path("tensorflow_plugin", "libzentf.so")
+MODULE = Path("zentf", "_zentf.so")
+
+
+class BuildError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One run of the compiler."""
+
+    source: Path
+    flags: tuple[str, ...]
+
+
+def plugin_units(root: Path) -> list[Unit]:
+    """List the plugin's objects, those that run on any CPU first.
+
+    Of the copies of an inline function, the linker keeps the first.
+    """
+    flags = runpy.run_path(str(root / "tensorflow_plugin" / "flags.bzl"))
+    sources = sorted((root / "tensorflow_plugin").rglob("*.cc"))
+    kernels = [
+        s for s in sources if s.parent.name == "microkernels" and s.name != flags["DISPATCH"]
+    ]
+    isas = [flags["PORTABLE_COPTS"]]
+    if platform.machine() == "x86_64":
+        isas += flags["X86_COPTS"].values()
+    common = (*flags["COPTS"], f"-I{root}")
+    return [Unit(source, common) for source in sources if source not in kernels] + [
+        Unit(source, (*common, *isa)) for isa in isas for source in kernels
+    ]
+
+
+def module_unit(root: Path) -> Unit | None:
+    """Describe the Python module's object, or nothing if Python's headers are not installed."""
+    import pybind11
+
+    python = Path(sysconfig.get_path("include"))
+    if not (python / "Python.h").exists():
+        return None
+    includes = (f"-isystem{python}", f"-isystem{pybind11.get_include()}")
+    return Unit(root / "zentf" / "bindings.cc", (*plugin_units(root)[0].flags, *includes))
+
+
+def run_compiler(*args: str | Path) -> None:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    if not shutil.which(compiler[0]):
+        raise BuildError(
+            f"zentf needs a C++20 compiler, and {compiler[0]} is not on PATH. Set CXX."
+        )
+    command = [*compiler, *map(str, args), *shlex.split(os.environ.get("CXXFLAGS", ""))]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode != 0:
+        raise BuildError(f"{shlex.join(command)}\n{result.stderr}")
+
+
+def compile_all(units: list[Unit], folder: Path) -> dict[Unit, Path]:
+    objects = {unit: folder / f"{index}.o" for index, unit in enumerate(units)}
+    jobs = int(os.environ.get("MAX_JOBS") or min(len(os.sched_getaffinity(0)), 16))
+    with ThreadPoolExecutor(jobs) as pool:
+        # After a failure, map cancels the jobs that have not started.
+        list(pool.map(lambda u: run_compiler(*u.flags, "-c", u.source, "-o", objects[u]), units))
+    return objects
+
+
+def build(root: Path, output: Path) -> None:
+    """Make PLUGIN and, where it can be built, MODULE under `output`, as in bazel-bin."""
+    plugin = root / "tensorflow_plugin"
+    units, module = plugin_units(root), module_unit(root)
+    objects = compile_all([module, *units] if module else units, output)
+
+    def link(target: Path, parts: list[Unit], *options: str) -> None:
+        (output / target).parent.mkdir(exist_ok=True)
+        run_compiler("-shared", *(objects[unit] for unit in parts), *options, "-o", output / target)
+
+    options = runpy.run_path(str(plugin / "flags.bzl"))["LINKOPTS"]
+    link(PLUGIN, units, *options, f"-Wl,--version-script={plugin / 'exports.lds'}")
+    if module:
+        graph_pass = (plugin, plugin / "graph", plugin / "rewrites")
+        kernels = [unit for unit in units if unit.source.parent not in graph_pass]
+        link(MODULE, [module, *kernels], "-pthread", "-ldl")

@@ -1,0 +1,17 @@
+load("//tensorflow_plugin:flags.bzl", "COPTS")
+
+cc_binary(
+    name = "_zentf.so",
+    srcs = ["bindings.cc"],
+    copts = COPTS,
+    linkopts = [
+        "-pthread",
+        "-ldl",
+    ],
+    linkshared = True,
+    deps = [
+        "//tensorflow_plugin/ops",
+        "@pybind11",
+        "@python",
+    ],
+)
