@@ -16,9 +16,10 @@ struct Tensor {
   DType dtype = DType::kFloat;
   Dims shape;
   void* data = nullptr;
-  std::shared_ptr<void> owner;         // Keeps `data` alive.
+  std::shared_ptr<void> owner;         // Keeps `data` alive. A program's constants need none.
   bool ours = false;                   // We allocated it, so its last holder may overwrite it.
   std::shared_ptr<PackedForms> forms;  // Only weights have these; see schema::Weights.
+  bool partial = false;                // It keeps more elements alive than its own.
 
   // Uninitialised. Throws InvalidArgument for a negative dimension or a size that overflows.
   static Tensor Allocate(DType dtype, const Dims& shape);
@@ -35,14 +36,20 @@ struct Tensor {
 
   // The elements from `offset` on, under another shape.
   Tensor View(const Dims& view_shape, int64_t offset = 0) const {
-    return {dtype, view_shape, as<char>() + offset * SizeOf(dtype), owner, ours, nullptr};
+    char* first = as<char>() + offset * static_cast<int64_t>(SizeOf(dtype));
+    const bool fewer = partial || Product(view_shape) < size();
+    return {dtype, view_shape, first, owner, ours, nullptr, fewer};
   }
 };
 
 // The elements of an int32 or int64 tensor.
 Dims IntegersOf(const Tensor& tensor);
 
-// `tensor` itself if it is float32, or else a converted copy.
-Tensor ToFloat(const Tensor& tensor);
+// The element of an int32 or int64 tensor that has one. `role` names the tensor in the error.
+int64_t IntegerOf(const Tensor& tensor, const char* role);
+
+// `tensor` itself if it is of that type, or else a converted copy. See schema::Cast.
+Tensor Convert(const Tensor& tensor, DType dtype);
+inline Tensor ToFloat(const Tensor& tensor) { return Convert(tensor, DType::kFloat); }
 
 }  // namespace zentf::ops

@@ -1,0 +1,62 @@
+#include <type_traits>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/ops/map.h"
+#include "tensorflow_plugin/ops/operator.h"
+
+namespace zentf::ops {
+namespace {
+
+// Calls `use` with a value of the type's elements.
+template <typename Use>
+void WithElement(DType dtype, Use use) {
+  switch (dtype) {
+    case DType::kFloat:
+      return use(float{});
+    case DType::kBFloat16:
+      return use(BFloat16{});
+    case DType::kInt32:
+      return use(int32_t{});
+    case DType::kInt64:
+      return use(int64_t{});
+    case DType::kBool:
+      return use(Truth{});
+    default:
+      Reject("Cannot cast type ", static_cast<int>(dtype));
+  }
+}
+
+template <typename To, typename From>
+To Converted(From value) {
+  if constexpr (std::is_same_v<From, BFloat16>) {
+    return Converted<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return BFloat16::From(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, Truth>) {
+    return value != 0;
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace
+
+Tensor Convert(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype == dtype) return tensor;
+  Tensor result = Tensor::Allocate(dtype, tensor.shape);
+  WithElement(tensor.dtype, [&]<typename From>(From) {
+    WithElement(dtype, [&]<typename To>(To) {
+      Map(result, [](From value) { return Converted<To>(value); }, Blocks<From>(tensor));
+    });
+  });
+  return result;
+}
+
+Operator Make(const schema::Cast& cast) {
+  return [cast](Inputs inputs, Outputs outputs) {
+    outputs[0] = Convert(inputs[0], cast.dtype);
+    outputs[0].forms.reset();
+  };
+}
+
+}  // namespace zentf::ops
