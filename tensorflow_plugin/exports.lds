@@ -1,0 +1,4 @@
+{
+  global: TF_Init*; zentf_*;
+  local: *;
+};

@@ -1,0 +1,88 @@
+#include "tensorflow_plugin/recording.h"
+
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "tensorflow_plugin/base/json.h"
+#include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/ops/trace.h"
+
+namespace zentf {
+namespace {
+
+class StepTotals : public ops::StepListener {
+ public:
+  void OnStep(const ops::StepTiming& timing) override {
+    const auto [entry, added] = indices_.try_emplace({std::string(timing.node), timing.op}, 0);
+    if (added) {
+      entry->second = totals_.size();
+      totals_.push_back({entry->first.first, timing.op});
+    }
+    ++totals_[entry->second].calls;
+    totals_[entry->second].ns += timing.own_ns;
+  }
+
+  // In the order in which the steps first finished.
+  std::string Json() const {
+    std::string json;
+    for (const Total& total : totals_) {
+      json += StrCat(json.empty() ? "" : ",", R"({"node":)", JsonString(total.node), R"(,"op":")",
+                     ops::OpNames()[total.op], R"(","calls":)", total.calls, R"(,"seconds":)",
+                     total.ns, "e-9}");
+    }
+    return json;
+  }
+
+ private:
+  struct Total {
+    std::string node;
+    size_t op = 0;
+    int64_t calls = 0;
+    int64_t ns = 0;
+  };
+
+  std::map<std::pair<std::string, size_t>, size_t> indices_;
+  std::vector<Total> totals_;
+};
+
+struct Recording {
+  std::mutex mutex;
+  bool on = false;
+  std::string graphs;
+  StepTotals steps;
+};
+
+Recording& GetRecording() {
+  static auto& recording = *new Recording;  // Outlives the threads that run at exit.
+  return recording;
+}
+
+}  // namespace
+
+void StartRecording() {
+  Recording& recording = GetRecording();
+  const std::lock_guard lock(recording.mutex);
+  ops::StopListening(recording.steps);
+  recording.on = true;
+  recording.graphs.clear();
+  recording.steps = {};
+  ops::StartListening(recording.steps);
+}
+
+std::string StopRecording() {
+  Recording& recording = GetRecording();
+  const std::lock_guard lock(recording.mutex);
+  ops::StopListening(recording.steps);
+  recording.on = false;
+  return StrCat(R"({"graphs":[)", recording.graphs, R"(],"steps":[)", recording.steps.Json(), "]}");
+}
+
+void RecordGraph(const std::string& report) {
+  Recording& recording = GetRecording();
+  const std::lock_guard lock(recording.mutex);
+  if (recording.on) recording.graphs += StrCat(recording.graphs.empty() ? "" : ",", report);
+}
+
+}  // namespace zentf

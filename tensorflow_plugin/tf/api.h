@@ -1,0 +1,23 @@
+// TensorFlow's functions, found at run time so that one binary serves every release and a missing
+// symbol cannot stop the library from loading.
+#pragma once
+
+#include <string_view>
+
+#include "tensorflow_plugin/tf/functions.h"
+#include "tensorflow_plugin/tf/types.h"
+
+namespace zentf::tf {
+
+// Sets the pointers below. Returns the name of a function that the process lacks, or nothing.
+std::string_view FindFunctions();
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define ZENTF_DECLARE(Result, name, parameters) inline Result(*name) parameters = nullptr;
+ZENTF_TF_FUNCTIONS(ZENTF_DECLARE)
+#undef ZENTF_DECLARE
+
+// OpKernelContext::eigen_device: the only way to the size of the intra-op pool. May stay null.
+inline const ThreadPoolDevice* (*EigenDevice)(const TF_OpKernelContext*) = nullptr;
+
+}  // namespace zentf::tf
