@@ -1,0 +1,54 @@
+import sys
+from types import SimpleNamespace
+
+import keras
+import pytest
+import tensorflow as tf
+
+from zentf._cli.main import main
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """One model in each format, under a name that shells, globs and markup all trip on."""
+    folder = tmp_path_factory.mktemp("cli") / "mes modèles [bold]"
+    folder.mkdir()
+    ids = keras.Input((6,), dtype="int32", name="ids")
+    mask = keras.Input((6,), dtype="int32", name="mask")
+    volume = keras.Input((None, 3, 3, 2), name="volume")
+    words = keras.layers.Embedding(50, 16)(ids)
+    words = keras.layers.GlobalAveragePooling1D()(words)
+    shape = keras.layers.GlobalAveragePooling3D()(keras.layers.Conv3D(4, 2)(volume))
+    joined = keras.layers.concatenate([words, shape, keras.layers.Dense(4)(mask)])
+    output = keras.layers.Dense(32, activation="relu", name="head")(joined)
+    model = keras.Model([ids, mask, volume], output)
+    model.save(folder / "model.keras")
+    model.save(folder / "model.h5")
+    save(model, folder / "saved", [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs])
+    return SimpleNamespace(
+        keras=folder / "model.keras", h5=folder / "model.h5", saved=folder / "saved"
+    )
+
+
+def save(model, path, specs):
+    # TensorFlow cannot write to a path with brackets either.
+    plain = path.parents[1] / path.name
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", lambda *inputs: model(list(inputs)), specs)
+    archive.write_out(str(plain), verbose=False)
+    plain.rename(path)
+
+
+@pytest.fixture
+def zentf(monkeypatch, capsys):
+    """Run the command, with this process as its parent process."""
+
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", ["zentf", *map(str, args)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ending.value.code, out=out, err=err)
+
+    return run

@@ -1,0 +1,105 @@
+"""Each command from end to end."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from zentf._cli import bench, doctor, explain, timing
+from zentf._cli.process import Failure, Remote
+
+QUICK = ("--rounds", 2, "--seconds", 0.1)
+
+
+def test_doctor_proves_that_the_plugin_runs(zentf, capsys):
+    result = zentf("doctor", "--json")
+    report = json.loads(result.out)
+    assert (result.status, result.err, report["active"], report["reason"]) == (0, "", True, None)
+    assert report["tensorflow"] == tf.__version__
+    assert report["proof"]["kernel_calls"]["_ZentfMatMul"] == 2
+    doctor.show(report)
+    assert "_ZentfMatMul" in capsys.readouterr().out
+
+
+def test_doctor_says_how_to_turn_the_plugin_on(zentf, monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ZENDNN_OPTS", "0")
+    result = zentf("doctor")
+    assert result.status == 1
+    assert "not active" in result.out
+    assert "TF_ENABLE_ZENDNN_OPTS is 0; unset it" in result.out
+
+
+def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
+    result = zentf("explain", files.keras, "--json", "--shape", "volume=1,5,3,3,2")
+    report = json.loads(result.out)
+    assert (result.status, result.err) == (0, "")
+    [head] = [step for step in report["taken"] if "head" in step["node"] and "MatMul" in step["op"]]
+    assert any(node.endswith("Relu") for node in head["nodes"])
+    [left] = [node for node in report["left"] if "Conv3D" in node["op"]]
+    assert left["reason"]
+    times = {row["node"]: row["runs_in"] for row in report["times"] if row["ms"] > 0}
+    assert (times[head["node"]], times[left["node"]]) == ("zentf", "tensorflow")
+
+    left["node"] = "[red]:cat:\x1b"
+    explain.show(report, None)
+    printed = capsys.readouterr().out
+    assert "[red]:cat:?" in printed
+    assert str(files.keras) in printed
+
+
+def test_bench_times_both_sides_and_finds_them_agreeing(zentf, files, tmp_path, capsys):
+    chart = tmp_path / "chart.png"
+    result = zentf("bench", files.saved, "--json", "--batch", 3, "--chart", chart, *QUICK)
+    report = json.loads(result.out)
+    assert (result.status, report["agree"]) == (0, True)
+    assert report["inputs"] == {"ids": [3, 6], "mask": [3, 6], "volume": [3, 64, 3, 3, 2]}
+    assert report["stock"]["kernel_calls"] == {}
+    assert report["zentf"]["kernel_calls"]["_ZentfMatMul"] > report["zentf"]["calls"]
+    for side in (report["stock"], report["zentf"]):
+        assert 0 < side["p50_ms"] <= side["p90_ms"] <= side["p99_ms"]
+        assert min(side["calls_per_s"], side["first_call_s"], side["peak_memory_mb"]) > 0
+    assert chart.read_bytes().startswith(b"\x89PNG")
+    bench.show(report)
+    assert "The outputs agree" in capsys.readouterr().out
+
+
+def test_bench_fails_when_the_outputs_disagree(zentf, tmp_path):
+    module = tf.Module()
+    module.call = tf.function(lambda x: x + tf.random.normal([4]), [tf.TensorSpec([4])])
+    tf.saved_model.save(module, str(tmp_path), module.call)
+    result = zentf("bench", tmp_path, *QUICK)
+    assert result.status == 1
+    assert "DISAGREE" in result.out
+
+
+def test_a_fault_found_in_the_child_process_is_one_line(zentf, files):
+    result = zentf("explain", files.saved, "--signature", "nope")
+    assert (result.status, result.out) == (2, "")
+    assert result.err.startswith(f"zentf: {files.saved}: no signature named 'nope'")
+    assert result.err.count("\n") == 1
+
+
+def test_a_crash_of_the_child_process_becomes_a_message():
+    with Remote("ctypes:c_int", {}) as remote, pytest.raises(Failure, match="no attribute 'run'"):
+        remote.call("run")
+    with Remote("os:abort", {}) as remote, pytest.raises(Failure, match=r"ended \(Aborted\)"):
+        remote.call("run")
+
+
+@pytest.mark.parametrize(
+    ("output", "expected", "difference"),
+    [
+        ([1.0, -3.0], [1.0, -4.0], 0.25),
+        ([np.nan, np.inf, 0.0], [np.nan, np.inf, 0.0], 0),
+        ([np.nan], [1.0], math.inf),
+        ([-np.inf], [np.inf], math.inf),
+        ([[1.0]], [1.0], math.inf),
+        ([b"a"], [b"b"], math.inf),
+        ([True], [False], 1),
+        ([], [], 0),
+    ],
+)
+def test_largest_difference(output, expected, difference):
+    assert timing.largest_difference([np.array(output)], [np.array(expected)]) == difference

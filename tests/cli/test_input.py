@@ -1,0 +1,200 @@
+"""What the commands accept as a model and its inputs, and what they say of the rest."""
+
+import shutil
+import zipfile
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from zentf._cli.process import Failure
+from zentf._cli.request import Request
+from zentf._cli.runner import Runner
+
+GOOD = {
+    "ids": np.ones((2, 6), int),
+    "mask": np.ones((2, 6), int),
+    "volume": np.ones((2, 4, 3, 3, 2)),
+}
+
+
+def loaded(model, **options):
+    runner = Runner()
+    runner.load(Request(model, **options))
+    return runner
+
+
+def refusal(model, named=None, **options):
+    """Return the message, which must be one short line that starts with the path at fault."""
+    with pytest.raises(Failure) as failure:
+        loaded(model, **options)
+    message = str(failure.value)
+    assert message.startswith(f"{named or model}: ")
+    assert "\n" not in message
+    assert len(message) < 600
+    return message
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def saved_function(path, function, *specs):
+    module = tf.Module()
+    module.call = tf.function(function, specs, autograph=False)
+    tf.saved_model.save(module, str(path), module.call)
+    return path
+
+
+def test_every_format_gives_the_same_outputs(files, tmp_path):
+    np.savez(tmp_path / "inputs.npz", **GOOD)
+    shouting = shutil.copy(files.h5, tmp_path / "MODEL.H5")
+    expected = keras.saving.load_model(files.keras)(list(GOOD.values()))
+    for model in (files.saved, files.keras, shouting):
+        [output] = loaded(model, inputs=tmp_path / "inputs.npz").outputs()
+        np.testing.assert_allclose(output, expected, atol=1e-5)
+
+
+def test_made_up_ids_span_their_table_and_masks_are_ones(files):
+    arrays = loaded(files.saved, batch=200).lifelike_inputs()
+    assert set(arrays["ids"].ravel()) == set(range(50))
+    assert set(arrays["mask"].ravel()) == {1}
+
+
+def test_made_up_ids_fit_the_smallest_of_their_tables(tmp_path):
+    def look_up(ids):
+        return tf.gather(tf.range(90.0), ids) + tf.gather(tf.range(7.0), ids)
+
+    model = saved_function(tmp_path, look_up, tf.TensorSpec([200], tf.int64))
+    assert set(loaded(model).lifelike_inputs()["ids"]) == set(range(7))
+
+
+def test_a_sequential_model_and_an_unnamed_shape(tmp_path):
+    keras.Sequential([keras.Input((None, 3)), keras.layers.Dense(2)]).save(tmp_path / "m.keras")
+    assert loaded(tmp_path / "m.keras", shapes={"": (4, 5, 3)}).outputs()[0].shape == (4, 5, 2)
+
+
+@pytest.mark.parametrize("command", ["explain", "bench"])
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [
+        ("missing [é].keras", None, "no such file"),
+        ("empty.keras", b"", "is empty"),
+        ("empty.h5", b"", "is empty"),
+        ("text.keras", b"hello", "not a .keras file"),
+        ("text.h5", b"hello", "not an HDF5 file"),
+        ("model.onnx", b"hello", "not a SavedModel folder"),
+        ("saved_model.pb", b"hello", "give the SavedModel's folder"),
+        ("", None, "has no saved_model.pb"),
+    ],
+)
+def test_a_file_that_is_no_model(zentf, tmp_path, command, name, contents, cause):
+    path = tmp_path / name
+    if contents is not None:
+        path.write_bytes(contents)
+    result = zentf(command, path, "--json")
+    assert (result.status, result.out) == (2, "")
+    [line] = result.err.splitlines()
+    assert line.startswith(f"zentf: {path}: ")
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--shape", "ids=1,x"], "--shape ids=1,x: expected whole numbers"),
+        (["--shape", "ids=-1,6"], "expected whole numbers"),
+        (["--signature", "serve"], "a Keras file has none"),
+        (["--inputs", "missing.npz"], "missing.npz: no such file"),
+        (["--inputs", "README.md"], "README.md: the file is cut short, or is not a .npz file"),
+        (["--inputs", "x.npz", "--batch", "2"], "leave out --batch"),
+        (["--chart", "chart.txt"], "chart.txt: a chart's name must end in"),
+        (["--chart", "missing/chart.png"], "missing/chart.png: no such folder"),
+    ],
+)
+def test_a_bad_option(zentf, files, options, cause):
+    result = zentf("bench", files.keras, *options)
+    [line] = result.err.splitlines()
+    assert result.status == 2
+    assert cause in line
+
+
+@pytest.mark.parametrize(
+    "part",
+    ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"],
+)
+def test_a_truncated_saved_model(files, tmp_path, part):
+    model = shutil.copytree(files.saved, tmp_path / "model")
+    cut_short(model / part)
+    assert "cut short" in refusal(model)
+
+
+@pytest.mark.parametrize("kind", ["keras", "h5"])
+def test_a_truncated_keras_file(files, tmp_path, kind):
+    model = tmp_path / f"model.{kind}"
+    shutil.copy(getattr(files, kind), model)
+    cut_short(model)
+    assert "cut short" in refusal(model)
+
+
+def test_archives_that_hold_something_else(tmp_path):
+    with zipfile.ZipFile(tmp_path / "other.keras", "w") as archive:
+        archive.writestr("notes.txt", "hello")
+    assert "config.json" in refusal(tmp_path / "other.keras")
+    keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]).save_weights(
+        tmp_path / "m.weights.h5"
+    )
+    assert "only weights" in refusal(tmp_path / "m.weights.h5")
+    tf.saved_model.save(tf.Module(), str(tmp_path / "bare"))
+    assert "has no signature" in refusal(tmp_path / "bare")
+
+
+@pytest.mark.parametrize("kind", ["keras", "h5"])
+def test_code_in_a_keras_file_is_never_run(tmp_path, kind):
+    class Doubler(keras.Layer):
+        def call(self, x):
+            return 2 * x
+
+    for layer, cause in (
+        (keras.layers.Lambda(lambda x: 2 * x), "safe mode"),
+        (Doubler(), "Doubler"),
+    ):
+        keras.Sequential([keras.Input((3,)), layer]).save(tmp_path / f"model.{kind}")
+        assert cause in refusal(tmp_path / f"model.{kind}")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"extra": np.ones(1)}, "but the model takes ['ids', 'mask', 'volume']"),
+        ({"ids": np.ones((2, 7), int)}, "'ids' must have shape (None, 6), not (2, 7)"),
+        ({"ids": np.full((2, 6), 0.5)}, "'ids' must be int32"),
+        ({"ids": np.full((2, 6), 2**40)}, "'ids' must be int32"),
+        ({"ids": np.full((2, 6), "a")}, "'ids' must be int32"),
+        ({"ids": np.full((2, 6), None)}, "allow_pickle"),
+        ({"ids": np.full((2, 6), 50)}, "[0, 50)"),
+        ({"ids": np.ones((3, 6), int)}, "the model fails on ids (3, 6)"),
+    ],
+)
+def test_inputs_that_do_not_fit(files, tmp_path, change, cause):
+    path = tmp_path / "inputs.npz"
+    np.savez(path, **(GOOD | change))
+    assert cause in refusal(files.saved, path, inputs=path)
+
+
+def test_shapes_that_do_not_fit(files):
+    assert "no input named 'image'" in refusal(files.keras, shapes={"image": (1, 6)})
+    assert "must have shape (None, 6)" in refusal(files.keras, shapes={"ids": (1, 5)})
+    assert "fails on ids (2, 6), mask (1, 6)" in refusal(files.keras, shapes={"ids": (2, 6)})
+
+
+def test_inputs_that_cannot_be_made_up(tmp_path):
+    fixed = saved_function(tmp_path / "fixed", lambda x: -x, tf.TensorSpec([1, 4]))
+    assert "--batch 8 does not fit" in refusal(fixed, batch=8)
+    open_rank = saved_function(tmp_path / "open", lambda x: -x, tf.TensorSpec(None))
+    assert "give --shape x=" in refusal(open_rank)
+    text = saved_function(tmp_path / "text", lambda x: x + x, tf.TensorSpec([None], tf.string))
+    assert "give --inputs" in refusal(text)
+    np.savez(tmp_path / "words.npz", np.array(["é"]))
+    assert loaded(text, inputs=tmp_path / "words.npz").outputs()[0] == ["éé".encode()]

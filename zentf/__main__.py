@@ -1,0 +1,3 @@
+from zentf._cli.main import main
+
+main()

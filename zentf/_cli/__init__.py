@@ -1,0 +1,1 @@
+"""The `zentf` command. TensorFlow is only ever imported in a child process."""

@@ -1,0 +1,113 @@
+"""What does the plugin gain on a model, and are the answers the same?"""
+
+import importlib.util
+import math
+import statistics
+from pathlib import Path
+from typing import Any
+
+from zentf._cli import display, timing
+from zentf._cli.process import Failure, about, start_runner
+from zentf._cli.request import Request
+
+_PERCENTILES = (50, 90, 99)
+_CHART_FORMATS = (".png", ".svg", ".pdf")
+
+
+def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> dict[str, Any]:
+    with (
+        start_runner({"TF_ENABLE_ZENDNN_OPTS": "0"}) as stock,
+        start_runner({}) as plugin,
+        display.progress() as progress,
+    ):
+        task = progress.add_task("Loading", total=None)
+        engines = {"stock": stock, "zentf": plugin}
+        plugin.call("require_active")
+        loads = {name: engine.call("load", request) for name, engine in engines.items()}
+        arrays = stock.call("lifelike_inputs")
+        for engine in engines.values():
+            engine.call("feed", arrays)
+        progress.update(task, description="Timing")
+        turns = timing.take_turns(engines, rounds, seconds / rounds / len(engines))
+        results = list(progress.track(turns, total=rounds, task_id=task))
+        difference = timing.largest_difference(plugin.call("outputs"), stock.call("outputs"))
+        usages = {name: engine.call("usage") for name, engine in engines.items()}
+    bursts = {name: [result[name] for result in results] for name in engines}
+    return {
+        "model": str(request.model),
+        "inputs": loads["stock"]["inputs"],
+        **{
+            name: _figures(bursts[name]) | usages[name] | {"first_call_s": load["first_call_s"]}
+            for name, load in loads.items()
+        },
+        "speedup": timing.speedup(bursts["zentf"], bursts["stock"]),
+        "difference": difference if math.isfinite(difference) else None,
+        "tolerance": tolerance,
+        "agree": difference <= tolerance,
+    }
+
+
+def _figures(bursts: timing.Bursts) -> dict[str, Any]:
+    times = sorted(time for burst in bursts for time in burst)
+    return {
+        "calls": len(times),
+        **{f"p{p}_ms": 1e3 * times[math.ceil(len(times) * p / 100) - 1] for p in _PERCENTILES},
+        "calls_per_s": 1 / statistics.fmean(times),
+    }
+
+
+def show(report: dict[str, Any]) -> None:
+    display.say(f"Model: {report['model']}")
+    display.say(f"Inputs: {display.shapes(report['inputs'])}")
+    display.say("")
+    lines = [
+        *((f"Latency p{p}, ms", f"p{p}_ms", ".3f") for p in _PERCENTILES),
+        ("Calls per second", "calls_per_s", ".1f"),
+        ("First call, s", "first_call_s", ".2f"),
+        ("Peak memory, MB", "peak_memory_mb", ".0f"),
+        ("Calls timed", "calls", "d"),
+    ]
+    stock, ours = report["stock"], report["zentf"]
+    display.table(
+        ["", ">stock", ">zentf"],
+        [(label, format(stock[key], form), format(ours[key], form)) for label, key, form in lines],
+    )
+    display.say("")
+    display.say(f"Speed-up: {report['speedup']:.2f}x")
+    if not ours["kernel_calls"]:
+        display.say("None of our kernels ran; `zentf explain` says why.")
+    if report["difference"] is None:
+        display.say("The outputs DISAGREE in their shapes, strings, NaNs or infinities.")
+    else:
+        display.say(
+            f"The outputs {'agree' if report['agree'] else 'DISAGREE'}: the largest difference is "
+            f"{report['difference']:.1e} of the largest value (limit {report['tolerance']:g})."
+        )
+
+
+def check_chart(path: Path) -> None:
+    """Fail before the measuring, and not after it."""
+    if path.suffix.lower() not in _CHART_FORMATS:
+        raise Failure(f"{path}: a chart's name must end in {', '.join(_CHART_FORMATS)}")
+    if not path.parent.is_dir():
+        raise Failure(f"{path}: no such folder")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise Failure(f"{path}: a chart needs matplotlib; run `pip install matplotlib`")
+
+
+def draw(report: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.5), layout="constrained")
+    axes = figure.subplots()
+    for shift, name, colour in ((-0.2, "stock", "#9aa0a6"), (0.2, "zentf", "#d9480f")):
+        heights = [report[name][f"p{p}_ms"] for p in _PERCENTILES]
+        places = [index + shift for index in range(len(heights))]
+        axes.bar_label(axes.bar(places, heights, 0.4, label=name, color=colour), fmt="%.3g")
+    axes.set_xticks(range(len(_PERCENTILES)), [f"p{p}" for p in _PERCENTILES])
+    axes.set_ylabel("Latency, ms")
+    axes.set_title(display.plain(Path(report["model"]).name), parse_math=False)
+    axes.margins(y=0.1)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    with about(path):
+        figure.savefig(path, dpi=150)

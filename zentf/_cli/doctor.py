@@ -1,0 +1,56 @@
+"""Is the plugin on?"""
+
+from typing import Any
+
+from zentf import _library
+from zentf._cli import display
+from zentf._cli.process import Failure, start_runner
+
+_TOLERANCE = 1e-4
+# The test is of the installation, so the settings that trade accuracy for speed are left out.
+_FULL_PRECISION = {"ZENTF_WEIGHTS": "", "TF_ZENDNN_PLUGIN_BF16": ""}
+
+
+def examine() -> dict[str, Any]:
+    report: dict[str, Any] = {"tensorflow": None, "active": False, "reason": None, "proof": None}
+    try:
+        report |= {
+            "version": _library.text("version"),
+            "library": str(_library.find()),
+            "cpu": _library.text("cpu_name"),
+            "isa": _library.text("isa"),
+            "threads": _library.thread_budget(),
+        }
+        with start_runner(_FULL_PRECISION) as runner:
+            report |= runner.call("status")
+            if report["active"]:
+                report["proof"] = runner.call("proof")
+                report["threads"] = report["proof"].pop("threads")
+    except (Failure, OSError) as error:
+        report |= {"active": False, "reason": str(error)}
+    if proof := report["proof"]:
+        if not proof["kernel_calls"]:
+            report["reason"] = "the test model stayed with TensorFlow; look at ZENTF_DISABLE"
+        elif not proof["difference"] <= _TOLERANCE:
+            report["reason"] = "the test model's answer is wrong; set TF_ENABLE_ZENDNN_OPTS=0"
+    return report
+
+
+def show(report: dict[str, Any]) -> None:
+    labels = {
+        "version": "zentf",
+        "library": "Library",
+        "tensorflow": "TensorFlow",
+        "cpu": "CPU",
+        "isa": "Instruction set",
+        "threads": "Thread budget",
+    }
+    rows = [(label, report.get(key) or "unknown") for key, label in labels.items()]
+    rows.append(("Plugin", "active" if report["active"] else "not active"))
+    if proof := report["proof"]:
+        kernels = ", ".join(proof["kernel_calls"]) or "no kernel of ours"
+        rows.append(("Test model", f"ran {kernels}; error {proof['difference']:.0e}"))
+    display.table(["", ""], rows)
+    if report["reason"]:
+        display.say("")
+        display.say(f"Problem: {report['reason']}")

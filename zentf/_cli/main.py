@@ -1,0 +1,102 @@
+"""The commands and their options."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from zentf._cli import bench, display, doctor, explain
+from zentf._cli.process import Failure
+from zentf._cli.request import Request, parse_shape
+
+app = typer.Typer(
+    help="See whether the zentf plugin is on, what it does to a model, and what it gains.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL", readable=False, help="A SavedModel folder, .keras or .h5 file."
+    ),
+]
+Signature = Annotated[str | None, typer.Option(metavar="NAME", help="A SavedModel's signature.")]
+Inputs = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.npz", readable=False, help="An array for each input, by name."),
+]
+Batch = Annotated[int | None, typer.Option(min=1, help="The open first dimension. [default: 1]")]
+Shapes = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=1,128", help="An input's shape. May be repeated.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+
+def _print(report: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        show(report)
+
+
+@app.command("doctor")
+def run_doctor(as_json: Json = False) -> None:
+    """Say whether the plugin is active and, if not, how to mend that."""
+    report = doctor.examine()
+    _print(report, as_json, doctor.show)
+    raise typer.Exit(1 if report["reason"] else 0)
+
+
+@app.command("explain")
+def run_explain(
+    model: Model,
+    signature: Signature = None,
+    inputs: Inputs = None,
+    batch: Batch = None,
+    shape: Shapes = None,
+    top: Annotated[int, typer.Option(min=0, help="Rows in each table; 0 for all.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Show which layers the plugin takes, which it leaves and why, and the time of each."""
+    request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
+    _print(explain.examine(request), as_json, lambda report: explain.show(report, top or None))
+
+
+@app.command("bench")
+def run_bench(
+    model: Model,
+    signature: Signature = None,
+    inputs: Inputs = None,
+    batch: Batch = None,
+    shape: Shapes = None,
+    seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for all turns.")] = 6,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 10,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="Largest difference allowed, over the largest value.")
+    ] = 1e-3,
+    chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a chart.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Time stock TensorFlow against the plugin. Exits with 1 if their outputs disagree."""
+    request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
+    if chart:
+        bench.check_chart(chart)
+    report = bench.measure(request, rounds, seconds, tolerance)
+    _print(report, as_json, bench.show)
+    if chart:
+        bench.draw(report, chart)
+    raise typer.Exit(0 if report["agree"] else 1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="zentf")
+    except (Failure, OSError) as error:
+        display.say(f"zentf: {error}", display.err)
+        sys.exit(2)

@@ -1,0 +1,96 @@
+"""SavedModels and Keras files behind one interface."""
+
+import json
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from zentf._cli.process import Failure, about, summary
+
+_UNSAFE = "it holds Python code in a Lambda layer, which safe mode refuses; export a SavedModel"
+
+
+@dataclass(frozen=True)
+class Model:
+    specs: dict[str, tf.TensorSpec]
+    function: Callable[[dict[str, tf.Tensor]], Any]
+    source: Any  # Keeps the variables alive.
+
+    def __call__(self, inputs: dict[str, tf.Tensor]) -> list[Any]:
+        outputs = tf.nest.flatten(self.function(inputs), expand_composites=True)
+        return [tensor.numpy() for tensor in outputs if tensor is not None]
+
+
+def load(path: Path, signature: str | None) -> Model:
+    with about(path), tempfile.TemporaryDirectory() as folder:
+        # TensorFlow takes brackets in a path for a pattern, and Keras wants a lower-case suffix.
+        alias = Path(folder, "model" if path.is_dir() else "model" + path.suffix.lower())
+        alias.symlink_to(path.absolute())
+        try:
+            return _load_saved_model(alias, signature) if path.is_dir() else _load_keras(alias)
+        except Failure:
+            raise
+        except Exception as error:
+            cause = summary(error).replace(str(alias), str(path))
+            # Keras goes on to print the whole configuration.
+            cause = re.split(r" Full object config| config=", cause)[0]
+            raise Failure(f"cannot be loaded; it may be damaged or cut short: {cause}") from None
+
+
+def _load_saved_model(path: Path, signature: str | None) -> Model:
+    loaded = tf.saved_model.load(str(path))
+    names = sorted(loaded.signatures)
+    if not names:
+        raise Failure("the SavedModel has no signature; save it with `signatures=`")
+    name = signature or (names[0] if len(names) == 1 else "serving_default")
+    if name not in names:
+        raise Failure(f"no signature named '{name}'; --signature may be: {', '.join(names)}")
+    function = loaded.signatures[name]
+    specs = dict(sorted(function.structured_input_signature[1].items()))
+    return Model(specs, lambda inputs: function(**inputs), loaded)
+
+
+def _load_keras(path: Path) -> Model:
+    import keras
+
+    if path.suffix != ".keras":
+        _check_hdf5(path)
+    try:
+        model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:
+        if "safe_mode" in str(error):
+            raise Failure(_UNSAFE) from None
+        if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '([^']+)'", str(error)):
+            raise Failure(f"it needs the code of '{missing[1]}'; export a SavedModel") from None
+        raise
+    if not getattr(model, "inputs", None):
+        raise Failure("the model does not declare its inputs; build it before saving it")
+    specs = {x.name: tf.TensorSpec(x.shape, x.dtype) for x in model.inputs}
+    structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+
+    def call(inputs: dict[str, tf.Tensor]) -> Any:
+        return model(keras.tree.map_structure(lambda x: inputs[x.name], structure), training=False)
+
+    return Model(specs, tf.function(call, autograph=False), model)
+
+
+def _check_hdf5(path: Path) -> None:
+    import h5py
+
+    with h5py.File(path) as file:
+        config = file.attrs.get("model_config")
+    if config is None:
+        raise Failure("the file holds no model; it may be only weights")
+    # Older releases of Keras 3 ignore safe mode for this format.
+    json.loads(config, object_hook=_refuse_lambda)
+
+
+def _refuse_lambda(part: dict[str, Any]) -> dict[str, Any]:
+    if part.get("class_name") in ("Lambda", "__lambda__"):
+        raise Failure(_UNSAFE)
+    return part

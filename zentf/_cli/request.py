@@ -1,0 +1,75 @@
+"""Which model to run and on what, with the checks that need no TensorFlow."""
+
+import os
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from zentf._cli.process import Failure
+
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    signature: str | None = None
+    inputs: Path | None = None
+    batch: int | None = None
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # "" is the only input.
+
+    def __post_init__(self) -> None:
+        if fault := _model_fault(self.model):
+            raise Failure(f"{self.model}: {fault}")
+        if self.signature and not self.model.is_dir():
+            raise Failure(f"{self.model}: --signature is for a SavedModel; a Keras file has none")
+        if self.inputs is None:
+            return
+        if self.batch or self.shapes:
+            raise Failure(
+                f"{self.inputs}: --inputs gives the shapes, so leave out --batch and --shape"
+            )
+        if fault := _file_fault(self.inputs) or _zip_fault(self.inputs, ".npz"):
+            raise Failure(f"{self.inputs}: {fault}")
+
+
+def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    """Read NAME=1,224,224,3 or the same without a name."""
+    name, _, sizes = text.rpartition("=")
+    parts = [part.strip() for part in sizes.replace("x", ",").split(",")] if sizes else []
+    if not all(part.isdecimal() for part in parts):
+        raise Failure(f"--shape {text}: expected whole numbers, as in --shape image=1,224,224,3")
+    return name, tuple(map(int, parts))
+
+
+def _file_fault(path: Path) -> str | None:
+    if not path.exists():
+        return "no such file or folder"
+    if not path.is_file():
+        return "not a file"
+    if not os.access(path, os.R_OK):
+        return "no permission to read it"
+    return "the file is empty" if path.stat().st_size == 0 else None
+
+
+def _zip_fault(path: Path, kind: str) -> str | None:
+    return None if zipfile.is_zipfile(path) else f"the file is cut short, or is not a {kind} file"
+
+
+def _model_fault(path: Path) -> str | None:
+    if path.is_dir():
+        for name in ("saved_model.pb", "saved_model.pbtxt"):
+            if (path / name).exists():
+                fault = _file_fault(path / name)
+                return fault and f"{name}: {fault}"
+        return "not a SavedModel: the folder has no saved_model.pb"
+    if fault := _file_fault(path):
+        return fault
+    if path.suffix.lower() == ".keras":
+        return _zip_fault(path, ".keras")
+    if path.suffix.lower() in (".h5", ".hdf5"):
+        with path.open("rb") as file:
+            return None if file.read(len(_HDF5_MAGIC)) == _HDF5_MAGIC else "not an HDF5 file"
+    if path.name == "saved_model.pb":
+        return "give the SavedModel's folder, not this file in it"
+    return "not a SavedModel folder, a .keras file or an .h5 file"

@@ -1,0 +1,93 @@
+"""The side of each command that needs TensorFlow."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from zentf import _library
+from zentf._cli import inputs, models, profiling, timing
+from zentf._cli.process import Failure
+from zentf._cli.request import Request
+
+
+class Runner:
+    """Holds one model and its inputs."""
+
+    def load(self, request: Request) -> dict[str, Any]:
+        """Load the model and make its first call."""
+        self._request = request
+        self._model = models.load(request.model, request.signature)
+        specs = self._model.specs
+        self.feed(
+            inputs.read(request.inputs, specs) if request.inputs else inputs.make(request, specs)
+        )
+        with _library.recording() as record:
+            first_call = timing.seconds_of(self.outputs)
+        shapes = {name: list(array.shape) for name, array in self._arrays.items()}
+        return {"first_call_s": first_call, "inputs": shapes, "graphs": record["graphs"]}
+
+    def lifelike_inputs(self) -> inputs.Arrays:
+        if self._request.inputs:
+            return self._arrays
+        tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": False})
+        arrays = inputs.with_ids(self._model, self._arrays)
+        tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": True})
+        return arrays
+
+    def feed(self, arrays: inputs.Arrays) -> None:
+        self._arrays, self._tensors = arrays, inputs.tensors(arrays)
+
+    def outputs(self) -> list[Any]:
+        try:
+            return self._model(self._tensors)
+        except (tf.errors.OpError, ValueError) as error:
+            shapes = ", ".join(f"{name} {array.shape}" for name, array in self._arrays.items())
+            path = self._request.inputs or self._request.model
+            raise Failure(f"{path}: the model fails on {shapes}: {_cause(error)}") from None
+
+    def burst(self, seconds: float) -> list[float]:
+        return timing.burst(self.outputs, seconds)
+
+    def profile(self, calls: int) -> list[dict[str, Any]]:
+        self.outputs()
+        return profiling.time_per_op(self.outputs, calls)
+
+    def usage(self) -> dict[str, Any]:
+        calls = {op: count for op, count in _library.kernel_calls().items() if count}
+        return {"peak_memory_mb": timing.memory_mb(), "kernel_calls": calls}
+
+    def status(self) -> dict[str, Any]:
+        active = _library.active()
+        reason = None if active else _library.text("inactive_reason")
+        return {"tensorflow": tf.__version__, "active": active, "reason": reason}
+
+    def require_active(self) -> None:
+        if reason := self.status()["reason"]:
+            raise Failure(f"the plugin is not active: {reason}")
+
+    def proof(self) -> dict[str, Any]:
+        """Run a small network as a graph, and hold it to the same arithmetic in float64."""
+        x, first, second = (
+            tf.random.stateless_normal(shape, seed=shape) for shape in ((8, 64), (64, 96), (96, 10))
+        )
+        weights = [tf.Variable(first / 8), tf.Variable(second / 8)]
+
+        def network(x: tf.Tensor, cast: Callable[[tf.Variable], Any] = lambda w: w) -> Any:
+            return tf.nn.softmax(tf.nn.relu(x @ cast(weights[0])) @ cast(weights[1]))
+
+        output = tf.function(network, autograph=False)(x)
+        exact = network(tf.cast(x, tf.float64), lambda w: tf.cast(w, tf.float64))
+        return {
+            "threads": _library.thread_budget(),
+            "kernel_calls": self.usage()["kernel_calls"],
+            "difference": timing.largest_difference([output.numpy()], [exact.numpy()]),
+        }
+
+
+def _cause(error: Exception) -> str:
+    """Pick the reason out of a message that has Python's stack above it and the node below."""
+    text = re.sub(r"\x1b\[\d+m", "", getattr(error, "message", None) or str(error))
+    text = re.split(r"\s*(?:\[\[|\[Op:|Arguments received)", text)[0]
+    return text.strip().splitlines()[-1].strip()
