@@ -1,0 +1,168 @@
+// The module _zentf: the kernels on NumPy arrays, for tests and benchmarks. It has its own copy of
+// the kernels, and needs no TensorFlow.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/ops/program.h"
+#include "tensorflow_plugin/ops/trace.h"
+
+namespace zentf {
+namespace {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+using Floats = py::array_t<float, py::array::c_style | py::array::forcecast>;
+
+ops::Tensor Borrow(const Floats& array) {
+  ops::Tensor tensor;
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) tensor.shape.push_back(array.shape(axis));
+  tensor.data = const_cast<float*>(array.data());
+  return tensor;
+}
+
+// Weights are cached by their address, so they must not be memory that Python can write to.
+ops::Tensor CopyOf(const Floats& array) {
+  ops::Tensor tensor = ops::Tensor::Allocate(DType::kFloat, Borrow(array).shape);
+  if (tensor.bytes() > 0) std::memcpy(tensor.data, array.data(), tensor.bytes());
+  tensor.ours = false;
+  return tensor;
+}
+
+Floats ToArray(const ops::Tensor& tensor) {
+  const py::capsule owner(new ops::Tensor(tensor),
+                          [](void* kept) { delete static_cast<ops::Tensor*>(kept); });
+  return Floats(std::vector<py::ssize_t>(tensor.shape.begin(), tensor.shape.end()),
+                tensor.as<float>(), owner);
+}
+
+// One operation. If it is given weights, they are its last input and are packed once.
+class Kernel {
+ public:
+  Kernel(const schema::Operation& operation, int operands, const std::optional<Floats>& weights)
+      : program_(ProgramFor(operation, operands, weights.has_value())) {
+    if (weights) weights_ = CopyOf(*weights);
+  }
+
+  Floats Run(const py::args& args, int threads) const {
+    const auto arrays = args.cast<std::vector<Floats>>();
+    const int expected = program_.inputs() - (weights_ ? 1 : 0);
+    Require(std::ssize(arrays) == expected, "expected ", expected, " arrays, not ", arrays.size());
+    Require(threads > 0, "threads must be positive");
+    std::vector<ops::Tensor> inputs(arrays.size());
+    std::transform(arrays.begin(), arrays.end(), inputs.begin(), Borrow);
+    if (weights_) inputs.push_back(*weights_);
+    ops::Tensor output;
+    {
+      const py::gil_scoped_release unlocked;
+      const ThreadScope scope(threads);
+      program_.Run(inputs, {&output, 1});
+    }
+    return ToArray(output);
+  }
+
+ private:
+  static schema::Program ProgramFor(const schema::Operation& operation, int operands,
+                                    bool has_weights) {
+    schema::Program program{.inputs = operands, .steps = {}, .results = {}};
+    std::vector<int32_t> values(operands);
+    std::iota(values.begin(), values.end(), 0);
+    if (has_weights) {
+      const schema::Weights mark{{.inputs = 1, .steps = {}, .results = {0}}};
+      program.steps.push_back({"weights", mark, {values.back()}});
+      values.back() = operands;
+    }
+    program.results = {operands + static_cast<int32_t>(program.steps.size())};
+    program.steps.push_back({"kernel", operation, values});
+    return program;
+  }
+
+  ops::Program program_;
+  std::optional<ops::Tensor> weights_;
+};
+
+schema::Window WindowOf(int64_t stride, bool same) {
+  Require(stride > 0, "the stride must be positive");
+  return {.strides = {stride, stride}, .same = same};
+}
+
+void DefineKernels(py::module_& module) {
+  py::class_<Kernel>(module, "Kernel").def("__call__", &Kernel::Run, "threads"_a = 1);
+  module.def(
+      "matmul",
+      [](const std::optional<Floats>& weights, bool transpose_a, bool transpose_b) {
+        schema::MatMul matmul;
+        matmul.transpose_a = transpose_a;
+        matmul.transpose_b = transpose_b;
+        return Kernel(matmul, 2, weights);
+      },
+      "weights"_a = py::none(), "transpose_a"_a = false, "transpose_b"_a = false);
+  module.def(
+      "conv",
+      [](const std::optional<Floats>& weights, int64_t stride, bool same, bool depthwise) {
+        schema::Conv conv;
+        conv.window = WindowOf(stride, same);
+        if (depthwise) conv.kind = schema::Conv::Kind::kDepthwise;
+        return Kernel(conv, 2, weights);
+      },
+      "weights"_a = py::none(), "stride"_a = 1, "same"_a = true, "depthwise"_a = false);
+  module.def(
+      "pool",
+      [](int64_t size, int64_t stride, bool same, bool average) {
+        Require(size > 0, "the size must be positive");
+        return Kernel(schema::Pool{average, {size, size}, WindowOf(stride, same), {}}, 1, {});
+      },
+      "size"_a, "stride"_a = 1, "same"_a = true, "average"_a = false);
+  module.def("softmax", [] { return Kernel(schema::Softmax{}, 1, {}); });
+}
+
+// Returns the floating-point operations done.
+double MultiplyAdd(int64_t rounds, int threads) {
+  std::atomic<double> operations = 0;
+  const ThreadScope scope(threads);
+  ParallelFor(threads, threads, [&](int64_t) {
+    operations += microkernels::ActiveKernels().probe.multiply_add_peak(rounds);
+  });
+  return operations;
+}
+
+void Read(const Floats& values, int threads) {
+  const ThreadScope scope(threads);
+  ParallelFor(threads, threads, [&](int64_t part) {
+    const Range share = EvenShare(values.size(), threads, part);
+    microkernels::ActiveKernels().probe.read(values.data() + share.begin, share.size());
+  });
+}
+
+std::map<std::string, uint64_t> KernelCalls() {
+  std::map<std::string, uint64_t> calls;
+  for (size_t op = 0; op < ops::OpNames().size(); ++op)
+    calls[ops::OpNames()[op]] = ops::CallsOf(op);
+  return calls;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_zentf, module) {
+  DefineKernels(module);
+  module.def("isa", [] { return NameOf(ActiveIsa()); });
+  module.def("kernel_calls", KernelCalls, "How often each op has run through this module.");
+  module.def("multiply_add", MultiplyAdd, "Keep the FMA units full.", "rounds"_a, "threads"_a = 1);
+  module.def("read", Read, "Read an array as fast as possible.", "values"_a, "threads"_a = 1);
+}
+
+}  // namespace zentf
