@@ -1,0 +1,1 @@
+"""Benchmarks, each run from the top of the repository as `python -m benchmarks.<name>`."""

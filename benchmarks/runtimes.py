@@ -1,0 +1,102 @@
+"""One runtime holding one exported model. A call starts from ready inputs and ends in NumPy."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zentf._cli import timing
+
+Call = Callable[[], Any]
+
+
+def tensorflow(folder: Path, inputs: list[np.ndarray], xla: bool = False) -> Call:
+    import tensorflow as tf
+
+    model = tf.saved_model.load(str(folder / "saved_model"))
+    tensors = [tf.constant(x) for x in inputs]
+    serve = tf.function(model.serve, jit_compile=True) if xla else None
+    return lambda: (serve or model.serve)(*tensors).numpy()
+
+
+def restore_gelu(path: Path) -> None:
+    """ONNX has no Erfc, so turn 0.5 x Erfc(-x / sqrt 2) into the peers' own fused Gelu."""
+    import onnx
+
+    model = onnx.load(path)
+    nodes = list(model.graph.node)
+    producer = {name: node for node in nodes for name in node.output}
+    found = False
+    for node in nodes:
+        feeding = [producer[name] for name in node.input if name in producer]
+        for erfc in (n for n in feeding if n.op_type == "Erfc"):
+            (half,) = (n for n in feeding if n is not erfc)
+            (x,) = (name for name in half.input if name in producer)
+            node.CopyFrom(onnx.helper.make_node("Gelu", [x], node.output, domain="com.microsoft"))
+            found = True
+    if found:
+        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+        used = {output.name for output in model.graph.output}
+        for node in reversed(nodes):
+            if used.isdisjoint(node.output):
+                model.graph.node.remove(node)
+            else:
+                used.update(node.input)
+        onnx.save(model, path)
+
+
+def onnx_file(folder: Path) -> str:
+    path = folder / "model.onnx"
+    if not path.exists():
+        convert = [sys.executable, "-m", "tf2onnx.convert", "--opset", "18", "--output", str(path)]
+        source = ["--saved-model", str(folder / "saved_model"), "--signature_def", "serve"]
+        subprocess.run(convert + source, check=True, stdout=sys.stderr)
+        restore_gelu(path)
+    return str(path)
+
+
+def onnxruntime(folder: Path, inputs: list[np.ndarray]) -> Call:
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = ort.InferenceSession(onnx_file(folder), options, ["CPUExecutionProvider"])
+    feeds = dict(zip(sorted(x.name for x in session.get_inputs()), inputs, strict=True))
+    return lambda: session.run(None, feeds)[0]
+
+
+def openvino(folder: Path, inputs: list[np.ndarray]) -> Call:
+    import openvino as ov
+
+    core = ov.Core()
+    model = core.read_model(onnx_file(folder))
+    feeds = dict(zip(sorted(x.any_name for x in model.inputs), inputs, strict=True))
+    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(model, "CPU", hints).create_infer_request()
+    return lambda: request.infer(feeds, share_inputs=True)[0]
+
+
+RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
+    "tensorflow": tensorflow,
+    "xla": lambda folder, inputs: tensorflow(folder, inputs, xla=True),
+    "onnxruntime": onnxruntime,
+    "openvino": openvino,
+}
+
+
+class Runtime:
+    def load(self, runtime: str, folder: Path, batch: str) -> dict[str, Any]:
+        inputs = list(np.load(folder / f"inputs_{batch}.npz").values())
+        self._call = RUNTIMES[runtime](folder, inputs)
+        first_call = timing.seconds_of(self._call)
+        self._call()
+        output = np.array(self._call())
+        return {"output": output, "first_call_s": first_call, "peak_mb": timing.memory_mb()}
+
+    def burst(self, seconds: float) -> list[float]:
+        return timing.burst(self._call, seconds)
