@@ -24,7 +24,7 @@ def known_releases() -> dict[Release, Path]:
 
 
 def package_folder(name: str) -> Path | None:
-    """Find a package without importing it, which for TensorFlow would load the last plugin built."""
+    """Find a package without importing it, which would load the plugin that was last built."""
     spec = importlib.util.find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 

@@ -1,0 +1,115 @@
+# Every target sets up what it needs, inside .venv/ and build/. See docs/building.md.
+
+PYTHON ?= python3
+TENSORFLOW ?= 2.21.0
+JOBS ?= 2
+
+BIN := .venv/bin
+PIP := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
+PACKAGE_FILES := $(shell find tensorflow_plugin zentf tools -type f -not -name '*.pyc')
+CPP_FILES = $(shell find tensorflow_plugin zentf tests examples -name '*.cc' -o -name '*.h')
+
+# What the system lacks comes from conda-forge.
+TOOLS := $(CURDIR)/build/tools
+SYSTEM_BAZEL := $(shell command -v bazelisk || command -v bazel)
+BAZEL ?= $(or $(SYSTEM_BAZEL),JAVA_HOME=$(TOOLS)/lib/jvm $(TOOLS)/bin/bazel)
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+lacks = $(if $(wildcard /usr/include/$(1) /usr/local/include/$(1)),,$(1))
+CONDA_PACKAGES := $(strip $(if $(SYSTEM_BAZEL),,bazel=7.7) $(call lacks,gtest) $(call lacks,simde))
+
+.PHONY: demo test test-cpp test-python test-slow test-sanitizers test-matrix lint format \
+	tools environment plugin install wheel peers
+
+demo: .venv/zentf.stamp
+	$(BIN)/python -m benchmarks.export resnet50 build/demo 2> build/demo.log || \
+		{ cat build/demo.log; false; }
+	$(BIN)/zentf bench build/demo/saved_model
+
+test: test-cpp test-python
+
+test-cpp: tools .bazelrc.configured
+	$(BAZEL) test --test_output=all --test_arg=--gtest_brief=1 //tests/...
+
+test-python: install
+	$(PYTEST)
+
+test-slow: install
+	$(PYTEST) -m slow
+
+test-sanitizers: tools
+	$(BAZEL) test --config=asan //tests:cc_tests
+	$(BAZEL) test --config=tsan //tests:cc_tests
+
+# RELEASES may name some, as in RELEASES="oldest 2.19".
+test-matrix: wheel
+	BAZEL="$(BAZEL)" $(BIN)/python -m tools.matrix build/wheel/*.whl $(RELEASES)
+
+lint: environment
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/mypy
+	$(BIN)/python -m tools.tidy
+
+format: environment
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CPP_FILES)
+
+# Building and installing
+
+plugin: tools
+	$(BAZEL) build //tensorflow_plugin:libzentf.so
+
+# From Bazel's output, into build/wheel/.
+wheel: plugin .bazelrc.configured
+	$(BAZEL) build //zentf:_zentf.so
+	rm -rf build/wheel
+	ZENTF_PREBUILT=build/bazel-bin $(BIN)/hatchling build --target wheel --directory build/wheel
+
+install: wheel
+	$(PIP) --reinstall-package zentf build/wheel/*.whl
+	@touch .venv/zentf.stamp
+
+# As a user installs it, with only a compiler.
+.venv/zentf.stamp: .venv/tensorflow.stamp $(PACKAGE_FILES)
+	@echo "Compiling the plugin. This takes a few minutes."
+	$(PIP) --reinstall-package zentf .
+	@mkdir -p build && touch $@
+
+# Setting up
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/tensorflow.stamp: | $(BIN)/uv
+	$(PIP) $(TENSORFLOW_PACKAGE)==$(TENSORFLOW)
+	@touch $@
+
+environment: .venv/environment.stamp
+
+# tf-keras would bring a second TensorFlow, and needs nothing else.
+.venv/environment.stamp: .venv/tensorflow.stamp pyproject.toml
+	$(PIP) --requirements pyproject.toml --group test --group lint $(TENSORFLOW_PACKAGE)==$(TENSORFLOW)
+	$(PIP) --no-deps "tf-keras==$(basename $(TENSORFLOW)).*"
+	@touch $@
+
+.bazelrc.configured: .venv/environment.stamp configure.py
+	$(BIN)/python configure.py
+
+tools: $(if $(CONDA_PACKAGES),$(TOOLS)/conda-meta/history)
+
+$(TOOLS)/conda-meta/history:
+	$(if $(CONDA),,$(error Install micromamba, or else these: $(CONDA_PACKAGES)))
+	$(CONDA) create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge \
+		$(CONDA_PACKAGES)
+
+# For benchmarks.compare --peers. OpenVINO's telemetry would send reports of its use.
+peers: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/peers
+	$(BIN)/uv pip install --quiet --python build/peers/bin/python \
+		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW) onnxruntime openvino tf2onnx
+	$(BIN)/uv pip uninstall --quiet --python build/peers/bin/python openvino-telemetry
