@@ -42,6 +42,7 @@ bool Decide() {
   try {
     obstacle = Obstacle();
     if (obstacle.empty()) ops::RegisterRegion();
+    if (obstacle.empty() && GetSettings().eager) ops::RegisterEagerKernels();
   } catch (const std::exception& error) {
     obstacle = StrCat("the kernels could not be registered: ", error.what());
   }

@@ -1,5 +1,7 @@
 #include "tensorflow_plugin/c_api.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <string>
 
@@ -12,6 +14,12 @@
 #include "tensorflow_plugin/recording.h"
 
 const char* zentf_version() { return zentf::kVersion; }
+
+const char* zentf_library_path() {
+  static const char kInThisLibrary = 0;
+  Dl_info library = {};
+  return dladdr(&kInThisLibrary, &library) != 0 ? library.dli_fname : "";
+}
 
 // The names are literals, so they end in a zero.
 const char* zentf_isa() { return zentf::NameOf(zentf::ActiveIsa()).data(); }

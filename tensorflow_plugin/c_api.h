@@ -13,6 +13,9 @@ extern "C" {
 
 ZENTF_EXPORT const char* zentf_version(void);
 
+// The file that this copy of the library came from, for TF_LoadPluggableDeviceLibrary.
+ZENTF_EXPORT const char* zentf_library_path(void);
+
 // The instruction set of the kernels: "portable", "avx2", "avx512" or "avx512_bf16".
 ZENTF_EXPORT const char* zentf_isa(void);
 

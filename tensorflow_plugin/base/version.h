@@ -2,7 +2,7 @@
 
 namespace zentf {
 
-// The one place that states the version. The Python, C++ and Java packages read it from here.
+// The Python and C++ packages read the version from here. A test holds java/pom.xml to it.
 inline constexpr const char* kVersion = "0.1.0";
 
 }  // namespace zentf

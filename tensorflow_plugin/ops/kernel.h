@@ -33,4 +33,7 @@ void RegisterKernel(const char* op, std::optional<DType> dtype = std::nullopt) {
 // In region.cc: schema::kRegionOp.
 void RegisterRegion();
 
+// In eager.cc: the kernels that TensorFlow prefers for eager ops under TF_ENABLE_ZENDNN_OPTS=1.
+void RegisterEagerKernels();
+
 }  // namespace zentf::ops

@@ -39,6 +39,10 @@
     (TF_OpKernelConstruction*, const char*, int32_t*, int32_t*, TF_Status*)) \
   X(void, TF_OpKernelConstruction_GetAttrString, \
     (TF_OpKernelConstruction*, const char*, char*, size_t, TF_Status*)) \
+  X(void, TF_OpKernelConstruction_GetAttrBool, \
+    (TF_OpKernelConstruction*, const char*, uint8_t*, TF_Status*)) \
+  X(void, TF_OpKernelConstruction_GetAttrInt64List, \
+    (TF_OpKernelConstruction*, const char*, int64_t*, int, TF_Status*)) \
   X(void, TF_OpKernelConstruction_Failure, (TF_OpKernelConstruction*, TF_Status*)) \
   X(int, TF_NumInputs, (TF_OpKernelContext*)) \
   X(int, TF_NumOutputs, (TF_OpKernelContext*)) \
@@ -58,7 +62,7 @@
   X(TF_GraphProperties*, TF_NewGraphProperties, (const TF_GrapplerItem*)) \
   X(void, TF_DeleteGraphProperties, (TF_GraphProperties*)) \
   X(void, TF_InferStatically, \
-    (TF_GraphProperties*, TF_Bool, TF_Bool, TF_Bool, TF_Bool, TF_Status*)) \
+    (TF_GraphProperties*, uint8_t, uint8_t, uint8_t, uint8_t, TF_Status*)) \
   X(void, TF_GetOutputPropertiesListSize, (TF_GraphProperties*, const char*, int*, TF_Status*)) \
   X(void, TF_GetOutputPropertiesList, \
     (TF_GraphProperties*, const char*, TF_Buffer**, int, TF_Status*))

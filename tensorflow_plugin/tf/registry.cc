@@ -18,16 +18,40 @@ void RegisterOp(const OpDefinition& op) {
   status.ThrowIfFailed();
 }
 
+bool Attributes::Bool(const char* name) const {
+  const Status status;
+  uint8_t value = 0;
+  TF_OpKernelConstruction_GetAttrBool(construction_, name, &value, status.get());
+  status.ThrowIfFailed();
+  return value != 0;
+}
+
+Dims Attributes::Integers(const char* name) const {
+  const Status status;
+  const int32_t count = SizeOf(name).elements;
+  Dims values(std::max(count, 0));
+  if (values.empty()) return values;
+  TF_OpKernelConstruction_GetAttrInt64List(construction_, name, values.data(), count, status.get());
+  status.ThrowIfFailed();
+  return values;
+}
+
 std::string Attributes::String(const char* name) const {
   const Status status;
-  int32_t count = 0;
-  int32_t bytes = 0;
-  TF_OpKernelConstruction_GetAttrSize(construction_, name, &count, &bytes, status.get());
-  status.ThrowIfFailed();
-  std::string value(bytes, '\0');
-  TF_OpKernelConstruction_GetAttrString(construction_, name, value.data(), bytes, status.get());
+  std::string value(SizeOf(name).bytes, '\0');
+  TF_OpKernelConstruction_GetAttrString(construction_, name, value.data(), value.size(),
+                                        status.get());
   status.ThrowIfFailed();
   return value;
+}
+
+Attributes::Size Attributes::SizeOf(const char* name) const {
+  const Status status;
+  Size size;
+  TF_OpKernelConstruction_GetAttrSize(construction_, name, &size.elements, &size.bytes,
+                                      status.get());
+  status.ThrowIfFailed();
+  return size;
 }
 
 }  // namespace zentf::tf

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/tf/types.h"
 
 namespace zentf::tf {
@@ -23,9 +24,18 @@ class Attributes {
  public:
   explicit Attributes(TF_OpKernelConstruction* construction) : construction_(construction) {}
 
+  bool Bool(const char* name) const;
+  Dims Integers(const char* name) const;
   std::string String(const char* name) const;
 
  private:
+  struct Size {
+    int32_t elements = 0;  // Of a list.
+    int32_t bytes = 0;     // Of a string.
+  };
+
+  Size SizeOf(const char* name) const;
+
   TF_OpKernelConstruction* construction_;
 };
 

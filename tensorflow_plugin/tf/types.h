@@ -17,8 +17,6 @@ struct TF_ShapeInferenceContext;
 struct TF_Status;
 struct TF_Tensor;
 
-using TF_Bool = unsigned char;
-
 enum TF_DataType : uint32_t {};  // Numbered as DType is.
 
 enum TF_Code : uint32_t {
