@@ -4,12 +4,16 @@ PYTHON ?= python3
 TENSORFLOW ?= 2.21.0
 JOBS ?= 2
 
+# uv installs no bytecode, and without it every import of TensorFlow takes three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 PIP := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
 PACKAGE_FILES := $(shell find tensorflow_plugin zentf tools -type f -not -name '*.pyc')
-CPP_FILES = $(shell find tensorflow_plugin zentf tests examples -name '*.cc' -o -name '*.h')
+CPP_FILES = $(shell find tensorflow_plugin zentf tests examples java/src \
+	-name '*.cc' -o -name '*.h' -o -name '*.java')
 
 # What the system lacks comes from conda-forge.
 TOOLS := $(CURDIR)/build/tools
@@ -20,7 +24,7 @@ lacks = $(if $(wildcard /usr/include/$(1) /usr/local/include/$(1)),,$(1))
 CONDA_PACKAGES := $(strip $(if $(SYSTEM_BAZEL),,bazel=7.7) $(call lacks,gtest) $(call lacks,simde))
 
 .PHONY: demo test test-cpp test-python test-slow test-sanitizers test-matrix lint format \
-	tools environment plugin install wheel peers
+	tools environment plugin install wheel peers cpp-package java-package test-java benchmark-hosts
 
 demo: .venv/zentf.stamp
 	$(BIN)/python -m benchmarks.export resnet50 build/demo 2> build/demo.log || \
@@ -78,6 +82,27 @@ install: wheel
 	@echo "Compiling the plugin. This takes a few minutes."
 	$(PIP) --reinstall-package zentf .
 	@mkdir -p build && touch $@
+
+# C++ and Java. See docs/hosts.md.
+
+MAVEN = mvn --batch-mode --no-transfer-progress --file java \
+	-Dzentf.library.folder="$$(dirname "$$($(BIN)/python -c 'import zentf; print(zentf.library_path())')")"
+EXAMPLE_MODEL := build/wide_and_deep
+
+cpp-package: .venv/zentf.stamp
+	$(BIN)/python -m tools.cpp_package dist
+
+java-package: .venv/zentf.stamp
+	$(MAVEN) package dependency:build-classpath
+
+test-java: .venv/zentf.stamp $(EXAMPLE_MODEL)/scores.txt
+	TF_CPP_MIN_LOG_LEVEL=2 $(MAVEN) verify
+
+benchmark-hosts: java-package $(EXAMPLE_MODEL)/scores.txt
+	$(BIN)/python -m benchmarks.hosts $(EXAMPLE_MODEL)
+
+$(EXAMPLE_MODEL)/scores.txt: examples/wide_and_deep.py .venv/tensorflow.stamp
+	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python $< $(EXAMPLE_MODEL) > /dev/null
 
 # Setting up
 
