@@ -55,6 +55,10 @@ def tensor_list(kind, dtype=tf.float32, count=-1):
     return operation("List", struct.pack("<Biq", LISTS.index(kind), dtype.as_datatype_enum, count))
 
 
+def plain_matmul():
+    return operation("MatMul", bytes(4) + _sequence("B", b""))
+
+
 def constant(value):
     tensor = tf.constant(value)
     head = struct.pack("<i", tensor.dtype.as_datatype_enum) + _sequence("q", tensor.shape)
@@ -70,16 +74,19 @@ def program(inputs, steps, results):
     return struct.pack("<iI", inputs, len(steps)) + b"".join(steps) + _sequence("i", results)
 
 
+def attribute(encoded_program, version=zentf.__version__):
+    return _sequence("B", version.encode()) + encoded_program
+
+
 def run_program(encoded, inputs, output_types, version=zentf.__version__):
     inputs = [tf.convert_to_tensor(each) for each in inputs]
     attributes = (
         *("Tin", [each.dtype.as_datatype_enum for each in inputs]),
         *("Tout", [dtype.as_datatype_enum for dtype in output_types]),
-        *("program", _sequence("B", version.encode()) + encoded),
+        *("program", attribute(encoded, version)),
     )
-    return execute.execute(
-        b"_ZentfRegion", len(output_types), inputs, attributes, context.context()
-    )
+    count = len(output_types)
+    return execute.execute(b"_ZentfRegion", count, inputs, attributes, context.context())
 
 
 def run_operation(encoded_operation, inputs, output_types):

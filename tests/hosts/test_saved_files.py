@@ -1,0 +1,94 @@
+"""Whatever is saved or converted while the plugin is active runs without it."""
+
+import contextlib
+
+import keras
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from tests.support import assert_close, kernel_calls
+from tests.support.graphs import random
+
+IMAGES = random(2, 8, 8, 3)
+
+
+@pytest.fixture(scope="module")
+def model():
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input(IMAGES.shape[1:]),
+            layers.Conv2D(8, 3, activation="relu"),
+            layers.Flatten(),
+            layers.Dense(5, activation="softmax"),
+        ]
+    )
+
+
+@pytest.fixture(params=[None, "/CPU:0", "/job:localhost/replica:0/task:0/device:CPU:0"])
+def function(request, model):
+    """The model as a function that has run on our kernels, with its nodes pinned or not."""
+
+    @tf.function(input_signature=[tf.TensorSpec(IMAGES.shape)], autograph=False)
+    def serve(images):
+        with tf.device(request.param) if request.param else contextlib.nullcontext():
+            return model(images)
+
+    with kernel_calls() as calls:
+        serve(IMAGES)
+    assert calls["_ZentfConv"] == 1
+    return serve
+
+
+def assert_portable(contents):
+    assert b"Conv2D" in contents
+    assert b"_Zen" not in contents
+
+
+def test_keras_export(model, tmp_path):
+    model.predict(IMAGES, verbose=0)
+    model.export(tmp_path, verbose=False)
+    assert_portable((tmp_path / "saved_model.pb").read_bytes())
+
+
+def test_saved_model(model, function, tmp_path):
+    module = tf.Module()
+    module.weights, module.serve = [weight.value for weight in model.weights], function
+    tf.saved_model.save(module, tmp_path)
+    assert_portable((tmp_path / "saved_model.pb").read_bytes())
+
+
+@pytest.mark.parametrize("aggressive_inlining", [False, True])
+def test_freezing(function, aggressive_inlining):
+    frozen = convert_variables_to_constants_v2(
+        function.get_concrete_function(), aggressive_inlining=aggressive_inlining
+    )
+    assert_portable(frozen.graph.as_graph_def().SerializeToString())
+    assert_close(frozen(tf.constant(IMAGES))[0], function(IMAGES))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("trackable", [False, True])
+def test_tflite(model, function, trackable):
+    module = tf.Module()
+    module.weights = [weight.value for weight in model.weights]
+    converter = tf.lite.TFLiteConverter.from_concrete_functions(
+        [function.get_concrete_function()], module if trackable else None
+    )
+    contents = converter.convert()
+    assert b"_Zen" not in contents
+    interpreter = tf.lite.Interpreter(model_content=contents)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], IMAGES)
+    interpreter.invoke()
+    assert_close(
+        interpreter.get_tensor(interpreter.get_output_details()[0]["index"]), model(IMAGES)
+    )
+
+
+def test_xla_sees_none_of_our_ops(model):
+    with kernel_calls() as calls:
+        compiled = tf.function(model, jit_compile=True, autograph=False)(IMAGES)
+    assert not calls
+    assert_close(compiled, model(IMAGES))

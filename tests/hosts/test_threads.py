@@ -1,0 +1,100 @@
+"""The plugin keeps to the process's limits, and leaves the process as it found it.
+
+Each scenario needs a process of its own, so this file runs itself.
+"""
+
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import kernel_calls, run_python
+from zentf import _library
+
+
+def workers():
+    tasks = Path("/proc/self/task").iterdir()
+    return [task for task in tasks if (task / "comm").read_text() == "zentf-worker\n"]
+
+
+def multiply():
+    """A product large enough for several threads."""
+    import tensorflow as tf
+
+    ones = np.ones((512, 512), "f")
+    with kernel_calls() as calls:
+        product = tf.function(lambda a, b: tf.nn.relu(a @ b), autograph=False)(ones, ones)
+    assert (product.numpy() == 512).all()
+    assert calls["_ZentfMatMul"] >= 1
+
+
+def one_intra_op_thread():
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    multiply()
+    assert (_library.thread_budget(), workers()) == (1, [])
+
+
+def one_cpu_in_the_affinity_mask():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os.environ["TF_NUM_INTRAOP_THREADS"] = "8"
+    multiply()
+    assert (_library.thread_budget(), workers()) == (1, [])
+
+
+def many_callers_then_none():
+    def state():
+        keeps_denormals = np.float32(1e-38) / np.float32(100) > 0
+        return os.sched_getaffinity(0), keeps_denormals
+
+    before = state()
+    import tensorflow  # noqa: F401
+
+    assert workers() == []
+    multiply()
+    assert state() == before
+    assert bool(workers()) == (_library.thread_budget() > 1)
+
+    with ThreadPoolExecutor(8) as callers:
+        for call in [callers.submit(multiply) for _ in range(16)]:
+            call.result()
+    assert len(workers()) < _library.thread_budget()
+
+    # A thread that spins is never in the state S.
+    deadline = time.monotonic() + 300
+    while any((task / "stat").read_text().split()[2] != "S" for task in workers()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def forked_children():
+    def in_child(function):
+        if (child := os.fork()) == 0:
+            function()
+            sys.exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+
+    import tensorflow  # noqa: F401
+
+    in_child(multiply)
+    multiply()
+    # TensorFlow's own threads are gone in this child, so it can do no more than leave.
+    in_child(lambda: os._exit(0))
+    multiply()
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [one_intra_op_thread, one_cpu_in_the_affinity_mask, many_callers_then_none, forked_children],
+)
+def test_in_a_fresh_process(scenario):
+    run_python("-m", "tests.hosts.test_threads", scenario.__name__)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
