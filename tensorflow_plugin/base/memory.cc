@@ -91,21 +91,21 @@ void TrimMemory() {
 size_t LiveActivationBytes() { return GetArenas().activations.live_bytes(); }
 size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
 
-Scratch::Scratch(int64_t floats) {
-  if (floats == 0) return;
-  const size_t bytes = WholeLines(floats * sizeof(float));
+ScratchBytes::ScratchBytes(size_t bytes) {
+  if (bytes == 0) return;
+  bytes = WholeLines(bytes);
   Stack& own = stack;
   if (!kPooling || own.used + bytes > kStackBytes) {
     overflow_ = AllocateActivation(bytes);
-    data_ = static_cast<float*>(overflow_.get());
+    data_ = overflow_.get();
     return;
   }
   if (own.base == nullptr) own.base = MapHugePages(kStackBytes);
-  data_ = reinterpret_cast<float*>(own.base + own.used);
+  data_ = own.base + own.used;
   own.used += stack_bytes_ = bytes;
 }
 
-Scratch::~Scratch() {
+ScratchBytes::~ScratchBytes() {
   if (stack_bytes_ > 0) stack.used -= stack_bytes_;
 }
 

@@ -23,21 +23,31 @@ void TrimMemory();
 size_t LiveActivationBytes();
 size_t LiveWeightBytes();
 
-// Floats for the length of a scope. They come from a small stack that belongs to the thread, which
-// takes no lock and stays in that core's cache, or from the pool if they do not fit there.
-class Scratch {
+// Memory for the length of a scope. It comes from a small stack that belongs to the thread, which
+// takes no lock and stays in that core's cache, or from the pool if it does not fit there.
+class ScratchBytes {
  public:
-  explicit Scratch(int64_t floats);
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
+  explicit ScratchBytes(size_t bytes);
+  ~ScratchBytes();
+  ScratchBytes(const ScratchBytes&) = delete;
+  ScratchBytes& operator=(const ScratchBytes&) = delete;
 
-  float* data() const { return data_; }
+ protected:
+  void* data_ = nullptr;
 
  private:
-  float* data_ = nullptr;
   size_t stack_bytes_ = 0;
   std::shared_ptr<void> overflow_;
 };
+
+template <typename T>
+class ScratchOf : ScratchBytes {
+ public:
+  explicit ScratchOf(int64_t count) : ScratchBytes(count * sizeof(T)) {}
+
+  T* data() const { return static_cast<T*>(data_); }
+};
+
+using Scratch = ScratchOf<float>;
 
 }  // namespace zentf

@@ -17,7 +17,7 @@ class SmallVector {
  public:
   using value_type = T;
 
-  SmallVector() = default;
+  SmallVector() {}  // NOLINT(modernize-use-equals-default): that would clear the storage.
   explicit SmallVector(size_t count, T value = T()) { resize(count, value); }
   SmallVector(std::initializer_list<T> values) { append(values.begin(), values.end()); }
   template <std::forward_iterator Iterator>
@@ -92,7 +92,9 @@ class SmallVector {
   T* data_ = inline_;
   size_t size_ = 0;
   size_t capacity_ = kInline;
-  T inline_[kInline];
+  union {  // Uninitialised, whatever T's defaults are.
+    T inline_[kInline];
+  };
 };
 
 }  // namespace zentf

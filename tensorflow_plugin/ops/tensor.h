@@ -7,19 +7,21 @@
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/dtype.h"
 
-namespace zentf::ops {
-
+namespace zentf::compute {
 class PackedForms;
+}
+
+namespace zentf::ops {
 
 // Dense and row-major. Copies share the elements.
 struct Tensor {
   DType dtype = DType::kFloat;
   Dims shape;
   void* data = nullptr;
-  std::shared_ptr<void> owner;         // Keeps `data` alive. A program's constants need none.
-  bool ours = false;                   // We allocated it, so its last holder may overwrite it.
-  std::shared_ptr<PackedForms> forms;  // Only weights have these; see schema::Weights.
-  bool partial = false;                // It keeps more elements alive than its own.
+  std::shared_ptr<void> owner;  // Keeps `data` alive. A program's constants need none.
+  bool ours = false;            // We allocated it, so its last holder may overwrite it.
+  std::shared_ptr<compute::PackedForms> forms;  // Only weights have these; see schema::Weights.
+  bool partial = false;                         // It keeps more elements alive than its own.
 
   // Uninitialised. Throws InvalidArgument for a negative dimension or a size that overflows.
   static Tensor Allocate(DType dtype, const Dims& shape);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/compute/packing.h"
+
+namespace zentf::compute {
+
+// A matrix for each head.
+struct Heads {
+  Matrix first;
+  Dims strides;  // Along each axis of Attention::heads.
+};
+
+struct Attention {
+  Dims heads;
+  Heads queries;  // [T, D]
+  // [S, D] and [S, E], each in two parts that follow one another. The first is often empty.
+  Heads keys[2];
+  Heads values[2];
+  Heads output;  // [T, E], not empty. It is written to.
+  // Over [heads..., T, S]: before the softmax, and after it.
+  const Epilogue* scores = nullptr;
+  const Epilogue* weights = nullptr;
+};
+
+// Holds the scores of one block of queries at a time, so memory is linear in the length.
+void Attend(const Attention& attention);
+
+}  // namespace zentf::compute

@@ -1,0 +1,139 @@
+#include "tensorflow_plugin/compute/conv.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/compute/depthwise.h"
+#include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/compute/winograd.h"
+
+namespace zentf::compute {
+namespace {
+
+// One copy of the input costs little beside a product that reads it once for each tap, and spares
+// the tile every test for edges.
+std::shared_ptr<void> PadImages(const Geometry& g, const float* input) {
+  const int64_t rows = g.images * g.y.extent();
+  const int64_t row_floats = g.x.extent() * g.input_channels;
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(rows, row_floats * sizeof(float), &bytes)) throw std::bad_alloc();
+  std::shared_ptr<void> padded = AllocateActivation(bytes);
+  const int64_t before = std::min(g.x.pad * g.input_channels, row_floats);
+  const int64_t copied = std::min(g.input_row(), row_floats - before);
+  ParallelRanges(rows, 0.5 * static_cast<double>(row_floats), [&](Range range) {
+    for (int64_t row = range.begin; row < range.end; ++row) {
+      float* const begin = static_cast<float*>(padded.get()) + row * row_floats;
+      float* next = begin;
+      if (const int64_t y = row % g.y.extent() - g.y.pad; g.y.Inside(y)) {
+        const float* from = input + (row / g.y.extent() * g.y.input + y) * g.input_row();
+        next = std::copy_n(from, copied, std::fill_n(begin, before, 0.0F));
+      }
+      std::fill(next, begin + row_floats, 0.0F);
+    }
+  });
+  return padded;
+}
+
+Patches PatchesOf(const Convolution& conv, int64_t height, int64_t width) {
+  const Geometry& g = conv.geometry;
+  const int64_t row_floats = width * g.input_channels;
+  Patches patches = {{g.images, g.y.output, g.x.output},
+                     {height * row_floats, g.y.stride * row_floats, g.x.stride * g.input_channels},
+                     {}};
+  for (int64_t y = 0; y < g.y.taps; ++y) {
+    for (int64_t x = 0; x < g.x.taps; ++x) {
+      const microkernels::Segment tap = {
+          y * g.y.dilation * row_floats + x * g.x.dilation * g.input_channels,
+          g.input_channels / conv.groups};
+      // Taps that touch become one run, which is what makes a 3-channel stem efficient.
+      auto& segments = patches.segments;
+      if (!segments.empty() && segments.back().offset + segments.back().depth == tap.offset) {
+        segments.back().depth += tap.depth;
+      } else {
+        segments.push_back(tap);
+      }
+    }
+  }
+  return patches;
+}
+
+const PackedForms::Matrices& PackedFilters(const Convolution& conv, PackedForms& forms) {
+  const bool pairs = conv.filter.bfloat16 && conv.filter.forms != nullptr &&
+                     PairsPay(conv.depth(), conv.geometry.output_channels / conv.groups);
+  const WeightFormat format = pairs ? WeightFormat::kBFloat16 : WeightFormat::kFloat;
+  return forms.Get({PackedForms::Key::Layout::kFilter, conv.groups, format}, [&] {
+    const int64_t channels = conv.geometry.output_channels;
+    const Matrix whole = {conv.filter.data, conv.depth(), channels, channels, 1, conv.filter.dtype};
+    PackedForms::Matrices filters;
+    for (int64_t group = 0; group < conv.groups; ++group) {
+      const Matrix part = whole.Block({0, whole.rows}, EvenShare(channels, conv.groups, group));
+      filters.push_back(conv.filter.forms != nullptr ? Pack(part, format) : PackForOneCall(part));
+    }
+    return filters;
+  });
+}
+
+}  // namespace
+
+bool Convolution::IsPointwise() const {
+  const auto plain = [](const Axis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && !axis.Padded();
+  };
+  return plain(geometry.y) && plain(geometry.x);
+}
+
+DirectConvolution::DirectConvolution(const Convolution& conv, const float* input)
+    : conv_(conv),
+      input_(input),
+      filters_(
+          &PackedFilters(conv, conv.filter.forms != nullptr ? *conv.filter.forms : own_forms_)) {
+  const Geometry& g = conv.geometry;
+  if (g.y.Padded() || g.x.Padded()) {
+    padded_ = PadImages(g, input);
+    input_ = static_cast<const float*>(padded_.get());
+    patches_ = PatchesOf(conv, g.y.extent(), g.x.extent());
+  } else if (!conv.IsPointwise()) {
+    patches_ = PatchesOf(conv, g.y.input, g.x.input);
+  }
+}
+
+Gemm DirectConvolution::GemmOf(int64_t group, Range pixels, float* output) const {
+  const Geometry& g = conv_.geometry;
+  const int64_t first_input = group * (g.input_channels / conv_.groups);
+  const int64_t first_output = group * (g.output_channels / conv_.groups);
+  const int64_t skipped = patches_ ? 0 : pixels.begin * g.input_channels;
+  return {.a = {input_ + skipped + first_input, pixels.size(), conv_.depth(), g.input_channels},
+          .patches = patches_ ? &*patches_ : nullptr,
+          .b = &(*filters_)[group],
+          .c = output + first_output,
+          .c_stride = g.output_channels,
+          .epilogue = conv_.epilogue,
+          .first_row = pixels.begin,
+          .first_column = first_output,
+          .first_patch = pixels.begin,
+          .round_a = conv_.filter.bfloat16};
+}
+
+void Convolve(const Convolution& conv, const float* input, float* output) {
+  if (conv.IsDepthwise()) return ConvolveDepthwise(conv, input, output);
+  if (const int side = WinogradSideFor(conv);
+      side > 0 && ConvolveWinograd(conv, side, input, output)) {
+    return;
+  }
+  const DirectConvolution direct(conv, input);
+  const Range pixels = {0, conv.geometry.output_pixels()};
+  if (conv.groups == 1) return Multiply(direct.GemmOf(0, pixels, output));
+  // All the groups of a few pixels together, because neighbouring groups share cache lines.
+  constexpr int64_t kPixels = 48;
+  const int64_t channels = conv.geometry.output_channels;
+  const double cycles = ProductCycles(kPixels, conv.depth(), channels / conv.groups);
+  ParallelRanges(CeilDiv(pixels.end, kPixels) * conv.groups, cycles, [&](Range tasks) {
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const int64_t first = task / conv.groups * kPixels;
+      MultiplyHere(direct.GemmOf(task % conv.groups, {first, std::min(pixels.end, first + kPixels)},
+                                 output + first * channels));
+    }
+  });
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,46 @@
+// Convolutions over NHWC images. None has an empty output.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/compute/gemm.h"
+#include "tensorflow_plugin/compute/packed_forms.h"
+#include "tensorflow_plugin/compute/window.h"
+
+namespace zentf::compute {
+
+struct Convolution {
+  Geometry geometry;
+  int64_t groups = 1;
+  Weights filter;  // [height, width, input channels of a group, output channels]
+  const Epilogue* epilogue = nullptr;
+
+  int64_t depth() const { return geometry.taps() * geometry.input_channels / groups; }
+  bool IsDepthwise() const { return groups > 1 && groups == geometry.input_channels; }
+  bool IsPointwise() const;
+};
+
+// By the method that suits the shape.
+void Convolve(const Convolution& conv, const float* input, float* output);
+
+// A convolution as matrix products, one for each group, with a row for each output pixel.
+class DirectConvolution {
+ public:
+  // Copies the input if it needs padding.
+  DirectConvolution(const Convolution& conv, const float* input);
+
+  // For `pixels` only, the first of which goes to `output`.
+  Gemm GemmOf(int64_t group, Range pixels, float* output) const;
+
+ private:
+  const Convolution& conv_;
+  const float* input_;
+  std::shared_ptr<void> padded_;
+  std::optional<Patches> patches_;
+  PackedForms own_forms_;
+  const PackedForms::Matrices* filters_;
+};
+
+}  // namespace zentf::compute

@@ -1,0 +1,140 @@
+#include "tensorflow_plugin/compute/conv_chain.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/compute/depthwise.h"
+#include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/compute/winograd.h"
+
+namespace zentf::compute {
+namespace {
+
+// Enough pixels in a band for the products to fill their tiles and reuse their weights.
+constexpr int64_t kBandPixels = 48;
+
+// A strip expands again the rows that it shares with its neighbour, so it should be several times
+// as tall as that overlap.
+constexpr int64_t kStripRowsPerSharedRow = 6;
+
+int64_t WeightBytes(const Convolution* conv) {
+  return conv != nullptr ? conv->depth() * conv->geometry.output_channels * 4 : 0;
+}
+
+int ThreadsForChain(const ConvChain& chain) {
+  const Geometry& g = chain.depthwise->geometry;
+  double cycles = DepthwiseRowCycles(*chain.depthwise) * static_cast<double>(g.images * g.y.output);
+  for (const Convolution* conv : {chain.expand, chain.project}) {
+    if (conv == nullptr) continue;
+    cycles += ProductCycles(conv->geometry.output_pixels(), conv->depth(),
+                            conv->geometry.output_channels);
+  }
+  return ThreadsFor(cycles);
+}
+
+// How many strips of rows all the images can be cut into.
+int64_t MostStrips(const ConvChain& chain) {
+  const Geometry& g = chain.depthwise->geometry;
+  const int64_t shared = chain.expand != nullptr ? g.y.reach() - g.y.stride : 0;
+  const int64_t least_rows = std::max(CeilDiv(shared * kStripRowsPerSharedRow, g.y.stride),
+                                      CeilDiv(kBandPixels, g.x.output));
+  return g.images * std::max<int64_t>(1, g.y.output / least_rows);
+}
+
+class BandRunner {
+ public:
+  BandRunner(const ConvChain& chain, const float* input, float* output)
+      : depthwise_(*chain.depthwise),
+        g_(depthwise_.geometry),
+        input_(input),
+        output_(output),
+        band_rows_(CeilDiv(kBandPixels, g_.x.output)),
+        ring_rows_(std::min(g_.y.input, (band_rows_ - 1) * g_.y.stride + g_.y.reach())) {
+    if (chain.expand != nullptr) expand_.emplace(*chain.expand, input);
+    if (chain.project == nullptr) return;
+    project_.emplace(*chain.project, input);  // Each band brings its own input.
+    output_row_ = chain.project->geometry.output_row();
+  }
+
+  // Output rows of one image.
+  void Run(int64_t image, Range rows) const {
+    const Scratch ring(expand_ ? ring_rows_ * g_.input_row() : 0);
+    const Scratch filtered(project_ ? band_rows_ * g_.output_row() : 0);
+    const auto input_row = [&](int64_t y) {
+      return expand_ ? ring.data() + y % ring_rows_ * g_.input_row()
+                     : input_ + (image * g_.y.input + y) * g_.input_row();
+    };
+    int64_t expanded = 0;
+    for (int64_t y = rows.begin; y < rows.end; y += band_rows_) {
+      const int64_t height = std::min(band_rows_, rows.end - y);
+      if (expand_) {
+        const int64_t needed = std::min(g_.y.input, g_.y.At(y + height - 1, g_.y.taps - 1) + 1);
+        Expand(image, {std::max(expanded, g_.y.At(y, 0)), needed}, ring.data());
+        expanded = std::max(expanded, needed);
+      }
+      const int64_t first = image * g_.y.output + y;
+      float* band = project_ ? filtered.data() : output_ + first * output_row_;
+      for (int64_t i = 0; i < height; ++i) {
+        DepthwiseRow(depthwise_, first + i, input_row, band + i * g_.output_row());
+      }
+      if (!project_) continue;
+      Gemm gemm = project_->GemmOf(0, {0, height * g_.x.output}, output_ + first * output_row_);
+      gemm.a.data = band;
+      gemm.first_row = first * g_.x.output;
+      MultiplyHere(gemm);
+    }
+  }
+
+ private:
+  void Expand(int64_t image, Range rows, float* ring) const {
+    for (int64_t y = rows.begin, count = 0; y < rows.end; y += count) {
+      count = std::min(rows.end - y, ring_rows_ - y % ring_rows_);
+      const int64_t first = (image * g_.y.input + y) * g_.x.input;
+      MultiplyHere(expand_->GemmOf(0, {first, first + count * g_.x.input},
+                                   ring + y % ring_rows_ * g_.input_row()));
+    }
+  }
+
+  const Convolution& depthwise_;
+  const Geometry& g_;
+  const float* input_;
+  float* output_;
+  int64_t band_rows_;
+  int64_t ring_rows_;  // Expanded row y lives in row y % ring_rows_ of a ring.
+  int64_t output_row_ = g_.output_row();
+  std::optional<DirectConvolution> expand_;
+  std::optional<DirectConvolution> project_;
+};
+
+}  // namespace
+
+bool BandsPay(const ConvChain& chain) {
+  const Geometry& g = chain.depthwise->geometry;
+  const Convolution* expand = chain.expand;
+  const Convolution* project = chain.project;
+  if (!chain.depthwise->IsDepthwise() || g.input_channels != g.output_channels ||
+      (expand != nullptr && (expand->groups != 1 || WinogradSideFor(*expand) > 0)) ||
+      (project != nullptr && (project->groups != 1 || !project->IsPointwise()))) {
+    return false;
+  }
+  // Every band reads all the weights, so they must stay in L2 beside it.
+  return WeightBytes(expand) + WeightBytes(project) <= GetCpu().l2_bytes / 2 &&
+         MostStrips(chain) >= ThreadsForChain(chain);
+}
+
+void ConvolveInBands(const ConvChain& chain, const float* input, float* output) {
+  const BandRunner runner(chain, input, output);
+  const int64_t height = chain.depthwise->geometry.y.output;
+  const int64_t threads = ThreadsForChain(chain);
+  const int64_t strips =
+      threads * std::clamp<int64_t>(MostStrips(chain) / threads, 1, threads == 1 ? 1 : 4);
+  ParallelFor(static_cast<int>(threads), strips, [&](int64_t strip) {
+    const Range rows = EvenShare(chain.depthwise->geometry.images * height, strips, strip);
+    for (int64_t image = rows.begin / height; image * height < rows.end; ++image) {
+      runner.Run(image, {std::max<int64_t>(0, rows.begin - image * height),
+                         std::min(height, rows.end - image * height)});
+    }
+  });
+}
+
+}  // namespace zentf::compute

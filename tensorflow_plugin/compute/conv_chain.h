@@ -1,0 +1,21 @@
+// Inverted residual blocks. Their middle tensors are several times the size of the input and the
+// output, and cost more to move through L3 than to compute, so they are made a few rows at a time
+// and never leave L2.
+#pragma once
+
+#include "tensorflow_plugin/compute/conv.h"
+
+namespace zentf::compute {
+
+struct ConvChain {
+  const Convolution* expand = nullptr;  // May be null.
+  const Convolution* depthwise = nullptr;
+  const Convolution* project = nullptr;  // May be null.
+};
+
+// Whether ConvolveInBands can run the chain, and would beat one convolution after another.
+bool BandsPay(const ConvChain& chain);
+
+void ConvolveInBands(const ConvChain& chain, const float* input, float* output);
+
+}  // namespace zentf::compute

@@ -1,0 +1,97 @@
+// One product gives every input pixel's contribution through every tap, so no multiplication meets
+// an inserted zero. Each output pixel then gathers its few contributions.
+#include "tensorflow_plugin/compute/conv_transpose.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/compute/matmul.h"
+
+namespace zentf::compute {
+namespace {
+
+struct Contribution {
+  int64_t position;  // In the transposed convolution's input.
+  int64_t tap;
+};
+
+SmallVector<Contribution> ContributionsTo(const Axis& axis, int64_t index) {
+  SmallVector<Contribution> found;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const int64_t distance = index + axis.pad - tap * axis.dilation;
+    if (distance >= 0 && distance % axis.stride == 0 && distance / axis.stride < axis.output) {
+      found.push_back({distance / axis.stride, tap});
+    }
+  }
+  return found;
+}
+
+// The input rows that reach some output rows.
+Range RowsBehind(const Axis& axis, Range rows) {
+  const int64_t end = std::min(axis.output, (rows.end - 1 + axis.pad) / axis.stride + 1);
+  const int64_t nearest = std::max<int64_t>(0, rows.begin + axis.pad - axis.reach() + 1);
+  return {std::min(end, CeilDiv(nearest, axis.stride)), end};
+}
+
+}  // namespace
+
+void ConvolveTransposed(const Geometry& forward, const Weights& filter, const Epilogue& epilogue,
+                        const float* input, float* output) {
+  const Axis& y = forward.y;
+  const Axis& x = forward.x;
+  const int64_t depth = forward.output_channels;
+  const int64_t channels = forward.input_channels;
+  const int64_t columns = forward.taps() * channels;
+  PackedForms own_forms;
+  const PackedMatrix& packed =
+      (filter.forms != nullptr ? *filter.forms : own_forms)
+          .Get({PackedForms::Key::Layout::kTransposed}, [&]() -> PackedForms::Matrices {
+            const Matrix matrix = {filter.data, depth, columns, 1, depth, filter.dtype};
+            return {filter.forms != nullptr ? Pack(matrix) : PackForOneCall(matrix)};
+          })[0];
+  std::vector<SmallVector<Contribution>> across(x.input);
+  for (int64_t i = 0; i < x.input; ++i) across[i] = ContributionsTo(x, i);
+
+  // A band's contributions should fit in L2, unless it would then mostly repeat its neighbours'.
+  const int64_t fitting = GetCpu().l2_bytes / 2 / std::max<int64_t>(1, x.output * columns * 4);
+  const int64_t shared = CeilDiv(y.reach(), y.stride) - 1;
+  const int64_t band_rows = y.stride * std::max({fitting, 8 * shared, CeilDiv(96, x.output + 1)});
+  const int64_t bands = CeilDiv(y.input, band_rows);
+  const int threads = ThreadsFor(ProductCycles(forward.output_pixels(), depth, columns));
+  // Too few bands run one after another, each on all the threads.
+  const int64_t tasks = forward.images * bands;
+  ParallelFor(tasks >= 3 * int64_t{threads} ? threads : 1, tasks, [&](int64_t task) {
+    const int64_t image = task / bands;
+    const Range rows = EvenShare(y.input, bands, task % bands);
+    const Range behind = RowsBehind(y, rows);
+    const Scratch products(behind.size() * x.output * columns);
+    Multiply({.a = {input + (image * y.output + behind.begin) * forward.output_row(),
+                    behind.size() * x.output, depth, depth},
+              .b = &packed,
+              .c = products.data(),
+              .c_stride = columns});
+    ParallelRanges(rows.size(), static_cast<double>(forward.input_row()), [&](Range some) {
+      SmallVector<const float*, 16> sources;
+      for (int64_t row = rows.begin + some.begin; row < rows.begin + some.end; ++row) {
+        const int64_t first = (image * y.input + row) * x.input;
+        const SmallVector<Contribution> down = ContributionsTo(y, row);
+        for (int64_t i = 0; i < x.input; ++i) {
+          sources.resize(0);
+          for (const Contribution& v : down) {
+            for (const Contribution& h : across[i]) {
+              const int64_t pixel = (v.position - behind.begin) * x.output + h.position;
+              sources.push_back(products.data() + pixel * columns +
+                                (v.tap * x.taps + h.tap) * channels);
+            }
+          }
+          microkernels::ActiveKernels().reduce.combine({sources.data(), std::ssize(sources)},
+                                                       channels, output + (first + i) * channels);
+        }
+        epilogue.Apply(first, 0, {output + first * channels, channels, x.input, channels});
+      }
+    });
+  });
+}
+
+}  // namespace zentf::compute

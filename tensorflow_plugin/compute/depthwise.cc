@@ -1,0 +1,71 @@
+#include "tensorflow_plugin/compute/depthwise.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/base/threads.h"
+
+namespace zentf::compute {
+namespace {
+
+// With a channel multiplier, repeating each input channel gives the plain case.
+void ConvolveRepeated(Convolution conv, const float* input, float* output) {
+  Geometry& g = conv.geometry;
+  const int64_t multiplier = g.output_channels / g.input_channels;
+  const int64_t count = g.images * g.y.input * g.input_row();
+  const Scratch repeated(count * multiplier);
+  ParallelRanges(count, static_cast<double>(multiplier), [&](Range range) {
+    for (int64_t i = range.begin; i < range.end; ++i) {
+      std::fill_n(repeated.data() + i * multiplier, multiplier, input[i]);
+    }
+  });
+  g.input_channels = conv.groups = g.output_channels;
+  ConvolveDepthwise(conv, repeated.data(), output);
+}
+
+}  // namespace
+
+double DepthwiseRowCycles(const Convolution& conv) {
+  const Geometry& g = conv.geometry;
+  const double each = static_cast<double>(g.taps() + 4) / microkernels::ActiveKernels().lanes;
+  return static_cast<double>(g.output_row()) * (each + conv.epilogue->CyclesPerElement());
+}
+
+void DepthwiseRow(const Convolution& conv, int64_t row,
+                  FunctionRef<const float*(int64_t)> input_row, float* output) {
+  const Geometry& g = conv.geometry;
+  const int64_t y = row % g.y.output;
+  const int64_t channels = g.output_channels;
+  const Range taps = g.y.TapsInside(y);
+  SmallVector<const float*> inputs;
+  for (int64_t tap = taps.begin; tap < taps.end; ++tap) inputs.push_back(input_row(g.y.At(y, tap)));
+  microkernels::ActiveKernels().depthwise({
+      .inputs = inputs.data(),
+      .filter_rows = taps.size(),
+      .filter = static_cast<const float*>(conv.filter.data) + taps.begin * g.x.taps * channels,
+      .filter_width = g.x.taps,
+      .channels = channels,
+      .input_width = g.x.input,
+      .stride = g.x.stride,
+      .dilation = g.x.dilation,
+      .left_pad = g.x.pad,
+      .out = output,
+      .output_width = g.x.output,
+      .finish = conv.epilogue->FinishAt(row * g.x.output, 0),
+  });
+  conv.epilogue->Complete(row * g.x.output, 0, {output, channels, g.x.output, channels});
+}
+
+void ConvolveDepthwise(const Convolution& conv, const float* input, float* output) {
+  const Geometry& g = conv.geometry;
+  if (g.output_channels != g.input_channels) return ConvolveRepeated(conv, input, output);
+  ParallelRanges(g.images * g.y.output, DepthwiseRowCycles(conv), [&](Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float* image = input + row / g.y.output * g.y.input * g.input_row();
+      DepthwiseRow(
+          conv, row, [&](int64_t y) { return image + y * g.input_row(); },
+          output + row * g.output_row());
+    }
+  });
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tensorflow_plugin/compute/conv.h"
+
+namespace zentf::compute {
+
+// For a convolution that IsDepthwise(). Its filter must be float32.
+void ConvolveDepthwise(const Convolution& conv, const float* input, float* output);
+
+// One output row, counted over all the images, with as many outputs as inputs.
+// input_row(y) gives row y of that row's image.
+void DepthwiseRow(const Convolution& conv, int64_t row,
+                  FunctionRef<const float*(int64_t)> input_row, float* output);
+
+double DepthwiseRowCycles(const Convolution& conv);
+
+}  // namespace zentf::compute

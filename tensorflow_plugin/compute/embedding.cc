@@ -1,0 +1,86 @@
+#include "tensorflow_plugin/compute/embedding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
+
+namespace zentf::compute {
+namespace {
+
+// Rows lie at random, so nothing but a prefetch overlaps their misses. This many lines ahead keeps
+// the core's miss queue full. Beyond a row's first lines the hardware takes over.
+constexpr int64_t kLinesAhead = 96;
+constexpr int64_t kMostLinesOfRow = 16;
+
+// Bags whose ids are turned into addresses at one time.
+constexpr int64_t kBagsAtOnce = 256;
+
+int64_t StartOf(const Bags& bags, int64_t bag) {
+  return bags.starts != nullptr ? bags.starts[bag] : bag * bags.bag_size;
+}
+
+float DivisorOf(const Bags& bags, int64_t count) {
+  // An empty segment gives zeros; the mean over an empty axis is NaN.
+  if (bags.pooling == Bags::Pooling::kSum || (count == 0 && bags.starts != nullptr)) return 1;
+  const auto size = static_cast<float>(count);
+  return bags.pooling == Bags::Pooling::kMean ? size : std::sqrt(size);
+}
+
+void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
+  const int64_t first = StartOf(bags, range.begin);
+  const int64_t count = StartOf(bags, range.end) - first;
+  const ScratchOf<const float*> memory(count);
+  const float** rows = memory.data();
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t id = bags.ids.data != nullptr ? bags.ids[first + i] : first + i;
+    if (id < 0) id += bags.wrap;
+    Require(id >= 0 && id < bags.table_rows, "indices[", first + i, "] = ", id, " is not in [0, ",
+            bags.table_rows, ")");
+    rows[i] = bags.table + id * bags.width;
+  }
+
+  const int64_t lines = std::min(kMostLinesOfRow, CeilDiv(bags.width * 4, kCacheLine));
+  const int64_t ahead = kLinesAhead / std::max<int64_t>(lines, 1);
+  const auto combine = microkernels::ActiveKernels().reduce.combine;
+  int64_t fetched = 0;
+  for (int64_t bag = range.begin; bag < range.end; ++bag) {
+    const Range ids = {StartOf(bags, bag) - first, StartOf(bags, bag + 1) - first};
+    for (; fetched < std::min(count, ids.end + ahead); ++fetched) {
+      for (int64_t line = 0; line < lines; ++line)
+        __builtin_prefetch(rows[fetched] + line * 16, 0, 2);
+    }
+    float* out = output + bag * stride;
+    if (ids.size() == 1 && bags.weights == nullptr) {
+      std::copy_n(rows[ids.begin], bags.width, out);
+      continue;
+    }
+    const float* weights = bags.weights != nullptr ? bags.weights + first + ids.begin : nullptr;
+    combine({rows + ids.begin, ids.size(), weights, DivisorOf(bags, ids.size())}, bags.width, out);
+  }
+}
+
+}  // namespace
+
+void LookUp(std::span<const Bags> parts, int64_t rows, float* output) {
+  int64_t stride = 0;
+  double cycles = 0;
+  for (const Bags& part : parts) {
+    stride += part.width;
+    cycles += static_cast<double>((part.bag_size + 1) * (part.width + 32)) * 0.5;
+  }
+  ParallelRanges(rows, cycles, [&](Range range) {
+    for (int64_t row = range.begin; row < range.end; row += kBagsAtOnce) {
+      float* out = output;
+      for (const Bags& part : parts) {
+        PoolBags(part, {row, std::min(range.end, row + kBagsAtOnce)}, out, stride);
+        out += part.width;
+      }
+    }
+  });
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,39 @@
+// Looks up rows of tables and pools them, straight into their place in a wider output.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "tensorflow_plugin/base/dims.h"
+
+namespace zentf::compute {
+
+// int32 or int64 values.
+struct Indices {
+  const void* data = nullptr;
+  bool wide = false;
+
+  int64_t operator[](int64_t i) const {
+    return wide ? static_cast<const int64_t*>(data)[i] : static_cast<const int32_t*>(data)[i];
+  }
+};
+
+// One bag of ids for each output row.
+struct Bags {
+  enum class Pooling { kSum, kMean, kSqrtN };
+
+  const float* table = nullptr;
+  int64_t table_rows = 0;
+  int64_t width = 0;
+  Indices ids;                      // Without data, output row i is the table's row i.
+  int64_t wrap = 0;                 // Added to negative ids.
+  int64_t bag_size = 1;             // If there are no `starts`; else about the average.
+  const int64_t* starts = nullptr;  // Bag i has the ids from starts[i] to starts[i + 1].
+  const float* weights = nullptr;   // One for each id.
+  Pooling pooling = Pooling::kSum;
+};
+
+// Each output row has the parts side by side. Throws InvalidArgument for an id outside its table.
+void LookUp(std::span<const Bags> parts, int64_t rows, float* output);
+
+}  // namespace zentf::compute

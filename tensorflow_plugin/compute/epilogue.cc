@@ -1,0 +1,126 @@
+#include "tensorflow_plugin/compute/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "tensorflow_plugin/base/memory.h"
+
+namespace zentf::compute {
+namespace {
+
+using microkernels::ActiveKernels;
+using microkernels::Finish;
+using microkernels::Source;
+using microkernels::Target;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+int CountReads(std::span<const Instruction> instructions, Operand value) {
+  int reads = 0;
+  for (const Instruction& instruction : instructions) {
+    for (const Operand& operand : instruction.operands) reads += operand == value ? 1 : 0;
+  }
+  return reads;
+}
+
+}  // namespace
+
+Epilogue::Epilogue(const Formula& formula, std::span<const View> inputs) {
+  const Dims& shape = *inputs[0].shape;
+  if (formula.empty() || Product(shape) == 0) return;
+  columns_ = shape.empty() ? 1 : shape.back();
+  int first = 0;
+  // An absorbed value exists only in registers, so nothing else may read it.
+  for (Operand value = Operand::Input(0); first < std::ssize(formula);
+       value = Operand::Result(first++)) {
+    const auto remaining = std::span(formula).subspan(first);
+    if (CountReads(remaining, value) != 1 || !Absorb(formula[first], value, inputs)) break;
+  }
+  rest_ = Interpreter(formula, first, inputs, shape);
+}
+
+bool Epilogue::Absorb(const Instruction& instruction, Operand value, std::span<const View> inputs) {
+  const Opcode opcode = instruction.opcode;
+  const bool leads = instruction.operands[0] == value;
+  if (!leads && instruction.operands[1] != value) return false;
+  if (opcode == Opcode::kRelu) return AbsorbClamp(0, kInfinity);
+  if (opcode == Opcode::kRelu6) return AbsorbClamp(0, 6);
+  if (OperandCount(opcode) != 2) return opcode == Opcode::kCopy;
+
+  const Operand& other = instruction.operands[leads ? 1 : 0];
+  if (other.kind == Operand::Kind::kResult) return false;
+  const bool constant = other.kind == Operand::Kind::kConstant;
+  if (constant && opcode == Opcode::kMax) return AbsorbClamp(other.constant, kInfinity);
+  if (constant && opcode == Opcode::kMin) return AbsorbClamp(-kInfinity, other.constant);
+
+  const bool adds =
+      opcode == Opcode::kAdd || opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame;
+  const bool affine = adds || opcode == Opcode::kMul || (opcode == Opcode::kSub && leads);
+  if (!affine || finish_.clamps) return false;
+  const Opcode plain = adds ? Opcode::kAdd : opcode;
+  if (constant) return AbsorbPerColumn(plain, {&other.constant, 0, true});
+  const View& input = inputs[other.index];
+  const int64_t size = Product(*input.shape);
+  if (size == 1) return AbsorbPerColumn(plain, {input.data, 0, true});
+  if (size == columns_ && input.shape->back() == size) return AbsorbPerColumn(plain, {input.data});
+  if (!adds || finish_.residual != nullptr || size != Product(*inputs[0].shape)) return false;
+  finish_.residual = input.data;
+  finish_.residual_stride = columns_;
+  return true;
+}
+
+bool Epilogue::AbsorbClamp(float low, float high) {
+  if (std::isnan(low) || std::isnan(high)) return false;
+  finish_.low = std::clamp(finish_.clamps ? finish_.low : -kInfinity, low, high);
+  finish_.high = std::clamp(finish_.clamps ? finish_.high : kInfinity, low, high);
+  finish_.clamps = true;
+  return true;
+}
+
+// This is what folds a batch norm: (x * s + b) * t = x * (s * t) + b * t.
+bool Epilogue::AbsorbPerColumn(Opcode opcode, Source operand) {
+  const auto combine = [&](const float*& vector, int slot, float identity) {
+    if (vector == nullptr && !operand.splat && opcode != Opcode::kSub) {
+      vector = operand.data;
+      return;
+    }
+    if (!vectors_) vectors_ = AllocateActivation(2 * columns_ * sizeof(float));
+    float* own = static_cast<float*>(vectors_.get()) + slot * columns_;
+    const Source operands[] = {{vector != nullptr ? vector : &identity, 0, vector == nullptr},
+                               operand};
+    ActiveKernels().elementwise.apply(opcode, operands, {own, 0, 1, columns_});
+    vector = own;
+  };
+  if (opcode != Opcode::kMul) {
+    combine(finish_.bias, 1, -0.0F);
+    return true;
+  }
+  if (finish_.residual != nullptr) return false;
+  if (finish_.bias != nullptr) {
+    // Multiplying out an infinite factor could turn an infinity into NaN.
+    const float sum = ActiveKernels().reduce.sum(operand.data, operand.splat ? 1 : columns_);
+    if (!std::isfinite(sum)) return false;
+    combine(finish_.bias, 1, 1);
+  }
+  combine(finish_.scale, 0, 1);
+  return true;
+}
+
+Finish Epilogue::FinishAt(int64_t row, int64_t column) const {
+  Finish finish = finish_;
+  if (finish.scale != nullptr) finish.scale += column;
+  if (finish.bias != nullptr) finish.bias += column;
+  if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
+  return finish;
+}
+
+void Epilogue::Apply(int64_t row, int64_t column, Source raw, Target tile) const {
+  if (raw.data != tile.data || finish_.scale != nullptr || finish_.bias != nullptr ||
+      finish_.residual != nullptr || finish_.clamps) {
+    ActiveKernels().elementwise.finish(raw, FinishAt(row, column), tile);
+  }
+  Complete(row, column, tile);
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "tensorflow_plugin/compute/formula.h"
+
+namespace zentf::compute {
+
+// A formula applied to a kernel's result, which is seen as a matrix whose columns are the last
+// axis. As much of its start as fits a microkernels::Finish is done in registers; the interpreter
+// completes each tile while it is in the cache.
+class Epilogue {
+ public:
+  Epilogue() = default;  // Does nothing.
+
+  // inputs[0] gives only the result's shape, which the formula must not enlarge. The formula and
+  // the inputs' data must outlive this.
+  Epilogue(const Formula& formula, std::span<const View> inputs);
+
+  // For a kernel whose first output is at `row` and `column`. Complete must follow.
+  microkernels::Finish FinishAt(int64_t row, int64_t column) const;
+  void Complete(int64_t row, int64_t column, microkernels::Target tile) const {
+    rest_.Run(row, column, tile);
+  }
+
+  // Both, for results that have already left the registers. `raw` may be the tile.
+  void Apply(int64_t row, int64_t column, microkernels::Source raw,
+             microkernels::Target tile) const;
+  void Apply(int64_t row, int64_t column, microkernels::Target tile) const {
+    Apply(row, column, {tile.data, tile.stride}, tile);
+  }
+
+  bool NeedsCompleting() const { return !rest_.empty(); }
+  double CyclesPerElement() const { return rest_.CyclesPerElement(); }
+
+ private:
+  bool Absorb(const Instruction& instruction, Operand value, std::span<const View> inputs);
+  bool AbsorbClamp(float low, float high);
+  bool AbsorbPerColumn(Opcode opcode, microkernels::Source operand);
+
+  int64_t columns_ = 0;
+  microkernels::Finish finish_;
+  std::shared_ptr<void> vectors_;  // Scales and biases that had to be combined.
+  Interpreter rest_;
+};
+
+}  // namespace zentf::compute

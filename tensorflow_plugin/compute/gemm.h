@@ -1,0 +1,44 @@
+// The one matrix product under dense layers, convolution, Winograd and attention.
+#pragma once
+
+#include <span>
+
+#include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/compute/packing.h"
+
+namespace zentf::compute {
+
+// The rows of a convolution's left operand are patches of an image, which are read where they lie.
+struct Patches {
+  Dims shape;    // Rows are numbered over these axes: images, height and width.
+  Dims strides;  // From one patch to the next along each.
+  SmallVector<microkernels::Segment, 16> segments;
+};
+
+// C = epilogue(A x B).
+struct Gemm {
+  Matrix a;                          // float32
+  const Patches* patches = nullptr;  // If set, it replaces the strides of A.
+  const PackedMatrix* b = nullptr;
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  const Epilogue* epilogue = nullptr;
+  // Where C starts in the epilogue's matrix.
+  int64_t first_row = 0;
+  int64_t first_column = 0;
+  int64_t first_patch = 0;  // The patch that is row 0 of A.
+  bool round_a = false;     // A may be rounded to bfloat16, if B is and the CPU multiplies those.
+  const float* upcoming = nullptr;  // The weights that the caller will use next, if known.
+};
+
+// Some rows and panels, on this thread.
+void MultiplyBlock(const Gemm& gemm, Range rows, Range panels);
+
+inline void MultiplyHere(const Gemm& gemm) {
+  MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()});
+}
+
+// The most rows that MultiplyBlock runs for each reading of B.
+int64_t BlockRows(const PackedMatrix& b);
+
+}  // namespace zentf::compute

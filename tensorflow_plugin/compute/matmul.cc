@@ -1,0 +1,168 @@
+#include "tensorflow_plugin/compute/matmul.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/threads.h"
+
+namespace zentf::compute {
+namespace {
+
+using microkernels::ActiveKernels;
+using microkernels::kFewRows;
+
+// What a task pays beyond its arithmetic, in cycles. A float of A comes from L3 or another core
+// while the tile waits; most of B's are prefetched.
+constexpr double kCyclesPerLeftFloat = 0.4;
+constexpr double kCyclesPerRightFloat = 0.2;
+constexpr double kCyclesPerTask = 400;
+
+// Packing costs about as much as multiplying this many rows.
+constexpr int64_t kRowsWorthPacking = 16;
+
+// How one product is cut into tasks.
+struct Grid {
+  int64_t row_parts = 1;
+  int64_t panel_parts = 1;
+  int64_t first_task = 0;
+
+  int64_t tasks() const { return row_parts * panel_parts; }
+};
+
+int64_t TileRows(const PackedMatrix& b) {
+  return ActiveKernels().gemm.tile_rows[b.panel_width / ActiveKernels().lanes];
+}
+
+// Finer grids balance better, and read the operands more often. This tries a few and estimates.
+Grid ChooseGrid(const Gemm& gemm, int64_t threads) {
+  const PackedMatrix& b = *gemm.b;
+  const int64_t tiles = CeilDiv(gemm.a.rows, TileRows(b));
+  // Long runs of panels let the streaming kernel read from several places at once.
+  if (gemm.a.rows <= kFewRows)
+    return {1,
+            std::min(b.panels(), threads * std::clamp<int64_t>(b.panels() / (8 * threads), 1, 4))};
+  Grid best;
+  double best_cycles = std::numeric_limits<double>::infinity();
+  for (const int64_t rounds : {1, 2, 4, 8, 16}) {
+    const int64_t tasks = rounds * threads;
+    for (int64_t parts = 1; parts <= std::min(tasks, b.panels()); parts += CeilDiv(parts, 4)) {
+      const Grid grid = {std::min(tiles, tasks / parts), parts};
+      const int64_t rows = std::min(gemm.a.rows, CeilDiv(tiles, grid.row_parts) * TileRows(b));
+      const int64_t columns = std::min(b.columns, CeilDiv(b.panels(), parts) * b.panel_width);
+      const int64_t right_floats = columns * CeilDiv(rows, std::max<int64_t>(BlockRows(b), 96));
+      const double task =
+          ProductCycles(rows, b.depth, columns) + kCyclesPerTask +
+          static_cast<double>(b.depth) * (kCyclesPerLeftFloat * static_cast<double>(rows) +
+                                          kCyclesPerRightFloat * static_cast<double>(right_floats));
+      // Threads never run at quite the same speed, so the last one idles for part of a task.
+      const double cycles = task * (static_cast<double>(CeilDiv(grid.tasks(), threads)) + 0.1);
+      if (cycles < best_cycles) std::tie(best, best_cycles) = std::pair(grid, cycles);
+    }
+  }
+  return best;
+}
+
+void RunTask(const Gemm& gemm, const Grid& grid, int64_t task) {
+  // Consecutive tasks run on one thread, which should keep to its own part of the larger operand.
+  const bool by_rows = gemm.a.rows >= gemm.b->columns;
+  const int64_t row_part = by_rows ? task / grid.panel_parts : task % grid.row_parts;
+  const int64_t panel_part = by_rows ? task % grid.panel_parts : task / grid.row_parts;
+  const int64_t tile_rows = TileRows(*gemm.b);
+  const Range tiles = EvenShare(CeilDiv(gemm.a.rows, tile_rows), grid.row_parts, row_part);
+  MultiplyBlock(gemm, {tiles.begin * tile_rows, std::min(gemm.a.rows, tiles.end * tile_rows)},
+                EvenShare(gemm.b->panels(), grid.panel_parts, panel_part));
+}
+
+void ApplyEpilogue(const Gemm& gemm, Range rows, Range columns) {
+  if (gemm.epilogue == nullptr) return;
+  gemm.epilogue->Apply(gemm.first_row + rows.begin, gemm.first_column + columns.begin,
+                       {gemm.c + rows.begin * gemm.c_stride + columns.begin, gemm.c_stride,
+                        rows.size(), columns.size()});
+}
+
+// Each output is the dot product of two contiguous vectors, so nothing is packed or padded.
+void MultiplyByDots(const Gemm& gemm, const Matrix& b_transposed) {
+  const auto dots = ActiveKernels().reduce.dots;
+  const Matrix& a = gemm.a;
+  const double cycles = 0.25 * static_cast<double>(a.columns);
+  if (b_transposed.rows == 1 && gemm.c_stride == 1) {
+    ParallelRanges(a.rows, cycles, [&](Range rows) {
+      dots({a.floats() + rows.begin * a.row_stride, a.row_stride}, rows.size(),
+           b_transposed.floats(), a.columns, gemm.c + rows.begin);
+      ApplyEpilogue(gemm, rows, {0, 1});
+    });
+    return;
+  }
+  ParallelRanges(b_transposed.rows, cycles * static_cast<double>(a.rows), [&](Range columns) {
+    constexpr int64_t kStrip = 16;  // Of B, which stays in the cache for all the rows of A.
+    for (int64_t column = columns.begin; column < columns.end; column += kStrip) {
+      for (int64_t row = 0; row < a.rows; ++row) {
+        dots({b_transposed.floats() + column * b_transposed.row_stride, b_transposed.row_stride},
+             std::min(kStrip, columns.end - column), a.floats() + row * a.row_stride, a.columns,
+             gemm.c + row * gemm.c_stride + column);
+      }
+    }
+    ApplyEpilogue(gemm, {0, a.rows}, columns);
+  });
+}
+
+}  // namespace
+
+double ProductCycles(int64_t rows, int64_t depth, int64_t columns) {
+  // Two FMAs a cycle. With few rows, loading B from L2 is the limit.
+  const int lanes = ActiveKernels().lanes;
+  return static_cast<double>(std::max<int64_t>(rows, kFewRows)) * static_cast<double>(depth + 2) *
+         static_cast<double>(RoundUp(columns, lanes)) / (2 * lanes);
+}
+
+void MultiplyAll(std::span<const Gemm> gemms) {
+  double cycles = 0;
+  for (const Gemm& gemm : gemms) {
+    cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns);
+    if (gemm.epilogue == nullptr) continue;
+    cycles +=
+        gemm.epilogue->CyclesPerElement() * static_cast<double>(gemm.a.rows * gemm.b->columns);
+  }
+  const int threads = ThreadsFor(cycles);
+  if (threads == 1) {
+    for (const Gemm& gemm : gemms) MultiplyHere(gemm);
+    return;
+  }
+  SmallVector<Grid> grids;
+  int64_t tasks = 0;
+  for (const Gemm& gemm : gemms) {
+    const bool empty = gemm.a.rows == 0 || gemm.b->columns == 0;
+    grids.push_back(empty ? Grid{0, 0} : ChooseGrid(gemm, threads));
+    grids.back().first_task = tasks;
+    tasks += grids.back().tasks();
+  }
+  ParallelFor(threads, tasks, [&](int64_t task) {
+    const Grid* grid = std::partition_point(grids.begin(), grids.end(), [&](const Grid& each) {
+      return each.first_task + each.tasks() <= task;
+    });
+    RunTask(gemms[grid - grids.begin()], *grid, task - grid->first_task);
+  });
+}
+
+void MultiplyUnpacked(Gemm gemm, const Matrix& b) {
+  if (gemm.patches == nullptr && gemm.a.HasFloatRows() && b.Transposed().HasFloatRows() &&
+      (gemm.a.rows <= kFewRows || (b.columns == 1 && gemm.c_stride == 1))) {
+    return MultiplyByDots(gemm, b.Transposed());
+  }
+  // Whole vectors of columns can be read in place; the others must be padded.
+  const bool pack_all = !b.HasFloatRows() || gemm.a.rows > kRowsWorthPacking;
+  const int64_t in_place = pack_all ? 0 : b.columns - b.columns % ActiveKernels().lanes;
+  const Scratch memory(PackedFloats(b.rows, b.columns - in_place));
+  const PackedMatrix parts[] = {
+      InPlace(b.Block({0, b.rows}, {0, in_place})),
+      PackInto(b.Block({0, b.rows}, {in_place, b.columns}), memory.data())};
+  Gemm gemms[] = {gemm, gemm};
+  gemms[0].b = &parts[0];
+  gemms[1].b = &parts[1];
+  gemms[1].c += in_place;
+  gemms[1].first_column += in_place;
+  MultiplyAll(gemms);
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "tensorflow_plugin/base/function_ref.h"
+#include "tensorflow_plugin/compute/packing.h"
+
+namespace zentf::compute {
+
+// The packed copies of one tensor that never changes. Each is made on first use, once.
+class PackedForms {
+ public:
+  using Matrices = std::vector<PackedMatrix>;
+
+  // Everything on which the packed bytes depend, apart from the tensor.
+  struct Key {
+    enum class Layout { kMatrix, kTransposed, kFilter, kWinograd };
+    Layout layout = Layout::kMatrix;
+    int64_t parts = 1;  // Groups of a filter, or positions of a Winograd tile.
+    WeightFormat format = WeightFormat::kFloat;
+
+    bool operator==(const Key&) const = default;
+  };
+
+  // Takes no lock once the form exists.
+  const Matrices& Get(const Key& key, FunctionRef<Matrices()> make);
+
+ private:
+  struct Form {
+    Key key;
+    Matrices matrices;
+    const Form* older;
+  };
+
+  const Matrices* Find(const Key& key) const;
+
+  std::atomic<const Form*> newest_ = nullptr;
+  std::mutex making_;
+  std::vector<std::unique_ptr<Form>> forms_;
+};
+
+// The right operand of a product or a convolution.
+struct Weights {
+  const void* data = nullptr;
+  DType dtype = DType::kFloat;
+  PackedForms* forms = nullptr;  // Null if the values may differ at the next call.
+  bool bfloat16 = false;         // Both operands may be rounded to bfloat16 where that is faster.
+};
+
+}  // namespace zentf::compute

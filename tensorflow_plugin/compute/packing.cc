@@ -1,0 +1,154 @@
+#include "tensorflow_plugin/compute/packing.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/compute/compression.h"
+
+namespace zentf::compute {
+namespace {
+
+using microkernels::ActiveKernels;
+
+int64_t FullPanelWidth() {
+  return int64_t{ActiveKernels().gemm.panel_vectors} * ActiveKernels().lanes;
+}
+
+// A last panel of a single vector runs at half speed. In a narrow matrix that matters, and three
+// vectors to a panel often avoid it: 144 columns are 3 + 3 + 3 vectors of 16 and not 4 + 4 + 1.
+int64_t PanelWidthFor(int64_t columns) {
+  const microkernels::Kernels& kernels = ActiveKernels();
+  const int64_t vectors = std::max<int64_t>(1, CeilDiv(columns, kernels.lanes));
+  if (vectors <= kernels.gemm.widest_tile) return vectors * kernels.lanes;
+  const int64_t full = kernels.gemm.panel_vectors;
+  const bool thirds =
+      vectors < 16 && vectors % full != 0 && vectors % full <= full / 2 && vectors % 3 != 1;
+  return (thirds ? 3 : full) * kernels.lanes;
+}
+
+PackedMatrix Describe(const Matrix& matrix, WeightFormat format) {
+  const int64_t width =
+      format == WeightFormat::kFloat ? PanelWidthFor(matrix.columns) : FullPanelWidth();
+  const int64_t group_rows = CeilDiv(GroupDepth(format, matrix.rows), ValuesPerWord(format));
+  const int64_t word_rows =
+      matrix.rows == 0 ? 0 : RoundUp(CeilDiv(matrix.rows, ValuesPerWord(format)), group_rows);
+  return {.depth = matrix.rows,
+          .columns = matrix.columns,
+          .panel_width = width,
+          .format = format,
+          .layout = {.word_rows = word_rows, .group_rows = group_rows},
+          .row_stride = width,
+          .panel_stride = word_rows * width,
+          .owner = nullptr};
+}
+
+void CopyPanel(const Matrix& matrix, const PackedMatrix& packed, int64_t panel, float* to) {
+  const Range columns = packed.ColumnsOf({panel, panel + 1});
+  if (RoundUp(columns.size(), ActiveKernels().lanes) < packed.panel_width) {
+    std::fill_n(to, matrix.rows * packed.panel_width, 0.0F);
+  }
+  CopyPadded(matrix.Block({0, matrix.rows}, columns), to, packed.panel_width);
+}
+
+PackedMatrix PackOwning(const Matrix& matrix, std::shared_ptr<void> (*allocate)(size_t)) {
+  auto memory = allocate(PackedFloats(matrix.rows, matrix.columns) * sizeof(float));
+  PackedMatrix packed = PackInto(matrix, static_cast<float*>(memory.get()));
+  packed.owner = std::move(memory);
+  return packed;
+}
+
+}  // namespace
+
+void CopyPadded(const Matrix& matrix, float* to, int64_t stride) {
+  const microkernels::Kernels& kernels = ActiveKernels();
+  const microkernels::Target target = {to, stride, matrix.rows, matrix.columns};
+  if (matrix.HasFloatRows())
+    return kernels.pack.copy_padded({matrix.floats(), matrix.row_stride}, target);
+  if (matrix.Transposed().HasFloatRows()) {
+    return kernels.pack.transpose_padded({matrix.floats(), matrix.column_stride}, target);
+  }
+  const auto copy = [&](const auto* values) {
+    for (int64_t row = 0; row < matrix.rows; ++row, values += matrix.row_stride, to += stride) {
+      for (int64_t i = 0; i < matrix.columns; ++i) {
+        to[i] = static_cast<float>(values[i * matrix.column_stride]);
+      }
+      std::fill(to + matrix.columns, to + RoundUp(matrix.columns, kernels.lanes), 0.0F);
+    }
+  };
+  if (matrix.dtype == DType::kFloat) return copy(matrix.floats());
+  copy(static_cast<const BFloat16*>(matrix.data));
+}
+
+microkernels::Panels PackedMatrix::From(int64_t panel) const {
+  microkernels::Panels rest = layout;
+  rest.words += panel * panel_stride;
+  if (rest.scales != nullptr)
+    rest.scales += panel * (rest.word_rows / rest.group_rows) * 2 * panel_width;
+  return rest;
+}
+
+int64_t PackedFloats(int64_t depth, int64_t columns) {
+  return depth * RoundUp(columns, PanelWidthFor(columns));
+}
+
+PackedMatrix PackInto(const Matrix& matrix, float* memory) {
+  PackedMatrix packed = Describe(matrix, WeightFormat::kFloat);
+  packed.layout.words = memory;
+  ParallelRanges(packed.panels(), 0.5 * static_cast<double>(packed.panel_stride),
+                 [&](Range panels) {
+                   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+                     CopyPanel(matrix, packed, panel, memory + panel * packed.panel_stride);
+                   }
+                 });
+  return packed;
+}
+
+PackedMatrix PackForOneCall(const Matrix& matrix) { return PackOwning(matrix, AllocateActivation); }
+
+bool PairsPay(int64_t depth, int64_t columns) {
+  return ActiveKernels().gemm.multiply_pairs != nullptr && depth >= 32 &&
+         columns >= FullPanelWidth();
+}
+
+PackedMatrix Pack(const Matrix& matrix, WeightFormat format) {
+  if (format == WeightFormat::kFloat || matrix.rows == 0) {
+    return PackOwning(matrix, AllocateWeights);
+  }
+
+  PackedMatrix packed = Describe(matrix, format);
+  const int64_t groups = packed.layout.word_rows / packed.layout.group_rows;
+  const int64_t scale_stride =
+      format == WeightFormat::kBFloat16 ? 0 : groups * 2 * packed.panel_width;
+  packed.owner = AllocateWeights(packed.panels() * (packed.panel_stride + scale_stride) * 4);
+  auto* words = static_cast<float*>(packed.owner.get());
+  float* scales = words + packed.panels() * packed.panel_stride;
+  packed.layout.words = words;
+  packed.layout.scales = scale_stride > 0 ? scales : nullptr;
+
+  std::atomic<bool> representable = true;
+  const int64_t panel_floats = matrix.rows * packed.panel_width;
+  ParallelRanges(packed.panels(), 4.0 * static_cast<double>(panel_floats), [&](Range panels) {
+    const Scratch floats(panel_floats);
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      CopyPanel(matrix, packed, panel, floats.data());
+      if (!CompressPanel(floats.data(), matrix.rows, packed.panel_width, format,
+                         reinterpret_cast<uint32_t*>(words + panel * packed.panel_stride),
+                         scales + panel * scale_stride)) {
+        representable = false;
+      }
+    }
+  });
+  return representable ? packed : Pack(matrix);
+}
+
+PackedMatrix InPlace(const Matrix& matrix) {
+  PackedMatrix packed = Describe(matrix, WeightFormat::kFloat);
+  packed.layout.words = matrix.floats();
+  packed.row_stride = matrix.row_stride;
+  packed.panel_stride = packed.panel_width;
+  return packed;
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/compute/window.h"
+
+namespace zentf::compute {
+
+struct Pooling {
+  Geometry geometry;
+  bool average = false;
+  // The input with the zeros around it that take part. Any other padding does not.
+  Range y_with_zeros;
+  Range x_with_zeros;
+};
+
+// A window with a NaN gives NaN.
+void Pool(const Pooling& pooling, const Epilogue& epilogue, const float* input, float* output);
+
+}  // namespace zentf::compute

@@ -1,0 +1,34 @@
+// Operations that look along an axis. None has an empty output.
+#pragma once
+
+#include "tensorflow_plugin/compute/epilogue.h"
+
+namespace zentf::compute {
+
+// [outer, count, inner] to [outer, inner].
+struct Reduction {
+  int64_t outer = 1;
+  int64_t count = 1;
+  int64_t inner = 1;
+  bool maximum = false;  // Else the sum, divided by `divisor`.
+  float divisor = 1;
+};
+
+void Reduce(const Reduction& reduction, const float* input, float* output);
+
+// `output` may be `input`.
+void Softmax(const float* input, int64_t rows, int64_t columns, float* output);
+
+struct Normalization {
+  int64_t rows = 0;
+  int64_t count = 0;      // Values that are normalised together.
+  int64_t last_axis = 0;  // The epilogue's columns, which divide `count`.
+  bool centred = true;
+  float epsilon = 0;
+};
+
+// `residual` may be null, and `output` may be either input.
+void Normalize(const Normalization& norm, const Epilogue& epilogue, const float* input,
+               const float* residual, float* output);
+
+}  // namespace zentf::compute

@@ -1,0 +1,26 @@
+// What the sources of this folder define for the instruction set being compiled.
+#pragma once
+
+#include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/simd/vec.h"
+
+namespace zentf::ZENTF_ISA {
+
+using namespace microkernels;  // NOLINT(google-build-using-namespace)
+
+// Six rows of a full panel fill the registers: 6 x 16 takes 15 of 16, and 6 x 64 takes 29 of 32.
+inline constexpr int kPanelVectors = kRegisters / 8;
+inline constexpr int kPanelWidth = kPanelVectors * kLanes;
+
+extern const GemmKernels kGemm;
+extern const WeightKernels kWeights[4];
+extern const PackKernels kPack;
+extern const ElementwiseKernels kElementwise;
+extern const ReduceKernels kReduce;
+extern const WinogradKernels kWinograd[2];
+extern const ProbeKernels kProbe;
+void Depthwise(const DepthwiseRow& row);
+
+extern const Kernels kKernels;
+
+}  // namespace zentf::ZENTF_ISA

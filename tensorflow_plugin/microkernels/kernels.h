@@ -1,0 +1,193 @@
+// The innermost loops. Each source in this folder is compiled once for each instruction set, and a
+// table of function pointers leads to the set that was chosen. Kernels run on the calling thread,
+// take strides in floats, and touch nothing outside the extents that they are given.
+#pragma once
+
+#include <cstdint>
+
+#include "tensorflow_plugin/base/cpu.h"
+#include "tensorflow_plugin/base/formula.h"
+
+namespace zentf::microkernels {
+
+// The part of an epilogue that is done in registers: clamp(x * scale + bias + residual).
+// Each pointer is null, or points at the value for the kernel's first output.
+struct Finish {
+  const float* scale = nullptr;  // One for each column.
+  const float* bias = nullptr;   // One for each column.
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;
+  bool clamps = false;
+  float low = 0;
+  float high = 0;
+};
+
+// A run of consecutive floats in each row of A. A matrix has one; a convolution has one for each
+// row of its filter.
+struct Segment {
+  int64_t offset;
+  int64_t depth;
+};
+
+// C = A x B, for one panel of B.
+struct PanelProduct {
+  int64_t rows = 0;
+  int64_t columns = 0;  // At most a panel's. B is read in whole vectors.
+  const float* a = nullptr;
+  int64_t a_stride = 0;
+  const int64_t* row_offsets = nullptr;  // From `a`. If set, they replace the stride.
+  const Segment* segments = nullptr;
+  int64_t segment_count = 0;
+  const float* b = nullptr;
+  int64_t b_stride = 0;
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  bool accumulate = false;  // Add to C, before finishing.
+  Finish finish;
+  // What the next product will read. It is fetched a little at a time under this one's arithmetic.
+  const void* upcoming = nullptr;
+  int64_t upcoming_bytes = 0;
+};
+
+// Consecutive full-width panels of weights. A panel has a row of 32-bit words for each step along
+// the depth; a word holds 1 float, 2 bfloat16, 4 bytes or 8 nibbles of one column, lowest first.
+// Integers stand for scale * integer + offset. Each group of word rows has a row of scales and a
+// row of offsets.
+struct Panels {
+  const float* words = nullptr;
+  int64_t word_rows = 0;  // In one panel. A multiple of `group_rows`.
+  const float* scales = nullptr;
+  int64_t group_rows = 0;
+};
+
+// Up to this many rows, a product is bound by reading the weights.
+inline constexpr int kFewRows = 4;
+
+struct WeightKernels {
+  // Readies A for `stream`, in place, and gives the sum of each of its groups. Each row of A is
+  // padded with zeros to the panels' whole depth, and `groups` counts those of all the rows.
+  void (*prepare)(float* a, int64_t groups, int64_t group_rows, float* sums);
+  // out = A x `count` panels, for at most kFewRows rows. Every column of every panel is written.
+  void (*stream)(const Panels& panels, int64_t count, const float* a, const float* a_sums, int rows,
+                 float* out, int64_t out_stride);
+  // Turns word rows [begin, end) of one panel into a panel of floats.
+  void (*widen)(const Panels& panel, int64_t begin, int64_t end, float* out);
+};
+
+struct GemmKernels {
+  int panel_vectors;  // In a full-width panel, which has the fastest tile.
+  int widest_tile;    // In vectors.
+  int tile_rows[5];   // By the vectors in a panel.
+  void (*multiply)(const PanelProduct& product);
+  // The same with a pair of bfloat16 in place of each float of A and B. Null without native
+  // support.
+  void (*multiply_pairs)(const PanelProduct& product);
+  // Rounds `count` floats to bfloat16, and adds a zero if `count` is odd. Null likewise.
+  void (*round_to_pairs)(const float* from, int64_t count, float* to);
+};
+
+// 2-D blocks of floats.
+struct Source {
+  const float* data = nullptr;
+  int64_t stride = 0;
+  bool splat = false;  // A row is one value, repeated.
+};
+
+struct Target {
+  float* data = nullptr;
+  int64_t stride = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+struct PackKernels {
+  // Copy, and fill each row of the target with zeros up to a whole vector.
+  void (*copy_padded)(Source from, Target to);
+  void (*transpose_padded)(Source from, Target to);
+};
+
+struct ElementwiseKernels {
+  // The target may be one of the operands.
+  void (*apply)(Opcode opcode, const Source* operands, Target to);
+  void (*finish)(Source from, const Finish& finish, Target to);
+};
+
+// The weighted sum or the maximum of rows that lie anywhere.
+struct RowCombination {
+  const float* const* rows = nullptr;
+  int64_t count = 0;
+  const float* weights = nullptr;  // One for each row, or null.
+  float divisor = 1;
+  bool maximum = false;  // Then there are no weights and no divisor.
+};
+
+struct ReduceKernels {
+  void (*combine)(const RowCombination& combination, int64_t columns, float* out);
+  float (*sum)(const float* values, int64_t count);
+  float (*maximum)(const float* values, int64_t count);
+  // out[i] = row i of `matrix` . `vector`
+  void (*dots)(Source matrix, int64_t rows, const float* vector, int64_t depth, float* out);
+  // Along each row. The target may be the source.
+  void (*softmax)(Source from, Target to);
+  void (*normalize)(const float* row, const float* residual, int64_t count, bool centred,
+                    float epsilon, float* out);
+};
+
+// One output row of a depthwise convolution.
+struct DepthwiseRow {
+  const float* const* inputs = nullptr;  // For each filter row that is not over padding.
+  int64_t filter_rows = 0;
+  const float* filter = nullptr;  // [filter_rows, filter_width, channels]
+  int64_t filter_width = 0;
+  int64_t channels = 0;
+  int64_t input_width = 0;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t left_pad = 0;
+  float* out = nullptr;
+  int64_t output_width = 0;
+  Finish finish;
+};
+
+// Winograd's F(m x m, 3 x 3) on one tile. A transformed tile has (m + 2)^2 positions, `stride`
+// apart, each with all the channels.
+struct WinogradKernels {
+  // `pixels` has the (m + 2)^2 inputs in row-major order.
+  void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t stride);
+  // Output pixel i goes to row `rows[i]` of the target, or nowhere if that is negative.
+  // Returns whether all were finite before `finish`.
+  bool (*transform_output)(const float* products, int64_t stride, const int64_t* rows,
+                           const Finish& finish, Target to);
+};
+
+// The finite interpolation points of F(4 x 4) are 0, +-kInner and +-kOuter. They are exact in
+// binary, and give about a third of the error of the textbook 1 and 2.
+inline constexpr float kInnerPoint = 0.625F;
+inline constexpr float kOuterPoint = 1.5F;
+
+// For benchmarks: what the hardware can do at best.
+struct ProbeKernels {
+  double (*multiply_add_peak)(int64_t rounds);  // Returns the floating-point operations done.
+  float (*read)(const float* values, int64_t count);
+};
+
+struct Kernels {
+  int lanes;
+  const GemmKernels& gemm;
+  const WeightKernels (&weights)[4];  // By WeightFormat.
+  const PackKernels& pack;
+  const ElementwiseKernels& elementwise;
+  const ReduceKernels& reduce;
+  void (&depthwise)(const DepthwiseRow& row);
+  const WinogradKernels (&winograd)[2];  // For m = 2 and m = 4.
+  const ProbeKernels& probe;
+};
+
+// The CPU must support `isa`.
+const Kernels& KernelsFor(Isa isa);
+
+// Those of ActiveIsa(), unless a test has chosen others. Packed weights do not survive a change.
+const Kernels& ActiveKernels();
+void UseKernels(const Kernels& kernels);
+
+}  // namespace zentf::microkernels

@@ -1,0 +1,172 @@
+// Kernels that combine many values: along a row, or down a list of rows.
+#include "tensorflow_plugin/microkernels/finish.h"
+
+namespace zentf::ZENTF_ISA {
+namespace {
+
+constexpr auto kAdd = [](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return a + b; };
+constexpr auto kMax = [](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return Max(a, b); };
+constexpr auto kMaxOrNan = [](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return MaxOrNan(a, b); };
+
+// Folds term(index, lanes) over `count` floats, and leaves the result in every lane. Four partial
+// results hide the latency, and starting them afresh for each block keeps long sums accurate.
+template <typename Combine, typename Term>
+ZENTF_INLINE Vec Fold(int64_t count, float identity, Combine combine, Term term) {
+  constexpr int64_t kStep = 4 * kLanes;
+  constexpr int64_t kBlock = 64 * kStep;
+  const Vec nothing = Splat(identity);
+  Vec total = nothing;
+  int64_t i = 0;
+  while (i + kStep <= count) {
+    Vec parts[4] = {nothing, nothing, nothing, nothing};
+    for (const int64_t end = i + kBlock < count ? i + kBlock : count; i + kStep <= end;
+         i += kStep) {
+      ZENTF_UNROLL for (int p = 0; p < 4; ++p) {
+        parts[p] = combine(parts[p], term(i + p * kLanes, Whole()));
+      }
+    }
+    total = combine(total, combine(combine(parts[0], parts[1]), combine(parts[2], parts[3])));
+  }
+  ForEachVector(count - i, [&](int64_t j, auto lanes) ZENTF_INLINE_LAMBDA {
+    total = combine(total, Keep(term(i + j, lanes), lanes, nothing));
+  });
+  return AcrossLanes(total, combine);
+}
+
+ZENTF_INLINE auto Reading(const float* values) {
+  return [values](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA { return Load(values + i, lanes); };
+}
+
+float Sum(const float* values, int64_t count) { return Fold(count, 0, kAdd, Reading(values))[0]; }
+
+float Maximum(const float* values, int64_t count) {
+  return Fold(count, -kInfinity, kMaxOrNan, Reading(values))[0];
+}
+
+template <int kVectors, typename Lanes>
+ZENTF_INLINE void CombineColumns(const RowCombination& combination, int64_t column, Lanes lanes,
+                                 float* out) {
+  Vec totals[1][kVectors];
+  const auto fold = [&](float identity, auto add_row) ZENTF_INLINE_LAMBDA {
+    ForTile(totals, [&](Vec& total, int, int) ZENTF_INLINE_LAMBDA { total = Splat(identity); });
+    for (int64_t i = 0; i < combination.count; ++i) {
+      const float* row = combination.rows[i] + column;
+      ForTile(totals, [&](Vec& total, int, int v) ZENTF_INLINE_LAMBDA {
+        total = add_row(total, Load(row + v * kLanes, lanes), i);
+      });
+    }
+  };
+  if (combination.maximum) {
+    fold(-kInfinity, [](Vec total, Vec value, int64_t) { return MaxOrNan(total, value); });
+  } else if (const float* weights = combination.weights) {
+    fold(0,
+         [=](Vec total, Vec value, int64_t i) { return MulAdd(value, Splat(weights[i]), total); });
+  } else {
+    fold(0, [](Vec total, Vec value, int64_t) { return total + value; });
+  }
+  const float divisor = combination.divisor;
+  ForTile(totals, [&](Vec& total, int, int v) ZENTF_INLINE_LAMBDA {
+    Store(out + column + v * kLanes, divisor == 1 ? total : total / divisor, lanes);
+  });
+}
+
+void Combine(const RowCombination& combination, int64_t columns, float* out) {
+  int64_t column = 0;
+  for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
+    CombineColumns<4>(combination, column, Whole(), out);
+  }
+  ForEachVector(columns - column, [&](int64_t i, auto lanes) {
+    CombineColumns<1>(combination, column + i, lanes, out);
+  });
+}
+
+// kLanes rows at a time, so that one transpose does the work of kLanes sums across lanes.
+void Dots(Source matrix, int64_t rows, const float* vector, int64_t depth, float* out) {
+  int64_t row = 0;
+  for (; row + kLanes <= rows; row += kLanes) {
+    Vec sums[kLanes];
+    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r) sums[r] = Vec{};
+    ForEachVector(depth, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+      const Vec factor = Load(vector + i, lanes);
+      const float* at = matrix.data + row * matrix.stride + i;
+      ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, at += matrix.stride) {
+        sums[r] = MulAdd(Load(at, lanes), factor, sums[r]);
+      }
+    });
+    Transpose(sums);
+    ZENTF_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
+      ZENTF_UNROLL for (int r = 0; r < half; ++r) sums[r] += sums[r + half];
+    }
+    Store(out + row, sums[0]);
+  }
+  for (; row < rows; ++row) {
+    const float* values = matrix.data + row * matrix.stride;
+    out[row] = Fold(depth, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+      return Load(values + i, lanes) * Load(vector + i, lanes);
+    })[0];
+  }
+}
+
+// The three passes each go over several rows, so that one row's sum across lanes overlaps the next
+// row's loads. A NaN that the maximum drops still reaches every output through the sum.
+void Softmax(Source from, Target to) {
+  constexpr int64_t kGroup = 4;
+  for (int64_t first = 0; first < to.rows; first += kGroup) {
+    const int64_t rows = to.rows - first < kGroup ? to.rows - first : kGroup;
+    const float* in = from.data + first * from.stride;
+    float* out = to.data + first * to.stride;
+    Vec peaks[kGroup];
+    Vec scales[kGroup];
+    for (int64_t r = 0; r < rows; ++r) {
+      peaks[r] = Fold(to.columns, -kInfinity, kMax, Reading(in + r * from.stride));
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      const Vec peak = peaks[r];
+      scales[r] = 1 / Fold(to.columns, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+                    const Vec power =
+                        ExpBelowOverflow(Load(in + r * from.stride + i, lanes) - peak);
+                    Store(out + r * to.stride + i, power, lanes);
+                    return power;
+                  });
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      float* row = out + r * to.stride;
+      const Vec scale = scales[r];
+      ForEachVector(to.columns, [&](int64_t i, auto lanes) {
+        Store(row + i, Load(row + i, lanes) * scale, lanes);
+      });
+    }
+  }
+}
+
+// The variance is taken about the mean, and the mean's own rounding error is measured in the same
+// pass and taken out, so a mean far larger than the spread costs no accuracy.
+void Normalize(const float* row, const float* residual, int64_t count, bool centred, float epsilon,
+               float* out) {
+  if (residual != nullptr) {
+    ForEachVector(count, [&](int64_t i, auto lanes) {
+      Store(out + i, Load(row + i, lanes) + Load(residual + i, lanes), lanes);
+    });
+    row = out;
+  }
+  const float share = 1 / static_cast<float>(count);
+  const Vec mean = centred ? Fold(count, 0, kAdd, Reading(row)) * share : Vec{};
+  Vec drift{};
+  const Vec squares = Fold(count, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    const Vec deviation = Load(row + i, lanes) - mean;
+    drift += Keep(deviation, lanes, Vec{});
+    return deviation * deviation;
+  });
+  drift = centred ? SumOfLanes(drift) * share : Vec{};
+  const Vec scale = 1 / Sqrt(Max(Vec{}, squares * share - drift * drift) + epsilon);
+  const Vec shift = -drift * scale;
+  ForEachVector(count, [&](int64_t i, auto lanes) {
+    Store(out + i, MulAdd(Load(row + i, lanes) - mean, scale, shift), lanes);
+  });
+}
+
+}  // namespace
+
+constinit const ReduceKernels kReduce = {Combine, Sum, Maximum, Dots, Softmax, Normalize};
+
+}  // namespace zentf::ZENTF_ISA

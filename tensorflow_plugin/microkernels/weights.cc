@@ -1,0 +1,162 @@
+// Kernels that read packed weights of any format and widen them in registers.
+#include "tensorflow_plugin/microkernels/finish.h"
+
+namespace zentf::ZENTF_ISA {
+namespace {
+
+// A format says how many values a word holds, and gives value i multiplied by 1 / Unit(i).
+struct Floats {
+  static constexpr int kPerWord = 1;
+  static constexpr bool kScaled = false;
+  static constexpr float Unit(int /*i*/) { return 1; }
+  ZENTF_INLINE static Vec Value(Words word, int /*i*/) { return FromBits(word); }
+};
+
+struct BFloat16Pairs {
+  static constexpr int kPerWord = 2;
+  static constexpr bool kScaled = false;
+  static constexpr float Unit(int /*i*/) { return 1; }
+  ZENTF_INLINE static Vec Value(Words word, int i) {
+    return FromBits(i == 0 ? word << 16 : word & 0xffff0000);
+  }
+};
+
+// A field is masked where it lies and not shifted down, which saves one operation in four; the
+// activations are scaled to make up for it. The upper half is shifted, once, to keep few masks.
+template <int kBits>
+struct Integers {
+  static constexpr int kPerWord = 32 / kBits;
+  static constexpr bool kScaled = true;
+  static constexpr int Place(int i) { return i * kBits % 16; }
+  static constexpr float Unit(int i) { return 1.0F / static_cast<float>(1 << Place(i)); }
+  ZENTF_INLINE static Vec Value(Words word, int i) {
+    return ToFloats((i * kBits < 16 ? word : word >> 16) & (((1U << kBits) - 1) << Place(i)));
+  }
+};
+
+// One core reads memory about a fifth faster from four places at once than from one, and the
+// further panels give a single row enough independent sums.
+constexpr int Streams(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
+constexpr int64_t kPrefetchFloats = 256;
+
+// Panel 0, `apart`, 2 * `apart` and so on. `a_sums` has each row's sum over each group.
+template <typename Format, int kRows, int kStreams>
+void StreamPanels(const Panels& panels, int64_t apart, const float* a, const float* a_sums,
+                  float* out, int64_t out_stride) {
+  const int64_t depth = panels.word_rows * Format::kPerWord;
+  const int64_t groups = panels.word_rows / panels.group_rows;
+  const int64_t words_apart = apart * panels.word_rows * kPanelWidth;
+  const float* words = panels.words;
+  for (int64_t group = 0; group < groups; ++group) {
+    Vec sums[kStreams * kRows][kPanelVectors];
+    ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
+    for (int64_t step = 0; step < panels.group_rows; ++step) {
+      ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
+        ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+          const float* at = words + s * words_apart + v * kLanes;
+          if (v * kLanes % 16 == 0) __builtin_prefetch(at + kPrefetchFloats);
+          const Words word = BitsOf(Load(at));
+          ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
+            const Vec weight = Format::Value(word, i);
+            ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+              Vec& sum = sums[s * kRows + r][v];
+              sum = MulAdd(Splat(a[r * depth + i]), weight, sum);
+            }
+          }
+        }
+      }
+      words += kPanelWidth;
+      a += Format::kPerWord;
+    }
+    ForTile(sums, [&](Vec& sum, int index, int v) ZENTF_INLINE_LAMBDA {
+      const int64_t panel = index / kRows * apart;
+      const int r = index % kRows;
+      float* to = out + r * out_stride + panel * kPanelWidth + v * kLanes;
+      if constexpr (Format::kScaled) {
+        const float* scale =
+            panels.scales + (panel * groups + group) * 2 * kPanelWidth + v * kLanes;
+        if (v * kLanes % 16 == 0) {
+          __builtin_prefetch(scale + 4 * kPanelWidth);
+          __builtin_prefetch(scale + 5 * kPanelWidth);
+        }
+        const Vec before = group == 0 ? Vec{} : Load(to);
+        const Vec offset = Load(scale + kPanelWidth);
+        sum = MulAdd(sum, Load(scale), MulAdd(offset, Splat(a_sums[r * groups + group]), before));
+      }
+      Store(to, sum);
+    });
+  }
+}
+
+template <typename Format, int kRows = kFewRows>
+void Stream(const Panels& panels, int64_t count, const float* a, const float* a_sums, int rows,
+            float* out, int64_t out_stride) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) {
+      return Stream<Format, kRows - 1>(panels, count, a, a_sums, rows, out, out_stride);
+    }
+  }
+  const auto from = [&](int64_t panel) {
+    Panels rest = panels;
+    rest.words += panel * panels.word_rows * kPanelWidth;
+    if (Format::kScaled)
+      rest.scales += panel * panels.word_rows / panels.group_rows * 2 * kPanelWidth;
+    return rest;
+  };
+  constexpr int kStreams = Streams(kRows);
+  const int64_t apart = count / kStreams;
+  for (int64_t panel = 0; panel < apart; ++panel) {
+    StreamPanels<Format, kRows, kStreams>(from(panel), apart, a, a_sums, out + panel * kPanelWidth,
+                                          out_stride);
+  }
+  for (int64_t panel = apart * kStreams; panel < count; ++panel) {
+    StreamPanels<Format, kRows, 1>(from(panel), 0, a, a_sums, out + panel * kPanelWidth,
+                                   out_stride);
+  }
+}
+
+template <typename Format>
+void Prepare(float* a, int64_t groups, int64_t group_rows, float* sums) {
+  if constexpr (Format::kScaled) {
+    for (int64_t group = 0; group < groups; ++group) {
+      sums[group] = kReduce.sum(a, group_rows * Format::kPerWord);
+      for (int64_t step = 0; step < group_rows; ++step) {
+        ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i)* a++ *= Format::Unit(i);
+      }
+    }
+  }
+}
+
+template <typename Format>
+void Widen(const Panels& panel, int64_t begin, int64_t end, float* out) {
+  for (int64_t step = begin; step < end;) {
+    const int64_t group = step / panel.group_rows;
+    const int64_t group_end = (group + 1) * panel.group_rows;
+    for (; step < end && step < group_end; ++step, out += Format::kPerWord * kPanelWidth) {
+      ZENTF_UNROLL for (int column = 0; column < kPanelWidth; column += kLanes) {
+        const Words word = BitsOf(Load(panel.words + step * kPanelWidth + column));
+        Vec scale{};
+        Vec offset{};
+        if constexpr (Format::kScaled) {
+          scale = Load(panel.scales + group * 2 * kPanelWidth + column);
+          offset = Load(panel.scales + (group * 2 + 1) * kPanelWidth + column);
+        }
+        ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
+          Vec value = Format::Value(word, i);
+          if constexpr (Format::kScaled) value = MulAdd(value, scale * Format::Unit(i), offset);
+          Store(out + i * kPanelWidth + column, value);
+        }
+      }
+    }
+  }
+}
+
+template <typename Format>
+constexpr WeightKernels kKernelsOf = {Prepare<Format>, Stream<Format>, Widen<Format>};
+
+}  // namespace
+
+constinit const WeightKernels kWeights[4] = {kKernelsOf<Floats>, kKernelsOf<BFloat16Pairs>,
+                                             kKernelsOf<Integers<8>>, kKernelsOf<Integers<4>>};
+
+}  // namespace zentf::ZENTF_ISA

@@ -1,0 +1,122 @@
+// The input and output transforms of Winograd's convolution; vectors run along the channels.
+//
+// For finite points x_j, let M(x) be the product of all (x - x_j). Input row i has the coefficients
+// of M(x) / (x - x_i), and the last row, for the point at infinity, those of M(x). Output k is the
+// sum of x_i^k times product i, and the last also adds the product at infinity. The filter
+// transform (compute/winograd.cc) carries the divisions.
+#include "tensorflow_plugin/microkernels/finish.h"
+
+namespace zentf::ZENTF_ISA {
+namespace {
+
+ZENTF_INLINE Vec Plus(Vec base, float factor, Vec value) {
+  return MulAdd(Splat(factor), value, base);
+}
+
+// Points 0, 1, -1.
+ZENTF_INLINE void Input(const Vec (&d)[4], Vec (&out)[4]) {
+  out[0] = d[2] - d[0];
+  out[1] = d[2] + d[1];
+  out[2] = d[2] - d[1];
+  out[3] = d[3] - d[1];
+}
+
+ZENTF_INLINE void Output(const Vec (&m)[4], Vec (&out)[2]) {
+  out[0] = m[0] + m[1] + m[2];
+  out[1] = m[1] - m[2] + m[3];
+}
+
+// Points 0, p, -p, q, -q.
+constexpr float kP = kInnerPoint, kP2 = kP * kP;
+constexpr float kQ = kOuterPoint, kQ2 = kQ * kQ;
+
+ZENTF_INLINE void Input(const Vec (&d)[6], Vec (&out)[6]) {
+  const Vec even_p = Plus(d[4], -kQ2, d[2]), odd_p = Plus(d[3], -kQ2, d[1]);
+  const Vec even_q = Plus(d[4], -kP2, d[2]), odd_q = Plus(d[3], -kP2, d[1]);
+  out[0] = Plus(even_p, -kP2, Plus(d[2], -kQ2, d[0]));
+  out[1] = Plus(even_p, kP, odd_p);
+  out[2] = Plus(even_p, -kP, odd_p);
+  out[3] = Plus(even_q, kQ, odd_q);
+  out[4] = Plus(even_q, -kQ, odd_q);
+  out[5] = Plus(Plus(d[5], -kQ2, d[3]), -kP2, odd_p);
+}
+
+ZENTF_INLINE void Output(const Vec (&m)[6], Vec (&out)[4]) {
+  const Vec even_p = m[1] + m[2], odd_p = m[1] - m[2];
+  const Vec even_q = m[3] + m[4], odd_q = m[3] - m[4];
+  out[0] = m[0] + even_p + even_q;
+  out[1] = Plus(odd_p * kP, kQ, odd_q);
+  out[2] = Plus(even_p * kP2, kQ2, even_q);
+  out[3] = Plus(Plus(m[5], kP2 * kP, odd_p), kQ2 * kQ, odd_q);
+}
+
+// Transforms the columns of a square that get(i) reads, then calls put(y, row) with each
+// transformed row.
+template <int kFrom, int kTo, typename Get, typename Put>
+ZENTF_INLINE void TransformSquare(Get get, Put put) {
+  const auto transform = [](const Vec(&from)[kFrom], Vec(&to)[kTo]) ZENTF_INLINE_LAMBDA {
+    if constexpr (kFrom == kTo) {
+      Input(from, to);
+    } else {
+      Output(from, to);
+    }
+  };
+  Vec halfway[kTo][kFrom];
+  ZENTF_UNROLL for (int x = 0; x < kFrom; ++x) {
+    Vec column[kFrom];
+    Vec transformed[kTo];
+    ZENTF_UNROLL for (int y = 0; y < kFrom; ++y) column[y] = get(y * kFrom + x);
+    transform(column, transformed);
+    ZENTF_UNROLL for (int y = 0; y < kTo; ++y) halfway[y][x] = transformed[y];
+  }
+  ZENTF_UNROLL for (int y = 0; y < kTo; ++y) {
+    Vec row[kTo];
+    transform(halfway[y], row);
+    put(y, row);
+  }
+}
+
+template <int kSide>
+void TransformInput(const float* const* pixels, int64_t channels, float* out, int64_t stride) {
+  constexpr int kWide = kSide + 2;
+  ForEachVector(channels, [&](int64_t channel, auto lanes) ZENTF_INLINE_LAMBDA {
+    float* to = out + channel;
+    TransformSquare<kWide, kWide>(
+        [&](int i) ZENTF_INLINE_LAMBDA { return Load(pixels[i] + channel, lanes); },
+        [&](int /*y*/, const Vec(&row)[kWide]) ZENTF_INLINE_LAMBDA {
+          ZENTF_UNROLL for (int x = 0; x < kWide; ++x, to += stride) Store(to, row[x], lanes);
+        });
+  });
+}
+
+template <int kSide>
+bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
+                     const Finish& shared, Target to) {
+  const Finish finish = shared;  // A copy cannot alias the stores.
+  Vec poison{};                  // Zero times anything but a finite number is NaN.
+  ForEachVector(to.columns, [&](int64_t channel, auto lanes) ZENTF_INLINE_LAMBDA {
+    TransformSquare<kSide + 2, kSide>(
+        [&](int i) ZENTF_INLINE_LAMBDA { return Load(products + i * stride + channel, lanes); },
+        [&](int y, const Vec(&row)[kSide]) ZENTF_INLINE_LAMBDA {
+          const int64_t* targets = rows + y * kSide;
+          Vec pixels[kSide][1];
+          Vec total{};
+          ZENTF_UNROLL for (int x = 0; x < kSide; ++x) total += pixels[x][0] = row[x];
+          poison = MulAdd(total, Vec{}, poison);
+          FinishTile(pixels, finish, channel, lanes,
+                     [&](int x) { return targets[x] < 0 ? rows[0] : targets[x]; });
+          ZENTF_UNROLL for (int x = 0; x < kSide; ++x) {
+            if (targets[x] >= 0)
+              Store(to.data + targets[x] * to.stride + channel, pixels[x][0], lanes);
+          }
+        });
+  });
+  return SumOfLanes(poison)[0] == 0;
+}
+
+}  // namespace
+
+constinit const WinogradKernels kWinograd[2] = {{TransformInput<2>, TransformOutput<2>},
+                                                {TransformInput<4>, TransformOutput<4>}};
+
+}  // namespace zentf::ZENTF_ISA

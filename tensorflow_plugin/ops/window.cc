@@ -1,0 +1,172 @@
+// The operations that move a window over images: convolutions and pooling.
+#include <algorithm>
+#include <optional>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/compute/conv.h"
+#include "tensorflow_plugin/compute/conv_chain.h"
+#include "tensorflow_plugin/compute/conv_transpose.h"
+#include "tensorflow_plugin/compute/pool.h"
+#include "tensorflow_plugin/ops/epilogue.h"
+
+namespace zentf::ops {
+namespace {
+
+using compute::Geometry;
+
+// TensorFlow's rules for the output size and the padding. `index` is 0 for the height.
+compute::Axis AxisOf(const schema::Window& window, size_t index, const Dims& image, int64_t taps) {
+  compute::Axis axis = {.input = image[index + 1],
+                        .taps = taps,
+                        .stride = window.strides[index],
+                        .dilation = window.dilations[index],
+                        .pad = window.pads[2 * index]};
+  const int64_t padded = axis.input + axis.pad + window.pads[2 * index + 1];
+  if (window.same) {
+    axis.output = CeilDiv(padded, axis.stride);
+    axis.pad += std::max<int64_t>(0, axis.extent() - padded) / 2;
+  } else {
+    axis.output = (padded - axis.reach() + axis.stride) / axis.stride;
+    Require(axis.output >= 0, "Computed output size would be negative: the input ", image,
+            " is too small for a window of ", axis.reach());
+  }
+  return axis;
+}
+
+Geometry GeometryOf(const schema::Window& window, const Dims& image, int64_t height,
+                    int64_t width) {
+  Require(image.size() == 4, "The input must be 4-dimensional, but it has shape ", image);
+  return {image[0], AxisOf(window, 0, image, height), AxisOf(window, 1, image, width), image[3],
+          image[3]};
+}
+
+void CheckFilter(const Dims& filter) {
+  Require(filter.size() == 4, "The filter must be 4-dimensional, but it has shape ", filter);
+}
+
+compute::Convolution ConvolutionOf(const schema::Conv& conv, const Dims& image, Tensor& filter) {
+  const Dims& shape = filter.shape;
+  CheckFilter(shape);
+  compute::Convolution result;
+  result.geometry = GeometryOf(conv.window, image, shape[0], shape[1]);
+  const int64_t channels = image[3];
+  if (conv.kind == schema::Conv::Kind::kDepthwise) {
+    Require(shape[2] == channels, "The input and the filter must have the same depth: ", image,
+            " vs. ", shape);
+    result.groups = channels;
+    result.geometry.output_channels = channels * shape[3];
+  } else {
+    Require(Product(shape) > 0, "The filter must not be empty, but it has shape ", shape);
+    result.groups = channels / shape[2];
+    Require(result.groups > 0 && channels % shape[2] == 0 && shape[3] % result.groups == 0,
+            "The depths of the input ", image, " and the filter ", shape,
+            " do not divide into groups");
+    result.geometry.output_channels = shape[3];
+  }
+  if (result.IsDepthwise() && filter.dtype != DType::kFloat) filter = ToFloat(filter);
+  result.filter = WeightsOf(filter, conv.bfloat16);
+  return result;
+}
+
+// One convolution of a step, checked and ready to run.
+struct Stage {
+  // `inputs` starts with the filter.
+  Stage(const schema::Conv& schema, const Dims& image, Inputs inputs)
+      : conv(ConvolutionOf(schema, image, inputs[0])),
+        result(conv.geometry.OutputShape(), schema.epilogue, inputs.subspan(1)) {
+    conv.epilogue = &result.epilogue();
+  }
+
+  Tensor Run(const Tensor& image) {
+    if (!result.empty()) Convolve(conv, image.as<float>(), result.Allocate());
+    return result.Finish();
+  }
+
+  compute::Convolution conv;
+  Result result;
+};
+
+Inputs TakeStageInputs(const schema::Conv& conv, Inputs& inputs) {
+  return Take(inputs, 1 + EpilogueInputs(conv.epilogue));
+}
+
+// Returns false if the stages should run one after another.
+bool RunInBands(const schema::ConvChain& schema, const Tensor& image, Inputs inputs,
+                Tensor& output) {
+  std::optional<Stage> stages[3];
+  compute::ConvChain chain;
+  const Dims* shape = &image.shape;
+  Stage* last = nullptr;
+  for (size_t i = 0; i < schema.stages.size(); ++i) {
+    const schema::Conv& conv = schema.stages[i];
+    last = &stages[i].emplace(conv, *shape, TakeStageInputs(conv, inputs));
+    if (last->result.enlarges() || last->result.empty()) return false;
+    shape = &last->result.shape();
+    const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
+    (depthwise ? chain.depthwise : i == 0 ? chain.expand : chain.project) = &last->conv;
+  }
+  if (chain.depthwise == nullptr || !BandsPay(chain)) return false;
+  ConvolveInBands(chain, image.as<float>(), last->result.Allocate());
+  output = last->result.Finish();
+  return true;
+}
+
+}  // namespace
+
+Operator Make(const schema::Conv& conv) {
+  return [conv](Inputs inputs, Outputs outputs) {
+    outputs[0] = Stage(conv, inputs[0].shape, inputs.subspan(1)).Run(inputs[0]);
+  };
+}
+
+Operator Make(const schema::ConvChain& chain) {
+  Require(chain.stages.size() <= 3, "A chain has at most three convolutions");
+  return [chain](Inputs inputs, Outputs outputs) {
+    Tensor image = std::move(Take(inputs, 1)[0]);
+    if (RunInBands(chain, image, inputs, outputs[0])) return;
+    for (const schema::Conv& conv : chain.stages) {
+      image = Stage(conv, image.shape, TakeStageInputs(conv, inputs)).Run(image);
+    }
+    outputs[0] = std::move(image);
+  };
+}
+
+Operator Make(const schema::ConvTranspose& conv) {
+  return [conv](Inputs inputs, Outputs outputs) {
+    const Tensor& filter = inputs[1];
+    const Tensor& image = inputs[2];
+    CheckFilter(filter.shape);
+    Dims shape = IntegersOf(inputs[0]);
+    Require(inputs[0].rank() == 1 && (shape.size() == 4 || shape.size() == 2) && image.rank() == 4,
+            "Cannot make an output of shape ", shape, " from an input of shape ", image.shape);
+    if (shape.size() == 2) shape = {image.shape[0], shape[0], shape[1], filter.shape[2]};
+    Require(std::all_of(shape.begin(), shape.end(), [](int64_t dim) { return dim >= 0; }),
+            "The shape ", shape, " has a negative dimension");
+    Geometry forward = GeometryOf(conv.window, shape, filter.shape[0], filter.shape[1]);
+    forward.output_channels = filter.shape[3];
+    Require(shape[3] == filter.shape[2] && forward.OutputShape() == image.shape, "The input ",
+            image.shape, " and the filter ", filter.shape, " do not give the output shape ", shape);
+    Result result(shape, conv.epilogue, inputs.subspan(3));
+    if (!result.empty()) {
+      ConvolveTransposed(forward, WeightsOf(filter, false), result.epilogue(), image.as<float>(),
+                         result.Allocate());
+    }
+    outputs[0] = result.Finish();
+  };
+}
+
+Operator Make(const schema::Pool& pool) {
+  return [pool](Inputs inputs, Outputs outputs) {
+    const Geometry g = GeometryOf(pool.window, inputs[0].shape, pool.size[0], pool.size[1]);
+    const auto& zeros = pool.window.pads;
+    Result result(g.OutputShape(), pool.epilogue, inputs.subspan(1));
+    if (!result.empty()) {
+      compute::Pool(
+          {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}},
+          result.epilogue(), inputs[0].as<float>(), result.Allocate());
+    }
+    outputs[0] = result.Finish();
+  };
+}
+
+}  // namespace zentf::ops
