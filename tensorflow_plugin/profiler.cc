@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <string>
 #include <utility>
@@ -110,7 +109,7 @@ void Collect(const tf::TP_Profiler* profiler, uint8_t* buffer, size_t* size,
     *size = profile != nullptr ? profile->xspace.size() : 0;
   } else if (profile != nullptr) {
     const std::string xspace = std::exchange(profile->xspace, {});
-    std::memcpy(buffer, xspace.data(), std::min(*size, xspace.size()));
+    std::copy_n(xspace.data(), std::min(*size, xspace.size()), buffer);
   }
 }
 

@@ -159,7 +159,9 @@ void CopyTiles(const char* source, char* target, Axes axes, int64_t run) {
       tile.rows.size = std::min(height, rows.size - index[last - 1] * height);
       tile.columns.size = std::min(width, columns.size - index[last] * width);
       CopyTile(tile);
-      for (size_t axis = last + 1; axis-- > 0 && ++index[axis] == axes[axis].size;) index[axis] = 0;
+      for (size_t axis = last + 1; axis-- > 0; index[axis] = 0) {
+        if (++index[axis] < axes[axis].size) break;
+      }
     }
   });
 }
