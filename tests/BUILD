@@ -18,3 +18,14 @@ cc_test(
         "@gtest",
     ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
 )
+
+cc_test(
+    name = "tf_headers_test",
+    size = "small",
+    srcs = ["hosts/tf_headers_test.cc"],
+    copts = COPTS,
+    deps = [
+        "//tensorflow_plugin/tf",
+        "@tensorflow",
+    ],
+)

@@ -61,7 +61,7 @@ def test_release(config_file: Path, turn: int, wheel: Path) -> list[str]:
 
     run(python, "configure.py", "--output", settings)
     bazel = os.environ.get("BAZEL", "bazel")
-    targets = "//tensorflow_plugin:libzentf.so //tests:tensorflow_headers_test"
+    targets = "//tensorflow_plugin:libzentf.so //tests:tf_headers_test"
     options = [line.removeprefix("common ") for line in settings.read_text().splitlines()]
     run("sh", "-c", f"{bazel} test {' '.join(options)} {targets}")
 
