@@ -12,21 +12,24 @@ namespace {
 
 // One copy of the input costs little beside a product that reads it once for each tap, and spares
 // the tile every test for edges.
-std::shared_ptr<void> PadImages(const Geometry& g, const float* input) {
+std::shared_ptr<void> PadImages(const Geometry& g, const Image& input) {
   const int64_t rows = g.images * g.y.extent();
   const int64_t row_floats = g.x.extent() * g.input_channels;
   size_t bytes = 0;
   if (__builtin_mul_overflow(rows, row_floats * sizeof(float), &bytes)) throw std::bad_alloc();
   std::shared_ptr<void> padded = AllocateActivation(bytes);
-  const int64_t before = std::min(g.x.pad * g.input_channels, row_floats);
-  const int64_t copied = std::min(g.input_row(), row_floats - before);
+  const int64_t channels = g.input_channels;
+  const int64_t before = std::min(g.x.pad, g.x.extent());
+  const int64_t copied = std::min(g.x.input, g.x.extent() - before);
   ParallelRanges(rows, 0.5 * static_cast<double>(row_floats), [&](Range range) {
     for (int64_t row = range.begin; row < range.end; ++row) {
       float* const begin = static_cast<float*>(padded.get()) + row * row_floats;
       float* next = begin;
       if (const int64_t y = row % g.y.extent() - g.y.pad; g.y.Inside(y)) {
-        const float* from = input + (row / g.y.extent() * g.y.input + y) * g.input_row();
-        next = std::copy_n(from, copied, std::fill_n(begin, before, 0.0F));
+        const int64_t first = (row / g.y.extent() * g.y.input + y) * g.x.input;
+        next = std::fill_n(begin, before * channels, 0.0F);
+        input.Read({first, first + copied}, {0, channels}, next, channels);
+        next += copied * channels;
       }
       std::fill(next, begin + row_floats, 0.0F);
     }
@@ -82,13 +85,15 @@ bool Convolution::IsPointwise() const {
   return plain(geometry.y) && plain(geometry.x);
 }
 
-DirectConvolution::DirectConvolution(const Convolution& conv, const float* input)
+DirectConvolution::DirectConvolution(const Convolution& conv, const Image& input)
     : conv_(conv),
-      input_(input),
+      image_(input),
+      input_(input.Whole()),
       filters_(
           &PackedFilters(conv, conv.filter.forms != nullptr ? *conv.filter.forms : own_forms_)) {
   const Geometry& g = conv.geometry;
-  if (g.y.Padded() || g.x.Padded()) {
+  if (g.y.Padded() || g.x.Padded() ||
+      (input_ == nullptr && (!conv.IsPointwise() || conv.groups > 1))) {
     padded_ = PadImages(g, input);
     input_ = static_cast<const float*>(padded_.get());
     patches_ = PatchesOf(conv, g.y.extent(), g.x.extent());
@@ -102,8 +107,10 @@ Gemm DirectConvolution::GemmOf(int64_t group, Range pixels, float* output) const
   const int64_t first_input = group * (g.input_channels / conv_.groups);
   const int64_t first_output = group * (g.output_channels / conv_.groups);
   const int64_t skipped = patches_ ? 0 : pixels.begin * g.input_channels;
-  return {.a = {input_ + skipped + first_input, pixels.size(), conv_.depth(), g.input_channels},
+  return {.a = {input_ != nullptr ? input_ + skipped + first_input : nullptr, pixels.size(),
+                conv_.depth(), g.input_channels},
           .patches = patches_ ? &*patches_ : nullptr,
+          .image = input_ == nullptr ? &image_ : nullptr,
           .b = &(*filters_)[group],
           .c = output + first_output,
           .c_stride = g.output_channels,
@@ -114,12 +121,22 @@ Gemm DirectConvolution::GemmOf(int64_t group, Range pixels, float* output) const
           .round_a = conv_.filter.bfloat16};
 }
 
-void Convolve(const Convolution& conv, const float* input, float* output) {
-  if (conv.IsDepthwise()) return ConvolveDepthwise(conv, input, output);
-  if (const int side = WinogradSideFor(conv);
-      side > 0 && ConvolveWinograd(conv, side, input, output)) {
-    return;
+bool MayOverwriteResidual(const Convolution& conv) {
+  return conv.IsPointwise() && conv.groups == 1 && WritesOnce(conv.depth());
+}
+
+void Convolve(const Convolution& conv, const Image& input, float* output) {
+  const Geometry& g = conv.geometry;
+  const int side = WinogradSideFor(conv);
+  // These two read each pixel several times, so a formula is applied once, beforehand.
+  if (conv.IsDepthwise() ? input.Whole() == nullptr : side > 0 && input.prologue != nullptr) {
+    const int64_t size = g.images * g.y.input * g.input_row();
+    const Scratch whole(size);
+    input.ReadAll(size, whole.data());
+    return Convolve(conv, Image(whole.data(), g.input_channels), output);
   }
+  if (conv.IsDepthwise()) return ConvolveDepthwise(conv, input.Whole(), output);
+  if (side > 0 && ConvolveWinograd(conv, side, input, output)) return;
   const DirectConvolution direct(conv, input);
   const Range pixels = {0, conv.geometry.output_pixels()};
   if (conv.groups == 1) return Multiply(direct.GemmOf(0, pixels, output));

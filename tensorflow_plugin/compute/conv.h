@@ -23,20 +23,24 @@ struct Convolution {
 };
 
 // By the method that suits the shape.
-void Convolve(const Convolution& conv, const float* input, float* output);
+void Convolve(const Convolution& conv, const Image& input, float* output);
+
+// Whether the output may be the epilogue's SoleResidual(), which saves a third of the traffic.
+bool MayOverwriteResidual(const Convolution& conv);
 
 // A convolution as matrix products, one for each group, with a row for each output pixel.
 class DirectConvolution {
  public:
-  // Copies the input if it needs padding.
-  DirectConvolution(const Convolution& conv, const float* input);
+  // Copies the input if it needs padding, or does not exist yet and is read more than once.
+  DirectConvolution(const Convolution& conv, const Image& input);
 
   // For `pixels` only, the first of which goes to `output`.
   Gemm GemmOf(int64_t group, Range pixels, float* output) const;
 
  private:
   const Convolution& conv_;
-  const float* input_;
+  const Image& image_;
+  const float* input_;  // Null if the pixels are read from `image_`.
   std::shared_ptr<void> padded_;
   std::optional<Patches> patches_;
   PackedForms own_forms_;

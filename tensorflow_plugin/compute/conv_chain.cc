@@ -47,12 +47,13 @@ class BandRunner {
       : depthwise_(*chain.depthwise),
         g_(depthwise_.geometry),
         input_(input),
+        image_(input, (chain.expand != nullptr ? chain.expand->geometry : g_).input_channels),
         output_(output),
         band_rows_(CeilDiv(kBandPixels, g_.x.output)),
         ring_rows_(std::min(g_.y.input, (band_rows_ - 1) * g_.y.stride + g_.y.reach())) {
-    if (chain.expand != nullptr) expand_.emplace(*chain.expand, input);
+    if (chain.expand != nullptr) expand_.emplace(*chain.expand, image_);
     if (chain.project == nullptr) return;
-    project_.emplace(*chain.project, input);  // Each band brings its own input.
+    project_.emplace(*chain.project, image_);  // Each band brings its own input.
     output_row_ = chain.project->geometry.output_row();
   }
 
@@ -98,6 +99,7 @@ class BandRunner {
   const Convolution& depthwise_;
   const Geometry& g_;
   const float* input_;
+  const Image image_;
   float* output_;
   int64_t band_rows_;
   int64_t ring_rows_;  // Expanded row y lives in row y % ring_rows_ of a ring.

@@ -26,6 +26,11 @@ int CountReads(std::span<const Instruction> instructions, Operand value) {
 
 }  // namespace
 
+const Epilogue& Epilogue::Nothing() {
+  static const Epilogue& nothing = *new Epilogue;  // Kernels may still run while the process exits.
+  return nothing;
+}
+
 Epilogue::Epilogue(const Formula& formula, std::span<const View> inputs) {
   const Dims& shape = *inputs[0].shape;
   if (formula.empty() || Product(shape) == 0) return;

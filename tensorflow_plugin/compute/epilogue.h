@@ -13,6 +13,7 @@ namespace zentf::compute {
 class Epilogue {
  public:
   Epilogue() = default;  // Does nothing.
+  static const Epilogue& Nothing();
 
   // inputs[0] gives only the result's shape, which the formula must not enlarge. The formula and
   // the inputs' data must outlive this.
@@ -30,6 +31,9 @@ class Epilogue {
   void Apply(int64_t row, int64_t column, microkernels::Target tile) const {
     Apply(row, column, {tile.data, tile.stride}, tile);
   }
+
+  // The full-size input that is added in registers, if there is one and nothing else reads it.
+  const float* SoleResidual() const { return rest_.empty() ? finish_.residual : nullptr; }
 
   bool NeedsCompleting() const { return !rest_.empty(); }
   double CyclesPerElement() const { return rest_.CyclesPerElement(); }

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/compute/image.h"
 #include "tensorflow_plugin/compute/packing.h"
 
 namespace zentf::compute {
@@ -19,14 +20,15 @@ struct Patches {
 struct Gemm {
   Matrix a;                          // float32
   const Patches* patches = nullptr;  // If set, it replaces the strides of A.
+  const Image* image = nullptr;      // If set, its pixels are the rows of A.
   const PackedMatrix* b = nullptr;
   float* c = nullptr;
   int64_t c_stride = 0;
-  const Epilogue* epilogue = nullptr;
+  const Epilogue* epilogue = &Epilogue::Nothing();
   // Where C starts in the epilogue's matrix.
   int64_t first_row = 0;
   int64_t first_column = 0;
-  int64_t first_patch = 0;  // The patch that is row 0 of A.
+  int64_t first_patch = 0;  // The patch or the pixel that is row 0 of A.
   bool round_a = false;     // A may be rounded to bfloat16, if B is and the CPU multiplies those.
   const float* upcoming = nullptr;  // The weights that the caller will use next, if known.
 };
@@ -37,6 +39,9 @@ void MultiplyBlock(const Gemm& gemm, Range rows, Range panels);
 inline void MultiplyHere(const Gemm& gemm) {
   MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()});
 }
+
+// Whether C is written only once, so that it may be the epilogue's SoleResidual().
+bool WritesOnce(int64_t depth);
 
 // The most rows that MultiplyBlock runs for each reading of B.
 int64_t BlockRows(const PackedMatrix& b);

@@ -75,7 +75,6 @@ void RunTask(const Gemm& gemm, const Grid& grid, int64_t task) {
 }
 
 void ApplyEpilogue(const Gemm& gemm, Range rows, Range columns) {
-  if (gemm.epilogue == nullptr) return;
   gemm.epilogue->Apply(gemm.first_row + rows.begin, gemm.first_column + columns.begin,
                        {gemm.c + rows.begin * gemm.c_stride + columns.begin, gemm.c_stride,
                         rows.size(), columns.size()});
@@ -120,7 +119,6 @@ void MultiplyAll(std::span<const Gemm> gemms) {
   double cycles = 0;
   for (const Gemm& gemm : gemms) {
     cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns);
-    if (gemm.epilogue == nullptr) continue;
     cycles +=
         gemm.epilogue->CyclesPerElement() * static_cast<double>(gemm.a.rows * gemm.b->columns);
   }

@@ -118,7 +118,7 @@ double EstimateCycles(const Geometry& g, int64_t side) {
 
 class BlockRunner {
  public:
-  BlockRunner(const Convolution& conv, int side, const float* input, float* output)
+  BlockRunner(const Convolution& conv, int side, const Image& input, float* output)
       : conv_(conv),
         g_(conv.geometry),
         tiling_(g_, side),
@@ -168,18 +168,22 @@ class BlockRunner {
 
  private:
   void TransformInput(int64_t tile, float* to, int64_t stride) const {
-    const float* image = input_ + tiling_.ImageOf(tile) * g_.y.input * g_.input_row();
+    const int64_t first_row = tiling_.ImageOf(tile) * g_.y.input;
     const int64_t top = tiling_.TopOf(tile) - g_.y.pad;
     const int64_t left = tiling_.LeftOf(tile) - g_.x.pad;
-    const float* pixels[kMostPositions];
-    const float** pixel = pixels;
-    for (int64_t y = top; y < top + tiling_.side + 2; ++y) {
-      for (int64_t x = left; x < left + tiling_.side + 2; ++x) {
-        const bool inside = g_.y.Inside(y) && g_.x.Inside(x);
-        *pixel++ = inside ? image + y * g_.input_row() + x * g_.input_channels : zeros_.data();
+    for (const Image::Part& part : input_.parts) {
+      const float* pixels[kMostPositions];
+      const float** pixel = pixels;
+      for (int64_t y = top; y < top + tiling_.side + 2; ++y) {
+        for (int64_t x = left; x < left + tiling_.side + 2; ++x) {
+          const bool inside = g_.y.Inside(y) && g_.x.Inside(x);
+          *pixel++ = inside ? part.data + ((first_row + y) * g_.x.input + x) * part.channels
+                            : zeros_.data();
+        }
       }
+      kernels_.transform_input(pixels, part.channels, to, stride);
+      to += part.channels;
     }
-    kernels_.transform_input(pixels, g_.input_channels, to, stride);
   }
 
   bool TransformOutput(int64_t tile, const float* from, int64_t stride, Range columns) const {
@@ -213,7 +217,7 @@ class BlockRunner {
   const Tiling tiling_;
   const microkernels::WinogradKernels& kernels_;
   const PackedForms::Matrices& filters_;
-  const float* input_;
+  const Image& input_;
   float* output_;
   const Scratch zeros_;
 };
@@ -245,7 +249,7 @@ int WinogradSideFor(const Convolution& conv) {
   return best;
 }
 
-bool ConvolveWinograd(const Convolution& conv, int side, const float* input, float* output) {
+bool ConvolveWinograd(const Convolution& conv, int side, const Image& input, float* output) {
   const BlockRunner runner(conv, side, input, output);
   const Geometry& g = conv.geometry;
   const int64_t tiles = runner.tiling().count;

@@ -73,21 +73,53 @@ struct Stage {
   // `inputs` starts with the filter.
   Stage(const schema::Conv& schema, const Dims& image, Inputs inputs)
       : conv(ConvolutionOf(schema, image, inputs[0])),
-        result(conv.geometry.OutputShape(), schema.epilogue, inputs.subspan(1)) {
+        epilogue_inputs(inputs.subspan(1)),
+        result(conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
     conv.epilogue = &result.epilogue();
   }
 
-  Tensor Run(const Tensor& image) {
-    if (!result.empty()) Convolve(conv, image.as<float>(), result.Allocate());
+  Tensor Run(const compute::Image& image) {
+    if (result.empty()) return result.Finish();
+    Inputs residual;
+    for (Tensor& input : epilogue_inputs) {
+      if (input.data == conv.epilogue->SoleResidual() && MayOverwriteResidual(conv))
+        residual = {&input, 1};
+    }
+    Convolve(conv, image, result.Allocate(residual));
     return result.Finish();
   }
 
+  Tensor Run(const Tensor& image) { return Run({image.as<float>(), image.shape.back()}); }
+
   compute::Convolution conv;
+  Inputs epilogue_inputs;
   Result result;
 };
 
 Inputs TakeStageInputs(const schema::Conv& conv, Inputs& inputs) {
   return Take(inputs, 1 + EpilogueInputs(conv.epilogue));
+}
+
+Tensor RunConv(const schema::Conv& conv, Inputs inputs) {
+  const Tensor& first = Take(inputs, 1)[0];
+  const Inputs stage_inputs = TakeStageInputs(conv, inputs);
+  compute::Image image(first.as<float>(), first.rank() > 0 ? first.shape.back() : 1);
+  Dims shape = first.shape;
+  for (const Tensor& part : Take(inputs, conv.parts - 1)) {
+    Require(part.rank() == 4 && first.rank() == 4 &&
+                std::equal(shape.begin(), shape.end() - 1, part.shape.begin()),
+            "Cannot concatenate the channels of ", first.shape, " and ", part.shape);
+    image.parts.push_back({part.as<float>(), part.shape.back()});
+    shape.back() += part.shape.back();
+  }
+  Result prologue(shape, conv.prologue, inputs);
+  if (prologue.enlarges()) {
+    if (!prologue.empty()) image.ReadAll(Product(shape), prologue.Allocate());
+    const Tensor whole = prologue.Finish();
+    return Stage(conv, whole.shape, stage_inputs).Run(whole);
+  }
+  if (!conv.prologue.empty()) image.prologue = &prologue.epilogue();
+  return Stage(conv, shape, stage_inputs).Run(image);
 }
 
 // Returns false if the stages should run one after another.
@@ -114,9 +146,7 @@ bool RunInBands(const schema::ConvChain& schema, const Tensor& image, Inputs inp
 }  // namespace
 
 Operator Make(const schema::Conv& conv) {
-  return [conv](Inputs inputs, Outputs outputs) {
-    outputs[0] = Stage(conv, inputs[0].shape, inputs.subspan(1)).Run(inputs[0]);
-  };
+  return [conv](Inputs inputs, Outputs outputs) { outputs[0] = RunConv(conv, inputs); };
 }
 
 Operator Make(const schema::ConvChain& chain) {

@@ -51,7 +51,8 @@ struct Window {
   auto Fields() { return std::tie(strides, dilations, pads, same); }
 };
 
-// Inputs: an NHWC image, and a filter laid out as for the TensorFlow op. It may be bfloat16.
+// Inputs: an NHWC image, and a filter laid out as for the TensorFlow op. It may be bfloat16. After
+// the epilogue's inputs come the image's further parts, and then the further inputs of `prologue`.
 struct Conv {
   static constexpr std::string_view kName = "Conv";
   enum class Kind : uint8_t {
@@ -62,12 +63,15 @@ struct Conv {
   Window window;
   bool bfloat16 = false;  // As in MatMul.
   Formula epilogue;
-  auto Fields() { return std::tie(kind, window, bfloat16, epilogue); }
+  int32_t parts = 1;      // The image is this many tensors, concatenated along the channels.
+  Formula prologue = {};  // Applied to the image, its input 0, before any padding.
+  auto Fields() { return std::tie(kind, window, bfloat16, epilogue, parts, prologue); }
 };
 
 // An ordinary convolution, a depthwise one and another ordinary one, each reading only the one
 // before; the first or the last may be missing. Runs band by band where that keeps the tensors
 // between them in the cache. Inputs: the image, then each stage's other inputs.
+// No stage has parts or a prologue.
 struct ConvChain {
   static constexpr std::string_view kName = "ConvChain";
   std::vector<Conv> stages;

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "tensorflow_plugin/compute/epilogue.h"
+
+namespace zentf::compute {
+
+// A convolution's input, which need not exist in memory: tensors side by side along the channels,
+// with a formula applied. A block of it is made when it is needed, in the cache, so neither a
+// concatenation nor what precedes a convolution costs a pass over memory.
+struct Image {
+  struct Part {
+    const float* data;
+    int64_t channels;
+  };
+
+  Image(const float* data, int64_t channels) : parts{{data, channels}} {}
+
+  // The pixels, if they do exist as one tensor.
+  const float* Whole() const {
+    return parts.size() == 1 && prologue == nullptr ? parts[0].data : nullptr;
+  }
+
+  // Writes some channels of some pixels, which are numbered over all the images.
+  void Read(Range pixels, Range channels, float* to, int64_t stride) const;
+
+  // Writes all its `size` values, on all threads.
+  void ReadAll(int64_t size, float* to) const;
+
+  SmallVector<Part> parts;
+  const Epilogue* prologue = nullptr;
+};
+
+}  // namespace zentf::compute
