@@ -11,9 +11,10 @@ constexpr int kMostPixels = 8;
 template <int kPixels, typename Lanes>
 ZENTF_INLINE void WritePixels(const DepthwiseRow& row, int64_t x, int64_t channel, Lanes lanes,
                               Vec (&sums)[kPixels][1]) {
-  FinishTile(sums, row.finish, channel, lanes, [&](int p) { return x + p; });
+  FinishTile(sums, row.finish, x, channel, lanes);
   float* out = row.out + x * row.channels + channel;
-  ZENTF_UNROLL for (int p = 0; p < kPixels; ++p, out += row.channels) Store(out, sums[p][0], lanes);
+  ZENTF_UNROLL for (int p = 0; p < kPixels; ++p, Advance(out, row.channels))
+      Store(out, sums[p][0], lanes);
 }
 
 // Each input is loaded once and meets every tap that covers it. Only the first and last few inputs
@@ -31,15 +32,16 @@ void SlidingTile(const DepthwiseRow& shared, int64_t x) {
     const float* filter = row.filter + channel;
     for (int64_t y = 0; y < row.filter_rows; ++y) {
       Vec taps[kTaps];
-      ZENTF_UNROLL for (int t = 0; t < kTaps; ++t, filter += row.channels) taps[t] = Load(filter);
+      ZENTF_UNROLL for (int t = 0; t < kTaps; ++t, Advance(filter, row.channels)) taps[t] =
+          Load(filter);
       const float* in = row.inputs[y] + first * row.channels + channel;
-      ZENTF_UNROLL for (int i = 0; i < kInputs; ++i, in += row.channels) {
+      ZENTF_UNROLL for (int i = 0; i < kInputs; ++i, Advance(in, row.channels)) {
         if (i < kTaps / 2 && first + i < 0) continue;
         if (i >= kInputs - kTaps / 2 && first + i >= row.input_width) continue;
-        const Vec value = InRegister(Load(in));
+        const Vec value = Load(in);
         ZENTF_UNROLL for (int t = i % kStride; t < kTaps; t += kStride) {
           const int p = (i - t) / kStride;
-          if (i >= t && p < kPixels) sums[p][0] = MulAdd(value, taps[t], sums[p][0]);
+          if (i >= t && p < kPixels) Accumulate(sums[p][0], value, taps[t]);
         }
       }
     }

@@ -86,7 +86,7 @@ void FinishRows(Source from, const Finish& shared, Target to) {
   for (int64_t row = 0; row < to.rows; ++row) {
     ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
       Vec value[1][1] = {{Load(from.data + row * from.stride + i, lanes)}};
-      FinishTile(value, finish, i, lanes, [&](int) { return row; });
+      FinishTile(value, finish, row, i, lanes);
       Store(to.data + row * to.stride + i, value[0][0], lanes);
     });
   }

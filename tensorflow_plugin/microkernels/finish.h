@@ -32,10 +32,33 @@ struct TileRow {
 
 #define ZENTF_INLINE_LAMBDA __attribute__((always_inline))
 
-// `column` is that of the tile's first lane, and row_of(r) the output row of the tile's row r.
-template <int kRows, int kVectors, typename Lanes, typename RowOf>
-ZENTF_INLINE void FinishTile(Vec (&tile)[kRows][kVectors], const Finish& finish, int64_t column,
-                             Lanes last, RowOf row_of) {
+// Rows that are evenly spaced.
+template <typename T>
+struct RowWalker {
+  T* next;
+  int64_t stride;
+
+  ZENTF_INLINE T* operator()(int /*row*/) {
+    T* row = next;
+    Advance(next, stride);
+    return row;
+  }
+};
+
+// Calls body(value, address of its row, vector) on each vector of a tile.
+template <int kRows, int kVectors, typename Rows, typename Body>
+ZENTF_INLINE void ForTileAt(Vec (&tile)[kRows][kVectors], Rows rows, Body body) {
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+    const auto row = rows(r);
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) body(tile[r][v], row, v);
+  }
+}
+
+// `column` is that of the tile's first lane. residual_rows() is called only if there is a residual,
+// and gives a function from each row of the tile, in turn, to its place there.
+template <int kRows, int kVectors, typename Lanes, typename ResidualRows>
+ZENTF_INLINE void FinishTileWith(Vec (&tile)[kRows][kVectors], const Finish& finish, int64_t column,
+                                 Lanes last, ResidualRows residual_rows) {
   const TileRow<kVectors, Lanes> lanes{last};
   if (finish.scale != nullptr) {
     ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -50,16 +73,28 @@ ZENTF_INLINE void FinishTile(Vec (&tile)[kRows][kVectors], const Finish& finish,
     }
   }
   if (finish.residual != nullptr) {
-    ForTile(tile, [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA {
-      value += lanes.Get(finish.residual + row_of(r) * finish.residual_stride + column, v);
+    ForTileAt(tile, residual_rows(), [&](Vec& value, const float* row, int v) ZENTF_INLINE_LAMBDA {
+      value += lanes.Get(row, v);
     });
   }
   if (finish.clamps) {
-    const float low = finish.low;
-    const float high = finish.high;
-    ForTile(tile,
-            [&](Vec& value, int, int) ZENTF_INLINE_LAMBDA { value = Clamp(value, low, high); });
+    // Each bound takes an FMA's slot, and a ReLU has only one.
+    const Vec low = Splat(finish.low);
+    ForTile(tile, [&](Vec& value, int, int) ZENTF_INLINE_LAMBDA { value = Max(low, value); });
+    if (finish.high == kInfinity) return;
+    const Vec high = Splat(finish.high);
+    ForTile(tile, [&](Vec& value, int, int) ZENTF_INLINE_LAMBDA { value = Min(high, value); });
   }
+}
+
+// For a tile of consecutive output rows.
+template <int kRows, int kVectors, typename Lanes>
+ZENTF_INLINE void FinishTile(Vec (&tile)[kRows][kVectors], const Finish& finish, int64_t row,
+                             int64_t column, Lanes last) {
+  FinishTileWith(tile, finish, column, last, [&]() ZENTF_INLINE_LAMBDA {
+    return RowWalker<const float>{finish.residual + row * finish.residual_stride + column,
+                                  finish.residual_stride};
+  });
 }
 
 }  // namespace zentf::ZENTF_ISA

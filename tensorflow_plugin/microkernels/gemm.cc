@@ -21,7 +21,7 @@ constexpr int kWidestTile = kPanelVectors < 3 ? 3 : kPanelVectors;
 constexpr int kSteps = 4;
 constexpr int PrefetchLines(int vectors) { return (kSteps * vectors * sizeof(Vec) + 127) / 128; }
 
-using MultiplyAdd = Vec (*)(Vec, Vec, Vec);
+using MultiplyAdd = void (*)(Vec& sum, Vec a, Vec b);
 
 // Walks over the upcoming bytes at the pace that reaches their end with the last tile.
 struct Prefetcher {
@@ -33,12 +33,10 @@ template <MultiplyAdd kMulAdd, int kRows, int kVectors>
 ZENTF_INLINE void Step(const float* const (&a)[kRows], int64_t k, const float* b,
                        Vec (&sums)[kRows][kVectors]) {
   Vec weights[kVectors];
-  ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = InRegister(Load(b + v * kLanes));
+  ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = Load(b + v * kLanes);
   ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vec value = Splat(a[r][k]);
-    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = kMulAdd(value, weights[v], sums[r][v]);
-    }
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) kMulAdd(sums[r][v], value, weights[v]);
   }
 }
 
@@ -46,35 +44,40 @@ template <int kRows, int kVectors, typename Lanes>
 ZENTF_INLINE void WriteTile(const PanelProduct& product, int64_t row, Vec (&sums)[kRows][kVectors],
                             Lanes last) {
   const TileRow<kVectors, Lanes> lanes{last};
-  const int64_t stride = product.c_stride;
-  float* c = product.c + row * stride;
+  const RowWalker<float> c = {product.c + row * product.c_stride, product.c_stride};
   if (product.accumulate) {
-    ForTile(sums, [&](Vec& sum, int r, int v)
-                      ZENTF_INLINE_LAMBDA { sum += lanes.Get(c + r * stride, v); });
+    ForTileAt(sums, c,
+              [&](Vec& sum, float* at, int v) ZENTF_INLINE_LAMBDA { sum += lanes.Get(at, v); });
   }
-  FinishTile(sums, product.finish, 0, last, [&](int r) { return row + r; });
-  ForTile(sums,
-          [&](Vec& sum, int r, int v) ZENTF_INLINE_LAMBDA { lanes.Put(c + r * stride, v, sum); });
+  FinishTile(sums, product.finish, row, 0, last);
+  ForTileAt(sums, c,
+            [&](Vec& sum, float* at, int v) ZENTF_INLINE_LAMBDA { lanes.Put(at, v, sum); });
+}
+
+template <int kRows, int kVectors>
+ZENTF_INLINE void PrefetchTile(const float* at, int64_t stride) {
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r, Advance(at, stride)) {
+    ZENTF_UNROLL for (int column = 0; column < kVectors * kLanes; column += 16)
+        __builtin_prefetch(at + column);
+  }
 }
 
 template <MultiplyAdd kMulAdd, int kRows, int kVectors>
 void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
+  // The lines that the tile will end on arrive while it computes.
+  PrefetchTile<kRows, kVectors>(product.c + row * product.c_stride, product.c_stride);
+  if (const Finish& finish = product.finish;
+      finish.residual != nullptr && finish.residual != product.c) {
+    PrefetchTile<kRows, kVectors>(finish.residual + row * finish.residual_stride,
+                                  finish.residual_stride);
+  }
+
   // Eight sums in flight hide the latency of an FMA, so a small tile keeps two sets.
   constexpr int kSets = kRows * kVectors <= 4 ? 2 : 1;
   constexpr int kLines = PrefetchLines(kVectors);
   Vec sums[kSets][kRows][kVectors];
   ZENTF_UNROLL for (int set = 0; set < kSets; ++set) {
     ForTile(sums[set], [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
-  }
-
-  // The lines that the tile will end on arrive while it computes.
-  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
-    const Finish& finish = product.finish;
-    ZENTF_UNROLL for (int column = 0; column < kVectors * kLanes; column += 16) {
-      __builtin_prefetch(product.c + (row + r) * product.c_stride + column);
-      if (finish.residual == nullptr) continue;
-      __builtin_prefetch(finish.residual + (row + r) * finish.residual_stride + column);
-    }
   }
 
   const float* b = product.b;
@@ -84,15 +87,18 @@ void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
   for (int64_t s = 0; s < product.segment_count; ++s) {
     // Rows point at the segment's end and k counts up to zero, which saves the loop a register.
     const Segment segment = product.segments[s];
+    const float* end = product.a + segment.offset + segment.depth;
     const float* a[kRows];
-    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
-      const int64_t offset = product.row_offsets != nullptr ? product.row_offsets[row + r]
-                                                            : (row + r) * product.a_stride;
-      a[r] = product.a + offset + segment.offset + segment.depth;
+    if (const int64_t* offsets = product.row_offsets) {
+      Advance(offsets, row);
+      ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = end + offsets[r];
+    } else {
+      RowWalker<const float> rows = {end + row * product.a_stride, product.a_stride};
+      ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows(r);
     }
     int64_t k = -segment.depth;
     for (; k <= -kSteps; k += kSteps, upcoming += pace) {
-      ZENTF_UNROLL for (int step = 0; step < kSteps; ++step, b += b_stride) {
+      ZENTF_UNROLL for (int step = 0; step < kSteps; ++step, Advance(b, b_stride)) {
         if (step < kLines) __builtin_prefetch(upcoming + step * 64, 0, 2);
         if (step + kSteps < kLines) __builtin_prefetch(upcoming + (step + kSteps) * 64, 0, 2);
         Step<kMulAdd>(a, k + step, b, sums[step % kSets]);
@@ -105,8 +111,10 @@ void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
   if constexpr (kSets == 2) {
     ForTile(sums[0], [&](Vec& sum, int r, int v) ZENTF_INLINE_LAMBDA { sum += sums[1][r][v]; });
   }
-  WriteTile(product, row, sums[0],
-            Part(static_cast<int>(product.columns - (kVectors - 1) * kLanes)));
+  // Without mask registers, a Part is worth avoiding.
+  const auto last = static_cast<int>(product.columns - (kVectors - 1) * kLanes);
+  if (kRegisters < 32 && last == kLanes) return WriteTile(product, row, sums[0], Whole());
+  WriteTile(product, row, sums[0], Part(last));
 }
 
 template <MultiplyAdd kMulAdd, int kVectors, int... kRowsLessOne>
@@ -160,9 +168,9 @@ constinit const GemmKernels kGemm = {
     .panel_vectors = kPanelVectors,
     .widest_tile = kWidestTile,
     .tile_rows = {0, TileRows(1), TileRows(2), TileRows(3), TileRows(4)},
-    .multiply = Multiply<MulAdd>,
+    .multiply = Multiply<Accumulate>,
 #if defined(ZENTF_HAS_BFLOAT16)
-    .multiply_pairs = Multiply<MulAddPairs>,
+    .multiply_pairs = Multiply<AccumulatePairs>,
     .round_to_pairs = RoundRowToPairs,
 #else
     .multiply_pairs = nullptr,

@@ -59,8 +59,7 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
           ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
             const Vec weight = Format::Value(word, i);
             ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
-              Vec& sum = sums[s * kRows + r][v];
-              sum = MulAdd(Splat(a[r * depth + i]), weight, sum);
+              Accumulate(sums[s * kRows + r][v], Splat(a[r * depth + i]), weight);
             }
           }
         }

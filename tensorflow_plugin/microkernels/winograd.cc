@@ -50,8 +50,8 @@ ZENTF_INLINE void Output(const Vec (&m)[6], Vec (&out)[4]) {
   out[3] = Plus(Plus(m[5], kP2 * kP, odd_p), kQ2 * kQ, odd_q);
 }
 
-// Transforms the columns of a square that get(i) reads, then calls put(y, row) with each
-// transformed row.
+// Transforms the columns of a square that get(i) reads, from top to bottom, then calls put(y, row)
+// with each transformed row.
 template <int kFrom, int kTo, typename Get, typename Put>
 ZENTF_INLINE void TransformSquare(Get get, Put put) {
   const auto transform = [](const Vec(&from)[kFrom], Vec(&to)[kTo]) ZENTF_INLINE_LAMBDA {
@@ -84,7 +84,8 @@ void TransformInput(const float* const* pixels, int64_t channels, float* out, in
     TransformSquare<kWide, kWide>(
         [&](int i) ZENTF_INLINE_LAMBDA { return Load(pixels[i] + channel, lanes); },
         [&](int /*y*/, const Vec(&row)[kWide]) ZENTF_INLINE_LAMBDA {
-          ZENTF_UNROLL for (int x = 0; x < kWide; ++x, to += stride) Store(to, row[x], lanes);
+          ZENTF_UNROLL for (int x = 0; x < kWide; ++x, Advance(to, stride))
+              Store(to, row[x], lanes);
         });
   });
 }
@@ -96,15 +97,27 @@ bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
   Vec poison{};                  // Zero times anything but a finite number is NaN.
   ForEachVector(to.columns, [&](int64_t channel, auto lanes) ZENTF_INLINE_LAMBDA {
     TransformSquare<kSide + 2, kSide>(
-        [&](int i) ZENTF_INLINE_LAMBDA { return Load(products + i * stride + channel, lanes); },
+        [&, column = products + channel, at = products](int i) mutable ZENTF_INLINE_LAMBDA {
+          if (i < kSide + 2) {
+            at = column;
+            Advance(column, stride);
+          } else {
+            Advance(at, (kSide + 2) * stride);
+          }
+          return Load(at, lanes);
+        },
         [&](int y, const Vec(&row)[kSide]) ZENTF_INLINE_LAMBDA {
           const int64_t* targets = rows + y * kSide;
           Vec pixels[kSide][1];
           Vec total{};
           ZENTF_UNROLL for (int x = 0; x < kSide; ++x) total += pixels[x][0] = row[x];
           poison = MulAdd(total, Vec{}, poison);
-          FinishTile(pixels, finish, channel, lanes,
-                     [&](int x) { return targets[x] < 0 ? rows[0] : targets[x]; });
+          FinishTileWith(pixels, finish, channel, lanes, [&] {
+            return [&](int x) {
+              return finish.residual +
+                     (targets[x] < 0 ? rows[0] : targets[x]) * finish.residual_stride + channel;
+            };
+          });
           ZENTF_UNROLL for (int x = 0; x < kSide; ++x) {
             if (targets[x] >= 0)
               Store(to.data + targets[x] * to.stride + channel, pixels[x][0], lanes);

@@ -76,9 +76,9 @@ inline Vec Permute(Vec a, Ints from) {
 #if defined(ZENTF_ISA_AVX512_BF16)
 #define ZENTF_HAS_BFLOAT16
 
-// Each lane of a and b holds two bfloat16 values. Adds both their products to c.
-inline Vec MulAddPairs(Vec a, Vec b, Vec c) {
-  return _mm512_dpbf16_ps(c, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+// Each lane of a and b holds two bfloat16 values. Adds both their products to `sum`.
+inline void AccumulatePairs(Vec& sum, Vec a, Vec b) {
+  sum = _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
 }
 
 // The 32 floats of `first` and `second`, in order, rounded to bfloat16.

@@ -41,6 +41,24 @@ ZENTF_INLINE Vec InRegister(Vec value) {
   return value;
 }
 
+// sum += a * b, in the sum's own register and in the order written. Left to itself, GCC moves the
+// sums of a full tile from register to register, and spills some.
+ZENTF_INLINE void Accumulate(Vec& sum, Vec a, Vec b) {
+#if defined(__FMA__) && !defined(ZENTF_SIMDE) && !defined(ZENTF_ISA_PORTABLE)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = MulAdd(a, b, sum);
+#endif
+}
+
+// pointer += step, as one addition. The compiler would otherwise work out every address of an
+// unrolled tile beforehand, and keep dozens of them on the stack or in vector registers.
+template <typename T>
+ZENTF_INLINE void Advance(T*& pointer, int64_t step) {
+  pointer += step;
+  asm volatile("" : "+r"(pointer));
+}
+
 // Stands where a Part could, for a whole vector, so that one loop body serves both.
 struct Whole {};
 ZENTF_INLINE Vec Load(const float* from, Whole /*lanes*/) { return Load(from); }
