@@ -1,0 +1,24 @@
+// Turns dataflow into the list of steps that the kernels run.
+#pragma once
+
+#include <vector>
+
+#include "tensorflow_plugin/graph/function.h"
+
+namespace zentf::graph {
+
+// Whether it does a model's arithmetic, rather than being glue or a mark.
+bool IsFused(const schema::Operation& operation);
+
+// The function's inputs that `results` depend on.
+Values InputsBehind(Function& function, const Values& results);
+
+struct Schedule {
+  schema::Program program;
+  std::vector<DType> dtypes;  // Of each value of the program.
+};
+
+// `inputs` must include InputsBehind(results).
+Schedule MakeSchedule(Function& function, const Values& inputs, const Values& results);
+
+}  // namespace zentf::graph

@@ -1,0 +1,46 @@
+// The rewrites. A rule looks at one node, and replaces what it recognises there.
+#pragma once
+
+#include "tensorflow_plugin/graph/builder.h"
+
+namespace zentf::rewrites {
+
+// Gives the replacement for the node's first output, or null if there is none or if the rule has
+// itself replaced what it wanted to.
+using Rule = graph::Value(graph::Builder& builder, graph::Node& node);
+
+// All of them, in their order.
+void ApplyRules(graph::Builder& builder);
+
+// simplify.cc
+Rule SimplifyLayout, SimplifyArithmetic, SinkBroadcast;
+void MergeDuplicates(graph::Builder& builder);
+
+// views.cc
+Rule SinkViewBelowFormula, SinkViewBelowNorm;
+
+// dense.cc
+Rule SimplifyProduct, TransposeProduct, GroupProducts;
+
+// conv.cc
+Rule FoldPad, ChainConvs;
+
+// norm.cc
+Rule FuseNorm, FuseResidual;
+
+// attention.cc
+Rule FuseAttention;
+
+// embedding.cc
+Rule FuseLookup, PoolLookup, JoinLookups;
+
+// loops.cc
+Rule HoistOverItems;
+
+// formulas.cc
+Rule FuseEpilogue, MergeFormulas;
+
+// weights.cc
+void CacheWeights(graph::Builder& builder);
+
+}  // namespace zentf::rewrites

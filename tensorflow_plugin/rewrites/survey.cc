@@ -1,0 +1,186 @@
+#include "tensorflow_plugin/rewrites/survey.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/rewrites/translation.h"
+
+namespace zentf::rewrites {
+namespace {
+
+using namespace graph;  // NOLINT(google-build-using-namespace)
+
+// Bounds the copying of shared nodes into regions.
+constexpr int kMaxSharedAncestry = 32;
+
+bool IsCostly(const Node& node) {
+  if (Is(node, LayoutKind::kGather)) {
+    return node.inputs[0].node->origin == Origin::kWeights && node.inputs[0]->rank() == 2 &&
+           node.inputs[0]->dtype == DType::kFloat && Enabled(Feature::kEmbedding);
+  }
+  return As<schema::MatMul>(node) || As<schema::Conv>(node) || As<schema::ConvTranspose>(node) ||
+         As<schema::Pool>(node) || As<schema::Softmax>(node) || As<schema::Norm>(node) ||
+         As<schema::Embedding>(node);
+}
+
+bool ForwardsInput(const StockNode& node) {
+  return node.data_inputs > 0 && node.Is({"Identity", "Enter", "Exit", "Switch"});
+}
+
+// TensorFlow loses the rank of whatever follows a feed, so common ops are followed here.
+bool KeepsShape(const StockNode& node) {
+  return node.data_inputs > 0 &&
+         node.Is({"CheckNumerics", "ClipByValue", "Cos", "Cumsum", "Floor", "LRN", "Log", "Log1p",
+                  "LogSoftmax", "Round", "Sign", "Sin", "Cast"});
+}
+
+// All that a feed is sure to share with the tensor that it replaces.
+Type AsFed(Type type) {
+  if (type.shape) type.shape->assign(type.rank(), Dim::Unknown());
+  type.elements.reset();
+  return type;
+}
+
+}  // namespace
+
+Survey::Survey(const Facts& facts, const Request& request, const std::vector<bool>& barred)
+    : facts_(facts),
+      graph_(facts.graph()),
+      request_(request),
+      barred_(barred),
+      lowering_(facts, builder_,
+                [this](Port port, Origin origin) {
+                  const Type type = Describe(port);
+                  return builder_.AddInput(facts_[port.node].may_be_fed ? AsFed(type) : type,
+                                           origin);
+                }),
+      entry_of_(graph_.size(), -1),
+      ancestry_(graph_.size()),
+      reasons_(graph_.size()) {
+  for (const Unit unit : graph_.frame(0).units) Visit(unit);
+}
+
+const Type& Survey::TypeOf(Port port) {
+  const Value value = lowering_.ValueOf(port);
+  return value.node->outputs[value.port];
+}
+
+bool Survey::IsList(Port port) {
+  const StockNode& node = graph_[port.node];
+  // Inside a loop, only the Exits have outputs that others can read.
+  const Entry& entry = entries_[entry_of_[port.node]];
+  return port.index != kControl && entry.runnable && (!entry.unit.is_frame || node.op == "Exit") &&
+         TypeOf(port).dtype == DType::kList;
+}
+
+void Survey::Visit(Unit unit) {
+  Entry entry = {unit, graph_.NodesOf(unit)};
+  TryToLower(entry);
+  if (unit.is_frame && !entry.runnable) {
+    for (const Unit inner : graph_.frame(unit.index).units) Visit(inner);
+    return;
+  }
+  for (const int id : entry.nodes) entry_of_[id] = static_cast<int>(entries_.size());
+  if (entry.runnable) {
+    DecideSharing(entry);
+  } else if (const StockNode& node = graph_[unit.index]; ForwardsInput(node) || KeepsShape(node)) {
+    // Done in order, so that describing a long chain of them never recurses far.
+    for (const Use use : node.uses) {
+      if (use.index != kControl) lowering_.ValueOf({unit.index, use.index});
+    }
+  }
+  entries_.push_back(std::move(entry));
+}
+
+void Survey::TryToLower(Entry& entry) {
+  const auto blame = [&](std::string_view reason) {
+    for (const int id : entry.nodes) reasons_[id] = reason;
+  };
+  if (!entry.unit.is_frame) {
+    const int id = entry.unit.index;
+    const StockNode& node = graph_[id];
+    if (node.op == "LoopCond") return;  // It keeps the reason of its loop.
+    if (!facts_[id].obstacle.empty()) return blame(facts_[id].obstacle);
+    if (node.op != "Const" && !FindTranslation(node.op)) return blame("we have no kernel for it");
+    if (node.op == "ReadVariableOp" || OnlyRelaysStockNodes(node)) return blame("it is not costly");
+  }
+  if (std::any_of(entry.nodes.begin(), entry.nodes.end(), [&](int id) { return barred_[id]; })) {
+    return blame("TensorFlow reads one of its lists");
+  }
+  const size_t first = builder_.nodes().size();
+  try {
+    lowering_.Lower(entry.unit);
+  } catch (const Refusal& refusal) {
+    return blame(refusal.reason);
+  }
+  blame("");
+  entry.runnable = true;
+  for (size_t i = first; i < builder_.nodes().size(); ++i) {
+    const Node& node = builder_.nodes()[i];
+    entry.costly |= IsCostly(node);
+    if (As<schema::Elementwise>(node) && node.outputs[0].rank() != 0) ++entry.formulas;
+  }
+  entry.costly |= entry.unit.is_frame && entry.formulas > 0;
+  for (const int id : entry.nodes) {
+    if (!facts_[id].may_be_fed) continue;
+    fed_types_[id] = TypeOf({id, 0});
+    lowering_.Forget(id);
+  }
+}
+
+// Such nodes are the pivots of branches and loops. In a region they would only hold others up.
+bool Survey::OnlyRelaysStockNodes(const StockNode& node) const {
+  if (!node.Is({"Identity", "NoOp"})) return false;
+  if (!node.has_controls())
+    return node.inputs.empty() || graph_[node.inputs[0].node].op == "Switch";
+  return std::none_of(node.inputs.begin(), node.inputs.end(), [&](Port input) {
+    return entry_of_[input.node] >= 0 && entries_[entry_of_[input.node]].runnable;
+  });
+}
+
+void Survey::DecideSharing(Entry& entry) {
+  const int id = entry.unit.index;
+  if (entry.unit.is_frame || entry.costly || facts_[id].preserved || graph_[id].has_controls())
+    return;
+  int ancestry = 1;
+  for (const Port input : graph_[id].inputs) {
+    if (entry_of_[input.node] < 0) return;
+    const Entry& producer = entries_[entry_of_[input.node]];
+    if (producer.runnable ? !producer.shared : !facts_[input.node].weight) return;
+    ancestry += ancestry_[input.node];
+  }
+  ancestry_[id] = ancestry;
+  entry.shared = ancestry <= kMaxSharedAncestry;
+}
+
+Type Survey::Describe(Port port) {
+  const StockNode& node = graph_[port.node];
+  if (const auto fed = fed_types_.find(port.node); fed != fed_types_.end()) return fed->second;
+  if (node.op == "_Arg") return TypeFrom({node.Type("T"), node.Shape("_output_shapes")});
+  if (node.op == "Const") return TypeFrom(ReadDeclaration(node.Tensor("value")));
+  if (node.op == "VarHandleOp") return {kResourceDType};
+  if (node.Is({"VariableV2", "Placeholder", "PlaceholderWithDefault"})) {
+    const Type type = TypeFrom({node.Type("dtype"), node.Shape("shape")});
+    // Old graphs write a scalar shape for an unknown one.
+    return type.rank() == 0 ? Type{type.dtype} : AsFed(type);
+  }
+  if (node.op == "ReadVariableOp" && node.data_inputs == 1) {
+    return TypeFrom({node.Type("dtype"), facts_.VariableShape(node.inputs[0])});
+  }
+  if (ForwardsInput(node) || KeepsShape(node)) {
+    const Type& input = TypeOf(node.inputs[0]);
+    const DType dtype = TypeFrom({node.Type(node.op == "Cast" ? "DstT" : "T"), {}}).dtype;
+    return {dtype, input.shape, ForwardsInput(node) ? input.elements : std::nullopt};
+  }
+  return AskTensorFlow(port);
+}
+
+Type Survey::AskTensorFlow(Port port) {
+  const StockNode& node = graph_[port.node];
+  if (request_.output_properties) {
+    const std::vector<std::string> outputs = request_.output_properties(std::string(node.name));
+    if (port.index < std::ssize(outputs)) return TypeFrom(ReadDeclaration(outputs[port.index]));
+  }
+  return TypeFrom({node.op == "Merge" && port.index == 0 ? node.Type("T") : kNoDType, {}});
+}
+
+}  // namespace zentf::rewrites

@@ -1,0 +1,59 @@
+// Lowers the whole graph once, to learn which parts we can run and the type of every tensor.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tensorflow_plugin/rewrites/lowering.h"
+
+namespace zentf::rewrites {
+
+// A node, or a loop that we can run whole.
+struct Entry {
+  graph::Unit unit;
+  std::vector<int> nodes;
+  bool runnable = false;
+  bool shared = false;  // Cheap and made of weights and constants: every reader gets its own copy.
+  bool costly = false;  // It is worth a region by itself.
+  int formulas = 0;     // How many passes over float tensors it makes.
+};
+
+class Survey {
+ public:
+  // Nodes that are `barred` stay with TensorFlow, since their lists would have to leave a region.
+  Survey(const Facts& facts, const Request& request, const std::vector<bool>& barred);
+
+  // Each after those that it reads, loops' back edges aside.
+  const std::vector<Entry>& entries() const { return entries_; }
+  int EntryOf(int node) const { return entry_of_[node]; }
+
+  // Why we cannot run the node. Empty if we can.
+  const std::string& ReasonFor(int node) const { return reasons_[node]; }
+
+  // Its symbols mean something only to the survey.
+  const graph::Type& TypeOf(graph::Port port);
+  bool IsList(graph::Port port);
+
+ private:
+  void Visit(graph::Unit unit);
+  void TryToLower(Entry& entry);
+  bool OnlyRelaysStockNodes(const graph::StockNode& node) const;
+  void DecideSharing(Entry& entry);
+  graph::Type Describe(graph::Port port);
+  graph::Type AskTensorFlow(graph::Port port);
+
+  const Facts& facts_;
+  const graph::StockGraph& graph_;
+  const Request& request_;
+  const std::vector<bool>& barred_;
+  graph::Builder builder_;
+  Lowering lowering_;
+  std::vector<Entry> entries_;
+  std::vector<int> entry_of_;
+  std::vector<int> ancestry_;  // Of shared nodes.
+  std::vector<std::string> reasons_;
+  std::map<int, graph::Type> fed_types_;
+};
+
+}  // namespace zentf::rewrites
