@@ -114,7 +114,7 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
       gemm.round_a && b.format == WeightFormat::kBFloat16 && kernels.gemm.multiply_pairs != nullptr;
   const bool widens = b.format != WeightFormat::kFloat && !pairs;
   const Scratch widened(widens ? RoundUp(depth_block, per_word) * b.panel_width : 0);
-  LeftBlock left(gemm, rows, depth_block, pairs);
+  LeftBlock left(gemm, rows, depth_block, b.ColumnsOf(panels).size(), pairs);
   const int64_t first_row = gemm.first_row + rows.begin;
 
   PanelProduct product{

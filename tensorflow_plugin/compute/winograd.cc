@@ -13,6 +13,7 @@ namespace {
 using microkernels::ActiveKernels;
 
 constexpr int kMostPositions = 36;
+constexpr int64_t kRowGrain = 6;
 
 // A larger transformed filter would come from memory at every call, and would take the process past
 // twice the size of its weights.
@@ -99,7 +100,8 @@ int64_t MostBlockTiles(const Geometry& g, int64_t side) {
   const int64_t l2_bytes = GetCpu().l2_bytes;
   const int64_t tile_bytes = Positions(side) * (g.input_channels + g.output_channels) * 4;
   const int64_t filter_bytes = Positions(side) * g.input_channels * g.output_channels * 4;
-  if (filter_bytes <= l2_bytes / 2) return std::clamp<int64_t>(l2_bytes / 3 / tile_bytes, 12, 48);
+  if (filter_bytes <= l2_bytes / 2)
+    return std::clamp<int64_t>(l2_bytes / 3 / tile_bytes / kRowGrain, 2, 8) * kRowGrain;
   return std::clamp<int64_t>(l2_bytes / 2 / tile_bytes, 4 * int64_t{ActiveKernels().lanes}, 96);
 }
 
@@ -258,10 +260,13 @@ bool ConvolveWinograd(const Convolution& conv, int side, const Image& input, flo
   // the input for itself. That is cheaper than each reading the whole filter.
   int64_t blocks = CeilDiv(tiles, MostBlockTiles(g, side));
   const int64_t parts = blocks >= threads ? 1 : std::min(runner.panels(), CeilDiv(threads, blocks));
-  blocks = std::min(tiles, RoundUp(blocks, CeilDiv(threads, parts)));
+  // Blocks are cut between the GEMM's own tiles of rows.
+  const int64_t grains = CeilDiv(tiles, kRowGrain);
+  blocks = std::min(grains, RoundUp(blocks, CeilDiv(threads, parts)));
   std::atomic<bool> finite = true;
   ParallelFor(threads, blocks * parts, [&](int64_t task) {
-    if (!runner.Run(EvenShare(tiles, blocks, task % blocks),
+    const Range share = EvenShare(grains, blocks, task % blocks);
+    if (!runner.Run({share.begin * kRowGrain, std::min(tiles, share.end * kRowGrain)},
                     EvenShare(runner.panels(), parts, task / blocks))) {
       finite = false;
     }

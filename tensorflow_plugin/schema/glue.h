@@ -1,6 +1,6 @@
 // The cheap operations between the arithmetic. A region takes them so that it need not return to
-// TensorFlow's executor. Each has the inputs, outputs, results and errors of the TensorFlow op named
-// beside it, or else of the op with its own name, for every DType but kList.
+// TensorFlow's executor. Each has the inputs, outputs, results and errors of the TensorFlow op
+// named beside it, or else of the op with its own name, for every DType but kList.
 #pragma once
 
 #include <cstdint>

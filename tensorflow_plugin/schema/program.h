@@ -31,9 +31,9 @@ struct Program {
 };
 
 // Runs `recipe` once for as long as the inputs keep their addresses, and marks the results as
-// weights, whose packed forms the kernels then keep. Every input must come straight from TensorFlow,
-// from a resource variable or a Const that is not fed. A recipe without steps only marks.
-// The mark survives Layout::kIdentity and a Loop's invariants, and nothing else.
+// weights, whose packed forms the kernels then keep. Every input must come straight from
+// TensorFlow, from a resource variable or a Const that is not fed. A recipe without steps only
+// marks. The mark survives Layout::kIdentity and a Loop's invariants, and nothing else.
 struct Weights {
   static constexpr std::string_view kName = "Weights";
   Program recipe;

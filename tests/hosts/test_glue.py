@@ -112,7 +112,9 @@ def fill(draw, x):
 
 def reverse(draw, x):
     axes = draw.sample(range(-x.ndim, 0), draw.randint(0, x.ndim))
-    return plain("ReverseV2", tensor=x, axis=ints(draw.spoilt(axes)))
+    if x.ndim > 0 and 0 not in x.shape:  # Otherwise only the newer releases check the axes.
+        axes = draw.spoilt(axes)
+    return plain("ReverseV2", tensor=x, axis=ints(axes))
 
 
 def pad(draw, x):
