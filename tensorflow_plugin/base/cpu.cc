@@ -6,7 +6,7 @@
 #include <cstring>
 
 #if defined(__x86_64__)
-#include <cpuid.h>
+#include "tensorflow_plugin/base/x86_features.h"
 #endif
 
 namespace zentf {
@@ -25,23 +25,14 @@ Leaf Cpuid(uint32_t leaf, uint32_t subleaf = 0) {
   return result;
 }
 
-bool HasAll(uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; }
-
-Isa DetectIsa() {
-  if (!HasAll(Cpuid(1).ecx, bit_OSXSAVE | bit_AVX | bit_FMA)) return Isa::kPortable;
-  // The registers that the operating system saves on a context switch.
-  constexpr uint32_t kYmmState = 0x06;
-  constexpr uint32_t kZmmState = 0xe6;
-  uint32_t saved = 0;
-  asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-  const Leaf features = Cpuid(7);
-  if (!HasAll(saved, kYmmState) || !HasAll(features.ebx, bit_AVX2)) return Isa::kPortable;
-  if (!HasAll(saved, kZmmState) ||
-      !HasAll(features.ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) {
-    return Isa::kAvx2;
+X86Features ReadFeatures() {
+  const Leaf extended = Cpuid(7);
+  X86Features features = {Cpuid(1).ecx, extended.ebx, extended.eax >= 1 ? Cpuid(7, 1).eax : 0};
+  // Without OSXSAVE, xgetbv is itself an illegal instruction.
+  if ((features.basic & bit_OSXSAVE) != 0) {
+    asm volatile("xgetbv" : "=a"(features.saved) : "c"(0) : "edx");
   }
-  const bool bf16 = features.eax >= 1 && HasAll(Cpuid(7, 1).eax, bit_AVX512BF16);
-  return bf16 ? Isa::kAvx512Bf16 : Isa::kAvx512;
+  return features;
 }
 
 std::string BrandName() {
@@ -59,7 +50,7 @@ Cpu Detect() {
   Cpu cpu;
 #if defined(__x86_64__)
   cpu.name = BrandName();
-  cpu.isa = DetectIsa();
+  cpu.isa = BestIsa(ReadFeatures());
 #endif
 #if defined(_SC_LEVEL2_CACHE_SIZE)
   // Hypervisors report nothing or nonsense at times, so only plausible sizes replace the defaults.

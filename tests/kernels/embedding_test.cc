@@ -1,0 +1,119 @@
+#include "tests/kernels/harness.h"
+
+namespace zentf::test {
+namespace {
+
+using Kind = schema::Lookup::Kind;
+using Pooling = schema::Lookup::Pooling;
+
+constexpr int64_t kTableRows = 11;
+
+// Appends a random part's inputs, and gives its [rows, width] result.
+Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width,
+              std::vector<Array>& inputs) {
+  if (lookup.kind == Kind::kGiven) return inputs.emplace_back(Uniform({rows, width}));
+  const bool segmented = lookup.kind >= Kind::kSegments;
+  const int64_t bag = lookup.kind == Kind::kRows ? 1 : Between(1, 20);
+  std::vector<double> segments;
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t size = segmented ? Between(row + 1 == rows ? 1 : 0, bag) : bag;
+    segments.insert(segments.end(), size, row);
+  }
+  const int64_t count = std::ssize(segments);
+  const Array table = Uniform({kTableRows, width});
+  const Array ids = Integers(lookup.kind == Kind::kBags ? Dims{rows, bag} : Dims{count},
+                             -lookup.wrap, kTableRows - 1);
+  const Array weights =
+      lookup.kind == Kind::kWeightedSegments ? Uniform({count}) : Array({count}, 1);
+  inputs.push_back(table);
+  inputs.push_back(ids.As(OneOf({DType::kInt32, DType::kInt64})));
+  if (segmented)
+    inputs.push_back(Array({count}, segments).As(OneOf({DType::kInt32, DType::kInt64})));
+  if (lookup.kind == Kind::kWeightedSegments) inputs.push_back(weights);
+
+  std::vector<Sum> sums(rows * width);
+  std::vector<double> sizes(rows);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t id = ids[i].value + (ids[i].value < 0 ? lookup.wrap : 0);
+    for (int64_t k = 0; k < width; ++k)
+      sums[segments[i] * width + k].Add(table[id * width + k], weights[i]);
+    ++sizes[segments[i]];
+  }
+  Array result({rows, width});
+  for (int64_t i = 0; i < result.size(); ++i) {
+    const double size = lookup.pooling == Pooling::kSum ? 1 : std::max(1.0, sizes[i / width]);
+    result[i] = sums[i].Total(lookup.pooling == Pooling::kMean ? size : std::sqrt(size));
+    if (lookup.kind == Kind::kRows) result[i].error = 0;
+  }
+  return result;
+}
+
+void CheckRandomParts(int64_t parts, int64_t rows, int64_t width) {
+  schema::Embedding embedding = {{}, Coin()};
+  std::vector<Array> inputs, results;
+  for (int64_t part = 0; part < parts; ++part) {
+    schema::Lookup& lookup = embedding.parts.emplace_back();
+    lookup.kind = static_cast<Kind>(Between(0, static_cast<int>(Kind::kWeightedSegments)));
+    lookup.wrap = Coin() ? kTableRows : 0;
+    if (lookup.kind == Kind::kBags || lookup.kind == Kind::kSegments) {
+      lookup.pooling = OneOf({Pooling::kSum, Pooling::kMean, Pooling::kSqrtN});
+    }
+    results.push_back(
+        AddPart(lookup, rows, embedding.stack || part == 0 ? width : Between(0, 20), inputs));
+  }
+  Array expected = Concatenate(results, 1);
+  if (embedding.stack) expected.shape = {rows, parts, width};
+  Check(embedding, inputs, {expected});
+}
+
+TEST(Embedding, EveryWidth) {
+  for (int64_t width = 0; width <= 135; ++width)
+    CheckRandomParts(Between(1, 4), Between(1, 9), width);
+}
+
+TEST(Embedding, ManyTablesAcrossThreads) {
+  CheckRandomParts(26, 130, 16);
+  CheckRandomParts(2, 700, 64);
+}
+
+TEST(Embedding, NoRows) {
+  for (int round = 0; round < 10; ++round) CheckRandomParts(2, 0, 5);
+}
+
+TEST(Embedding, IdsOfAnyRank) {
+  const Array table({3, 2}, {1, 2, 3, 4, 5, 6});
+  const schema::Embedding rows = {{{Kind::kRows}}};
+  Check(rows, {table, Array({}, 2).As(DType::kInt32)}, {Array({2}, {5, 6})});
+  Check(rows, {table, Array({2, 1}, {1, 0}).As(DType::kInt64)}, {Array({2, 1, 2}, {3, 4, 1, 2})});
+  Check(schema::Embedding{{{Kind::kBags}}}, {table, Array({2, 0}).As(DType::kInt32)},
+        {Array({2, 2})});
+}
+
+TEST(Embedding, RejectsIdsOutsideTheTable) {
+  const Array table({4, 2});
+  for (const int64_t id : {int64_t{4}, int64_t{-1}, (int64_t{1} << 32) + 1, INT64_MIN}) {
+    Array ids = Integers({3000}, 0, 3).As(DType::kInt64);
+    ids[2777] = id;
+    const std::vector<std::string> message = {std::to_string(id), "[0, 4)"};
+    CheckRejects(schema::Embedding{{{Kind::kRows}}}, {table, ids}, message);
+    CheckRejects(schema::Embedding{{{Kind::kBags, Pooling::kMean}}}, {table, ids}, message);
+    CheckRejects(schema::Embedding{{{Kind::kSegments}}},
+                 {table, ids, Array({3000}).As(DType::kInt32)}, message);
+  }
+  CheckRejects(schema::Embedding{{{Kind::kRows, Pooling::kSum, 4}}},
+               {table, Array({1}, -5).As(DType::kInt32)}, {"[0, 4)"});
+}
+
+TEST(Embedding, RejectsBadSegmentsAndShapes) {
+  const Array table({4, 2});
+  const Array ids = Array({2}).As(DType::kInt32);
+  const schema::Embedding sparse = {{{Kind::kSegments}}};
+  CheckRejects(sparse, {table, ids, Array({2}, {1, 0}).As(DType::kInt32)}, {"not increasing"});
+  CheckRejects(sparse, {table, ids, Array({2}, {-1, 0}).As(DType::kInt32)}, {">= 0"});
+  CheckRejects(sparse, {table, ids, Array({3}).As(DType::kInt32)}, {"[2]", "[3]"});
+  CheckRejects(schema::Embedding{{{Kind::kRows}, {Kind::kGiven}}}, {table, ids, Array({3, 2})},
+               {"[2]", "[3]"});
+}
+
+}  // namespace
+}  // namespace zentf::test

@@ -1,0 +1,237 @@
+#include "tests/kernels/harness.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/ops/operator.h"
+
+namespace zentf::avx512_simde {
+extern const microkernels::Kernels kKernels;
+}
+namespace zentf::avx512_bf16_simde {
+extern const microkernels::Kernels kKernels;
+}
+
+namespace zentf::test {
+namespace {
+
+struct Way {
+  int threads;
+  Placement placement;
+  bool packed;
+};
+
+constexpr Way kWays[] = {
+    {1, Placement::kBeforeGuard, false}, {1, Placement::kBeforeGuard, true},
+    {2, Placement::kAfterGuard, true},   {3, Placement::kWritable, false},
+    {8, Placement::kBeforeGuard, true},
+};
+
+template <typename T>
+void Fill(void* data, const Array& array) {
+  for (int64_t i = 0; i < array.size(); ++i) static_cast<T*>(data)[i] = array[i].value;
+}
+
+// The pool, malloc and the scratch stack all hand out next what was freed last.
+void PoisonFreeMemory(const std::vector<Array>& outputs) {
+  const auto poison = [](size_t bytes) {
+    std::memset(AllocateActivation(bytes).get(), 0xff, bytes);
+  };
+  size_t total = 8192;
+  for (const Array& output : outputs) {
+    poison(output.size() * sizeof(float));
+    total += 2 * output.size() * sizeof(float);
+  }
+  poison(total);
+  std::memset(ScratchOf<char>(32768).data(), 0xff, 32768);
+}
+
+std::string Describe(const schema::Operation& operation, const std::vector<Array>& inputs) {
+  std::string text = schema::OpName(operation);
+  for (const Array& input : inputs) text += StrCat(" ", input.shape);
+  return text;
+}
+
+Array RandomInput(Dims shape) {
+  for (int64_t& dim : shape) dim = Coin() ? dim : 1;
+  while (!shape.empty() && Between(0, 2) == 0) shape.erase(0);
+  if (Between(0, 19) == 0) shape.insert(0, 1);
+  const auto narrow = OneOf({DType::kBFloat16, DType::kBool, DType::kInt32, DType::kInt64});
+  return Uniform(shape, -3, 3).As(Between(0, 5) == 0 ? narrow : DType::kFloat);
+}
+
+}  // namespace
+
+void ForEachBackEnd(FunctionRef<void()> test) {
+  const auto run = [&](std::string_view name, const microkernels::Kernels& kernels) {
+    if (testing::Test::HasFailure()) return;
+    SCOPED_TRACE(name);
+    microkernels::UseKernels(kernels);
+    const ThreadScope scope(1);
+    test();
+  };
+  for (int isa = 0; isa <= static_cast<int>(GetCpu().isa); ++isa) {
+    run(kIsaNames[isa], microkernels::KernelsFor(static_cast<Isa>(isa)));
+  }
+  run("avx512 through SIMDe", avx512_simde::kKernels);
+  run("avx512_bf16 through SIMDe", avx512_bf16_simde::kKernels);
+  microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa()));
+}
+
+void ForEachBackEndAndBudget(FunctionRef<void()> test) {
+  ForEachBackEnd([&] {
+    for (const int threads : {1, 2, 3, 8}) {
+      SCOPED_TRACE(StrCat(threads, " threads"));
+      const ThreadScope scope(threads);
+      test();
+    }
+  });
+}
+
+ops::Tensor Place(const Array& array, Placement placement) {
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t bytes = array.size() * SizeOf(array.dtype);
+  const int64_t room = RoundUp(bytes, page);
+  const int64_t length = page + room + page;
+  void* mapping = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char* begin = static_cast<char*>(mapping) + page;
+  mprotect(begin, room, PROT_READ | PROT_WRITE);
+  std::memset(begin, 0xff, room);
+  void* data = placement == Placement::kAfterGuard ? begin : begin + room - bytes;
+  if (array.dtype == DType::kFloat) Fill<float>(data, array);
+  if (array.dtype == DType::kInt32) Fill<int32_t>(data, array);
+  if (array.dtype == DType::kInt64) Fill<int64_t>(data, array);
+  if (array.dtype == DType::kBool) Fill<bool>(data, array);
+  for (int64_t i = 0; array.dtype == DType::kBFloat16 && i < array.size(); ++i) {
+    static_cast<BFloat16*>(data)[i] = BFloat16::From(array[i].value);
+  }
+  const bool writable = placement == Placement::kWritable;
+  if (!writable) mprotect(begin, room, PROT_READ);
+  const std::shared_ptr<void> owner(mapping, [length](void* address) { munmap(address, length); });
+  return {array.dtype, array.shape, data, owner, writable, nullptr};
+}
+
+ops::Tensor MarkAsWeight(ops::Tensor tensor) {
+  ops::Tensor marked;
+  ops::MakeOperator(schema::Weights{{1, {}, {0}}})({&tensor, 1}, {&marked, 1});
+  return marked;
+}
+
+testing::AssertionResult Matches(const ops::Tensor& actual, const Array& expected) {
+  if (actual.dtype != DType::kFloat || actual.shape != expected.shape) {
+    return testing::AssertionFailure() << StrCat("shape ", actual.shape, ", not ", expected.shape);
+  }
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const float value = actual.as<float>()[i];
+    if (expected[i].Admits(value)) continue;
+    return testing::AssertionFailure()
+           << StrCat("element ", i, " of ", actual.shape, " is ") << value << ", not "
+           << expected[i].value << " within " << expected[i].error;
+  }
+  return testing::AssertionSuccess();
+}
+
+void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
+           const std::vector<Array>& expected) {
+  if (testing::Test::HasFailure()) return;
+  SCOPED_TRACE(Describe(operation, inputs));
+  const ops::Operator run = ops::MakeOperator(operation);
+  for (const Way& way : kWays) {
+    SCOPED_TRACE(StrCat(way.threads, " threads, ", way.packed ? "packed" : "unpacked"));
+    std::vector<ops::Tensor> placed;
+    for (const Array& input : inputs) placed.push_back(Place(input, way.placement));
+    ForEachBackEnd([&] {
+      const ThreadScope scope(way.threads);
+      std::vector<ops::Tensor> tensors = placed;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (way.placement == Placement::kWritable) tensors[i] = Place(inputs[i], way.placement);
+        if (way.packed && inputs[i].weight) tensors[i] = MarkAsWeight(tensors[i]);
+      }
+      std::vector<ops::Tensor> outputs(expected.size());
+      PoisonFreeMemory(expected);
+      run(tensors, outputs);
+      for (size_t i = 0; i < outputs.size(); ++i) ASSERT_TRUE(Matches(outputs[i], expected[i]));
+    });
+  }
+}
+
+void CheckRejects(const schema::Operation& operation, const std::vector<Array>& inputs,
+                  const std::vector<std::string>& parts) {
+  SCOPED_TRACE(Describe(operation, inputs));
+  std::vector<ops::Tensor> tensors, outputs(1);
+  for (const Array& input : inputs) tensors.push_back(Place(input));
+  try {
+    const ThreadScope scope(3);
+    ops::MakeOperator(operation)(tensors, outputs);
+    ADD_FAILURE() << "the inputs were accepted";
+  } catch (const InvalidArgument& error) {
+    const std::string message = error.what();
+    for (const std::string& part : parts) EXPECT_NE(message.find(part), message.npos) << message;
+  }
+}
+
+Tail& Tail::Then(Opcode opcode, Operand second, Operand third) {
+  formula.push_back({opcode, {Last(), second, third}});
+  return *this;
+}
+
+Operand Tail::Read(const Array& input) {
+  inputs.push_back(input);
+  return Operand::Input(inputs.size());
+}
+
+Operand Tail::Last() const {
+  return formula.empty() ? Operand::Input(0) : Operand::Result(formula.size() - 1);
+}
+
+std::vector<Array> Tail::Following(std::vector<Array> first) const {
+  first.insert(first.end(), inputs.begin(), inputs.end());
+  return first;
+}
+
+Tail UsualTail(const Dims& shape) {
+  Tail tail;
+  if (Between(0, 3) == 0) tail.Then(Opcode::kMul, Integers({shape.back()}));
+  if (Coin()) tail.Then(Opcode::kBiasAdd, Integers({shape.back()}));
+  if (Between(0, 2) == 0) tail.Then(Opcode::kAdd, Integers(shape));
+  if (Between(0, 3) == 0) tail.Then(Opcode::kRelu);
+  if (Between(0, 3) == 0) tail.Then(Opcode::kLeakyRelu, 2).Then(Opcode::kSub, Integers(shape));
+  return tail;
+}
+
+Tail RandomTail(const Dims& shape) {
+  Tail tail;
+  Dims reach = shape;
+  for (int64_t& dim : reach) dim = dim == 1 && Between(0, 7) == 0 ? 3 : dim;
+  const auto operand = [&] {
+    const int64_t kind = Between(0, 5);
+    if (kind == 0) return Operand::Constant(OneOf({-2.0F, -0.25F, 0.0F, 0.7F, 1.0F, 6.0F}));
+    if (kind == 1) return Operand::Input(Between(0, tail.inputs.size()));
+    if (kind == 2 && !tail.formula.empty()) {
+      return Operand::Result(Between(0, tail.formula.size() - 1));
+    }
+    return tail.Read(kind == 3 ? Uniform(shape) : RandomInput(reach));
+  };
+  for (int64_t left = OneOf({1, 2, 3, 4, 6, 10, kMaxFormulaLength}); left > 0; --left) {
+    // Half are those that an epilogue may do in registers.
+    auto opcode = Coin() ? static_cast<Opcode>(Between(0, static_cast<int>(Opcode::kSelect)))
+                         : OneOf({Opcode::kAdd, Opcode::kAdd, Opcode::kSub, Opcode::kMul,
+                                  Opcode::kMul, Opcode::kMax, Opcode::kMin, Opcode::kRelu6});
+    if (opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame) opcode = Opcode::kAdd;
+    Instruction instruction = {opcode, {tail.Last()}};
+    for (int i = 1; i < OperandCount(opcode); ++i) instruction.operands[i] = operand();
+    std::swap(instruction.operands[0], instruction.operands[Between(0, OperandCount(opcode) - 1)]);
+    tail.formula.push_back(instruction);
+  }
+  return tail;
+}
+
+}  // namespace zentf::test

@@ -1,0 +1,71 @@
+// Runs an operation in every way that it can be run, and compares it with a reference.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "tensorflow_plugin/base/function_ref.h"
+#include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/ops/tensor.h"
+#include "tensorflow_plugin/schema/program.h"
+#include "tests/kernels/array.h"
+#include "tests/kernels/reference.h"
+
+namespace zentf::test {
+
+// Each instruction set of this CPU, and the AVX-512 sources through SIMDe. Stops at a failure.
+void ForEachBackEnd(FunctionRef<void()> test);
+
+// The same, each with 1, 2, 3 and 8 threads.
+void ForEachBackEndAndBudget(FunctionRef<void()> test);
+
+enum class Placement {
+  kBeforeGuard,  // Read-only. The page after its last byte faults.
+  kAfterGuard,   // Read-only. The page before its first byte faults.
+  kWritable,     // Before a guard page, and operators may use it for their output.
+};
+
+ops::Tensor Place(const Array& array, Placement placement = Placement::kBeforeGuard);
+
+inline ops::Tensor GuardedOutput(const Dims& shape) {
+  return Place(Array(shape, kNan), Placement::kWritable);
+}
+
+// The tensor as a Weights step gives it.
+ops::Tensor MarkAsWeight(ops::Tensor tensor);
+
+testing::AssertionResult Matches(const ops::Tensor& actual, const Array& expected);
+
+// On every back end, with each budget, placement and packing, into memory that is full of NaN.
+void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
+           const std::vector<Array>& expected);
+
+// Expects InvalidArgument, with each of `parts` in its message.
+void CheckRejects(const schema::Operation& operation, const std::vector<Array>& inputs,
+                  const std::vector<std::string>& parts);
+
+// A formula with its inputs after the first.
+struct Tail {
+  // Appends `opcode`, with the value so far as its first operand.
+  Tail& Then(Opcode opcode, Operand second = {}, Operand third = {});
+  Tail& Then(Opcode opcode, float constant) { return Then(opcode, Operand::Constant(constant)); }
+  Tail& Then(Opcode opcode, const Array& input) { return Then(opcode, Read(input)); }
+  Operand Read(const Array& input);
+  Operand Last() const;
+
+  Array After(const Array& first) const { return reference::Evaluate(formula, Following({first})); }
+  std::vector<Array> Following(std::vector<Array> first) const;
+
+  Formula formula;
+  std::vector<Array> inputs;
+};
+
+// One of the epilogues that models have, for a result of that shape. It keeps integers exact.
+Tail UsualTail(const Dims& shape);
+
+// Any opcodes, with inputs of any type that broadcast in any way, at times beyond `shape`.
+Tail RandomTail(const Dims& shape);
+
+}  // namespace zentf::test

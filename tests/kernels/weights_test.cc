@@ -1,0 +1,101 @@
+// Products with weights that are stored as bfloat16, int8 or int4.
+#include <algorithm>
+
+#include "tensorflow_plugin/compute/compression.h"
+#include "tensorflow_plugin/compute/matmul.h"
+#include "tests/kernels/harness.h"
+
+namespace zentf::test {
+namespace {
+
+class StoredWeights : public testing::TestWithParam<WeightFormat> {
+ protected:
+  static bool IsInteger() { return GetParam() >= WeightFormat::kInt8; }
+  static int64_t TopLevel() { return GetParam() == WeightFormat::kInt8 ? 255 : 15; }
+
+  // Integers that the format holds exactly: each group of a column has a scale and an offset of
+  // its own, and takes both its lowest and its highest level.
+  static Array Representable(int64_t depth, int64_t columns) {
+    Array b = Integers({depth, columns}, 0, TopLevel());
+    const int64_t group = compute::GroupDepth(GetParam(), depth);
+    for (int64_t i = 0; i < b.size(); ++i) {
+      const int64_t k = i / columns % group, id = i / columns / group + i % columns;
+      const double level = k < 2 ? k * TopLevel() : b[i].value;
+      b[i] = level * (1 + id % 2) - id % 13;
+    }
+    return b;
+  }
+
+  static void CheckProduct(const Array& a, const Array& b, const Array& expected) {
+    SCOPED_TRACE(StrCat(a.shape, " x ", b.shape));
+    const int64_t rows = a.shape[0], depth = a.shape[1], columns = b.shape[1];
+    const ops::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
+    ForEachBackEndAndBudget([&] {
+      const compute::PackedMatrix packed =
+          compute::Pack({right.data, depth, columns, columns}, GetParam());
+      std::fill_n(out.as<float>(), out.size(), kNan);
+      compute::Multiply({.a = {left.data, rows, depth, depth},
+                         .b = &packed,
+                         .c = out.as<float>(),
+                         .c_stride = columns});
+      ASSERT_TRUE(Matches(out, expected));
+    });
+  }
+
+  static void CheckExact(int64_t rows, int64_t depth, int64_t columns) {
+    const Array a = Integers({rows, depth}), b = Representable(depth, columns);
+    CheckProduct(a, b, reference::MatMul(a, b));
+  }
+};
+
+TEST_P(StoredWeights, EveryTailOfDepth) {
+  for (int64_t depth = 0; depth <= 135; depth += depth < 72 ? 1 : 7) {
+    for (const int64_t rows : {Between(1, 4), Between(5, 9)}) CheckExact(rows, depth, 19);
+  }
+}
+
+TEST_P(StoredWeights, EveryTailOfColumns) {
+  for (int64_t columns = 1; columns <= 70; ++columns) CheckExact(columns % 6 + 1, 11, columns);
+  for (int64_t panels = 2; panels <= 9; ++panels) {
+    for (int64_t rows = 1; rows <= 3; ++rows) CheckExact(rows, 67, 64 * panels - Between(0, 63));
+  }
+}
+
+TEST_P(StoredWeights, AcrossCacheBlocksAndThreads) {
+  for (const int64_t rows : {1, 3, 50}) CheckExact(rows, 901, 150);
+}
+
+// Multiplying by the identity shows each weight as it was stored.
+TEST_P(StoredWeights, EachIsWithinHalfAStep) {
+  constexpr int64_t kDepth = 70;
+  const Array b = Uniform({kDepth, 45}, -0.5, 1.5);
+  Array identity({kDepth, kDepth});
+  for (int64_t k = 0; k < kDepth; ++k) identity[k * kDepth + k] = 1;
+  Array expected = GetParam() == WeightFormat::kBFloat16 ? b.As(DType::kBFloat16) : b;
+  for (Number& number : expected.values) number.error = IsInteger() ? 1.001 / TopLevel() : 0;
+  CheckProduct(identity, b, expected);
+}
+
+TEST_P(StoredWeights, KeepNanAndInfinity) {
+  for (const double odd : {kNan, kInf, -kInf}) {
+    for (const int64_t rows : {1, 9}) {
+      const Array a = Integers({rows, 21});
+      Array b = Representable(21, 37);
+      b[Between(0, b.size() - 1)] = odd;
+      CheckProduct(a, b, reference::MatMul(a, b));
+    }
+  }
+}
+
+std::string FormatName(const testing::TestParamInfo<WeightFormat>& info) {
+  constexpr const char* kNames[] = {"float32", "bf16", "int8", "int4"};
+  return kNames[static_cast<int>(info.param)];
+}
+
+INSTANTIATE_TEST_SUITE_P(, StoredWeights,
+                         testing::Values(WeightFormat::kFloat, WeightFormat::kBFloat16,
+                                         WeightFormat::kInt8, WeightFormat::kInt4),
+                         FormatName);
+
+}  // namespace
+}  // namespace zentf::test
