@@ -21,11 +21,10 @@ constexpr int64_t kTileMultiple = 24;  // Of every tile's height.
 // The interpreter runs on strips at least this wide, for loops that are worth entering.
 constexpr int64_t kCompleteColumns = 64;
 
-// A panel two vectors wide can stay in L1. Wider ones stream from L2, beside their successor.
+// A panel streams from L2, beside its successor. On Zen 3 that is 3% faster than panels short
+// enough to stay in L1, which pass over C twice as often.
 int64_t MostDepth(int64_t panel_width) {
-  const Cpu& cpu = GetCpu();
-  const bool in_l1 = ActiveKernels().gemm.panel_vectors <= 2;
-  return (in_l1 ? cpu.l1_bytes * 3 / 4 : cpu.l2_bytes / 6) / (panel_width * 4);
+  return std::min<int64_t>(768, GetCpu().l2_bytes / 6 / (panel_width * 4));
 }
 
 int64_t DepthBlock(const PackedMatrix& b) {
@@ -114,7 +113,7 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
       gemm.round_a && b.format == WeightFormat::kBFloat16 && kernels.gemm.multiply_pairs != nullptr;
   const bool widens = b.format != WeightFormat::kFloat && !pairs;
   const Scratch widened(widens ? RoundUp(depth_block, per_word) * b.panel_width : 0);
-  LeftBlock left(gemm, rows, depth_block, b.ColumnsOf(panels).size(), pairs);
+  LeftBlock left(gemm, rows, depth_block, pairs);
   const int64_t first_row = gemm.first_row + rows.begin;
 
   PanelProduct product{

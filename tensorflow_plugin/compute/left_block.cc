@@ -1,21 +1,11 @@
 #include "tensorflow_plugin/compute/left_block.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace zentf::compute {
 namespace {
 
 using microkernels::Segment;
-
-bool NeedsCopy(const Gemm& gemm, int64_t depth, int64_t columns) {
-  if (gemm.image != nullptr || !gemm.a.HasFloatRows()) return true;
-  // Pieces of rows that lie a large power of two apart crowd into a few of L2's sets, and evict
-  // each other. With enough columns, the copy that cures this costs about one percent.
-  constexpr int64_t kFloatsInCacheWay = 16384;
-  return gemm.patches == nullptr && columns >= 128 && gemm.a.rows > 48 &&
-         std::gcd(gemm.a.row_stride, kFloatsInCacheWay) >= 2 * depth;
-}
 
 // Calls visit(offset) for the patch of each row.
 template <typename Visit>
@@ -59,13 +49,14 @@ void CopyLeft(const Gemm& gemm, Range rows, Range depth, float* to, int64_t stri
   });
 }
 
-LeftBlock::LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, int64_t columns, bool pairs)
+LeftBlock::LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pairs)
     : gemm_(gemm),
       rows_(rows),
       pairs_(pairs),
       // An odd number of cache lines keeps the rows of a copy out of each other's cache sets.
-      copy_stride_(
-          pairs || NeedsCopy(gemm, most_depth, columns) ? (CeilDiv(most_depth, 16) | 1) * 16 : 0),
+      copy_stride_(pairs || gemm.image != nullptr || !gemm.a.HasFloatRows()
+                       ? (CeilDiv(most_depth, 16) | 1) * 16
+                       : 0),
       copy_(rows.size() * copy_stride_) {
   if (gemm.patches == nullptr || copy_stride_ > 0) return;
   ForEachPatch(gemm, rows, [&](int64_t offset) { offsets_.push_back(offset); });

@@ -12,11 +12,11 @@ inline constexpr int64_t kMostBlockRows = 288;
 void CopyLeft(const Gemm& gemm, Range rows, Range depth, float* to, int64_t stride);
 
 // Some rows of A, one range of the depth at a time. They are read where they lie whenever they
-// exist as rows of floats, since packing them would mostly cost as much as it saves.
+// exist as rows of floats, since packing them would cost as much as it saves.
 class LeftBlock {
  public:
-  // The rows will meet `columns` columns. With `pairs`, the values are rounded to bfloat16.
-  LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, int64_t columns, bool pairs);
+  // With `pairs`, the values are rounded to bfloat16.
+  LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pairs);
 
   // Sets the fields of `product` that describe A.
   void Select(Range depth, microkernels::PanelProduct& product);
