@@ -1,11 +1,9 @@
 #include "tensorflow_plugin/profiler.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <map>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -32,7 +30,7 @@ class Timeline : public ops::StepListener {
  public:
   void OnStep(const ops::StepTiming& timing) override {
     if (events_++ >= kMaxEvents) return;
-    thread_local const int64_t thread = syscall(SYS_gettid);
+    const int64_t thread = std::hash<std::thread::id>()(std::this_thread::get_id());
     // The profiler's tools take "name:Type" for an op.
     const std::string name = StrCat(timing.node, ":", ops::OpNames()[timing.op]);
     const uint64_t id = ids_.try_emplace(name, ids_.size() + 1).first->second;

@@ -159,7 +159,7 @@ def test_a_model_its_gradients_and_its_updates():
         [
             layers.Conv2D(8, 3),
             layers.MaxPool2D(),
-            layers.AvgPool2D(),
+            layers.AvgPool2D(2),
             layers.Flatten(),
             layers.Dense(5, "softmax"),
         ]
@@ -179,3 +179,12 @@ def test_a_model_its_gradients_and_its_updates():
         for variable, gradient in zip(model.trainable_variables, gradients, strict=True):
             variable.assign_sub(0.1 * gradient)
     assert_close(model.predict(images, verbose=0), model(images))
+
+
+def test_onednn_keeps_the_ops_that_it_claims():
+    x, w = random(3, 4), random(4, 5)
+    with kernel_calls() as calls:
+        product = tf.matmul(x, w)
+    assert not calls
+    assert_close(product, x.astype(np.float64) @ w)
+    eagerly("_ZentfSoftmax", lambda: raw.Softmax(logits=product))

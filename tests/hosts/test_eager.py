@@ -1,11 +1,16 @@
 """Eager ops run on our kernels only under TF_ENABLE_ZENDNN_OPTS=1."""
 
+import platform
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 from tests.support import kernel_calls, run_python
+
+needs_x86 = pytest.mark.skipif(
+    platform.machine() != "x86_64", reason="only TensorFlow's x86 builds hand over eager ops"
+)
 
 
 def test_eager_ops_stay_stock_by_default():
@@ -14,7 +19,17 @@ def test_eager_ops_stay_stock_by_default():
     assert not calls
 
 
-@pytest.mark.parametrize("onednn", ["0", "1"])
-def test_eager_kernels(onednn):
+def run_cases(onednn, selection):
     env = {"TF_ENABLE_ZENDNN_OPTS": "1", "TF_ENABLE_ONEDNN_OPTS": onednn}
-    run_python("-m", "pytest", "-q", Path(__file__).with_name("eager_cases.py"), env=env)
+    cases = Path(__file__).with_name("eager_cases.py")
+    run_python("-m", "pytest", "-q", cases, "-k", selection, env=env)
+
+
+@needs_x86
+def test_eager_kernels():
+    run_cases("0", "not onednn")
+
+
+@needs_x86
+def test_eager_kernels_beside_onednn():
+    run_cases("1", "onednn")

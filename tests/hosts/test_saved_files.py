@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from tests.support import assert_close, kernel_calls
+from tests.support import assert_close, kernel_calls, run_snippet
 from tests.support.graphs import random
 
 IMAGES = random(2, 8, 8, 3)
@@ -92,3 +92,34 @@ def test_xla_sees_none_of_our_ops(model):
         compiled = tf.function(model, jit_compile=True, autograph=False)(IMAGES)
     assert not calls
     assert_close(compiled, model(IMAGES))
+
+
+def test_xla_can_train(model):
+    def losses(jit_compile):
+        copy = keras.models.clone_model(model)
+        copy.set_weights(model.get_weights())
+        copy.compile("sgd", "mse", jit_compile=jit_compile)
+        return [copy.train_on_batch(IMAGES, random(2, 5)) for _ in range(2)]
+
+    assert_close(losses(True), losses(False))
+
+
+def test_xla_may_cluster_around_our_ops():
+    run_snippet(
+        """
+        import numpy as np, tensorflow as tf
+        from tests.support import assert_close
+        from tests.support.graphs import as_graph, random
+
+        def layers(x, w, math=tf):
+            return math.sin(math.maximum(math.cos(x) @ w + 1, 0)) * 2
+
+        x, w = random(8, 64), random(64, 32)
+        graph = as_graph(layers, x, w)
+        for _ in range(4):  # A cluster is compiled only once it has run twice.
+            assert_close(graph(x, w), layers(x.astype(float), w, np))
+        """,
+        env={
+            "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit --tf_xla_min_cluster_size=1"
+        },
+    )

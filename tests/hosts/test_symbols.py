@@ -30,6 +30,8 @@ def test_needed_symbols():
     required = [name for kind, name in lines if kind == "U"]
     assert required
     assert [name for name in required if not re.search("@(GLIBC|GLIBCXX|CXXABI|GCC)_", name)] == []
+    # The environment, the affinity, the signals and the floating-point mode are the host's.
+    assert [n for n in required if re.search("(set|put)env|setaffinity|sigaction|^feset", n)] == []
 
 
 def test_the_c_api_works_without_tensorflow():
