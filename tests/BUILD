@@ -4,12 +4,15 @@ load("//tensorflow_plugin:flags.bzl", "COPTS", "SIMDE_COPTS")
 cc_test(
     name = "cc_tests",
     size = "large",
-    srcs = glob([
-        "cpp/**/*.cc",
-        "cpp/**/*.h",
-        "kernels/**/*.cc",
-        "kernels/**/*.h",
-    ]),
+    srcs = glob(
+        [
+            "cpp/*.cc",
+            "cpp/*.h",
+            "kernels/*.cc",
+            "kernels/*.h",
+        ],
+        exclude = ["cpp/pass_benchmark.cc"],
+    ),
     copts = COPTS + ["-O1"],
     linkopts = ["-pthread"],
     deps = [
@@ -17,6 +20,14 @@ cc_test(
         "//tensorflow_plugin/rewrites",
         "@gtest",
     ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
+)
+
+cc_binary(
+    name = "pass_benchmark",
+    srcs = ["cpp/pass_benchmark.cc"] + glob(["cpp/graph_maker.*"]),
+    copts = COPTS,
+    tags = ["manual"],
+    deps = ["//tensorflow_plugin/rewrites"],
 )
 
 cc_test(

@@ -5,6 +5,7 @@
 
 #include <new>
 
+#include "tensorflow_plugin/base/allocator_hook.h"
 #include "tensorflow_plugin/base/arena.h"
 #include "tensorflow_plugin/base/dims.h"
 
@@ -19,12 +20,6 @@ constexpr size_t kSmallBytes = 4096;
 
 // Tasks size their scratch for L2, so this rarely overflows.
 constexpr size_t kStackBytes = 2 * kHugePage;
-
-#if defined(__SANITIZE_ADDRESS__)
-constexpr bool kPooling = false;  // AddressSanitizer sees only the bounds of what malloc gives.
-#else
-constexpr bool kPooling = true;
-#endif
 
 struct Arenas {
   Arena activations{kIdleActivationBytes};
@@ -50,8 +45,23 @@ size_t WholeLines(size_t bytes) {
   return RoundUp(static_cast<int64_t>(bytes), kCacheLine);
 }
 
+#if defined(__SANITIZE_ADDRESS__)
+// AddressSanitizer sees only the bounds of what malloc gives.
+std::shared_ptr<void> AllocateExactly(size_t bytes) {
+  constexpr std::align_val_t kAlignment{kCacheLine};
+  if (bytes > size_t{1} << 39) throw std::bad_alloc();  // It would end the process instead.
+  return {operator new(bytes, kAlignment), [](void* data) { operator delete(data, kAlignment); }};
+}
+constexpr Allocator kDefaultAllocator = AllocateExactly;
+#else
+constexpr Allocator kDefaultAllocator = nullptr;
+#endif
+
+Allocator replacement = kDefaultAllocator;
+
 std::shared_ptr<void> AllocateFrom(Arena& arena, size_t bytes) {
-  if (bytes <= kSmallBytes || !kPooling) {
+  if (replacement != nullptr) return replacement(bytes);
+  if (bytes <= kSmallBytes) {
     // Aligned by hand, in one piece with the reference count: aligned malloc is several times
     // slower.
     auto block = std::make_shared_for_overwrite<char[]>(WholeLines(bytes) + kCacheLine);
@@ -75,6 +85,10 @@ thread_local Stack stack;
 
 }  // namespace
 
+void UseAllocator(Allocator allocator) {
+  replacement = allocator != nullptr ? allocator : kDefaultAllocator;
+}
+
 std::shared_ptr<void> AllocateActivation(size_t bytes) {
   return AllocateFrom(GetArenas().activations, bytes);
 }
@@ -93,16 +107,15 @@ size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
 
 ScratchBytes::ScratchBytes(size_t bytes) {
   if (bytes == 0) return;
-  bytes = WholeLines(bytes);
   Stack& own = stack;
-  if (!kPooling || own.used + bytes > kStackBytes) {
+  if (replacement != nullptr || own.used + WholeLines(bytes) > kStackBytes) {
     overflow_ = AllocateActivation(bytes);
     data_ = overflow_.get();
     return;
   }
   if (own.base == nullptr) own.base = MapHugePages(kStackBytes);
   data_ = own.base + own.used;
-  own.used += stack_bytes_ = bytes;
+  own.used += stack_bytes_ = WholeLines(bytes);
 }
 
 ScratchBytes::~ScratchBytes() {

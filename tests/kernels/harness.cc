@@ -1,17 +1,16 @@
 #include "tests/kernels/harness.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+#include <optional>
 
 #include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/base/memory.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
 #include "tensorflow_plugin/ops/operator.h"
+#include "tests/kernels/guarded_memory.h"
 
 namespace zentf::avx512_simde {
 extern const microkernels::Kernels kKernels;
@@ -27,31 +26,18 @@ struct Way {
   int threads;
   Placement placement;
   bool packed;
+  bool guarded = true;  // Or else with the pools that the plugin uses.
 };
 
 constexpr Way kWays[] = {
     {1, Placement::kBeforeGuard, false}, {1, Placement::kBeforeGuard, true},
     {2, Placement::kAfterGuard, true},   {3, Placement::kWritable, false},
-    {8, Placement::kBeforeGuard, true},
+    {8, Placement::kBeforeGuard, true},  {2, Placement::kWritable, true, false},
 };
 
 template <typename T>
 void Fill(void* data, const Array& array) {
   for (int64_t i = 0; i < array.size(); ++i) static_cast<T*>(data)[i] = array[i].value;
-}
-
-// The pool, malloc and the scratch stack all hand out next what was freed last.
-void PoisonFreeMemory(const std::vector<Array>& outputs) {
-  const auto poison = [](size_t bytes) {
-    std::memset(AllocateActivation(bytes).get(), 0xff, bytes);
-  };
-  size_t total = 8192;
-  for (const Array& output : outputs) {
-    poison(output.size() * sizeof(float));
-    total += 2 * output.size() * sizeof(float);
-  }
-  poison(total);
-  std::memset(ScratchOf<char>(32768).data(), 0xff, 32768);
 }
 
 std::string Describe(const schema::Operation& operation, const std::vector<Array>& inputs) {
@@ -87,6 +73,7 @@ void ForEachBackEnd(FunctionRef<void()> test) {
 }
 
 void ForEachBackEndAndBudget(FunctionRef<void()> test) {
+  const GuardedAllocations guards;
   ForEachBackEnd([&] {
     for (const int threads : {1, 2, 3, 8}) {
       SCOPED_TRACE(StrCat(threads, " threads"));
@@ -97,15 +84,9 @@ void ForEachBackEndAndBudget(FunctionRef<void()> test) {
 }
 
 ops::Tensor Place(const Array& array, Placement placement) {
-  static const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t bytes = array.size() * SizeOf(array.dtype);
-  const int64_t room = RoundUp(bytes, page);
-  const int64_t length = page + room + page;
-  void* mapping = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  char* begin = static_cast<char*>(mapping) + page;
-  mprotect(begin, room, PROT_READ | PROT_WRITE);
-  std::memset(begin, 0xff, room);
-  void* data = placement == Placement::kAfterGuard ? begin : begin + room - bytes;
+  const size_t bytes = array.size() * SizeOf(array.dtype);
+  const GuardedPages pages(bytes);
+  void* data = placement == Placement::kAfterGuard ? pages.begin : pages.end - bytes;
   if (array.dtype == DType::kFloat) Fill<float>(data, array);
   if (array.dtype == DType::kInt32) Fill<int32_t>(data, array);
   if (array.dtype == DType::kInt64) Fill<int64_t>(data, array);
@@ -113,10 +94,14 @@ ops::Tensor Place(const Array& array, Placement placement) {
   for (int64_t i = 0; array.dtype == DType::kBFloat16 && i < array.size(); ++i) {
     static_cast<BFloat16*>(data)[i] = BFloat16::From(array[i].value);
   }
-  const bool writable = placement == Placement::kWritable;
-  if (!writable) mprotect(begin, room, PROT_READ);
-  const std::shared_ptr<void> owner(mapping, [length](void* address) { munmap(address, length); });
-  return {array.dtype, array.shape, data, owner, writable, nullptr};
+  if (placement == Placement::kWritable)
+    return {array.dtype, array.shape, data, pages.owner, true, nullptr};
+  const auto protect = [pages](int access) {
+    mprotect(pages.begin, pages.end - pages.begin, access);
+  };
+  protect(PROT_READ);
+  const std::shared_ptr<void> owner(data, [protect](void*) { protect(PROT_READ | PROT_WRITE); });
+  return {array.dtype, array.shape, data, owner, false, nullptr};
 }
 
 ops::Tensor MarkAsWeight(ops::Tensor tensor) {
@@ -146,6 +131,8 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
   const ops::Operator run = ops::MakeOperator(operation);
   for (const Way& way : kWays) {
     SCOPED_TRACE(StrCat(way.threads, " threads, ", way.packed ? "packed" : "unpacked"));
+    std::optional<GuardedAllocations> guards;
+    if (way.guarded) guards.emplace();
     std::vector<ops::Tensor> placed;
     for (const Array& input : inputs) placed.push_back(Place(input, way.placement));
     ForEachBackEnd([&] {
@@ -156,11 +143,36 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
         if (way.packed && inputs[i].weight) tensors[i] = MarkAsWeight(tensors[i]);
       }
       std::vector<ops::Tensor> outputs(expected.size());
-      PoisonFreeMemory(expected);
       run(tensors, outputs);
       for (size_t i = 0; i < outputs.size(); ++i) ASSERT_TRUE(Matches(outputs[i], expected[i]));
     });
   }
+}
+
+void CheckFailedAllocations(const schema::Operation& operation, const std::vector<Array>& inputs,
+                            const Array& expected) {
+  SCOPED_TRACE(Describe(operation, inputs));
+  const ops::Operator run = ops::MakeOperator(operation);
+  const ThreadScope scope(3);
+  for (int allowed = 0, failures = 0; allowed == failures; ++allowed) {
+    std::vector<ops::Tensor> placed;
+    for (const Array& input : inputs)
+      placed.push_back(input.weight ? MarkAsWeight(Place(input)) : Place(input));
+    const auto call = [&] {
+      std::vector<ops::Tensor> tensors = placed, outputs(1);
+      run(tensors, outputs);
+      EXPECT_TRUE(Matches(outputs[0], expected));
+    };
+    const GuardedAllocations guards(allowed);
+    try {
+      call();
+      EXPECT_GT(failures, 0);
+    } catch (const std::bad_alloc&) {
+      ++failures;
+      call();
+    }
+  }
+  EXPECT_EQ(GuardedAllocations::live(), 0);
 }
 
 void CheckRejects(const schema::Operation& operation, const std::vector<Array>& inputs,

@@ -18,7 +18,7 @@ namespace zentf::test {
 // Each instruction set of this CPU, and the AVX-512 sources through SIMDe. Stops at a failure.
 void ForEachBackEnd(FunctionRef<void()> test);
 
-// The same, each with 1, 2, 3 and 8 threads.
+// The same, each with 1, 2, 3 and 8 threads, and with guarded allocations.
 void ForEachBackEndAndBudget(FunctionRef<void()> test);
 
 enum class Placement {
@@ -38,9 +38,13 @@ ops::Tensor MarkAsWeight(ops::Tensor tensor);
 
 testing::AssertionResult Matches(const ops::Tensor& actual, const Array& expected);
 
-// On every back end, with each budget, placement and packing, into memory that is full of NaN.
+// On every back end, with each budget, placement and packing, and with guarded allocations.
 void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
            const std::vector<Array>& expected);
+
+// Makes each allocation fail in turn. It must throw and leak nothing, and the next call must work.
+void CheckFailedAllocations(const schema::Operation& operation, const std::vector<Array>& inputs,
+                            const Array& expected);
 
 // Expects InvalidArgument, with each of `parts` in its message.
 void CheckRejects(const schema::Operation& operation, const std::vector<Array>& inputs,

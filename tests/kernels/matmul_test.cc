@@ -174,6 +174,13 @@ TEST(MatMulGroup, GivesEachMembersProduct) {
   }
 }
 
+TEST(MatMul, SurvivesFailedAllocations) {
+  for (const Array& b : {Weight(Integers({90, 150})), Integers({2, 90, 150})}) {
+    const Array a = Integers({2, 40, 90});
+    CheckFailedAllocations(schema::MatMul(), {a, b}, reference::MatMul(a, b));
+  }
+}
+
 TEST(MatMul, RejectsShapesThatDoNotFit) {
   CheckRejects(schema::MatMul(), {Array({2, 3}), Array({4, 5})}, {"[2,3]", "[4,5]"});
   CheckRejects(schema::MatMul(), {Array({3}), Array({3, 5})}, {"[3]", "[3,5]"});

@@ -174,6 +174,14 @@ TEST(Conv, EmptyImages) {
   CheckConv(Kind::kOrdinary, {}, Integers({1, 2, 5, 3}), Integers({3, 3, 3, 5}));
 }
 
+TEST(Conv, SurvivesFailedAllocations) {
+  for (const int64_t stride : {1, 2}) {
+    const schema::Conv conv = {Kind::kOrdinary, Strided(stride), false, {}};
+    const Array image = Uniform({1, 16, 16, 48}), filter = Weight(Uniform({3, 3, 48, 48}));
+    CheckFailedAllocations(conv, {image, filter}, reference::Conv(conv, image, filter));
+  }
+}
+
 TEST(Conv, RejectsShapesThatDoNotFit) {
   const schema::Conv depthwise = {Kind::kDepthwise, {}, false, {}};
   CheckRejects(schema::Conv(), {Array({4, 4, 3}), Array({1, 1, 3, 2})}, {"[4,4,3]"});

@@ -1,0 +1,149 @@
+#include "tensorflow_plugin/base/memory.h"
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <cstring>
+#include <map>
+#include <random>
+
+#include "tensorflow_plugin/base/arena.h"
+#include "tensorflow_plugin/base/dims.h"
+
+namespace zentf {
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kBeyondAnyMachine = size_t{1} << 56;
+
+// AddressSanitizer builds bypass the pools.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kPooling = false;
+#else
+constexpr bool kPooling = true;
+#endif
+
+enum class Page { kUnmapped, kAbsent, kResident };
+
+Page PageAt(void* address) {
+  unsigned char state = 0;
+  if (mincore(address, 1, &state) != 0) return Page::kUnmapped;
+  return (state & 1) != 0 ? Page::kResident : Page::kAbsent;
+}
+
+TEST(Arena, BlocksNeverOverlapAndFreeSpaceMerges) {
+  Arena arena(1024 * kMiB);
+  char* const lowest = arena.Allocate(64);
+  arena.Free(lowest, 64);
+  std::mt19937 random;
+  std::map<char*, size_t> live;
+  for (int round = 0; round < 5000; ++round) {
+    const size_t bytes = kCacheLine * (1 + random() % (1 << random() % 18));
+    char* address = arena.Allocate(bytes);
+    const auto next = live.lower_bound(address);
+    ASSERT_TRUE(next == live.end() || address + bytes <= next->first);
+    ASSERT_TRUE(next == live.begin() ||
+                std::prev(next)->first + std::prev(next)->second <= address);
+    live.emplace(address, bytes);
+    if (live.size() < 200) continue;
+    const auto victim = std::next(live.begin(), random() % live.size());
+    arena.Free(victim->first, victim->second);
+    live.erase(victim);
+  }
+  for (const auto& [address, bytes] : live) arena.Free(address, bytes);
+  EXPECT_EQ(arena.live_bytes(), 0);
+  EXPECT_EQ(arena.Allocate(64 * kMiB), lowest);
+  arena.Free(lowest, 64 * kMiB);
+  arena.Trim();
+}
+
+TEST(Arena, KeepsIdleMemoryOnlyUpToItsLimit) {
+  Arena arena(100 * kMiB);
+  for (const size_t bytes : {90 * kMiB, 110 * kMiB}) {
+    char* address = arena.Allocate(bytes);
+    *address = 1;
+    arena.Free(address, bytes);
+    EXPECT_EQ(PageAt(address), bytes < 100 * kMiB ? Page::kResident : Page::kUnmapped);
+  }
+}
+
+TEST(Arena, TrimGivesBackFreePagesAndKeepsTheRest) {
+  Arena arena(0);
+  char* freed = arena.Allocate(2 * kHugePage + 64);
+  char* kept = arena.Allocate(64);
+  *freed = *kept = 7;
+  arena.Free(freed, 2 * kHugePage + 64);
+  arena.Trim();
+  EXPECT_EQ(PageAt(freed), Page::kAbsent);
+  EXPECT_EQ(*kept, 7);
+  arena.Free(kept, 64);
+  EXPECT_EQ(PageAt(freed), Page::kUnmapped);
+}
+
+TEST(Arena, GoesOnAfterAFailedAllocation) {
+  Arena arena(0);
+  char* before = arena.Allocate(64);
+  EXPECT_THROW(arena.Allocate(kBeyondAnyMachine), std::bad_alloc);
+  EXPECT_EQ(arena.Allocate(64), before + 64);
+  EXPECT_EQ(arena.live_bytes(), 128);
+  arena.Free(before, 64);
+  arena.Free(before + 64, 64);
+}
+
+TEST(Memory, EverythingIsAlignedAndAsLargeAsAsked) {
+  for (const size_t bytes : {1, 63, 64, 4096, 4097, 100'001, 5 << 20}) {
+    const auto activation = AllocateActivation(bytes), weights = AllocateWeights(bytes);
+    const ScratchOf<char> outer(bytes), inner(bytes);
+    void* const blocks[] = {activation.get(), weights.get(), outer.data(), inner.data()};
+    for (int i = 0; i < 4; ++i) std::memset(blocks[i], 'a' + i, bytes);
+    for (int i = 0; i < 4; ++i) {
+      EXPECT_EQ(reinterpret_cast<uintptr_t>(blocks[i]) % kCacheLine, 0);
+      EXPECT_TRUE(std::string(bytes, 'a' + i) ==
+                  std::string_view(static_cast<char*>(blocks[i]), bytes));
+    }
+  }
+  EXPECT_NE(AllocateActivation(0), nullptr);
+}
+
+TEST(Memory, IsCountedAndReused) {
+  if (!kPooling) GTEST_SKIP();
+  const size_t activations = LiveActivationBytes(), weights = LiveWeightBytes();
+  auto block = AllocateActivation(kMiB), packed = AllocateWeights(2 * kMiB);
+  EXPECT_EQ(LiveActivationBytes(), activations + kMiB);
+  EXPECT_EQ(LiveWeightBytes(), weights + 2 * kMiB);
+  const void* address = block.get();
+  block = packed = nullptr;
+  EXPECT_EQ(LiveActivationBytes(), activations);
+  EXPECT_EQ(LiveWeightBytes(), weights);
+  EXPECT_EQ(AllocateActivation(kMiB).get(), address);
+  const float* scratch = Scratch(100).data();
+  EXPECT_EQ(Scratch(5000).data(), scratch);
+}
+
+TEST(Memory, AFailedAllocationThrowsAndLeavesNothingBehind) {
+  const size_t before = LiveActivationBytes() + LiveWeightBytes();
+  for (const size_t bytes : {kBeyondAnyMachine, SIZE_MAX - 8, SIZE_MAX}) {
+    EXPECT_THROW(AllocateActivation(bytes), std::bad_alloc);
+    EXPECT_THROW(AllocateWeights(bytes), std::bad_alloc);
+    EXPECT_THROW(ScratchBytes{bytes}, std::bad_alloc);
+  }
+  EXPECT_EQ(LiveActivationBytes() + LiveWeightBytes(), before);
+  EXPECT_NE(AllocateActivation(kMiB), nullptr);
+}
+
+TEST(SmallVector, KeepsItsElementsWhenItOutgrowsItsStorage) {
+  Dims dims;
+  std::vector<int64_t> expected;
+  for (int i = 0; i < 40; ++i) {
+    dims.insert(i / 2, i);
+    expected.insert(expected.begin() + i / 2, i);
+    Dims copy = {1, 2, 3};
+    copy = dims;
+    ASSERT_EQ(std::vector(copy.begin(), copy.end()), expected);
+  }
+  while (dims.size() > 1) dims.erase(0);
+  EXPECT_EQ(dims, Dims{expected.back()});
+}
+
+}  // namespace
+}  // namespace zentf

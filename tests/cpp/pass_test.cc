@@ -1,0 +1,146 @@
+// The graph pass without TensorFlow, on graphs that TensorFlow would not readily make here.
+#include <gtest/gtest.h>
+#include <pthread.h>
+
+#include "tensorflow_plugin/base/function_ref.h"
+#include "tensorflow_plugin/graph/stock_graph.h"
+#include "tensorflow_plugin/schema/program.h"
+#include "tests/cpp/graph_maker.h"
+#include "tests/cpp/soundness.h"
+
+namespace zentf::test {
+namespace {
+
+using namespace std::string_literals;
+using Names = GraphMaker::Names;
+
+// The graph as TensorFlow would go on with it.
+std::string Rewritten(const GraphMaker& maker) {
+  const rewrites::Result result = Optimize(maker.Request());
+  if (result.graph) RequireSound(maker.Request(), *result.graph);
+  return result.graph.value_or(maker.graph.str());
+}
+
+// Each node that computes, as its op or as the steps of its region, and its kind of device.
+Names Computations(const std::string& message) {
+  const graph::StockGraph graph(message);
+  Names found;
+  for (const int id : graph.order()) {
+    const graph::StockNode& node = graph[id];
+    if (node.Is({"_Arg", "_Retval", "ReadVariableOp", "_ReadVariablesOp"})) continue;
+    const std::string where = node.device == kGpu ? " on GPU" : "";
+    if (node.op != schema::kRegionOp) {
+      found.push_back(StrCat(node.op, where));
+      continue;
+    }
+    for (const schema::Step& step : schema::Decode(node.String(schema::kProgramAttr)).steps) {
+      if (OpName(step.operation) != "_ZentfWeights")
+        found.push_back(OpName(step.operation) + where);
+    }
+  }
+  return found;
+}
+
+GraphMaker DenseLayerOn(const std::string& device) {
+  GraphMaker maker;
+  maker.device = device;
+  maker.Return(maker.Dense(maker.Argument({-1, 8}), 8));
+  return maker;
+}
+
+TEST(Pass, FusesADenseLayerOnTheCpu) {
+  EXPECT_EQ(Computations(Rewritten(DenseLayerOn(kCpu))), Names{"_ZentfMatMul"});
+}
+
+TEST(Pass, LeavesOtherDevicesAlone) {
+  for (const char* device :
+       {kGpu, "/job:worker/replica:0/task:0/device:TPU:0",
+        "/job:localhost/replica:0/task:0/device:XLA_CPU:0", "/device:CPU:0", ""}) {
+    EXPECT_EQ(Optimize(DenseLayerOn(device).Request()).graph, std::nullopt) << device;
+  }
+  EXPECT_NE(Optimize(DenseLayerOn(kGpu).Request()).report.find("not placed on a CPU"),
+            std::string::npos);
+}
+
+TEST(Pass, NoFusionSpansDevices) {
+  for (const std::string other : {kGpu, "/job:localhost/replica:0/task:0/device:CPU:1"}) {
+    GraphMaker maker;
+    const std::string x = maker.Dense(maker.Argument({-1, 8}), 8);
+    maker.device = other;
+    maker.Return(maker.Op("Tanh", {x}));
+    EXPECT_EQ(Computations(Rewritten(maker)),
+              (Names{"_ZentfMatMul", other == kGpu ? "Tanh on GPU" : "Tanh"}));
+  }
+}
+
+TEST(Pass, UnknownFieldsAndAttributesPassThrough) {
+  // A varint, a fixed64, bytes and a fixed32, with numbers that no release uses.
+  const std::string unknown = "\xc0\x3e\x07\xc9\x3eqrstuvwx\xd2\x3e\x02\0\xff\xdd\x3ewxyz"s;
+  GraphMaker maker;
+  maker.graph.Raw(unknown);
+  maker.extra_fields = unknown;
+  const std::string x = maker.Dense(maker.Argument({-1, 8}), 8);
+  const std::string rewired = maker.Op("FutureOp", {x}, {{"future", unknown}});
+  const std::string untouched = maker.Return(rewired);
+  maker.graph.Bytes(2, "the function library");
+
+  const std::string message = Rewritten(maker);
+  EXPECT_EQ(Computations(message), (Names{"_ZentfMatMul", "FutureOp"}));
+  const graph::StockGraph before(maker.graph.str()), after(message);
+  EXPECT_EQ(after.other_fields().size(), 5);
+  EXPECT_EQ(after.other_fields(), before.other_fields());
+  EXPECT_EQ(after[after.Find(untouched)].message, before[before.Find(untouched)].message);
+  EXPECT_EQ(after[after.Find(rewired)].attributes, before[before.Find(rewired)].attributes);
+  const std::string_view node = after[after.Find(rewired)].message;
+  EXPECT_LT(node.find(unknown), node.rfind(unknown));  // In the attribute, and as fields.
+}
+
+TEST(Pass, FindsNothingNewInItsOwnOutput) {
+  const GraphMaker maker = DenseLayerOn(kCpu);
+  const std::string once = Rewritten(maker);
+  rewrites::Request again = maker.Request();
+  again.graph = once;
+  EXPECT_EQ(Optimize(again).graph, std::nullopt);
+}
+
+TEST(Pass, LeavesAGraphWithACycleAlone) {
+  GraphMaker maker;
+  const std::string x = maker.Dense(maker.Argument({-1, 8}), 8);
+  maker.Return(maker.Op("AddV2", {x, StrCat("n", maker.size())}));
+  EXPECT_EQ(Optimize(maker.Request()).graph, std::nullopt);
+}
+
+void RunOnStackOf(size_t bytes, FunctionRef<void()> work) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  ASSERT_EQ(pthread_attr_setstacksize(&attributes, bytes), 0);
+  const auto run = [](void* function) -> void* {
+    EXPECT_NO_THROW((*static_cast<FunctionRef<void()>*>(function))());
+    return nullptr;
+  };
+  pthread_t thread;
+  ASSERT_EQ(pthread_create(&thread, &attributes, run, &work), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
+void ExpectTakenOnASmallStack(const GraphKind& kind, int nodes) {
+  SCOPED_TRACE(kind.name);
+  GraphMaker maker;
+  kind.grow(maker, nodes);
+  std::string message;
+  RunOnStackOf(128 << 10, [&] { message = Rewritten(maker); });
+  const Names computations = Computations(message);
+  for (const char* op : {"MatMul", "Conv2D"}) {
+    EXPECT_EQ(std::count(computations.begin(), computations.end(), op), 0);
+  }
+}
+
+TEST(Pass, NoKindOfLargeGraphOverflowsASmallStack) {
+  for (const GraphKind& kind : LargeGraphKinds()) {
+    ExpectTakenOnASmallStack(kind, kind.name == "elementwise"s ? 50'000 : 8'000);
+  }
+}
+
+}  // namespace
+}  // namespace zentf::test

@@ -1,0 +1,13 @@
+// What must hold of every graph that the pass gives back, whatever it was given.
+#pragma once
+
+#include <string_view>
+
+#include "tensorflow_plugin/rewrites/optimize.h"
+
+namespace zentf::test {
+
+// Throws an exception that names the first fault.
+void RequireSound(const rewrites::Request& request, std::string_view rewritten);
+
+}  // namespace zentf::test

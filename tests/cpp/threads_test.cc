@@ -1,0 +1,163 @@
+#include "tensorflow_plugin/base/threads.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <latch>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include "tensorflow_plugin/base/memory.h"
+
+namespace zentf {
+namespace {
+
+constexpr double kMuchWork = 1e12;
+
+// Gives up only so that a fault fails the test and does not hang it.
+bool Eventually(FunctionRef<bool()> holds) {
+  for (int attempt = 0; attempt < 60'000 && !holds(); ++attempt) usleep(1000);
+  return holds();
+}
+
+// Runs `task` on that many threads at once, and says whether they all came.
+bool OnEachThread(int threads, FunctionRef<void()> task) {
+  const ThreadScope scope(threads);
+  std::atomic<int> arrived = 0, met = 0;
+  ParallelFor(threads, threads, [&](int64_t) {
+    ++arrived;
+    met += Eventually([&] { return arrived == threads; });
+    task();
+  });
+  return met == threads;
+}
+
+bool RunsOnThisThread() {
+  const std::thread::id self = std::this_thread::get_id();
+  std::atomic<int> here = 0;
+  ParallelFor(8, 100, [&](int64_t) { here += std::this_thread::get_id() == self; });
+  return here == 100 && ThreadsFor(kMuchWork) == 1;
+}
+
+TEST(Threads, EachTaskRunsOnce) {
+  for (const int threads : {1, 2, 3, 8, 40}) {
+    const ThreadScope scope(threads);
+    for (const int64_t count : {0, 1, 2, 7, 41, 1000}) {
+      std::vector<int> runs(count);
+      ParallelFor(threads, count, [&](int64_t task) { ++runs[task]; });
+      ParallelRanges(count, kMuchWork, [&](Range range) {
+        for (int64_t i = range.begin; i < range.end; ++i) runs[i] += 10;
+      });
+      EXPECT_EQ(runs, std::vector(count, 11)) << threads << " threads";
+    }
+  }
+}
+
+TEST(Threads, TheWholeBudgetIsUsed) {
+  for (const int threads : {2, 3, 8}) EXPECT_TRUE(OnEachThread(threads, [] {}));
+}
+
+TEST(Threads, TheBudgetIsNotExceeded) {
+  const ThreadScope scope(3);
+  EXPECT_EQ(ThreadsFor(kMuchWork), 3);
+  EXPECT_EQ(ThreadsFor(1000), 1);
+  std::atomic<int> running = 0;
+  ParallelFor(64, 64, [&](int64_t) {
+    EXPECT_LE(++running, 3);
+    usleep(200);
+    --running;
+  });
+}
+
+TEST(Threads, WorkOutsideAScopeOrInsideATaskIsSerial) {
+  EXPECT_TRUE(RunsOnThisThread());
+  EXPECT_TRUE(OnEachThread(3, [] { EXPECT_TRUE(RunsOnThisThread()); }));
+}
+
+TEST(Threads, CallersShareTheBudget) {
+  constexpr int kCallers = 4;
+  for (const int budget : {2, 4, 8}) {
+    std::latch entered(kCallers), checked(kCallers);
+    std::vector<std::jthread> callers(kCallers);
+    for (std::jthread& caller : callers) {
+      caller = std::jthread([&] {
+        const ThreadScope scope(budget);
+        entered.arrive_and_wait();
+        EXPECT_TRUE(budget > kCallers ? ThreadsFor(kMuchWork) == 2 : RunsOnThisThread());
+        checked.arrive_and_wait();
+      });
+    }
+  }
+}
+
+TEST(Threads, CallersThatComeAndGoGetTheirOwnResults) {
+  std::vector<std::jthread> callers;
+  for (int id = 1; id <= 6; ++id) {
+    callers.emplace_back([id] {
+      for (int round = 0; round < 300; ++round) {
+        const ThreadScope scope(8);
+        const auto memory = AllocateActivation(8192 * id);
+        int* values = static_cast<int*>(memory.get());
+        ParallelFor(4, 16, [&](int64_t task) { values[task * 100] = id + round; });
+        for (int task = 0; task < 16; ++task) ASSERT_EQ(values[task * 100], id + round);
+      }
+    });
+  }
+}
+
+TEST(Threads, AnExceptionReachesTheCallerAndThePoolGoesOn) {
+  const std::thread::id self = std::this_thread::get_id();
+  for (const bool from_caller : {false, true}) {
+    const auto fail = [&] {
+      if ((std::this_thread::get_id() == self) == from_caller) throw std::range_error("task");
+    };
+    EXPECT_THROW(OnEachThread(3, fail), std::range_error);
+    EXPECT_TRUE(OnEachThread(3, [] {}));
+  }
+}
+
+#if defined(__x86_64__)
+TEST(Threads, DenormalsAreFlushedOnlyInsideAScope) {
+  const auto flushes = [] {
+    volatile float tiny = 0x1p-126F;
+    volatile float half = tiny / 2;
+    return half == 0;
+  };
+  EXPECT_TRUE(OnEachThread(3, [&] { EXPECT_TRUE(flushes()); }));
+  EXPECT_FALSE(flushes());
+}
+#endif
+
+TEST(Threads, IdleWorkersSleep) {
+  ASSERT_TRUE(OnEachThread(3, [] {}));
+  EXPECT_TRUE(Eventually([] {
+    int workers = 0, asleep = 0;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      std::string id, name, state;
+      std::ifstream(task.path() / "stat") >> id >> name >> state;
+      workers += name == "(zentf-worker)";
+      asleep += name == "(zentf-worker)" && state == "S";
+    }
+    return workers >= 2 && asleep == workers;
+  }));
+}
+
+// ThreadSanitizer allows no new threads in the child of a process that has some.
+#if !defined(__SANITIZE_THREAD__)
+TEST(Threads, AForkedChildGetsWorkersOfItsOwn) {
+  ASSERT_TRUE(OnEachThread(3, [] {}));
+  const pid_t child = fork();
+  if (child == 0) _exit(OnEachThread(3, [] { AllocateActivation(1 << 16); }) ? 0 : 1);
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+#endif
+
+}  // namespace
+}  // namespace zentf
