@@ -8,6 +8,8 @@ JOBS ?= 2
 unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
+# For the programs that come from PyPI, such as cmake, where the system has none.
+export PATH := $(PATH):$(CURDIR)/$(BIN)
 PIP := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
@@ -22,9 +24,13 @@ BAZEL ?= $(or $(SYSTEM_BAZEL),JAVA_HOME=$(TOOLS)/lib/jvm $(TOOLS)/bin/bazel)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 lacks = $(if $(wildcard /usr/include/$(1) /usr/local/include/$(1)),,$(1))
 CONDA_PACKAGES := $(strip $(if $(SYSTEM_BAZEL),,bazel=7.7) $(call lacks,gtest) $(call lacks,simde))
+CONDA_CREATE = $(or $(CONDA),$(error Install micromamba, or else these: $(1))) create --yes --quiet \
+	--prefix $(@:/conda-meta/history=) --override-channels --channel conda-forge $(1)
+JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
 .PHONY: demo test test-cpp test-python test-slow test-sanitizers test-matrix lint format \
-	tools environment plugin install wheel peers cpp-package java-package test-java benchmark-hosts
+	tools java-tools environment plugin install wheel peers cpp-package java-package test-java \
+	benchmark-hosts
 
 demo: .venv/zentf.stamp
 	$(BIN)/python -m benchmarks.export resnet50 build/demo 2> build/demo.log || \
@@ -85,21 +91,22 @@ install: wheel
 
 # C++ and Java. See docs/hosts.md.
 
-MAVEN = mvn --batch-mode --no-transfer-progress --file java \
+WITH_JAVA := $(if $(JAVA_TOOLS),JAVA_HOME=$(JAVA_TOOLS)/lib/jvm PATH="$(JAVA_TOOLS)/bin:$$PATH")
+MAVEN = $(WITH_JAVA) mvn --batch-mode --no-transfer-progress --file java \
 	-Dzentf.library.folder="$$(dirname "$$($(BIN)/python -c 'import zentf; print(zentf.library_path())')")"
 EXAMPLE_MODEL := build/wide_and_deep
 
 cpp-package: .venv/zentf.stamp
 	$(BIN)/python -m tools.cpp_package dist
 
-java-package: .venv/zentf.stamp
+java-package: java-tools .venv/zentf.stamp
 	$(MAVEN) package dependency:build-classpath
 
-test-java: .venv/zentf.stamp $(EXAMPLE_MODEL)/scores.txt
+test-java: java-tools .venv/zentf.stamp $(EXAMPLE_MODEL)/scores.txt
 	TF_CPP_MIN_LOG_LEVEL=2 $(MAVEN) verify
 
-benchmark-hosts: java-package $(EXAMPLE_MODEL)/scores.txt
-	$(BIN)/python -m benchmarks.hosts $(EXAMPLE_MODEL)
+benchmark-hosts: environment java-package $(EXAMPLE_MODEL)/scores.txt
+	$(WITH_JAVA) $(BIN)/python -m benchmarks.hosts $(EXAMPLE_MODEL)
 
 $(EXAMPLE_MODEL)/scores.txt: examples/wide_and_deep.py .venv/tensorflow.stamp
 	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python $< $(EXAMPLE_MODEL) > /dev/null
@@ -128,9 +135,12 @@ environment: .venv/environment.stamp
 tools: $(if $(CONDA_PACKAGES),$(TOOLS)/conda-meta/history)
 
 $(TOOLS)/conda-meta/history:
-	$(if $(CONDA),,$(error Install micromamba, or else these: $(CONDA_PACKAGES)))
-	$(CONDA) create --yes --quiet --prefix $(TOOLS) --override-channels --channel conda-forge \
-		$(CONDA_PACKAGES)
+	$(call CONDA_CREATE,$(CONDA_PACKAGES))
+
+java-tools: $(JAVA_TOOLS:=/conda-meta/history)
+
+$(CURDIR)/build/java-tools/conda-meta/history:
+	$(call CONDA_CREATE,maven openjdk=17)
 
 # For benchmarks.compare --peers. OpenVINO's telemetry would send reports of its use.
 peers: | $(BIN)/uv

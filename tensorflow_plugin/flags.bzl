@@ -26,9 +26,10 @@ X86_COPTS = {
     "avx512_bf16": ["-DZENTF_ISA_AVX512_BF16", "-mavx512bf16"] + _AVX512,
 }
 
-# For tests: the AVX-512 sources on any CPU, through SIMDe.
+# For tests: the AVX-512 sources on any CPU, through SIMDe. -O2 would take five times as long.
+_SIMDE = ["-DZENTF_SIMDE", "-Wno-psabi", "-Og"]
 SIMDE_COPTS = {
-    "simde_avx512": ["-DZENTF_ISA_AVX512", "-DZENTF_SIMDE", "-Wno-psabi"],
-    "simde_avx512_bf16": ["-DZENTF_ISA_AVX512_BF16", "-DZENTF_SIMDE", "-Wno-psabi"],
+    "simde_avx512": ["-DZENTF_ISA_AVX512"] + _SIMDE,
+    "simde_avx512_bf16": ["-DZENTF_ISA_AVX512_BF16"] + _SIMDE,
 }
 SIMDE_X86_COPTS = ["-mavx2", "-mfma"]

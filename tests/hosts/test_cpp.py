@@ -24,11 +24,14 @@ def test_the_example_gives_pythons_scores_on_our_kernels(tmp_path):
             [serve, *arguments], env=os.environ | env, capture_output=True, text=True, check=False
         )
 
-    for env, products in [({}, 4), ({"TF_ENABLE_ZENDNN_OPTS": "0"}, 0)]:
+    def products(**env):
         process = run(tmp_path, **env)
         assert process.returncode == 0, process.stderr
         assert_close(np.loadtxt(process.stdout.splitlines()), np.loadtxt(tmp_path / "scores.txt"))
-        assert re.search(rf"ran {products} matrix products", process.stdout)
+        return int(re.search(r"ran (\d+) matrix products", process.stdout)[1])
+
+    assert products() >= 4  # Each layer counts once for each shard of the batch.
+    assert products(TF_ENABLE_ZENDNN_OPTS="0") == 0
     assert float(run(tmp_path, "8", "0.1").stdout) > 0
     missing = run(tmp_path / "missing")
     assert missing.returncode == 1

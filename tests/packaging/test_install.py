@@ -67,7 +67,8 @@ def test_the_sdist_has_all_that_the_build_reads(sdist):
         names = {Path(*Path(name).parts[1:]) for name in archive.getnames()}
     folders = (ROOT / name for name in ("tensorflow_plugin", "tools", "zentf"))
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
-    assert {path.relative_to(ROOT) for path in files if path.suffix != ".pyc"} <= names
+    sources = (path for path in files if path.suffix not in (".pyc", ".so"))
+    assert {path.relative_to(ROOT) for path in sources} <= names
     assert not [name for name in names if name.parts[0] in ("build", ".venv")]
 
 
