@@ -112,13 +112,32 @@ Operator MakeSoftmax(const tf::Attributes& /*attributes*/) {
   return OneStep("Softmax", schema::Softmax(), 1);
 }
 
+// A convolution packs its filter, which costs more than all else on the single pixel of a
+// squeeze-and-excite block. A product reads it in place.
+Operator WithProductForPixels(const Operator& conv) {
+  return [conv, product = OneStep("Conv2D", schema::MatMul(), 2)](Inputs inputs, Outputs outputs) {
+    const Dims image = inputs[0].shape;
+    const Dims filter = inputs[1].shape;
+    if (image.size() != 4 || filter.size() != 4 || image != Dims{image[0], 1, 1, filter[2]} ||
+        filter[0] != 1 || filter[1] != 1 || filter[2] == 0) {
+      return conv(inputs, outputs);
+    }
+    inputs[0] = inputs[0].View({image[0], image[3]});
+    inputs[1] = inputs[1].View({filter[2], filter[3]});
+    product(inputs, outputs);
+    outputs[0] = outputs[0].View({image[0], 1, 1, filter[3]});
+  };
+}
+
 Operator MakeConv(const tf::Attributes& attributes) {
   const WindowAttributes window(attributes);
   schema::Conv conv;
   conv.window = window.Window();
   conv.window.dilations = window.Spatial("dilations");
   conv.window.pads = window.ExplicitPads();
-  return window.InDataFormat(OneStep("Conv2D", conv, 2));
+  const Operator run = OneStep("Conv2D", conv, 2);
+  const bool padded = conv.window.pads != decltype(conv.window.pads){};
+  return window.InDataFormat(padded ? run : WithProductForPixels(run));
 }
 
 Operator MakeSpatialPool(const char* name, bool average, const WindowAttributes& window) {

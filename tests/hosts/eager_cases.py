@@ -105,6 +105,13 @@ def test_pool(data_format, batch, average, padding):
     )
 
 
+def test_conv_on_one_pixel_is_a_product():
+    image, kernel = random(3, 1, 1, 20), random(1, 1, 20, 9)
+    result = eagerly("_ZentfMatMul", lambda: tf.nn.conv2d(image, kernel, 2, "SAME"))
+    assert_close(result, image.astype(np.float64) @ kernel)
+    assert eagerly("_ZentfConv", lambda: tf.nn.conv2d(image, kernel, 1, PADS)).shape == (3, 4, 3, 9)
+
+
 def test_max_pool_across_channels():
     image, window = random(2, 3, 4, 6), [1, 1, 1, 3]
     pooled = eagerly("_ZentfReduce", lambda: tf.nn.max_pool2d(image, window, window, "VALID"))

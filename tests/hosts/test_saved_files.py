@@ -119,7 +119,5 @@ def test_xla_may_cluster_around_our_ops():
         for _ in range(4):  # A cluster is compiled only once it has run twice.
             assert_close(graph(x, w), layers(x.astype(float), w, np))
         """,
-        env={
-            "TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit --tf_xla_min_cluster_size=1"
-        },
+        env={"TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"},
     )
