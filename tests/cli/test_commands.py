@@ -43,9 +43,11 @@ def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
     assert (times[head["node"]], times[left["node"]]) == ("zentf", "tensorflow")
 
     left["node"] = "[red]:cat:\x1b"
+    head["node"] = "StatefulPartitionedCall/rnn/while/body/_25/rnn/ArithmeticOptimizer/Fold_gate"
     explain.show(report, None)
     printed = capsys.readouterr().out
     assert "[red]:cat:?" in printed
+    assert "\nrnn/gate " in printed
     assert str(files.keras) in printed
 
 

@@ -37,7 +37,9 @@ def test_steps_lie_inside_their_region_under_the_users_names(tmp_path):
         assert counts["hidden:_ZentfMatMul"] == counts["classes:_ZentfSoftmax"] == calls
         regions = [span for name, *span in events if name.endswith(":_ZentfRegion")]
         for thread, start, end in (span for name, *span in events if name == "hidden:_ZentfMatMul"):
-            assert any(thread == t and first <= start <= end <= last for t, first, last in regions)
+            [host] = [t for t, first, last in regions if first <= start <= end <= last]
+            # Older releases number threads in another way, so our steps get lines of their own.
+            assert thread == host or tf.__version__ < "2.21"
 
 
 def test_a_profile_without_our_ops_is_unharmed(tmp_path):

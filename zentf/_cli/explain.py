@@ -1,5 +1,6 @@
 """What does the plugin do to a model?"""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -8,6 +9,10 @@ from zentf._cli.process import start_runner
 from zentf._cli.request import Request
 
 _TIMED_CALLS = 5
+# An inlined loop body, an inlined call, and a stage of Grappler.
+_ADDED_TO_NAMES = re.compile(
+    r"^.*/(?:body|cond)/_\d+/|\w*PartitionedCall\w*/|ArithmeticOptimizer/[A-Za-z0-9]+_"
+)
 
 
 def examine(request: Request) -> dict[str, Any]:
@@ -64,6 +69,5 @@ def show(report: dict[str, Any], top: int | None) -> None:
 
 
 def _name(row: dict[str, Any]) -> str:
-    """Leave out the calls that TensorFlow wraps around a model."""
-    parts = row["node"].split("/")
-    return "/".join([part for part in parts[:-1] if "PartitionedCall" not in part] + parts[-1:])
+    """Leave out what TensorFlow adds to a layer's name."""
+    return _ADDED_TO_NAMES.sub("", row["node"])
