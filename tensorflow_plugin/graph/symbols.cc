@@ -16,13 +16,6 @@ constexpr int64_t kLimit = int64_t{1} << 60;
 bool InRange(int64_t number) { return number > -kLimit && number < kLimit; }
 bool Usable(const Dim& dim) { return dim.known && InRange(dim.factor) && InRange(dim.offset); }
 
-Dim Monomial(int32_t symbol) {
-  Dim dim;
-  dim.factor = 1;
-  dim.symbols[0] = symbol;
-  return dim;
-}
-
 Dim WithOffset(Dim dim, int64_t offset) {
   dim.offset = offset;
   return dim.factor == 0 ? Dim(offset) : dim;
@@ -42,7 +35,7 @@ int64_t Floor(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
 Dim Symbols::Axis(Node* node, int port, int axis) {
   symbols_.push_back({Symbol::Kind::kAxis, {}, node, port, axis});
-  return Monomial(static_cast<int32_t>(symbols_.size()) - 1);
+  return Dim::Of(static_cast<int32_t>(symbols_.size()) - 1);
 }
 
 Dim Symbols::Intern(Symbol::Kind kind, const std::vector<Dim>& operands, bool is_size) {
@@ -53,7 +46,7 @@ Dim Symbols::Intern(Symbol::Kind kind, const std::vector<Dim>& operands, bool is
   if (depth > kMaxDepth) return Dim::Unknown();
   const auto [entry, added] = interned_.emplace(std::pair(kind, operands), symbols_.size());
   if (added) symbols_.push_back({kind, operands, nullptr, 0, 0, is_size, depth});
-  return Monomial(entry->second);
+  return Dim::Of(entry->second);
 }
 
 const Symbol* Symbols::LoneSymbol(const Dim& dim) const {

@@ -28,6 +28,12 @@ struct Dim {
     dim.known = false;
     return dim;
   }
+  static Dim Of(int32_t symbol) {
+    Dim dim;
+    dim.factor = 1;
+    dim.symbols[0] = symbol;
+    return dim;
+  }
 
   bool is_constant() const { return known && factor == 0; }
   auto operator<=>(const Dim&) const = default;

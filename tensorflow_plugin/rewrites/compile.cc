@@ -13,19 +13,75 @@ namespace {
 
 using namespace graph;  // NOLINT(google-build-using-namespace)
 
-// Gives an input the survey's type, in the region's own symbols.
-Value Import(Builder& builder, std::map<Dim, Dim>& renamed, const Type& surveyed, Origin origin) {
-  Type type = surveyed;
-  for (auto* dims : {&type.shape, &type.elements}) {
-    if (!*dims) continue;
-    for (Dim& dim : **dims) dim = dim.is_constant() ? dim : Dim::Unknown();
+// Gives each input the survey's type, in the region's own symbols. What the survey knew of how the
+// sizes relate then still holds for shape arithmetic that was begun in another region.
+class Importer {
+ public:
+  Importer(const Facts& facts, Survey& survey, const Region& region, Builder& builder)
+      : survey_(survey), builder_(builder) {
+    const std::unordered_set<int> members(region.begin(), region.end());
+    for (const int entry : region) {
+      for (const int id : survey.entries()[entry].nodes) {
+        for (const Port input : facts.graph()[id].inputs) {
+          if (input.index == kControl || members.contains(survey.EntryOf(input.node))) continue;
+          NameSymbols(input);
+        }
+      }
+    }
   }
-  const Value input = builder.AddInput(type, origin);
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    (*input->shape)[axis] = renamed.emplace(surveyed.dim(axis), input->dim(axis)).first->second;
+
+  Value Import(Port port, Origin origin) {
+    const Value input = Input(port);
+    const Type& surveyed = survey_.TypeOf(port);
+    input.node->origin = origin;
+    for (int axis = 0; axis < surveyed.rank(); ++axis) {
+      const Dim dim = Rename(surveyed.dim(axis));
+      (*input->shape)[axis] =
+          dim.known ? dim : renamed_.emplace(surveyed.dim(axis), input->dim(axis)).first->second;
+    }
+    input->elements = surveyed.elements;
+    if (!input->elements) return input;
+    for (Dim& element : *input->elements) element = Rename(element);
+    return input;
   }
-  return input;
-}
+
+ private:
+  Value Input(Port port) {
+    Value& input = inputs_[port];
+    if (input) return input;
+    Type type = {survey_.TypeOf(port).dtype, survey_.TypeOf(port).shape};
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (!type.dim(axis).is_constant()) (*type.shape)[axis] = Dim::Unknown();
+    }
+    return input = builder_.AddInput(type, Origin::kData);
+  }
+
+  void NameSymbols(Port port) {
+    const Type& surveyed = survey_.TypeOf(port);
+    for (int axis = 0; axis < surveyed.rank() && IsPlain(surveyed.dtype); ++axis) {
+      const Dim dim = surveyed.dim(axis);
+      if (dim == Dim::Of(dim.symbols[0])) renamed_.emplace(dim, Input(port)->dim(axis));
+    }
+  }
+
+  Dim Rename(const Dim& dim) {
+    if (!dim.known || dim.is_constant()) return dim;
+    if (const auto found = renamed_.find(dim); found != renamed_.end()) return found->second;
+    Dim product = dim.factor;
+    for (const int32_t symbol : dim.symbols) {
+      if (symbol == 0) break;
+      const auto found = renamed_.find(Dim::Of(symbol));
+      if (found == renamed_.end()) return Dim::Unknown();
+      product = builder_.symbols().Multiply(product, found->second);
+    }
+    return builder_.symbols().Add(product, dim.offset);
+  }
+
+  Survey& survey_;
+  Builder& builder_;
+  std::map<Port, Value> inputs_;
+  std::map<Dim, Dim> renamed_;
+};
 
 // Fills in the results and the control inputs.
 void FindBoundary(const Facts& facts, Survey& survey, const Region& region,
@@ -39,7 +95,7 @@ void FindBoundary(const Facts& facts, Survey& survey, const Region& region,
     for (const int id : entry.nodes) {
       const StockNode& node = facts.graph()[id];
       compiled.nodes.push_back(id);
-      if (facts[id].preserved && node.op != "NoOp") results.insert({id, 0});
+      if (facts[id].fetched) results.insert({id, 0});
       for (const Use use : node.uses) {
         if (use.index != kControl && outside(use.node)) results.insert({id, use.index});
       }
@@ -116,10 +172,9 @@ CompiledRegion Compile(const Facts& facts, Survey& survey, const Region& region)
   Need(!compiled.results.empty(), "nothing reads its result");
 
   Builder builder;
-  std::map<Dim, Dim> renamed;
-  Lowering lowering(facts, builder, [&](Port port, Origin origin) {
-    return Import(builder, renamed, survey.TypeOf(port), origin);
-  });
+  Importer importer(facts, survey, region, builder);
+  Lowering lowering(facts, builder,
+                    [&](Port port, Origin origin) { return importer.Import(port, origin); });
   for (const int entry : region) lowering.Lower(survey.entries()[entry].unit);
   Values results;
   for (const Port port : compiled.results) {

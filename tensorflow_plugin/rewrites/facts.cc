@@ -94,6 +94,7 @@ void Facts::MarkPreserved(const Request& request) {
       const int id = graph_.Find(std::string_view(name).substr(0, name.find(':')));
       if (id < 0) continue;
       nodes_[id].preserved = true;
+      nodes_[id].fetched = !is_function_ && graph_[id].op != "NoOp";
       nodes_[id].may_be_fed = !is_function_ && graph_[id].has_readers();
     }
   }

@@ -12,6 +12,7 @@ namespace zentf::rewrites {
 
 struct NodeFacts {
   bool preserved = false;     // Its name must stay.
+  bool fetched = false;       // So must its value. That of a function leaves only by a _Retval.
   bool may_be_fed = false;    // Its readers may be given another value than the one it computes.
   bool source = false;        // An argument, constant or variable that waits for nothing else.
   bool weight = false;        // Its value is the same for as long as its address is.

@@ -133,7 +133,7 @@ void Lowering::LowerLoop(int frame) {
     const Loop::Variable& variable = loop.variables.at(merge);
     const Value last = variable.state < 0 ? variable.first : result.output(variable.state);
     Need(IsPlain(last->dtype) || last->dtype == DType::kList ||
-             !(graph[exit].has_readers() || facts_[exit].preserved),
+             !(graph[exit].has_readers() || facts_[exit].fetched),
          "we do not handle the type of a result");
     lowered_[exit] = {last};
   }

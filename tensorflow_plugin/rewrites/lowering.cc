@@ -128,7 +128,7 @@ void Lowering::LowerNode(int id) {
     Need(use.index < std::ssize(outputs), "an output that we do not compute is read");
   }
   // One Identity can stand in for one output.
-  Need(!facts_[id].preserved || (outputs.size() <= 1 && !node.op.starts_with("FusedBatchNorm")),
+  Need(!facts_[id].fetched || (outputs.size() <= 1 && !node.op.starts_with("FusedBatchNorm")),
        "it is fetched and has several outputs");
   for (Value& output : outputs) output = builder_.Canonical(output);
   lowered_[id] = std::move(outputs);

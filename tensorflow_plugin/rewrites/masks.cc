@@ -34,6 +34,7 @@ bool ArePositions(Builder& builder, Value value, int depth = 0) {
     return dim.known && dim.factor >= -4 && dim.factor <= 4 && dim.symbols[1] == 0 &&
            dim.offset >= -kLimit && dim.offset <= kLimit;
   };
+  if (value->dtype == DType::kBool) return true;
   if (value->elements) return std::all_of(value->elements->begin(), value->elements->end(), modest);
   const Node& node = *value.node;
   const auto holds = [&](Value input) { return ArePositions(builder, input, depth + 1); };
@@ -57,17 +58,21 @@ std::optional<Equivalent> EquivalentOf(Builder& builder, const Node& node) {
     return checks_shapes ? std::nullopt : std::optional(Equivalent{*opcode});
   }
   if (As<schema::Cast>(node)) {
-    // Floats are cast to bool only when they are 0 or 1.
     const DType from = node.inputs[0]->dtype;
-    const bool exact =
-        from == DType::kBool || (from == DType::kFloat && node.outputs[0].dtype == DType::kBool);
+    const DType to = node.outputs[0].dtype;
+    if (IsIntegral(from) && to == DType::kBool) return Equivalent{Opcode::kEqual, false, true};
+    // Floats are cast to bool only when they are 0 or 1.
+    const bool exact = from == DType::kBool || to == DType::kBool || to == DType::kInt64;
     return exact ? std::optional(Equivalent{}) : std::nullopt;
   }
   const auto* integer = As<schema::Integer>(node);
-  const auto exact = [&](Value input) {
-    return input->dtype == DType::kBool || ArePositions(builder, input);
-  };
-  if (!integer || !std::all_of(node.inputs.begin(), node.inputs.end(), exact)) return std::nullopt;
+  const auto exact = [&](Value input) { return ArePositions(builder, input); };
+  if (!integer) return std::nullopt;
+  // Rounding to float keeps the order, so only sums need both of their operands to be exact.
+  if (integer->kind == IntegerKind::kMinimum) return Equivalent{Opcode::kMin};
+  if (integer->kind == IntegerKind::kMaximum) return Equivalent{Opcode::kMax};
+  const auto exact_inputs = std::count_if(node.inputs.begin(), node.inputs.end(), exact);
+  if (exact_inputs < (node.outputs[0].dtype == DType::kBool ? 1 : 2)) return std::nullopt;
   static constexpr std::pair<IntegerKind, Equivalent> kEquivalents[] = {
       {IntegerKind::kAdd, {Opcode::kAdd}},
       {IntegerKind::kSub, {Opcode::kSub}},

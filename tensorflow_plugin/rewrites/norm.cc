@@ -150,9 +150,11 @@ Value FuseNorm(Builder& builder, Node& node) {
 Value FuseResidual(Builder& builder, Node& node) {
   const auto* norm = As<schema::Norm>(node);
   const Values* sum = norm ? Match(node.inputs[0], kAdd) : nullptr;
+  const auto is_whole = [&](Value term) {
+    return term->dtype == DType::kFloat && !IsSmaller(term, node.inputs[0]);
+  };
   if (!sum || !SoleUser(node.inputs[0]) || node.inputs[0].node->scope != node.scope ||
-      !SameShape((*sum)[0], (*sum)[1]) || (*sum)[0]->dtype != DType::kFloat ||
-      (*sum)[1]->dtype != DType::kFloat) {
+      !std::all_of(sum->begin(), sum->end(), is_whole)) {
     return {};
   }
   schema::Norm with_residual = *norm;

@@ -41,6 +41,7 @@ void AppendItem(std::string& list, std::string_view item) {
 std::string Report(const StockGraph& graph, const std::vector<CompiledRegion>& regions,
                    const std::vector<bool>& taken, const std::vector<std::string>& reasons) {
   std::string steps, left;
+  const bool only_calls = !HasArithmetic(graph);  // What it calls has a report of its own.
   for (const CompiledRegion& region : regions) {
     for (const FusedStep& step : region.fused) {
       std::string nodes;
@@ -50,7 +51,8 @@ std::string Report(const StockGraph& graph, const std::vector<CompiledRegion>& r
     }
   }
   for (int id = 0; id < graph.size(); ++id) {
-    if (taken[id] || !IsCostly(graph[id])) continue;
+    if (taken[id] || !IsCostly(graph[id]) || (only_calls && graph[id].op.ends_with("Call")))
+      continue;
     const std::string reason = reasons[id].empty() ? "it is too cheap to gain alone" : reasons[id];
     AppendItem(left, StrCat(R"({"node":)", JsonString(graph[id].name), R"(,"op":)",
                             JsonString(graph[id].op), R"(,"reason":)", JsonString(reason), "}"));

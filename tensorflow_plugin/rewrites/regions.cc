@@ -81,7 +81,7 @@ class Partition {
     if (entries_[entry].runnable) return entries_[entry].shared;
     bool transparent = !facts_[entries_[entry].nodes[0]].may_be_fed &&
                        Head(entry).Is({"_Arg", "Const", "VarHandleOp", "ReadVariableOp",
-                                       "VariableV2", "Identity", "NoOp"});
+                                       "VariableV2", "DisableCopyOnRead", "Identity", "NoOp"});
     ForEachInput(facts_, survey_, entry,
                  [&](Port /*input*/, int producer) { transparent &= !IsOwned(producer); });
     return transparent;
@@ -118,7 +118,7 @@ class Partition {
       // A list's last reader stays with the loop that fills the list.
       bool pinned = Head(entry).Is({"TensorListStack", "TensorListGetItem"});
       for (const int node : entries_[entry].nodes) {
-        pinned |= facts_[node].preserved;
+        pinned |= facts_[node].fetched;
         for (const graph::Use use : facts_.graph()[node].uses) {
           const int reader = survey_.EntryOf(use.node);
           if (reader == entry) continue;

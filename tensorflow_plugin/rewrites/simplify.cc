@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "tensorflow_plugin/rewrites/formulas.h"
 #include "tensorflow_plugin/rewrites/rules.h"
 
 namespace zentf::rewrites {
@@ -99,6 +100,22 @@ Value SimplifyMul(Builder& builder, Node& node) {
   return {};
 }
 
+// f(Concat(a, b)) -> Concat(f(a), f(b)). Grappler does the opposite, and so takes activations out
+// of the epilogues of a and b.
+Value ReturnToParts(Builder& builder, Node& node, Opcode opcode) {
+  const Values* joined =
+      SoleUser(node.inputs[0]) ? Match(node.inputs[0], LayoutKind::kConcat) : nullptr;
+  const auto absorbs = [&](Value part) {
+    return SoleUser(part) && (TakesEpilogue(*part.node) || OpcodeOf(*part.node));
+  };
+  if (!joined || !std::all_of(joined->begin(), joined->end() - 1, absorbs)) return {};
+  Values inputs = *joined;
+  for (Value& part : std::span(inputs).first(inputs.size() - 1))
+    part = builder.Apply(opcode, {part});
+  builder.SetContext(node.inputs[0].node->name, node.scope);
+  return builder.Apply(LayoutKind::kConcat, inputs);
+}
+
 }  // namespace
 
 Value SimplifyLayout(Builder& builder, Node& node) {
@@ -136,6 +153,9 @@ Value SinkBroadcast(Builder& builder, Node& node) {
 }
 
 Value SimplifyArithmetic(Builder& builder, Node& node) {
+  if (const auto opcode = OpcodeOf(node); opcode && OperandCount(*opcode) == 1) {
+    return ReturnToParts(builder, node, *opcode);
+  }
   if (Is(node, kMul)) return SimplifyMul(builder, node);
   if (Is(node, kAdd) || Is(node, IntegerKind::kLogicalOr)) return BesideNeutral(node, 0);
   if (Is(node, IntegerKind::kLogicalAnd)) return BesideNeutral(node, 1);

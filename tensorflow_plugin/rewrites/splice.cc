@@ -67,7 +67,7 @@ class Splicer {
 
   // What a reader of the port must name now.
   std::string NameOf(Port port) {
-    const bool moved = !stand_in_[port.node].empty() && !facts_[port.node].preserved;
+    const bool moved = !stand_in_[port.node].empty() && !facts_[port.node].fetched;
     if (moved) return port.index == kControl ? ControlOn(stand_in_[port.node]) : outputs_.at(port);
     referenced_[port.node] = true;
     const std::string_view name = graph_[port.node].name;
@@ -83,14 +83,14 @@ class Splicer {
       const StockNode& node = graph_[id];
       taken_[id] = true;
       stand_in_[id] = name;
-      if (facts_[id].preserved && node.op == "NoOp") {
+      if (facts_[id].preserved && !facts_[id].fetched) {
         Add(NodeWriter(node.name, "NoOp", node.device).Inputs(Names{ControlOn(name)}));
       }
     }
     const Schedule& schedule = region.schedule;
     for (size_t i = 0; i < region.results.size(); ++i) {
       const StockNode& node = graph_[region.results[i].node];
-      if (!facts_[region.results[i].node].preserved) continue;
+      if (!facts_[region.results[i].node].fetched) continue;
       Add(NodeWriter(node.name, "Identity", node.device)
               .Inputs(Names{OutputName(name, i)})
               .Type("T", schedule.dtypes[schedule.program.results[i]]));
@@ -234,7 +234,7 @@ class Splicer {
     bool changed = false;
     for (const Port input : node.inputs) {
       inputs.push_back(NameOf(input));
-      changed |= !stand_in_[input.node].empty() && !facts_[input.node].preserved;
+      changed |= !stand_in_[input.node].empty() && !facts_[input.node].fetched;
     }
     return changed ? NodeWriter(node.name, node).Inputs(inputs).message() : "";
   }

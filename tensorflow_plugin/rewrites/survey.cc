@@ -14,8 +14,10 @@ constexpr int kMaxSharedAncestry = 32;
 
 bool IsCostly(const Node& node) {
   if (Is(node, LayoutKind::kGather)) {
-    return node.inputs[0].node->origin == Origin::kWeights && node.inputs[0]->rank() == 2 &&
-           node.inputs[0]->dtype == DType::kFloat && Enabled(Feature::kEmbedding);
+    const Value table = node.inputs[0];
+    return table.node->origin == Origin::kWeights && table->rank() == 2 &&
+           (table->dtype == DType::kFloat || As<schema::Cast>(table)) &&
+           Enabled(Feature::kEmbedding);
   }
   return As<schema::MatMul>(node) || As<schema::Conv>(node) || As<schema::ConvTranspose>(node) ||
          As<schema::Pool>(node) || As<schema::Softmax>(node) || As<schema::Norm>(node) ||

@@ -153,6 +153,12 @@ Values DivNoNan(Call& call) {
   return {builder.Apply(kSelect, {by_zero, zero, OnFloats<kDiv>(call)[0]})};
 }
 
+Values Clip(Call& call) {
+  Need(call.inputs[1]->rank() == 0 && call.inputs[2]->rank() == 0, "its bounds are not scalars");
+  const Value capped = call.builder.Apply(kMin, {call.Float(0), call.Float(2)});
+  return {call.builder.Apply(kMax, {capped, call.Float(1)})};
+}
+
 Values Cast(Call& call) {
   Builder& builder = call.builder;
   const Value x = call.inputs[0];
@@ -221,6 +227,7 @@ constexpr Translation kTranslations[] = {
     {"BiasAdd", 2, BiasAdd},
     {"Pow", 2, Pow},
     {"DivNoNan", 2, DivNoNan},
+    {"ClipByValue", 3, Clip},
     {"Cast", 1, Cast},
 };
 

@@ -1,4 +1,5 @@
 // Ops that move elements, ask about shapes or handle lists.
+#include "tensorflow_plugin/graph/inference.h"
 #include "tensorflow_plugin/rewrites/translation.h"
 
 namespace zentf::rewrites {
@@ -67,19 +68,26 @@ Values Shapes(Call& call) {
   return shapes;
 }
 
-// Only as shape arithmetic.
-Value ProductOf(Call& call, const std::optional<std::vector<Dim>>& factors, DType dtype) {
-  const Dim product = factors ? call.builder.symbols().Product(*factors) : Dim::Unknown();
-  Need(product.known, "it is not shape arithmetic");
-  return call.builder.Integer(product, dtype);
+// Only of a short vector of integers, as in shape arithmetic.
+Value ProductOf(Builder& builder, Value factors) {
+  const std::optional<Shape> sizes = ShapeIn(factors);
+  Need(sizes.has_value(), "it is not shape arithmetic");
+  const Dim known = builder.symbols().Product(*sizes);
+  if (known.known) return builder.Integer(known, factors->dtype);
+  Node* parts = builder.Add(schema::Unpack{0}, {factors}, static_cast<int>(sizes->size())).node;
+  Value product = parts->output();
+  for (int port = 1; port < std::ssize(*sizes); ++port) {
+    product = builder.Apply(IntegerKind::kMul, {product, parts->output(port)});
+  }
+  return product;
 }
 
-Values Size(Call& call) { return {ProductOf(call, call.inputs[0]->shape, SizeType(call))}; }
+Values Size(Call& call) { return {ProductOf(call.builder, Shapes(call)[0])}; }
 
 Values Prod(Call& call) {
   const Value x = call.inputs[0];
   Need(x->rank() == 1 && AxisOf(call.inputs[1], 1) == 0, "it is not shape arithmetic");
-  const Value product = ProductOf(call, x->elements, x->dtype);
+  const Value product = ProductOf(call.builder, x);
   return {call.node.Bool("keep_dims") ? call.builder.Reshape(product, {1}) : product};
 }
 

@@ -1,5 +1,6 @@
 // Products, convolutions, pooling, reductions and norms.
 #include <algorithm>
+#include <cstring>
 
 #include "tensorflow_plugin/rewrites/translation.h"
 
@@ -173,19 +174,41 @@ Values Reduce(Call& call) {
     if (axis >= 0 && x->shape) axis -= rank;
   }
   std::sort(axes->begin(), axes->end());
+  Need(std::adjacent_find(axes->begin(), axes->end()) == axes->end(), "it names an axis twice");
+  // One step for each run of adjacent axes. Those that count from the end keep their numbers.
   const auto apart = [](int64_t a, int64_t b) { return b != a + 1 || b == 0; };
-  Need(std::adjacent_find(axes->begin(), axes->end(), apart) == axes->end(),
-       "its axes are not adjacent");
-  return {call.builder.Add(
-      schema::Reduce{kKind, static_cast<int32_t>(axes->front()), static_cast<int32_t>(axes->size()),
-                     call.node.Bool("keep_dims")},
-      {x})};
+  Value result = x;
+  for (auto first = axes->begin(); first != axes->end();) {
+    auto end = std::adjacent_find(first, axes->end(), apart);
+    Need(end == axes->end() || axes->back() < 0, "its rank is not known");
+    if (end != axes->end()) ++end;
+    const schema::Reduce reduce = {kKind, static_cast<int32_t>(*first),
+                                   static_cast<int32_t>(end - first), call.node.Bool("keep_dims")};
+    result = call.builder.Add(reduce, {result});
+    first = end;
+  }
+  return {result};
 }
 
 Value Normalise(Call& call, int axes, float default_epsilon) {
   NeedFeature(Feature::kNorm);
   const float epsilon = call.node.Float("epsilon", default_epsilon);
   return call.builder.Add(schema::Norm{true, false, -axes, axes, epsilon, {}}, {call.Float(0)});
+}
+
+// Grappler turns a Fill of a known shape into a Const.
+bool IsFilledWith(const Call& call, size_t index, float element) {
+  const int id = call.node.inputs[index].node;
+  const Facts& facts = call.lowering.facts();
+  if (facts.graph()[id].op != "Const" || facts[id].may_be_fed) {
+    return UniformValueOf(call.inputs[index]) == element;
+  }
+  const auto constant = ReadConstant(facts.graph()[id].Tensor("value"), kMaxExtent);
+  if (!constant || constant->dtype != DType::kFloat) return false;
+  for (size_t at = 0; at < constant->bytes.size(); at += sizeof(element)) {
+    if (std::memcmp(&constant->bytes[at], &element, sizeof(element)) != 0) return false;
+  }
+  return true;
 }
 
 Values BatchNorm(Call& call) {
@@ -196,8 +219,8 @@ Values BatchNorm(Call& call) {
     return {ApplyBatchNorm(call, x, 1)};
   }
   // tf-keras's layer norm: every row is a channel of one image.
-  Need(format == "NCHW" && x->rank() == 4 && x->dim(0) == 1 &&
-           UniformValueOf(call.inputs[1]) == 1 && UniformValueOf(call.inputs[2]) == 0,
+  Need(format == "NCHW" && x->rank() == 4 && x->dim(0) == 1 && IsFilledWith(call, 1, 1) &&
+           IsFilledWith(call, 2, 0),
        "it is training");
   return {Normalise(call, 2, 1e-4F)};
 }

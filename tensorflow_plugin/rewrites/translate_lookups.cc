@@ -76,7 +76,7 @@ Values Unique(Call& call) {
   const Value ids = call.inputs[0];
   const DType dtype = call.node.Type("out_idx", DType::kInt32);
   Need(ids->rank() == 1 && IsIntegral(dtype) && fetch.size() == 1 && picks_by(fetch[0], 0) &&
-           !graph[fetch[0]].op.starts_with("Sparse") && !facts[fetch[0]].preserved &&
+           !graph[fetch[0]].op.starts_with("Sparse") && !facts[fetch[0]].fetched &&
            readers(fetch[0], 0) == picks &&
            std::all_of(picks.begin(), picks.end(), [&](int node) { return picks_by(node, 1); }),
        "it is not part of a sparse lookup");

@@ -1,7 +1,10 @@
 """Evidence that our kernels ran, and that their answers are right."""
 
 import contextlib
+import re
+import types
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +20,20 @@ def kernel_calls():
         yield calls
     finally:
         calls.update(Counter(zentf.kernel_calls()) - before)
+
+
+@contextlib.contextmanager
+def peak_memory():
+    """Yield an object whose `mebibytes`, once the block ends, is how far resident memory rose."""
+
+    def status(field):
+        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    peak = types.SimpleNamespace()
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    before = status("VmRSS")
+    yield peak
+    peak.mebibytes = status("VmHWM") - before
 
 
 def assert_close(actual, expected, tolerance=1e-5):

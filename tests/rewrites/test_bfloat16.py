@@ -1,0 +1,96 @@
+"""Models in bfloat16 run on our kernels, which add up in float32."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.frontends import each_keras
+from tests.support.graphs import random, run_stock
+from tests.support.rewrites import check, ids, observe, randomise
+
+
+def ones(*shape):
+    return tf.ones(shape, tf.bfloat16)
+
+
+EXACT = {
+    "matmul": (tf.matmul, lambda: (ones(33, 1024), tf.Variable(ones(1024, 17))), 1024),
+    "fed_matmul": (tf.matmul, lambda: (ones(2, 33, 64), ones(2, 64, 17)), 64),
+    "conv": (
+        lambda x, w: tf.nn.conv2d(x, w, 1, "VALID"),
+        lambda: (ones(1, 5, 5, 64), tf.Variable(ones(4, 4, 64, 3))),
+        1024,
+    ),
+    "pool": (lambda x: tf.nn.avg_pool2d(x, 32, 32, "VALID"), lambda: (ones(1, 32, 32, 3),), 1),
+    "softmax": (tf.nn.softmax, lambda: (ones(2, 1024),), 1 / 1024),
+    "embedding": (
+        lambda table, rows: tf.reduce_sum(tf.gather(tf.cast(table, tf.bfloat16), rows), 1),
+        lambda: (tf.Variable(tf.ones((4, 3))), ids(2, 1024, below=4)),
+        1024,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", EXACT)
+def test_sums_do_not_stall_at_256(case):
+    function, make_args, expected = EXACT[case]
+    outcome = observe(function, *make_args())
+    assert (outcome.regions, outcome.left) == (1, {})
+    assert outcome.outputs.dtype == tf.bfloat16.as_numpy_dtype
+    np.testing.assert_array_equal(np.float32(outcome.outputs), expected)
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(0.25, [-2, 4]), (2, [-8, 8])])
+def test_constants_are_read_in_their_own_type(slope, expected):
+    def function(x):
+        return tf.maximum(x, tf.constant(slope, tf.bfloat16) * x)
+
+    outcome = check(function, tf.constant([-8, 4], tf.bfloat16), expected=np.float32(expected))
+    assert outcome.regions == 1
+
+
+def test_a_rounding_that_was_asked_for_is_made():
+    def rounded(x, w):
+        return tf.cast(tf.cast(x @ w, tf.bfloat16), tf.float32)
+
+    x = random(4, 8)
+    expected = tf.cast(tf.cast(x, tf.bfloat16), tf.float32)
+    check(rounded, x, tf.Variable(tf.eye(8)), expected=expected, tolerance=0).assert_fused(MatMul=1)
+
+
+def encoder(keras, dtype):
+    layers = keras.layers
+    tokens = keras.Input([6], dtype="int32")
+    x = layers.Embedding(20, 32, dtype=dtype)(tokens)
+    x = layers.Add(dtype=dtype)([x, layers.MultiHeadAttention(2, 16, dtype=dtype)(x, x)])
+    x = layers.Dense(32, "gelu", dtype=dtype)(layers.LayerNormalization(dtype=dtype)(x))
+    steps = {"Embedding": 1, "MatMulGroup": 1, "Attention": 1, "MatMul": 2, "Norm": 1}
+    return keras.Model(tokens, x), ids(4, 6, below=20), steps
+
+
+def residual_network(keras, dtype):
+    layers = keras.layers
+    x = images = keras.Input([6, 6, 8])
+    for taps in (3, 1):
+        y = layers.Conv2D(8, taps, padding="same", dtype=dtype)(x)
+        y = layers.Add(dtype=dtype)([x, layers.BatchNormalization(dtype=dtype)(y)])
+        x = layers.ReLU(dtype=dtype)(y)
+    return keras.Model(images, x), random(4, 6, 6, 8), {"Conv": 2}
+
+
+@each_keras
+@pytest.mark.parametrize("build", [encoder, residual_network])
+def test_mixed_precision_fuses_and_is_as_close_as_stocks(keras, build):
+    keras.utils.set_random_seed(0)
+    wide, x, _ = build(keras, "float32")
+    narrow, _, steps = build(keras, "mixed_bfloat16")
+    narrow.set_weights(randomise(wide).get_weights())
+    exact = wide(x).numpy()
+
+    def error(outputs):
+        return np.sqrt(np.mean((np.float32(outputs) - exact) ** 2))
+
+    outcome = observe(narrow, x)
+    assert outcome.steps.pop("Elementwise", 0) <= (build is residual_network), outcome.ran
+    outcome.assert_fused(**steps)
+    assert error(outcome.outputs) <= error(run_stock(narrow, x))

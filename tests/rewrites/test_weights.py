@@ -1,0 +1,143 @@
+"""Packed weights are never stale."""
+
+import gc
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import assert_close, kernel_calls
+from tests.support.graphs import as_graph, random, stock
+from tests.support.rewrites import ids, weight
+
+X = tf.constant(random(3, 40))
+ROW = tf.ones((1, 40))
+
+
+def restore(w, tmp_path):
+    path = tf.train.Checkpoint(w=weight(40, 40, seed=5)).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(w=w).read(path).assert_consumed()
+
+
+UPDATES = {
+    "assign": lambda w, _: w.assign(w * 3),
+    "assign_add": lambda w, _: w.assign_add(tf.ones_like(w)),
+    "assign_sub_in_a_graph": lambda w, _: tf.function(w.assign_sub)(tf.ones_like(w)),
+    "one_element": lambda w, _: w[17, 23].assign(w[17, 23] + 5),
+    "scatter": lambda w, _: w.scatter_add(tf.IndexedSlices(ROW, tf.constant([7]))),
+    "scatter_nd": lambda w, _: w.scatter_nd_add([[7]], ROW),
+    "gradient_descent": lambda w, _: tf.raw_ops.ResourceApplyGradientDescent(
+        var=w.handle, alpha=0.5, delta=tf.ones_like(w)
+    ),
+    "xla": lambda w, _: tf.function(lambda: w.assign_add(w), jit_compile=True)(),
+    "checkpoint": restore,
+}
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_every_way_to_write_a_variable(update, tmp_path):
+    w = weight(40, 40)
+
+    def model(x):
+        # Packed as it is, packed after arithmetic, and read in a loop.
+        x = tf.matmul(x @ w, w * 2, transpose_b=True)
+        count = tf.shape(x)[0]
+        return tf.while_loop(lambda i, x: i < count, lambda i, x: (i + 1, x @ w), (1, x))[1]
+
+    graph = as_graph(model, X, shapes="batch")
+    for _ in range(3):
+        value = np.float64(w.numpy())
+        with kernel_calls() as calls:
+            for _ in range(2):
+                assert_close(graph(X), np.float64(X) @ value @ (2 * value.T) @ value @ value)
+        assert calls["_ZentfMatMul"] == 8
+        UPDATES[update](w, tmp_path)
+
+
+def test_weights_are_derived_once():
+    w = weight(40, 40)
+    graph = as_graph(lambda x: x @ tf.tanh(w), X)
+    derived = []
+    for call in range(5):
+        if call == 3:
+            w.assign(w * 2)
+        with kernel_calls() as calls:
+            graph(X)
+        derived.append(calls["_ZentfElementwise"])
+    assert derived == [1, 0, 0, 1, 0]
+
+
+def test_a_write_between_two_reads_in_one_graph():
+    w = tf.Variable(tf.eye(40))
+
+    @tf.function
+    def model(x):
+        before = x @ w
+        w.assign_add(tf.eye(40))
+        return before, x @ w
+
+    for scale in (1, 2, 3):
+        with kernel_calls() as calls:
+            assert_close(model(X), (X * scale, X * (scale + 1)))
+        assert calls["_ZentfMatMul"] == 2
+
+
+def test_a_table_follows_updates():
+    table, rows = weight(9, 4), ids(5, below=9)
+    graph = as_graph(lambda rows: tf.gather(table, rows), rows)
+    for _ in range(3):
+        with kernel_calls() as calls:
+            before = graph(rows)
+        assert calls["_ZentfEmbedding"] == 1
+        expected = table.numpy()[rows]
+        table.scatter_add(tf.IndexedSlices(tf.ones((5, 4)), rows))
+        assert_close(before, expected, 0)
+
+
+def test_one_function_with_many_variables():
+    graph = tf.function(lambda x, w: x @ w)
+    for seed in range(6):
+        w = weight(40, 40, seed=seed)  # Its buffer may well be where the last one's was.
+        for _ in range(2):
+            assert_close(graph(X, w), np.float64(X) @ w.numpy())
+        del w
+
+
+def model_of(seed):
+    keras.utils.set_random_seed(seed)
+    layers = [
+        keras.layers.Dense(16, "tanh"),
+        keras.layers.BatchNormalization(),
+        keras.layers.Dense(1),
+    ]
+    return keras.Sequential([keras.Input([40]), *layers])
+
+
+def test_set_weights_and_swapping_models():
+    for seed in range(2):
+        model = model_of(seed)
+        for _ in range(2):
+            with kernel_calls() as calls:
+                assert_close(model.predict_on_batch(X), model(X))
+            assert calls["_ZentfMatMul"] == 2
+            model.set_weights([w + 0.1 for w in model.get_weights()])
+        del model
+        gc.collect(0)
+
+
+def test_fit_follows_stocks_loss_curve():
+    x, y = random(32, 40), random(32, 1)
+
+    def train():
+        model = model_of(0)
+        model.compile(keras.optimizers.SGD(0.05, momentum=0.9), "mse")
+        data = {"batch_size": 16, "validation_data": (x, y), "shuffle": False, "verbose": 0}
+        return {k: np.float32(v) for k, v in model.fit(x, y, epochs=5, **data).history.items()}
+
+    with stock():
+        expected = train()
+    with kernel_calls() as calls:
+        assert_close(train(), expected, 1e-4)
+    assert calls["_ZentfMatMul"] > 0
+    assert expected["loss"][-1] < expected["loss"][0] / 2
