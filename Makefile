@@ -28,7 +28,7 @@ CONDA_CREATE = $(or $(CONDA),$(error Install micromamba, or else these: $(1))) c
 	--prefix $(@:/conda-meta/history=) --override-channels --channel conda-forge $(1)
 JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
-.PHONY: demo test test-cpp test-python test-slow test-sanitizers test-matrix lint format \
+.PHONY: demo test test-cpp test-python test-slow test-sanitizers test-matrix fuzz lint format \
 	tools java-tools environment plugin install wheel peers cpp-package java-package test-java \
 	benchmark-hosts
 
@@ -51,6 +51,10 @@ test-slow: install
 test-sanitizers: tools
 	$(BAZEL) test --config=asan //tests:cc_tests
 	$(BAZEL) test --config=tsan //tests:cc_tests
+
+# Needs Clang. FUZZ_SECONDS sets how long it runs.
+fuzz: .venv/zentf.stamp
+	$(MAKE) --file tests/fuzz/Makefile --jobs $(JOBS)
 
 # RELEASES may name some, as in RELEASES="oldest 2.19".
 test-matrix: wheel
