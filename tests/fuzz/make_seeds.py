@@ -120,7 +120,7 @@ def main(folder):
     with tempfile.TemporaryDirectory() as dumps:
         os.chdir(dumps)
         for function, shape in cases():
-            x = tf.ones([size or 2 for size in shape])
+            x = tf.ones([size or 4 for size in shape])
             function(x)  # Keras makes its variables.
             tf.function(function, input_signature=[tf.TensorSpec(shape)], autograph=False)(x)
         run_session()
