@@ -3,7 +3,10 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <array>
+#include <atomic>
 #include <new>
+#include <utility>
 
 #include "tensorflow_plugin/base/allocator_hook.h"
 #include "tensorflow_plugin/base/arena.h"
@@ -21,24 +24,36 @@ constexpr size_t kSmallBytes = 4096;
 // Tasks size their scratch for L2, so this rarely overflows.
 constexpr size_t kStackBytes = 2 * kHugePage;
 
+// Further threads share these.
+constexpr size_t kPools = 32;
+
+struct alignas(kCacheLine) Pool {
+  Arena arena{kIdleActivationBytes};
+  std::atomic<int> leases = 0;
+};
+
 struct Arenas {
-  Arena activations{kIdleActivationBytes};
+  std::array<Pool, kPools> activations;
   Arena weights{0};
+
+  void ForEach(void (*visit)(Arena&)) {
+    for (Pool& pool : activations) visit(pool.arena);
+    visit(weights);
+  }
 };
 
 Arenas& GetArenas() {
   static Arenas& arenas = []() -> Arenas& {
-    const auto lock = [] { std::lock(arenas.activations.mutex(), arenas.weights.mutex()); };
-    const auto unlock = [] {
-      arenas.activations.mutex().unlock();
-      arenas.weights.mutex().unlock();
-    };
+    const auto lock = [] { arenas.ForEach([](Arena& arena) { arena.mutex().lock(); }); };
+    const auto unlock = [] { arenas.ForEach([](Arena& arena) { arena.mutex().unlock(); }); };
     auto* made = new Arenas;  // Never freed: TensorFlow may drop tensors while the process exits.
     pthread_atfork(lock, unlock, unlock);
     return *made;
   }();
   return arenas;
 }
+
+thread_local Pool* leased = nullptr;
 
 size_t WholeLines(size_t bytes) {
   if (bytes > size_t{1} << 56) throw std::bad_alloc();
@@ -90,7 +105,24 @@ void UseAllocator(Allocator allocator) {
 }
 
 std::shared_ptr<void> AllocateActivation(size_t bytes) {
-  return AllocateFrom(GetArenas().activations, bytes);
+  return AllocateFrom((leased != nullptr ? *leased : GetArenas().activations[0]).arena, bytes);
+}
+
+// The first of the least used, so that only as many pools grow as there are threads at one time.
+PoolLease::PoolLease() : outermost_(leased == nullptr) {
+  for (int others = 0; leased == nullptr; ++others) {
+    for (Pool& pool : GetArenas().activations) {
+      int seen = pool.leases.load(std::memory_order_relaxed);
+      if (seen <= others && pool.leases.compare_exchange_strong(seen, seen + 1)) {
+        leased = &pool;
+        break;
+      }
+    }
+  }
+}
+
+PoolLease::~PoolLease() {
+  if (outermost_) --std::exchange(leased, nullptr)->leases;
 }
 
 std::shared_ptr<void> AllocateWeights(size_t bytes) {
@@ -98,11 +130,14 @@ std::shared_ptr<void> AllocateWeights(size_t bytes) {
 }
 
 void TrimMemory() {
-  GetArenas().activations.Trim();
-  GetArenas().weights.Trim();
+  GetArenas().ForEach([](Arena& arena) { arena.Trim(); });
 }
 
-size_t LiveActivationBytes() { return GetArenas().activations.live_bytes(); }
+size_t LiveActivationBytes() {
+  size_t bytes = 0;
+  for (Pool& pool : GetArenas().activations) bytes += pool.arena.live_bytes();
+  return bytes;
+}
 size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
 
 ScratchBytes::ScratchBytes(size_t bytes) {

@@ -13,10 +13,23 @@ inline constexpr int64_t kCacheLine = 64;
 // Activations come from a bounded pool, so a call reuses the pages of the call before it.
 std::shared_ptr<void> AllocateActivation(size_t bytes);
 
+// Gives this thread a pool that no other is using, while there is one. A buffer that another core
+// has just freed would have to be fetched from that core's cache before it could be written.
+class PoolLease {
+ public:
+  PoolLease();
+  ~PoolLease();
+  PoolLease(const PoolLease&) = delete;
+  PoolLease& operator=(const PoolLease&) = delete;
+
+ private:
+  bool outermost_;
+};
+
 // Long-lived memory on huge pages, kept apart so that it does not fragment the activations' pool.
 std::shared_ptr<void> AllocateWeights(size_t bytes);
 
-// Gives every idle page of both pools back to the operating system.
+// Gives every idle page of every pool back to the operating system.
 void TrimMemory();
 
 // Bytes that are allocated and not yet freed.

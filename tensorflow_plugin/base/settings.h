@@ -25,6 +25,7 @@ enum class Feature {
   kRegion,
   kWinograd,
   kWeightCache,
+  kShards,
 };
 
 // How packed weights are stored.

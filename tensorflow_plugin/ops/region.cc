@@ -1,17 +1,17 @@
 // The one op that the graph pass leaves in a graph.
 #include "tensorflow_plugin/base/text.h"
 #include "tensorflow_plugin/ops/kernel.h"
-#include "tensorflow_plugin/ops/program.h"
+#include "tensorflow_plugin/ops/shards.h"
 #include "tensorflow_plugin/ops/trace.h"
 
 namespace zentf::ops {
 namespace {
 
 Operator MakeRegion(const tf::Attributes& attributes) {
-  const Program program(schema::Decode(attributes.String(schema::kProgramAttr)));
+  const Operator program = MakeSharded(schema::Decode(attributes.String(schema::kProgramAttr)));
   return [program](Inputs inputs, Outputs outputs) {
     CountCalls(kRegionOpIndex, 1);
-    program.Run(inputs, outputs);
+    program(inputs, outputs);
   };
 }
 

@@ -6,6 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/rewrites/batching.h"
 #include "tensorflow_plugin/rewrites/rules.h"
 
 namespace zentf::rewrites {
@@ -183,11 +185,17 @@ CompiledRegion Compile(const Facts& facts, Survey& survey, const Region& region)
   }
   builder.SetResults(results);
 
+  const Batching batching = Enabled(Feature::kShards) ? FindBatching(builder) : Batching();
   ApplyRules(builder);
 
   const Values needed = InputsBehind(builder, builder.results());
   const Values inputs = ChooseInputs(facts, lowering, needed, compiled);
   compiled.schedule = MakeSchedule(builder, inputs, builder.results());
+  schema::Batching& batched = compiled.schedule.program.batching;
+  batched.least_shard = batching.least_shard;
+  for (int32_t i = 0; i < std::ssize(inputs); ++i) {
+    if (batching.inputs.contains(inputs[i])) batched.inputs.push_back(i);
+  }
   compiled.fused = DescribeSteps(builder);
   return compiled;
 }

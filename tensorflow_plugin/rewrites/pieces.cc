@@ -58,6 +58,7 @@ std::vector<Piece> CutIntoPieces(const graph::Schedule& schedule, bool cut) {
     };
     for (schema::Step& step : program.steps) renumber(step.inputs);
     renumber(program.results);
+    if (begin == 0 && end == count) program.batching = whole.batching;
     begin = end;
   }
   return pieces;

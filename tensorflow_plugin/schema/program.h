@@ -22,12 +22,21 @@ inline constexpr const char* kProgramAttr = "program";
 
 struct Step;
 
+// Says that the examples of a batch do not affect each other. They lie along the first axis of
+// these inputs and of every result.
+struct Batching {
+  std::vector<int32_t> inputs;
+  int64_t least_shard = 0;  // The fewest examples that are worth a run of their own.
+  auto Fields() { return std::tie(inputs, least_shard); }
+};
+
 // Values are numbered as they appear: the program's inputs, then each step's outputs.
 struct Program {
   int32_t inputs = 0;
   std::vector<Step> steps;
   std::vector<int32_t> results;  // Any values, inputs and repeats included.
-  auto Fields() { return std::tie(inputs, steps, results); }
+  Batching batching = {};
+  auto Fields() { return std::tie(inputs, steps, results, batching); }
 };
 
 // Runs `recipe` once for as long as the inputs keep their addresses, and marks the results as

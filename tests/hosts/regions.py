@@ -71,7 +71,9 @@ def step(encoded_operation, inputs=(), outputs=1, name="node"):
 
 
 def program(inputs, steps, results):
-    return struct.pack("<iI", inputs, len(steps)) + b"".join(steps) + _sequence("i", results)
+    head = struct.pack("<iI", inputs, len(steps))
+    no_batching = _sequence("i", []) + struct.pack("<q", 0)
+    return head + b"".join(steps) + _sequence("i", results) + no_batching
 
 
 def attribute(encoded_program, version=zentf.__version__):
