@@ -58,7 +58,7 @@ fuzz: .venv/zentf.stamp
 
 # RELEASES may name some, as in RELEASES="oldest 2.19".
 test-matrix: wheel
-	BAZEL="$(BAZEL)" $(BIN)/python -m tools.matrix build/wheel/*.whl $(RELEASES)
+	BAZEL="$(BAZEL)" $(BIN)/python -m tools.matrix --jobs $(JOBS) build/wheel/*.whl $(RELEASES)
 
 lint: environment
 	$(BIN)/ruff format --check

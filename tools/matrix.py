@@ -1,6 +1,6 @@
 """Test one wheel on each release of TensorFlow: python -m tools.matrix WHEEL [RELEASE...].
 
-Each release is configured and built against, and runs the tests of the ops and the rewrites. The
+Each release is configured and built against, and runs the tests that depend on the release. The
 versions of Python and the modes of oneDNN take turns, so that all are covered in one pass.
 """
 
@@ -18,7 +18,14 @@ from configure import ROOT, known_releases
 
 UV = Path(sys.executable).with_name("uv")
 TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
-TESTS = ["tests/ops", "tests/rewrites", "tests/test_package.py"]
+TESTS = [
+    "tests/ops",
+    "tests/rewrites",
+    "tests/hosts/test_eager.py::test_eager_kernels",
+    "tests/hosts/test_profiler.py",
+    "tests/hosts/test_saved_files.py",
+    "tests/test_package.py",
+]
 
 
 def run(*command: str | Path) -> None:
@@ -44,7 +51,7 @@ def choose_python(versions: list[str], turn: int) -> tuple[str, str]:
     sys.exit(f"Found none of Python {', '.join(versions)}.")
 
 
-def test_release(config_file: Path, turn: int, wheel: Path) -> list[str]:
+def test_release(config_file: Path, turn: int, wheel: Path, jobs: int) -> list[str]:
     """Return the release's row of the table."""
     config = json.loads(config_file.read_text())
     version, base_python = choose_python(config["python"], turn // 2)
@@ -65,8 +72,9 @@ def test_release(config_file: Path, turn: int, wheel: Path) -> list[str]:
     options = [line.removeprefix("common ") for line in settings.read_text().splitlines()]
     run("sh", "-c", f"{bazel} test {' '.join(options)} {targets}")
 
+    parallel = [f"--numprocesses={jobs}", "--dist=loadfile"]
     tests = subprocess.run(
-        [python, "-m", "pytest", "--quiet", "--numprocesses=2", "--dist=loadfile", *TESTS],
+        [python, "-m", "pytest", "--quiet", "--tb=short", *(parallel if jobs > 1 else []), *TESTS],
         cwd=ROOT,
         env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": str(int(onednn))},
         stdout=subprocess.PIPE,
@@ -88,11 +96,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("releases", nargs="*", help=f"all by default; any of {', '.join(named)}")
+    parser.add_argument("--jobs", type=int, default=2, help="processes that run tests")
     args = parser.parse_args()
     if unknown := set(args.releases) - set(named):
         parser.error(f"no release {min(unknown)} in version_configs/")
     chosen = [named[name] for name in args.releases] or files
-    rows = [test_release(file, files.index(file), args.wheel.absolute()) for file in chosen]
+    rows = [
+        test_release(file, files.index(file), args.wheel.absolute(), args.jobs) for file in chosen
+    ]
     header = ["TensorFlow", "Python", "Keras", "tf-keras", "oneDNN", "Tests"]
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(row)} |")
