@@ -12,7 +12,8 @@ OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o)
 
 run: $(OUT)/pass_fuzzer $(OUT)/seeds
 	@mkdir -p $(OUT)/corpus
-	$< -max_total_time=$(FUZZ_SECONDS) -timeout=25 -max_len=40000 -print_funcs=0 -print_final_stats=1 \
+	$< -max_total_time=$(FUZZ_SECONDS) -timeout=25 -max_len=40000 -print_funcs=0 \
+		-entropic_scale_per_exec_time=1 -print_final_stats=1 \
 		-artifact_prefix=$(OUT)/ $(OUT)/corpus $(OUT)/seeds
 
 $(OUT)/pass_fuzzer: $(OBJECTS)
