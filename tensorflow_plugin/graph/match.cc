@@ -68,6 +68,21 @@ std::optional<float> UniformValueOf(Value value) {
   return ScalarOf(value);
 }
 
+Value Repeated(Value value) {
+  if (!value->shape || value.node->owns_dims) return {};
+  if (const Values* fill = Match(value, LayoutKind::kFill)) {
+    return (*fill)[1]->rank() == 0 ? (*fill)[1] : Value();
+  }
+  const Values* wide = Match(value, LayoutKind::kBroadcastTo);
+  if (!wide) wide = Match(value, LayoutKind::kTile);
+  if (!wide || !(*wide)[0]->shape || (*wide)[0]->rank() > value->rank()) return {};
+  const Value source = (*wide)[0];
+  for (int back = 1; back <= source->rank() && Is(*value.node, LayoutKind::kTile); ++back) {
+    if (source->dim(-back) != 1 && source->dim(-back) != value->dim(-back)) return {};
+  }
+  return source;
+}
+
 std::optional<std::vector<int64_t>> IntegersOf(Value value) {
   if (!value->elements) return std::nullopt;
   std::vector<int64_t> integers;

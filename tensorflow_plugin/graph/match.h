@@ -55,6 +55,9 @@ std::optional<float> ScalarOf(Value value);
 // Also sees through Fill and BroadcastTo.
 std::optional<float> UniformValueOf(Value value);
 
+// What a Fill, a BroadcastTo or a Tile of axes of size 1 repeats. Otherwise null.
+Value Repeated(Value value);
+
 // The elements of an integer tensor, if all are constant.
 std::optional<std::vector<int64_t>> IntegersOf(Value value);
 std::optional<int64_t> IntegerOf(Value value);

@@ -118,6 +118,7 @@ class Inliner {
         }
         return Inline(source, depth + 1);
       }
+      if (const Value source = Repeated(placed.value)) return Repeat(source, placed, depth);
       const auto fits = [&](Value input) {
         return input->shape && input->rank() <= placed.value->rank();
       };
@@ -128,6 +129,20 @@ class Inliner {
     }
     stores_pairs_ = true;
     return Stored(placed);
+  }
+
+  // Adding a vector of zeros repeats along its axis.
+  Operand Repeat(Value source, const Placed& placed, int depth) {
+    Operand result =
+        Inline({source, {placed.axes.end() - source->rank(), placed.axes.end()}}, depth + 1);
+    for (int back = 1; back <= placed.value->rank(); ++back) {
+      const Dim size = placed.value->dim(-back);
+      if (size == 1 || size == source->dim(-back)) continue;
+      const Value zeros =
+          builder_.Apply(LayoutKind::kFill, {builder_.Integers({size}), builder_.Scalar(0)});
+      result = formula_.Emit(Opcode::kAdd, {result, Stored({zeros, {placed.axes.end()[-back]}})});
+    }
+    return result;
   }
 
   Operand Emit(const Equivalent& equivalent, const Placed& placed, int depth) {

@@ -83,9 +83,15 @@ void CollectTerms(Value value, bool negated, const std::set<Node*>& sums, Terms&
 bool FuseDistributed(Builder& builder, const Statistics& found, Value scale,
                      const Values& factors) {
   Value scaled_x, scaled_mean;
+  bool subtracted = true;  // Keras 3 negates the mean instead.
   for (Node* user : scale->users) {
-    if (Is(*user, kMul) && OtherInput(*user, scale) == found.x) scaled_x = user->output();
-    if (Is(*user, kMul) && OtherInput(*user, scale) == found.mean) scaled_mean = user->output();
+    const Value other = Is(*user, kMul) ? OtherInput(*user, scale) : Value();
+    const Values* negated = Match(other, kNeg);
+    if (other == found.x) scaled_x = user->output();
+    if ((negated ? (*negated)[0] : other) == found.mean) {
+      scaled_mean = user->output();
+      subtracted = !negated;
+    }
   }
   if (!scaled_x || !scaled_mean) return false;
   const std::vector<Node*> left = SumsAfter(scaled_x);
@@ -97,7 +103,7 @@ bool FuseDistributed(Builder& builder, const Statistics& found, Value scale,
   Terms terms;
   CollectTerms((*meeting)->output(), false, sums, terms);
   if (std::erase(terms, std::pair(scaled_x, false)) != 1 ||
-      std::erase(terms, std::pair(scaled_mean, true)) != 1) {
+      std::erase(terms, std::pair(scaled_mean, subtracted)) != 1) {
     return false;
   }
   Value result = found.Normalised(builder, factors);

@@ -38,22 +38,6 @@ Value SimplifyView(Builder& builder, Node& view) {
   return simplifies ? builder.Reshape(source, shape) : Value();
 }
 
-// What a Fill, a BroadcastTo or a Tile of axes of size 1 repeats.
-Value Repeated(Value value) {
-  if (!value->shape || value.node->owns_dims) return {};
-  if (const Values* fill = Match(value, LayoutKind::kFill)) {
-    return (*fill)[1]->rank() == 0 ? (*fill)[1] : Value();
-  }
-  const Values* wide = Match(value, LayoutKind::kBroadcastTo);
-  if (!wide) wide = Match(value, LayoutKind::kTile);
-  if (!wide || !(*wide)[0]->shape || (*wide)[0]->rank() > value->rank()) return {};
-  const Value source = (*wide)[0];
-  for (int back = 1; back <= source->rank() && Is(*value.node, LayoutKind::kTile); ++back) {
-    if (source->dim(-back) != 1 && source->dim(-back) != value->dim(-back)) return {};
-  }
-  return source;
-}
-
 // View(BroadcastTo(x)) -> BroadcastTo(View(x)), for views that only add and drop unit axes
 Value SinkBroadcastBelowView(Builder& builder, Node& view) {
   const Value source = Repeated(view.inputs[0]);
@@ -73,6 +57,19 @@ bool Broadcasts(const Node& node) {
     return opcode != kBiasAdd && opcode != kAddSame;
   }
   return As<schema::Cast>(node) || (As<schema::Integer>(node) && !Is(node, IntegerKind::kRange));
+}
+
+// Whether a formula on `operands` would leave a broadcast that does nothing unless some size turns
+// out to be 1. Below attention's scores, that would only be in the way.
+bool OnlyMayEnlarge(Builder& builder, Node& node, const Values& operands) {
+  Shape shape;
+  bool any_whole = false;
+  for (const Value operand : operands) {
+    if (!operand->shape) return false;
+    shape = builder.symbols().Broadcast(shape, *operand->shape);
+    any_whole |= !IsSmaller(operand, node.output());
+  }
+  return OpcodeOf(node) && any_whole && node.outputs[0].shape != shape;
 }
 
 // The operand beside a scalar that leaves it unchanged.
@@ -145,7 +142,7 @@ Value SinkBroadcast(Builder& builder, Node& node) {
     }
     if (source && checked) input = source;
   }
-  if (inputs == node.inputs) return {};
+  if (inputs == node.inputs || OnlyMayEnlarge(builder, node, inputs)) return {};
   const auto* cast = As<schema::Cast>(node);
   Value result = cast ? builder.Cast(inputs[0], cast->dtype) : builder.Add(*node.operation, inputs);
   if (const Value simpler = SimplifyArithmetic(builder, *result.node)) result = simpler;

@@ -69,6 +69,14 @@ bool ShouldSwap(const Tensor& a, const Tensor& b, const Labels& output) {
   return last != output.rend() && Has(a.labels, *last);
 }
 
+// A transposition between a softmax and its product would keep attention from being fused.
+bool FollowsSoftmax(Value value, int depth = 3) {
+  const auto follows = [&](Value input) { return FollowsSoftmax(input, depth - 1); };
+  const Values& inputs = value.node->inputs;
+  return As<schema::Softmax>(value) ||
+         (depth > 0 && OpcodeOf(*value.node) && std::any_of(inputs.begin(), inputs.end(), follows));
+}
+
 }  // namespace
 
 Values TranslateEinsum(Call& call) {
@@ -93,7 +101,11 @@ Values TranslateEinsum(Call& call) {
   Labels batch, rows, columns, summed;
   for (const char label : output) {
     Need(Has(a.labels, label) || Has(b.labels, label), "it is malformed");
-    (Has(a.labels, label) ? batch : columns) += label;
+    if (!Has(a.labels, label)) columns += label;
+  }
+  for (const char label : FollowsSoftmax(a.value) ? a.labels : output) {
+    if (!Has(a.labels, label) || !Has(output, label)) continue;
+    batch += label;
     if (!Has(b.labels, label)) rows = label;
   }
   if (!rows.empty()) batch.erase(batch.find(rows), 1);

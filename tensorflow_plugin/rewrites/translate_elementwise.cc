@@ -1,4 +1,5 @@
 // Elementwise ops. Those on floats become formulas of one instruction, and the rest Integer steps.
+#include <cmath>
 #include <numbers>
 
 #include "tensorflow_plugin/rewrites/translation.h"
@@ -153,6 +154,23 @@ Values DivNoNan(Call& call) {
   return {builder.Apply(kSelect, {by_zero, zero, OnFloats<kDiv>(call)[0]})};
 }
 
+// Positions are often counted in floats, up to a size that was cast.
+Values Count(Call& call) {
+  if (call.inputs[0]->dtype != DType::kFloat) return OnIntegers<IntegerKind::kRange>(call);
+  Builder& builder = call.builder;
+  Values bounds;
+  for (const Value bound : call.inputs) {
+    const Values* cast = Match(bound, kCopy);
+    const float number = ScalarOf(bound).value_or(0.5F);
+    Need(cast ? (*cast)[0]->elements.has_value()
+              : std::abs(number) < 1 << 24 && std::trunc(number) == number,
+         "it does not count in whole numbers");
+    bounds.push_back(cast ? builder.Cast((*cast)[0], DType::kInt64)
+                          : builder.Integer(static_cast<int64_t>(number)));
+  }
+  return {builder.Apply(kCopy, {builder.Apply(IntegerKind::kRange, bounds)})};
+}
+
 Values Clip(Call& call) {
   Need(call.inputs[1]->rank() == 0 && call.inputs[2]->rank() == 0, "its bounds are not scalars");
   const Value capped = call.builder.Apply(kMin, {call.Float(0), call.Float(2)});
@@ -211,7 +229,7 @@ constexpr Translation kTranslations[] = {
     {"SquaredDifference", 2, OnFloats<kSquaredDifference>},
     {"FloorDiv", 2, OnIntegers<IntegerKind::kFloorDiv>},
     {"FloorMod", 2, OnIntegers<IntegerKind::kFloorMod>},
-    {"Range", 3, OnIntegers<IntegerKind::kRange>},
+    {"Range", 3, Count},
     {"Less", 2, Compare<IntegerKind::kLess>},
     {"LessEqual", 2, Compare<IntegerKind::kLessEqual>},
     {"Greater", 2, Compare<IntegerKind::kGreater>},

@@ -113,7 +113,7 @@ def bart(q, k, v, padding):
     batch, length = tf.shape(q)[0], tf.shape(q)[1]
     q, k, v = (tf.reshape(heads(x), [batch * 3, -1, 4]) for x in (q * 0.5, k, v))
     scores = tf.reshape(tf.matmul(q, k, transpose_b=True), [batch, 3, length, length])
-    scores += (1 - tf.tile(padding[:, None, None, :], [1, 1, length, 1])) * -1e8
+    scores += (1 - tf.tile(padding[:, None, None, :], [1, 1, tf.shape(padding)[1], 1])) * -1e8
     weights = tf.nn.softmax(tf.reshape(scores, [batch * 3, length, length]) + 1e-9)
     return merged(tf.reshape(weights @ v, [batch, 3, length, 4]))
 
@@ -121,7 +121,7 @@ def bart(q, k, v, padding):
 def hub(q, k, v, padding):
     """As keras-hub's decoders: einsums, capped scores, and a mask that is a minimum of integers."""
     q, k, v = (tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], 3, 4]) for x in (q, k, v))
-    positions = tf.range(tf.shape(q)[1])
+    positions = tf.range(tf.cast(tf.shape(q)[1], q.dtype))
     causal = tf.cast(positions[:, None] >= positions, tf.int32)
     causal = tf.broadcast_to(causal[None], [tf.shape(q)[0], tf.shape(q)[1], tf.shape(q)[1]])
     mask = tf.minimum(tf.cast(padding[:, None] > 0, tf.int32), causal)
@@ -142,6 +142,15 @@ def test_styles(style, shapes):
     weights = [weight(12, 12, seed=seed) for seed in range(3)]
     outcome = check(layer, X, np.float32(PADDING), *weights, shapes=shapes)
     assert_attends(outcome, MatMulGroup=1, masks=3)
+
+
+def test_groups_of_heads_on_an_axis_of_their_own():
+    def gemma(q, k, v):
+        weights = tf.nn.softmax(tf.einsum("btkgh,bskh->bkgts", q, k))
+        return tf.einsum("bkgts,bskh->btkgh", weights, v)
+
+    args = random(2, 5, 2, 3, 4), random(2, 7, 2, 4), random(2, 7, 2, 6)
+    assert_attends(check(gemma, *args))
 
 
 def attend(q, k, v, mask=0):

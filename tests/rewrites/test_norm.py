@@ -21,6 +21,12 @@ def moments(x, gamma, beta):
     return tf.nn.batch_normalization(x, average, variance, beta, gamma, 1e-3)
 
 
+def negated_mean(x, gamma, beta):
+    average, variance = tf.nn.moments(x, [-1], keepdims=True)
+    scale = tf.math.rsqrt(variance + 1e-3) * gamma
+    return x * scale + (-average * scale + beta)
+
+
 def divided(x, gamma, beta):
     centred = x - mean(x)
     return gamma * centred / tf.sqrt(mean(tf.square(centred)) + 1e-3) + beta
@@ -42,7 +48,7 @@ def gemma_rms(x, gamma, beta):
     return x * tf.math.reciprocal(tf.sqrt(mean(x * x) + 1e-3)) * (1 + gamma)
 
 
-LAYER_NORMS = [moments, divided, with_power, with_variance]
+LAYER_NORMS = [moments, negated_mean, divided, with_power, with_variance]
 
 
 @pytest.mark.parametrize("norm", [*LAYER_NORMS, rms, gemma_rms])

@@ -1,0 +1,183 @@
+"""A random graph, as a list of seeds. Running it eagerly in float64 settles its shapes and operands
+and gives the reference. The same choices are then made again inside a graph."""
+
+import math
+import random
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow as tf
+
+from tests.differential import steps
+
+MOST_ELEMENTS = 4000
+
+
+@dataclass
+class Value:
+    tensor: object
+    shape: tuple  # The true one, which the graph may not know.
+
+    @property
+    def rank(self):
+        return len(self.shape)
+
+    def like(self, tensor, shape=None):
+        return Value(tensor, self.shape if shape is None else shape)
+
+
+@dataclass
+class Operand:
+    kind: str  # "fed", "constant" or "variable"
+    values: np.ndarray
+    known_shape: list
+
+
+@dataclass
+class Program:
+    seeds: list
+    has_variables: bool
+    operands: dict = field(default_factory=dict)  # These two by the places where they arise.
+    shapes: dict = field(default_factory=dict)  # None for a step that is left out.
+
+    def reference(self):
+        tensors = {}
+
+        def provide(place):
+            if place not in tensors:
+                operand = self.operands[place]
+                wide = operand.values.dtype == np.float32
+                make = tf.Variable if operand.kind == "variable" else tf.constant
+                tensors[place] = make(np.float64(operand.values) if wide else operand.values)
+            return tensors[place]
+
+        return self.build(provide)
+
+    def build(self, provide):
+        """Return the outputs, and every value. `provide` gives the tensor for an operand's place."""
+        builder = Builder(self, provide, (), self.seeds[0], [])
+        shape = tuple(builder.size() for _ in range(builder.choice([1, 2, 2, 3, 3, 3, 4, 4])))
+        builder.pool.append(Value(builder.new("fed", builder.normal(shape)), shape))
+        last = builder.run(self.seeds[1:], steps.ALL)
+        others = [value for value in builder.pool if value is not last and builder.chance(0.25)]
+        return [value.tensor for value in (last, *others)], [value.tensor for value in builder.pool]
+
+
+class Builder(random.Random):
+    """The choices of one step."""
+
+    def __new__(cls, *_):
+        return super().__new__(cls)
+
+    def __init__(self, program, provide, place, seed, pool):
+        super().__init__(f"{place} {seed}")
+        self.program, self.provide, self.place, self.pool = program, provide, place, pool
+        self.count = 0
+
+    def run(self, seeds, choices):
+        shapes = self.program.shapes
+        for index, seed in enumerate(seeds):
+            place = (*self.place, "step", index)
+            builder = Builder(self.program, self.provide, place, seed, self.pool)
+            step, x = builder.choice(choices), builder.pick()
+            if place not in shapes:
+                tensor = attempt(step, builder, x)
+                shapes[place] = None if tensor is None else tuple(tensor.shape)
+            elif shapes[place] is not None:
+                tensor = step(builder, x)
+            if shapes[place] is not None:
+                if tensor.shape.rank is None:
+                    tensor.set_shape([None] * len(shapes[place]))
+                self.pool.append(Value(tensor, shapes[place]))
+        return self.pool[-1]
+
+    def block(self, example):
+        """A few steps as a function of a value like `example`. They may read earlier values."""
+        place, pool = self.next_place(), list(self.pool)
+        seeds = [self.getrandbits(32) for _ in range(self.randint(1, 3))]
+
+        def body(x):
+            builder = Builder(self.program, self.provide, place, 0, [*pool, x])
+            return builder.run(seeds, steps.PLAIN)
+
+        if tf.executing_eagerly():
+            body(example)  # It must be settled even if it never runs.
+        return body
+
+    def next_place(self):
+        self.count += 1
+        return (*self.place, self.count)
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def shuffled(self, items):
+        return self.sample(list(items), len(items))
+
+    def some(self, items):
+        return [item for item in items if self.chance(0.5)]
+
+    def size(self):
+        return 0 if self.chance(0.01) else self.choice([1, 1, 2, 2, 3, 4, 4, 6, 9])
+
+    def sizes(self, x):
+        """Its sizes, as numbers or as the graph finds them."""
+        sizes = tf.unstack(tf.shape(x.tensor), x.rank) if x.rank else []
+        return [
+            size if self.chance(0.7) else true for size, true in zip(sizes, x.shape, strict=True)
+        ]
+
+    def broadcastable(self, shape):
+        """A shape that broadcasts against this one, and may enlarge it."""
+        if self.chance(0.3):
+            return shape
+        sizes = [1 if self.chance(0.3) else size for size in shape]
+        if self.chance(0.15):
+            return tuple(3 if old == 1 else new for old, new in zip(shape, sizes, strict=True))
+        return tuple(sizes[self.randint(0, len(shape)) :])
+
+    def pick(self):
+        return self.pool[-1] if self.chance(0.75) else self.choice(self.pool)
+
+    def normal(self, shape):
+        return np.random.default_rng(self.getrandbits(32)).standard_normal(shape, np.float32)
+
+    def new(self, kind, values):
+        place, hidden = self.next_place(), self.choice([0, 0.3, 0.7, 1])
+        known = [None if self.chance(hidden) else size for size in values.shape]
+        if kind == "variable" and not self.program.has_variables:
+            kind = "constant"
+        self.program.operands.setdefault(place, Operand(kind, values, known))
+        return self.provide(place)
+
+    def operand(self, shape):
+        earlier = [value for value in self.pool if value.shape == tuple(shape)]
+        if earlier and self.chance(0.5):
+            return self.choice(earlier).tensor
+        kind = self.choice(["fed", "fed", "fed", "constant", "variable"])
+        return tf.convert_to_tensor(self.new(kind, self.normal(shape)))
+
+    def weights(self, shape):
+        values = self.normal(shape) / np.float32(math.sqrt(math.prod(shape[:-1]) or 1))
+        return self.new(self.choice(["variable"] * 4 + ["constant", "fed"]), values)
+
+    def variable(self, shape):
+        return self.new("variable", self.normal(shape) / 3) if self.program.has_variables else None
+
+    def ids(self, shape, below):
+        generator = np.random.default_rng(self.getrandbits(32))
+        dtype = self.choice([np.int32, np.int64])
+        return self.new("fed", np.asarray(generator.integers(0, below or 1, shape, dtype)))
+
+
+def attempt(step, builder, x):
+    """Run a step for the first time. None if it is invalid, or too large to be cheap and exact."""
+    try:
+        tensor = step(builder, x)
+    except (tf.errors.InvalidArgumentError, ValueError):
+        return None
+    if tensor is None:
+        return None
+    values = tensor.numpy()
+    fits = values.ndim <= 5 and values.size <= MOST_ELEMENTS and np.all(np.abs(values) < 100)
+    return tensor if fits else None

@@ -1,0 +1,116 @@
+"""Random graphs give what eager execution in float64 gives.
+
+For a longer search: ZENTF_TEST_GRAPHS=5000 ZENTF_TEST_SEED=1 pytest -s tests/differential
+"""
+
+import os
+from collections import Counter
+
+import numpy as np
+import tensorflow as tf
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+from tests.differential.programs import Program
+from tests.support import kernel_calls
+from tests.support.graphs import stock
+
+GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "300"))
+SEED = int(os.environ.get("ZENTF_TEST_SEED", "0"))
+MODES = ["function", "updated function", "session", "bare session", "bare session"]
+
+
+def operands_of(program, kind):
+    return {place: each for place, each in program.operands.items() if each.kind == kind}
+
+
+def provider(program, tensors):
+    return lambda at: tensors[at] if at in tensors else tf.constant(program.operands[at].values)
+
+
+def run_function(program, updated):
+    fed = operands_of(program, "fed")
+    first = operands_of(program, "variable")
+    variables = {place: tf.Variable(each.values + updated) for place, each in first.items()}
+
+    def function(*inputs):
+        return program.build(provider(program, variables | dict(zip(fed, inputs, strict=True))))[0]
+
+    specs = [tf.TensorSpec(each.known_shape, each.values.dtype) for each in fed.values()]
+    graph = tf.function(function, autograph=False).get_concrete_function(*specs)
+    inputs = [tf.constant(each.values) for each in fed.values()]
+    if updated:
+        graph(*inputs)
+        for place, variable in variables.items():
+            variable.assign(first[place].values)
+    return [output.numpy() for output in graph(*inputs)]
+
+
+def run_session(program, bare, plugin):
+    """A bare session has none of TensorFlow's own rewrites, so we see the graph as it is written."""
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.use_plugin_optimizers = options.ON if plugin else options.OFF
+    if bare:
+        options.optimizers.append("function")
+    fed = operands_of(program, "fed")
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+        inputs = {
+            place: tf.compat.v1.placeholder(each.values.dtype, each.known_shape)
+            for place, each in fed.items()
+        }
+        outputs = program.build(provider(program, inputs))[0]
+        return session.run(outputs, {inputs[place]: each.values for place, each in fed.items()})
+
+
+def run(program, mode, plugin=True):
+    try:
+        if mode.endswith("session"):
+            return run_session(program, mode.startswith("bare"), plugin)
+        return run_function(program, mode.startswith("updated"))
+    except (tf.errors.OpError, ValueError) as error:
+        return error
+
+
+def agree(actual, expected, tolerance):
+    if isinstance(actual, Exception) or isinstance(expected, Exception):
+        return type(actual) is type(expected)
+    return all(
+        one.shape == other.shape and np.allclose(one, other, 0, tolerance, equal_nan=True)
+        for one, other in zip(actual, expected, strict=True)
+    )
+
+
+def compare(seeds, mode):
+    """Return what the graph has shown."""
+    program = Program(seeds, has_variables=mode.endswith("function"))
+    outputs, values = program.reference()
+    expected = [output.numpy() for output in outputs]
+    tolerance = 1e-4 * max(np.abs(value.numpy()).max(initial=1) for value in values)
+    with kernel_calls() as calls:
+        actual = run(program, mode)
+    if agree(actual, expected, tolerance):
+        return "ours" if calls else "stock's alone"
+    with stock():
+        without = run(program, mode, plugin=False)
+    assert agree(actual, without, tolerance), (actual, expected)
+    return "the same fault without the plugin"
+
+
+def test_random_graphs():
+    verdicts = Counter()
+
+    @seed(SEED)
+    @settings(
+        max_examples=GRAPHS, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(st.lists(st.integers(0, 2**32), min_size=3, max_size=8), st.sampled_from(MODES))
+    def search(seeds, mode):
+        verdicts[compare(seeds, mode)] += 1
+
+    with kernel_calls() as calls:
+        search()
+    print(dict(verdicts), dict(calls))
+    assert verdicts["ours"] > 0.7 * GRAPHS
+    for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights"):
+        assert calls[f"_Zentf{op}"] > 0
