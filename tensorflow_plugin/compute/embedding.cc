@@ -11,10 +11,11 @@
 namespace zentf::compute {
 namespace {
 
-// Rows lie at random, so nothing but a prefetch overlaps their misses. This many lines ahead keeps
-// the core's miss queue full. Beyond a row's first lines the hardware takes over.
-constexpr int64_t kLinesAhead = 96;
-constexpr int64_t kMostLinesOfRow = 16;
+// Rows lie at random, so nothing but a prefetch overlaps their misses. It asks only for the start
+// of each, and the hardware takes over from there: on Zen 3, fetching whole rows of 512 bytes was a
+// fifth slower.
+constexpr int64_t kRowsAhead = 12;
+constexpr int64_t kMostLinesOfRow = 2;
 
 // Bags whose ids are turned into addresses at one time.
 constexpr int64_t kBagsAtOnce = 256;
@@ -44,16 +45,18 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   }
 
   const int64_t lines = std::min(kMostLinesOfRow, CeilDiv(bags.width * 4, kCacheLine));
-  const int64_t ahead = kLinesAhead / std::max<int64_t>(lines, 1);
+
   const auto combine = microkernels::ActiveKernels().reduce.combine;
   int64_t fetched = 0;
   for (int64_t bag = range.begin; bag < range.end; ++bag) {
     const Range ids = {StartOf(bags, bag) - first, StartOf(bags, bag + 1) - first};
-    for (; fetched < std::min(count, ids.end + ahead); ++fetched) {
+    for (; fetched < std::min(count, ids.end + kRowsAhead); ++fetched) {
       for (int64_t line = 0; line < lines; ++line)
         __builtin_prefetch(rows[fetched] + line * 16, 0, 2);
     }
     float* out = output + bag * stride;
+    for (int64_t line = 0; line < lines; ++line)
+      __builtin_prefetch(out + 2 * stride + line * 16, 1);
     if (ids.size() == 1 && bags.weights == nullptr) {
       std::copy_n(rows[ids.begin], bags.width, out);
       continue;

@@ -51,16 +51,24 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
     Vec sums[kStreams * kRows][kPanelVectors];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
     for (int64_t step = 0; step < panels.group_rows; ++step) {
-      ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
+      const float* stream = words;
+      ZENTF_UNROLL for (int s = 0; s < kStreams; ++s, Advance(stream, words_apart)) {
+        Words row[kPanelVectors];
         ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-          const float* at = words + s * words_apart + v * kLanes;
+          const float* at = stream + v * kLanes;
           if (v * kLanes % 16 == 0) __builtin_prefetch(at + kPrefetchFloats);
-          const Words word = BitsOf(Load(at));
-          ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
-            const Vec weight = Format::Value(word, i);
-            ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
-              Accumulate(sums[s * kRows + r][v], Splat(a[r * depth + i]), weight);
-            }
+          row[v] = BitsOf(Load(at));
+        }
+        // A's values are loaded again for each stream: keeping them all would spill.
+        if (Format::kPerWord > 1) Advance(a, 0);
+        ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
+          Vec weights[kPanelVectors];
+          ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) weights[v] =
+              Format::Value(row[v], i);
+          ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+            const Vec value = Splat(a[r * depth + i]);
+            ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+                Accumulate(sums[s * kRows + r][v], value, weights[v]);
           }
         }
       }

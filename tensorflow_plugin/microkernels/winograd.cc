@@ -96,8 +96,10 @@ bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
   const Finish finish = shared;  // A copy cannot alias the stores.
   Vec poison{};                  // Zero times anything but a finite number is NaN.
   ForEachVector(to.columns, [&](int64_t channel, auto lanes) ZENTF_INLINE_LAMBDA {
+    const float* column = products + channel;
+    const float* at = column;
     TransformSquare<kSide + 2, kSide>(
-        [&, column = products + channel, at = products](int i) mutable ZENTF_INLINE_LAMBDA {
+        [&](int i) ZENTF_INLINE_LAMBDA {
           if (i < kSide + 2) {
             at = column;
             Advance(column, stride);

@@ -63,6 +63,8 @@ void ApplyRules(Builder& builder) {
   if (Enabled(Feature::kWeightCache)) CacheWeights(builder);
   Once(builder, {GroupProducts});
   if (Enabled(Feature::kConvChain)) Once(builder, {ChainConvs});
+  if (Enabled(Feature::kEpilogue)) Once(builder, {FuseImage});
+  Once(builder, {FlattenChannels});
 }
 
 }  // namespace zentf::rewrites

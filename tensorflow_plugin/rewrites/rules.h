@@ -25,6 +25,9 @@ Rule SimplifyProduct, TransposeProduct, GroupProducts;
 // conv.cc
 Rule FoldPad, ChainConvs;
 
+// image.cc
+Rule FuseImage, FlattenChannels;
+
 // norm.cc
 Rule FuseNorm, FuseResidual;
 

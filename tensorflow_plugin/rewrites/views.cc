@@ -13,7 +13,7 @@ using namespace graph;  // NOLINT(google-build-using-namespace)
 // The fewest last axes of `shape` that hold `count` elements.
 std::optional<Shape> TailWith(Builder& builder, const Shape& shape, const Dim& count) {
   for (auto first = shape.end(); first != shape.begin();) {
-    const Shape tail(--first, shape.end());
+    Shape tail(--first, shape.end());
     if (Same(builder.symbols().Product(tail), count)) return tail;
   }
   return std::nullopt;
