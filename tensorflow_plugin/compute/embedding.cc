@@ -11,11 +11,12 @@
 namespace zentf::compute {
 namespace {
 
-// Rows lie at random, so nothing but a prefetch overlaps their misses. It asks only for the start
-// of each, and the hardware takes over from there: on Zen 3, fetching whole rows of 512 bytes was a
-// fifth slower.
-constexpr int64_t kRowsAhead = 12;
-constexpr int64_t kMostLinesOfRow = 2;
+// Rows lie at random, so nothing but a prefetch overlaps their misses. The pace matters more than
+// the distance: on Zen 3, one prefetch for each line read is a third faster than a row at a time.
+constexpr int64_t kRowsAhead = 8;
+
+// Of a row that is only copied. The hardware takes over from there.
+constexpr int64_t kPrefetchedFloats = 32;
 
 // Bags whose ids are turned into addresses at one time.
 constexpr int64_t kBagsAtOnce = 256;
@@ -34,7 +35,7 @@ float DivisorOf(const Bags& bags, int64_t count) {
 void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   const int64_t first = StartOf(bags, range.begin);
   const int64_t count = StartOf(bags, range.end) - first;
-  const ScratchOf<const float*> memory(count);
+  const ScratchOf<const float*> memory(count + kRowsAhead);
   const float** rows = memory.data();
   for (int64_t i = 0; i < count; ++i) {
     int64_t id = bags.ids.data != nullptr ? bags.ids[first + i] : first + i;
@@ -44,25 +45,22 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
     rows[i] = bags.table + id * bags.width;
   }
 
-  const int64_t lines = std::min(kMostLinesOfRow, CeilDiv(bags.width * 4, kCacheLine));
+  std::fill_n(rows + count, kRowsAhead, bags.table);
 
   const auto combine = microkernels::ActiveKernels().reduce.combine;
-  int64_t fetched = 0;
   for (int64_t bag = range.begin; bag < range.end; ++bag) {
     const Range ids = {StartOf(bags, bag) - first, StartOf(bags, bag + 1) - first};
-    for (; fetched < std::min(count, ids.end + kRowsAhead); ++fetched) {
-      for (int64_t line = 0; line < lines; ++line)
-        __builtin_prefetch(rows[fetched] + line * 16, 0, 2);
-    }
     float* out = output + bag * stride;
-    for (int64_t line = 0; line < lines; ++line)
-      __builtin_prefetch(out + 2 * stride + line * 16, 1);
     if (ids.size() == 1 && bags.weights == nullptr) {
+      for (int64_t i = 0; i < std::min(bags.width, kPrefetchedFloats); i += 16) {
+        __builtin_prefetch(rows[ids.begin + kRowsAhead] + i);
+      }
       std::copy_n(rows[ids.begin], bags.width, out);
       continue;
     }
     const float* weights = bags.weights != nullptr ? bags.weights + first + ids.begin : nullptr;
-    combine({rows + ids.begin, ids.size(), weights, DivisorOf(bags, ids.size())}, bags.width, out);
+    combine({rows + ids.begin, ids.size(), weights, DivisorOf(bags, ids.size()), false, kRowsAhead},
+            bags.width, out);
   }
 }
 

@@ -119,6 +119,9 @@ struct RowCombination {
   const float* weights = nullptr;  // One for each row, or null.
   float divisor = 1;
   bool maximum = false;  // Then there are no weights and no divisor.
+  // If not 0, each line read from a row prefetches the same line of the row this much further down
+  // the list, which must go on that far.
+  int64_t rows_ahead = 0;
 };
 
 struct ReduceKernels {

@@ -51,6 +51,11 @@ ZENTF_INLINE void CombineColumns(const RowCombination& combination, int64_t colu
     ForTile(totals, [&](Vec& total, int, int) ZENTF_INLINE_LAMBDA { total = Splat(identity); });
     for (int64_t i = 0; i < combination.count; ++i) {
       const float* row = combination.rows[i] + column;
+      if (combination.rows_ahead != 0) {
+        const float* later = combination.rows[i + combination.rows_ahead] + column;
+        ZENTF_UNROLL for (int at = 0; at < kVectors * kLanes; at += 16)
+            __builtin_prefetch(later + at);
+      }
       ForTile(totals, [&](Vec& total, int, int v) ZENTF_INLINE_LAMBDA {
         total = add_row(total, Load(row + v * kLanes, lanes), i);
       });
