@@ -10,7 +10,7 @@ namespace zentf::compute {
 namespace {
 
 using microkernels::ActiveKernels;
-using microkernels::Finish;
+
 using microkernels::Source;
 using microkernels::Target;
 
@@ -110,14 +110,6 @@ bool Epilogue::AbsorbPerColumn(Opcode opcode, Source operand) {
   }
   combine(finish_.scale, 0, 1);
   return true;
-}
-
-Finish Epilogue::FinishAt(int64_t row, int64_t column) const {
-  Finish finish = finish_;
-  if (finish.scale != nullptr) finish.scale += column;
-  if (finish.bias != nullptr) finish.bias += column;
-  if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
-  return finish;
 }
 
 void Epilogue::Apply(int64_t row, int64_t column, Source raw, Target tile) const {

@@ -20,7 +20,13 @@ class Epilogue {
   Epilogue(const Formula& formula, std::span<const View> inputs);
 
   // For a kernel whose first output is at `row` and `column`. Complete must follow.
-  microkernels::Finish FinishAt(int64_t row, int64_t column) const;
+  microkernels::Finish FinishAt(int64_t row, int64_t column) const {
+    microkernels::Finish finish = finish_;
+    if (finish.scale != nullptr) finish.scale += column;
+    if (finish.bias != nullptr) finish.bias += column;
+    if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
+    return finish;
+  }
   void Complete(int64_t row, int64_t column, microkernels::Target tile) const {
     rest_.Run(row, column, tile);
   }

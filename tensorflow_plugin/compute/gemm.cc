@@ -75,34 +75,43 @@ void StreamWeights(const Gemm& gemm, Range rows, Range panels) {
                        {raw.data(), width}, TileOf(gemm, rows, columns));
 }
 
-// Chooses what the tile prefetches while it works on `panel`.
-void LookAhead(const Gemm& gemm, Range rows, Range panels, int64_t panel, Range words,
-               PanelProduct& product) {
+// What the tile prefetches while it works on each panel: consecutive pieces, and after them `last`.
+struct Lookahead {
+  const float* next = nullptr;
+  int64_t stride = 0;
+  const float* last = nullptr;
+  int64_t bytes = 0;
+};
+
+// With small weights the activations are the ones that come from afar: the next rows of the wider
+// of A and C.
+Lookahead NextRows(const Gemm& gemm, Range rows, Range panels) {
   const PackedMatrix& b = *gemm.b;
-  if (IsSmall(b) && gemm.upcoming == nullptr) {
-    // The activations are the ones that come from afar: take the next rows of the wider of A and C.
-    const bool of_a = b.depth > b.columns && gemm.patches == nullptr && gemm.image == nullptr;
-    const int64_t stride = of_a ? gemm.a.row_stride : gemm.c_stride;
-    const int64_t share = rows.size() * stride / panels.size();
-    const bool dense = stride == (of_a ? b.depth : b.columns) && panels.size() == b.panels();
-    product.upcoming =
-        (of_a ? gemm.a.floats() : gemm.c) + rows.end * stride + (panel - panels.begin) * share;
-    product.upcoming_bytes = dense && rows.end < gemm.a.rows ? share * 4 : 0;
-    return;
+  const bool of_a = b.depth > b.columns && gemm.patches == nullptr && gemm.image == nullptr;
+  const int64_t stride = of_a ? gemm.a.row_stride : gemm.c_stride;
+  if (rows.end >= gemm.a.rows || stride != (of_a ? b.depth : b.columns) ||
+      b.ColumnsOf(panels).size() != b.columns) {
+    return {};
   }
-  const auto at = [&](int64_t p, int64_t word) {
-    return b.layout.words + p * b.panel_stride + word * b.row_stride;
+  const int64_t share = rows.size() * stride / panels.size();
+  const float* next = (of_a ? gemm.a.floats() : gemm.c) + rows.end * stride;
+  return {next, share, next + (panels.size() - 1) * share, share * 4};
+}
+
+Lookahead NextPanels(const Gemm& gemm, Range panels, Range words) {
+  const PackedMatrix& b = *gemm.b;
+  if (b.row_stride != b.panel_width) return {};
+  const auto at = [&](int64_t panel, int64_t word) {
+    return b.layout.words + panel * b.panel_stride + word * b.row_stride;
   };
-  if (panel + 1 < panels.end) {
-    product.upcoming = at(panel + 1, words.begin);
-  } else if (words.end * ValuesPerWord(b.format) < b.depth) {
-    product.upcoming = at(panels.begin, words.end);
-  } else {
+  const float* last = at(panels.begin, words.end);
+  if (words.end * ValuesPerWord(b.format) >= b.depth) {
     // A guess: the next task has the next panels, or the same ones for other rows.
-    const float* guess = at(panels.end < b.panels() ? panels.end : panels.begin, 0);
-    product.upcoming = gemm.upcoming != nullptr ? gemm.upcoming : guess;
+    const float* guess = at(panels.end * b.panel_width < b.columns ? panels.end : panels.begin, 0);
+    last = gemm.upcoming != nullptr ? gemm.upcoming : guess;
   }
-  product.upcoming_bytes = b.row_stride == b.panel_width ? words.size() * b.panel_width * 4 : 0;
+  return {at(panels.begin + 1, words.begin), b.panel_stride, last,
+          words.size() * b.panel_width * 4};
 }
 
 void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_block) {
@@ -114,6 +123,8 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
   const bool widens = b.format != WeightFormat::kFloat && !pairs;
   const Scratch widened(widens ? RoundUp(depth_block, per_word) * b.panel_width : 0);
   LeftBlock left(gemm, rows, depth_block, pairs);
+  const bool small = gemm.upcoming == nullptr && IsSmall(b);
+  const bool completes = gemm.epilogue->NeedsCompleting();
   const int64_t first_row = gemm.first_row + rows.begin;
 
   PanelProduct product{
@@ -124,6 +135,8 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
     const bool last = depth.end == b.depth;
     left.Select(depth, product);
     product.accumulate = k > 0;
+    Lookahead ahead = small ? NextRows(gemm, rows, panels) : NextPanels(gemm, panels, words);
+    product.upcoming_bytes = ahead.bytes;
     int64_t completed = b.ColumnsOf(panels).begin;
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const Range columns = b.ColumnsOf({panel, panel + 1});
@@ -137,9 +150,11 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
       product.c = TileOf(gemm, rows, columns).data;
       if (last)
         product.finish = gemm.epilogue->FinishAt(first_row, gemm.first_column + columns.begin);
-      LookAhead(gemm, rows, panels, panel, words, product);
+      product.upcoming = panel + 1 < panels.end ? ahead.next : ahead.last;
+      ahead.next += ahead.stride;
       (pairs ? kernels.gemm.multiply_pairs : kernels.gemm.multiply)(product);
-      if (last && (panel + 1 == panels.end || columns.end - completed >= kCompleteColumns)) {
+      if (last && completes &&
+          (panel + 1 == panels.end || columns.end - completed >= kCompleteColumns)) {
         gemm.epilogue->Complete(first_row, gemm.first_column + completed,
                                 TileOf(gemm, rows, {completed, columns.end}));
         completed = columns.end;
