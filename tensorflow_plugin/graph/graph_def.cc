@@ -90,7 +90,8 @@ std::optional<schema::Constant> ReadConstant(std::string_view tensor, int64_t li
   if (!IsPlain(dtype) || !shape) return std::nullopt;
   int64_t count = 1;
   for (const int64_t size : *shape) {
-    if (size < 0 || size > limit || (count *= size) > limit) return std::nullopt;
+    if (size < 0 || size > limit || count * size > limit) return std::nullopt;
+    count *= size;
   }
   const size_t width = SizeOf(dtype);
   const size_t total = count * width;
@@ -145,6 +146,11 @@ std::string_view NodeDef::String(std::string_view attribute, std::string_view ab
 
 std::string_view NodeDef::Tensor(std::string_view attribute) const {
   return Find(Value(attribute), kTensor).bytes;
+}
+
+std::string_view NodeDef::FunctionName(std::string_view attribute) const {
+  constexpr uint32_t kFunction = 10;
+  return Find(Find(Value(attribute), kFunction).bytes, kName).bytes;
 }
 
 DeclaredShape NodeDef::Shape(std::string_view attribute) const {

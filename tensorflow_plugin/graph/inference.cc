@@ -193,7 +193,8 @@ int64_t FollowedCount(const Type& type) {
   int64_t count = 1;
   for (const Dim& dim : *type.shape) {
     if (!dim.is_constant() || dim.offset < 0 || dim.offset > kMaxFollowedElements) return -1;
-    if ((count *= dim.offset) > kMaxFollowedElements) return -1;
+    count *= dim.offset;
+    if (count > kMaxFollowedElements) return -1;
   }
   return count;
 }

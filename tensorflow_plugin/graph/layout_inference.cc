@@ -100,7 +100,7 @@ class LayoutInference {
     if (!shape || pack.axis < -rank || pack.axis >= rank) return;
     const int64_t axis = (pack.axis + rank) % rank;
     shape->insert(shape->begin() + axis, static_cast<int64_t>(in_.size()));
-    out_.shape = shape;
+    out_.shape = std::move(shape);
     if (axis == 0) JoinElements(in_);
   }
 
@@ -294,6 +294,7 @@ class LayoutInference {
       return;
     }
     std::vector<int64_t> indices;
+    indices.reserve(std::max<int64_t>(count.offset, 0));
     for (int64_t i = 0; i < count.offset; ++i) indices.push_back(first + i * stride);
     PickElements(indices);
   }

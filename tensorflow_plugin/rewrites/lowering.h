@@ -16,7 +16,10 @@
 namespace zentf::rewrites {
 
 // Thrown for what must stay with TensorFlow.
-struct Refusal {
+struct Refusal : std::exception {
+  explicit Refusal(std::string why) : reason(std::move(why)) {}
+  const char* what() const noexcept override { return reason.c_str(); }
+
   std::string reason;
 };
 

@@ -26,9 +26,10 @@ bool HasArithmetic(const StockGraph& graph) {
 
 // Whether a user would want to know why the node stayed with TensorFlow.
 bool IsCostly(const StockNode& node) {
-  for (const std::string_view part :
-       {"MatMul", "Conv2", "Conv3", "Einsum", "Pool", "Softmax", "Norm", "Gather", "Segment",
-        "Resize", "LoopCond", "While", "Call"}) {
+  // Other calls are inlined before they run, and we meet their nodes then.
+  if (node.op.ends_with("Call")) return node.Bool("_XlaMustCompile");
+  for (const std::string_view part : {"MatMul", "Conv2", "Conv3", "Einsum", "Pool", "Softmax",
+                                      "Norm", "Gather", "Segment", "Resize", "LoopCond", "While"}) {
     if (node.op.find(part) != std::string_view::npos) return true;
   }
   return false;
@@ -41,7 +42,6 @@ void AppendItem(std::string& list, std::string_view item) {
 std::string Report(const StockGraph& graph, const std::vector<CompiledRegion>& regions,
                    const std::vector<bool>& taken, const std::vector<std::string>& reasons) {
   std::string steps, left;
-  const bool only_calls = !HasArithmetic(graph);  // What it calls has a report of its own.
   for (const CompiledRegion& region : regions) {
     for (const FusedStep& step : region.fused) {
       std::string nodes;
@@ -51,8 +51,7 @@ std::string Report(const StockGraph& graph, const std::vector<CompiledRegion>& r
     }
   }
   for (int id = 0; id < graph.size(); ++id) {
-    if (taken[id] || !IsCostly(graph[id]) || (only_calls && graph[id].op.ends_with("Call")))
-      continue;
+    if (taken[id] || !IsCostly(graph[id])) continue;
     const std::string reason = reasons[id].empty() ? "it is too cheap to gain alone" : reasons[id];
     AppendItem(left, StrCat(R"({"node":)", JsonString(graph[id].name), R"(,"op":)",
                             JsonString(graph[id].op), R"(,"reason":)", JsonString(reason), "}"));

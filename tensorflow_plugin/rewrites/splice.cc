@@ -115,6 +115,8 @@ class Splicer {
         const NodeFacts& facts = facts_[port.node];
         if (kind == Source::Kind::kTensor && node.op == "ReadVariableOp" && facts.source &&
             facts.weight && !facts.preserved && facts.obstacle.empty() && !node.has_controls() &&
+            // A handle that waits for another read would wait for the merged node itself.
+            graph_[facts_[node.inputs[0].node].variable].inputs.empty() &&
             std::all_of(node.uses.begin(), node.uses.end(),
                         [](Use use) { return use.index <= 0; })) {
           by_device[node.device].insert(port.node);

@@ -35,6 +35,15 @@ bool KeepsShape(const StockNode& node) {
                   "LogSoftmax", "Round", "Sign", "Sin", "Cast"});
 }
 
+// Keras hands grouped convolutions to XLA. A plugin is not shown the bodies of functions, so only
+// the name tells that the result has the rank of the input.
+bool CallsConvolution(const StockNode& node) {
+  const std::string_view name = node.FunctionName("f");
+  return node.data_inputs > 0 && node.Bool("_XlaMustCompile") &&
+         (name.starts_with("__inference__conv_xla_") ||
+          name.starts_with("__inference__jit_compiled_convolution_op_"));
+}
+
 // All that a feed is sure to share with the tensor that it replaces.
 Type AsFed(Type type) {
   if (type.shape) type.shape->assign(type.rank(), Dim::Unknown());
@@ -84,7 +93,8 @@ void Survey::Visit(Unit unit) {
   for (const int id : entry.nodes) entry_of_[id] = static_cast<int>(entries_.size());
   if (entry.runnable) {
     DecideSharing(entry);
-  } else if (const StockNode& node = graph_[unit.index]; ForwardsInput(node) || KeepsShape(node)) {
+  } else if (const StockNode& node = graph_[unit.index];
+             ForwardsInput(node) || KeepsShape(node) || CallsConvolution(node)) {
     // Done in order, so that describing a long chain of them never recurses far.
     for (const Use use : node.uses) {
       if (use.index != kControl) lowering_.ValueOf({unit.index, use.index});
@@ -173,7 +183,9 @@ Type Survey::Describe(Port port) {
     const DType dtype = TypeFrom({node.Type(node.op == "Cast" ? "DstT" : "T"), {}}).dtype;
     return {dtype, input.shape, ForwardsInput(node) ? input.elements : std::nullopt};
   }
-  return AskTensorFlow(port);
+  Type type = AskTensorFlow(port);
+  if (!type.shape && CallsConvolution(node)) type.shape = AsFed(TypeOf(node.inputs[0])).shape;
+  return type;
 }
 
 Type Survey::AskTensorFlow(Port port) {

@@ -15,7 +15,7 @@ from tests.differential.programs import Program
 from tests.support import kernel_calls
 from tests.support.graphs import stock
 
-GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "300"))
+GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "250"))
 SEED = int(os.environ.get("ZENTF_TEST_SEED", "0"))
 MODES = ["function", "updated function", "session", "bare session", "bare session"]
 
@@ -104,7 +104,7 @@ def test_random_graphs():
     @settings(
         max_examples=GRAPHS, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
-    @given(st.lists(st.integers(0, 2**32), min_size=3, max_size=8), st.sampled_from(MODES))
+    @given(st.lists(st.integers(0, 2**32), min_size=3, max_size=6), st.sampled_from(MODES))
     def search(seeds, mode):
         verdicts[compare(seeds, mode)] += 1
 

@@ -105,6 +105,19 @@ def test_prelu_and_pooling(keras):
     check_network(keras, block).assert_fused(Conv=1, Pool=1, Reduce=1)
 
 
+@pytest.mark.slow
+@each_keras
+def test_what_follows_a_grouped_layer_still_fuses(keras):
+    def block(layers, x):
+        return layers.Dense(5, "gelu")(
+            layers.LayerNormalization()(layers.Conv2D(8, 3, groups=4)(x))
+        )
+
+    # Keras itself gives the convolution to XLA.
+    outcome = check_network(keras, block)
+    assert (outcome.steps["Norm"], outcome.steps["MatMul"], outcome.regions) == (1, 1, 1)
+
+
 def test_squeeze_and_excite():
     def block(x, squeeze, excite, project):
         gate = tf.nn.conv2d(tf.reduce_mean(x, [1, 2], keepdims=True), squeeze, 1, "SAME")
