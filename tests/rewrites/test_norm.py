@@ -72,8 +72,17 @@ def test_a_large_mean(norm):
 
 
 @each_keras
-@pytest.mark.parametrize("epsilon", [1e-12, 3.0])
-@pytest.mark.parametrize(("axis", "shapes"), [(-1, "static"), (-1, ANY_LENGTH), ([1, 2], "batch")])
+@pytest.mark.parametrize(
+    ("axis", "epsilon", "shapes"),
+    [
+        # Above 1e-5, tf-keras writes a batch norm. Over two axes, oneDNN's own rewrite of it fails.
+        (-1, 3.0, "static"),
+        (-1, 3.0, ANY_LENGTH),
+        (-1, 1e-12, "static"),
+        (-1, 1e-12, ANY_LENGTH),
+        ([1, 2], 1e-12, "batch"),
+    ],
+)
 def test_layer_normalization(keras, epsilon, axis, shapes):
     layer = keras.layers.LayerNormalization(axis, epsilon)
     check_layer(layer, X, shapes=shapes).assert_fused(Norm=1)

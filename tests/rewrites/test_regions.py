@@ -121,6 +121,18 @@ def test_the_pass_leaves_its_own_output_alone():
     }
 
 
+def test_a_failure_inside_the_pass_leaves_the_graph_with_one_warning(capfd):
+    graph_def = dense_graph()
+    # TensorFlow's optimisers accept this name, and our reader does not.
+    graph_def.node[0].name = "x^"
+    next(node for node in graph_def.node if node.op == "MatMul").input[0] = "x^"
+    assert ops_of(optimise(graph_def)) == {"MatMul", "BiasAdd", "Relu"}
+    lines = [line for line in capfd.readouterr().err.splitlines() if line.startswith("zentf")]
+    assert len(lines) == 1
+    assert "leaving a graph to TensorFlow" in lines[0]
+    assert ops_of(optimise(dense_graph())) == {"_ZentfRegion"}
+
+
 def test_an_unknown_fused_op_is_left():
     graph_def = dense_graph()
     product = next(node for node in graph_def.node if node.op == "MatMul")

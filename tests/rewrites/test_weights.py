@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import assert_close, kernel_calls
+from tests.support.checks import peak_memory
 from tests.support.graphs import as_graph, random, stock
 from tests.support.rewrites import ids, weight
 
@@ -66,6 +67,32 @@ def test_weights_are_derived_once():
             graph(X)
         derived.append(calls["_ZentfElementwise"])
     assert derived == [1, 0, 0, 1, 0]
+
+
+def test_layers_that_share_a_weight_do_not_share_what_differs():
+    w = weight(40, 40)
+    layers = [
+        lambda x: tf.nn.relu(x * 9 @ w),
+        lambda x: tf.nn.relu6(x * 9 @ w),
+        lambda x: tf.matmul(x, w, transpose_b=True),
+        lambda x: x @ (w + 1),
+        lambda x: x @ (w + 2),
+        lambda x: tf.nn.conv2d(x[None, None], w[None, None], 1, "SAME"),
+    ]
+    graphs = [as_graph(layer, X) for layer in layers]
+    for graph, layer in [*zip(graphs, layers, strict=True)] * 2:
+        assert_close(graph(X), layer(X))
+
+
+def test_functions_share_one_packed_copy():
+    w, x = tf.Variable(tf.ones((2048, 2048))), tf.ones((2, 2048))  # 16 MiB
+    graphs = [as_graph(lambda x, i=i: x @ w + i, x) for i in range(4)]
+    graphs[0](x)
+    with peak_memory() as peak, kernel_calls() as calls:
+        for i, graph in enumerate(graphs):
+            assert_close(graph(x), x * 2048 + i, 0)
+    assert calls["_ZentfMatMul"] == 4
+    assert peak.mebibytes < 12
 
 
 def test_a_write_between_two_reads_in_one_graph():
