@@ -54,7 +54,7 @@ class Program:
         return self.build(provide)
 
     def build(self, provide):
-        """Return the outputs, and every value. `provide` gives the tensor for an operand's place."""
+        """Return the outputs, and every value. `provide` gives the operand at a place."""
         builder = Builder(self, provide, (), self.seeds[0], [])
         shape = tuple(builder.size() for _ in range(builder.choice([1, 2, 2, 3, 3, 3, 4, 4])))
         builder.pool.append(Value(builder.new("fed", builder.normal(shape)), shape))

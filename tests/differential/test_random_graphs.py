@@ -47,7 +47,7 @@ def run_function(program, updated):
 
 
 def run_session(program, bare, plugin):
-    """A bare session has none of TensorFlow's own rewrites, so we see the graph as it is written."""
+    """A bare session has none of TensorFlow's own rewrites, so we see the graph as written."""
     config = tf.compat.v1.ConfigProto()
     options = config.graph_options.rewrite_options
     options.use_plugin_optimizers = options.ON if plugin else options.OFF

@@ -40,7 +40,9 @@ def test_multi_head_attention(keras, dropout, mask):
 
     layer = keras.layers.MultiHeadAttention(3, 4, dropout=dropout)
     outcome = check_layer(layer, X, pair_mask(5, 5), call=call, shapes=[SEQUENCE, [None] * 3])
-    assert_attends(outcome, MatMulGroup=1, MatMul=1, masks=mask != "none")
+    # With dropout, Keras 3.12 casts the mask, and then scales that.
+    masks = 0 if mask == "none" else 2 if dropout else 1
+    assert_attends(outcome, MatMulGroup=1, MatMul=1, masks=masks)
 
 
 @each_keras

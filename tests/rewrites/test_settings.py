@@ -21,14 +21,16 @@ PROGRAM = """
         x *= tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 1)
         x = tf.nn.softmax(tf.matmul(x, x, transpose_b=True)) @ x
         count = tf.shape(x)[0]
-        return tf.while_loop(lambda i, x: i < count, lambda i, x: (i + 1, tf.tanh(x @ w)), (0, x))[1]
+        body = lambda i, x: (i + 1, tf.tanh(x @ w))
+        return tf.while_loop(lambda i, x: i < count, body, (0, x))[1]
 
     def describe(function, *args):
         outcome, exact = observe(function, *args), in_float64(function, *args).numpy()
         error = np.linalg.norm(outcome.outputs - exact) / np.linalg.norm(exact)
         return {
             "steps": outcome.steps, "regions": outcome.regions, "left": outcome.left,
-            "ran": [kind for kind, _ in outcome.ran], "error": error, "type": str(outcome.outputs.dtype),
+            "ran": [kind for kind, _ in outcome.ran], "error": error,
+            "type": str(outcome.outputs.dtype),
         }
 
     weights = weight(9, 8), weight(3, 3, 3, 8), weight(3, 3, 8, 1), weight(8, 8)

@@ -1,6 +1,8 @@
 """Packed weights are never stale."""
 
 import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -129,6 +131,21 @@ def test_one_function_with_many_variables():
         for _ in range(2):
             assert_close(graph(X, w), np.float64(X) @ w.numpy())
         del w
+
+
+def test_callers_that_meet_a_cold_graph_at_once():
+    w, start = weight(40, 40), threading.Barrier(8)
+    graph = as_graph(lambda x: tf.tanh(x @ (w * 0.1)), X, shapes="batch").get_concrete_function()
+
+    def call(size):
+        x = tf.fill((size, 40), float(size))
+        start.wait()
+        return x, [graph(x) for _ in range(25)]
+
+    with ThreadPoolExecutor(8) as callers, kernel_calls() as calls:
+        for x, results in callers.map(call, range(1, 9)):
+            assert_close(results, [np.tanh(np.float64(x) @ w.numpy() * 0.1)] * 25)
+    assert calls["_ZentfMatMul"] == 200
 
 
 def model_of(seed):
