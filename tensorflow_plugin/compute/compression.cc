@@ -9,8 +9,9 @@
 namespace zentf::compute {
 namespace {
 
-// With a float scale and offset for each group, 4-bit weights cost 5 bits each.
-constexpr int64_t kInt4GroupDepth = 64;
+// With a float scale and offset for each group, 4-bit weights cost 6 bits each. Groups of 64
+// decode 4% faster, and raise GPT-2's perplexity by half as much again.
+constexpr int64_t kInt4GroupDepth = 32;
 
 void RoundToPairs(const float* panel, int64_t depth, int64_t width, uint32_t* words) {
   std::fill_n(words, CeilDiv(depth, 2) * width, 0);

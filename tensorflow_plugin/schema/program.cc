@@ -20,7 +20,8 @@ void TransferOperation(Stream& stream, Operation& operation, std::index_sequence
   auto index = static_cast<uint8_t>(operation.index());
   Transfer(stream, index);
   Require(index < sizeof...(kIndex), "The region's program has an unknown operation");
-  if (index != operation.index()) ((index == kIndex && (operation.emplace<kIndex>(), true)), ...);
+  if (index != operation.index())
+    ((index == kIndex ? void(operation.emplace<kIndex>()) : void()), ...);
   std::visit([&](auto& alternative) { Transfer(stream, alternative); }, operation);
 }
 
