@@ -74,7 +74,7 @@ def test_release(config_file: Path, turn: int, wheel: Path, jobs: int) -> list[s
 
     parallel = [f"--numprocesses={jobs}", "--dist=loadfile"]
     tests = subprocess.run(
-        [python, "-m", "pytest", "--quiet", "--tb=short", *(parallel if jobs > 1 else []), *TESTS],
+        [python, "-m", "pytest", "--quiet", "--tb=short", "--disable-warnings", *(parallel if jobs > 1 else []), *TESTS],
         cwd=ROOT,
         env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": str(int(onednn))},
         stdout=subprocess.PIPE,
