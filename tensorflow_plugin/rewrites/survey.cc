@@ -36,10 +36,10 @@ bool KeepsShape(const StockNode& node) {
 }
 
 // Keras hands grouped convolutions to XLA. A plugin is not shown the bodies of functions, so only
-// the name tells that the result has the rank of the input.
+// the name tells that the result has the rank of the image and the filter.
 bool CallsConvolution(const StockNode& node) {
   const std::string_view name = node.FunctionName("f");
-  return node.data_inputs > 0 && node.Bool("_XlaMustCompile") &&
+  return node.Bool("_XlaMustCompile") &&
          (name.starts_with("__inference__conv_xla_") ||
           name.starts_with("__inference__jit_compiled_convolution_op_"));
 }
@@ -184,7 +184,10 @@ Type Survey::Describe(Port port) {
     return {dtype, input.shape, ForwardsInput(node) ? input.elements : std::nullopt};
   }
   Type type = AskTensorFlow(port);
-  if (!type.shape && CallsConvolution(node)) type.shape = AsFed(TypeOf(node.inputs[0])).shape;
+  for (int i = 0; !type.shape && CallsConvolution(node) && i < node.data_inputs; ++i) {
+    const Type& input = TypeOf(node.inputs[i]);
+    if (IsPlain(input.dtype)) type.shape = AsFed(input).shape;
+  }
   return type;
 }
 

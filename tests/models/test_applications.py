@@ -47,6 +47,10 @@ def test_family(name):
     model = getattr(keras.applications, name)(weights=None, include_top=False, input_shape=shape)
     images = random(8, *shape) * 60 + 128
     calibrate(model, images)
+    if name == "InceptionV3":
+        # Its nearly constant channels amplify rounding: one ULP in the input moves stock by 1e-3.
+        for variance in (w for w in model.weights if w.name == "moving_variance"):
+            variance.assign(variance + 0.2 * np.mean(variance))
 
     # Each set of options optimises the one traced graph anew.
     graph, images = as_graph(model, images, shapes="batch"), tf.constant(images[:4])
@@ -60,4 +64,3 @@ def test_family(name):
         assert actual.steps["Norm"] == 23
     else:
         assert (actual.regions, actual.left) == (1, {})
-    print(name, actual.steps)
