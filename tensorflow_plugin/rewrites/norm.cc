@@ -38,13 +38,32 @@ struct Statistics {
   }
 };
 
+// From TensorFlow 2.22, moments gives max(mean(d^2) - mean(d)^2, 0) for d = x - mean(x). The second
+// mean is only rounding error. Returns the first, or `variance` if it is not of that form.
+Value WithoutCorrection(Value variance) {
+  const Values* bounded = Match(variance, kMax);
+  if (!bounded) return variance;
+  const int side = ScalarOf((*bounded)[0]) ? 0 : 1;
+  const Values* terms = Match((*bounded)[1 - side], kSub);
+  const int axes = terms ? MeanAxes((*terms)[0]) : 0;
+  if (axes == 0 || ScalarOf((*bounded)[side]) != 0.0F) return variance;
+  const Values* square = Match((*terms)[0].node->inputs[0], kSquare);
+  const Values* error = Match((*terms)[1], kSquare);
+  const auto is_mean_of = [&](Value mean, Value of) {
+    return MeanAxes(mean) == axes && mean.node->inputs[0] == of;
+  };
+  if (!square || !error || !is_mean_of((*error)[0], (*square)[0])) return variance;
+  const Values* deviation = Match((*square)[0], kSub);
+  return deviation && is_mean_of((*deviation)[1], (*deviation)[0]) ? (*terms)[0] : variance;
+}
+
 // Matches mean((x - mean(x))^2) + epsilon, and mean(x^2) + epsilon.
 std::optional<Statistics> MatchVariance(Value value) {
   const Values* sum = Match(value, kAdd);
   if (!sum) return std::nullopt;
   const int side = ScalarOf((*sum)[0]) ? 0 : 1;
   const std::optional<float> epsilon = ScalarOf((*sum)[side]);
-  const Value variance = (*sum)[1 - side];
+  const Value variance = WithoutCorrection((*sum)[1 - side]);
   const int axes = MeanAxes(variance);
   if (!epsilon || axes == 0) return std::nullopt;
 
