@@ -153,6 +153,8 @@ void ExpectEveryMemberIsEncoded(const std::variant<Types...>& /*operation*/) {
   (expect(Types(), Types::kName), ...);
   expect(schema::Window(), "Window");
   expect(schema::Lookup(), "Lookup");
+  expect(schema::Batching(), "Batching");
+  expect(schema::Program(), "Program");
 }
 
 TEST(ProgramCodec, EncodesEveryMember) { ExpectEveryMemberIsEncoded(schema::Operation()); }

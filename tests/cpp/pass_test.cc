@@ -110,6 +110,17 @@ TEST(Pass, LeavesAGraphWithACycleAlone) {
   EXPECT_EQ(Optimize(maker.Request()).graph, std::nullopt);
 }
 
+// Merging both reads into one node would make it wait for itself.
+TEST(Pass, AHandleMayWaitForAnotherVariablesRead) {
+  GraphMaker maker;
+  const std::string weights = maker.Weight({8, 8});
+  const std::string handle = maker.Op("VarHandleOp", {"^" + weights});
+  const std::string bias =
+      maker.Op("ReadVariableOp", {handle}, {{"dtype", attr::Type(DType::kFloat)}});
+  maker.Return(maker.Op("BiasAdd", {maker.Op("MatMul", {maker.Argument({-1, 8}), weights}), bias}));
+  EXPECT_EQ(Computations(Rewritten(maker)), (Names{"VarHandleOp", "_ZentfMatMul"}));
+}
+
 void RunOnStackOf(size_t bytes, FunctionRef<void()> work) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
