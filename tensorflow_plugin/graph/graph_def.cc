@@ -218,6 +218,10 @@ NodeWriter& NodeWriter::Int(std::string_view attribute, int64_t value) {
   return Attribute(attribute, wire::Writer().Integer(kInt, value));
 }
 
+NodeWriter& NodeWriter::Bool(std::string_view attribute, bool value) {
+  return Attribute(attribute, wire::Writer().Integer(kBool, value ? 1 : 0));
+}
+
 NodeWriter& NodeWriter::String(std::string_view attribute, std::string_view value) {
   return Attribute(attribute, wire::Writer().Bytes(kString, value));
 }

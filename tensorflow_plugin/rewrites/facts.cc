@@ -190,7 +190,7 @@ void Facts::FindObstacles(const Request& request) {
   for (int id = 0; id < graph_.size(); ++id) {
     std::string_view& obstacle = nodes_[id].obstacle;
     if (!runs[id]) obstacle = "it may be replaced by a feed";
-    if (IsClaimedByCompiler(graph_[id])) obstacle = "it is marked for another compiler or kernel";
+    if (IsClaimedByCompiler(graph_[id])) obstacle = kClaimedByCompiler;
     if (!IsOnCpu(graph_[id])) obstacle = "it is not placed on a CPU";
     if (clustered) obstacle = "XLA clusters CPU graphs in this process";
     if (!placed) obstacle = "the graph is being converted, not run";

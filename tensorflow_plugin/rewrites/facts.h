@@ -10,6 +10,9 @@
 
 namespace zentf::rewrites {
 
+inline constexpr std::string_view kClaimedByCompiler =
+    "it is marked for another compiler or kernel";
+
 struct NodeFacts {
   bool preserved = false;     // Its name must stay.
   bool fetched = false;       // So must its value. That of a function leaves only by a _Retval.

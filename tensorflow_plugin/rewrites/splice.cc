@@ -49,6 +49,7 @@ class Splicer {
       if (taken_[id] || !stand_in_[id].empty()) continue;
       AppendNode(graph, rewired[id].empty() ? graph_[id].message : rewired[id]);
     }
+    for (int id = 0; id < graph_.size(); ++id) taken_[id] = taken_[id] || survey_.Reclaims(id);
     graph.Raw(added_.str());
     for (const std::string_view field : graph_.other_fields()) graph.Raw(field);
     return {graph.Release(), std::move(taken_)};
@@ -237,6 +238,9 @@ class Splicer {
     for (const Port input : node.inputs) {
       inputs.push_back(NameOf(input));
       changed |= !stand_in_[input.node].empty() && !facts_[input.node].fetched;
+    }
+    if (survey_.Reclaims(id)) {  // Of two entries for one attribute, the last counts.
+      return NodeWriter(node.name, node).Inputs(inputs).Bool("_XlaMustCompile", false).message();
     }
     return changed ? NodeWriter(node.name, node).Inputs(inputs).message() : "";
   }

@@ -100,6 +100,7 @@ void Survey::Visit(Unit unit) {
       if (use.index != kControl) lowering_.ValueOf({unit.index, use.index});
     }
   }
+  if (!unit.is_frame && CanReclaim(unit.index)) reclaimed_.insert(unit.index);
   entries_.push_back(std::move(entry));
 }
 
@@ -147,6 +148,21 @@ bool Survey::OnlyRelaysStockNodes(const StockNode& node) const {
   return std::none_of(node.inputs.begin(), node.inputs.end(), [&](Port input) {
     return entry_of_[input.node] >= 0 && entries_[entry_of_[input.node]].runnable;
   });
+}
+
+// The same wrapper serves NCHW and 3-D, which only XLA can run. The reader tells the layout.
+bool Survey::CanReclaim(int id) {
+  const StockNode& node = graph_[id];
+  if (facts_[id].obstacle != kClaimedByCompiler || !CallsConvolution(node)) return false;
+  const auto has_channels_last = [&](Use use) {
+    const StockNode& reader = graph_[use.node];
+    return use.index == 0 && reader.Is({"BiasAdd", "FusedBatchNormV3"}) &&
+           reader.String("data_format", "NHWC") == "NHWC";
+  };
+  if (std::none_of(node.uses.begin(), node.uses.end(), has_channels_last)) return false;
+  const Type& type = TypeOf({id, 0});
+  return Enabled(Feature::kConv) && (type.rank() == 3 || type.rank() == 4) &&
+         (type.dtype == DType::kFloat || type.dtype == DType::kBFloat16);
 }
 
 void Survey::DecideSharing(Entry& entry) {

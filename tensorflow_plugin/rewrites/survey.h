@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,11 @@ class Survey {
   // Why we cannot run the node. Empty if we can.
   const std::string& ReasonFor(int node) const { return reasons_[node]; }
 
+  // Whether the node calls a grouped convolution that Keras gave to XLA and that we can run.
+  // Without its mark the call is optimised as a graph of its own, and we meet the convolution
+  // there.
+  bool Reclaims(int node) const { return reclaimed_.contains(node); }
+
   // Its symbols mean something only to the survey.
   const graph::Type& TypeOf(graph::Port port);
   bool IsList(graph::Port port);
@@ -39,6 +45,7 @@ class Survey {
   void Visit(graph::Unit unit);
   void TryToLower(Entry& entry);
   bool OnlyRelaysStockNodes(const graph::StockNode& node) const;
+  bool CanReclaim(int id);
   void DecideSharing(Entry& entry);
   graph::Type Describe(graph::Port port);
   graph::Type AskTensorFlow(graph::Port port);
@@ -54,6 +61,7 @@ class Survey {
   std::vector<int> ancestry_;  // Of shared nodes.
   std::vector<std::string> reasons_;
   std::map<int, graph::Type> fed_types_;
+  std::set<int> reclaimed_;
 };
 
 }  // namespace zentf::rewrites

@@ -60,7 +60,7 @@ def test_family(name):
     assert expected.regions == 0
     assert np.std(expected.outputs, axis=0).mean() > 0.01 * np.std(expected.outputs)
     assert_close(actual.outputs, expected.outputs, 2e-4)
-    if name == "ConvNeXtTiny":  # Keras gives its grouped convolutions to XLA.
-        assert actual.steps["Norm"] == 23
+    if name == "ConvNeXtTiny":  # Keras wraps each grouped convolution in a call of its own.
+        assert (actual.steps["Norm"], actual.left) == (23, {})
     else:
         assert (actual.regions, actual.left) == (1, {})

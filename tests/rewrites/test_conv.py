@@ -7,7 +7,7 @@ import tensorflow as tf
 from tests.support import assert_close
 from tests.support.frontends import each_keras
 from tests.support.graphs import as_graph, random
-from tests.support.rewrites import check, check_layer, weight
+from tests.support.rewrites import check, check_layer, randomise, weight
 
 IMAGE = random(2, 9, 10, 8)
 ANY_SIZE = [[None, None, None, 8]]
@@ -105,17 +105,39 @@ def test_prelu_and_pooling(keras):
     check_network(keras, block).assert_fused(Conv=1, Pool=1, Reduce=1)
 
 
+@each_keras
+@pytest.mark.parametrize(("kind", "dilation"), [("Conv2D", 1), ("Conv2D", 2), ("Conv1D", 1)])
+def test_grouped_layers_are_taken_back_from_xla(keras, kind, dilation):
+    layer = getattr(keras.layers, kind)(12, 3, groups=4, dilation_rate=dilation)
+    x = IMAGE if kind == "Conv2D" else IMAGE[0]
+    layer.build(x.shape)
+    kernel, bias = randomise(layer).get_weights()
+    expected = tf.nn.convolution(np.float64(x), np.float64(kernel), dilations=dilation) + bias
+    outcome = check(lambda x: tf.nn.relu(layer(x)), x, expected=tf.nn.relu(expected))
+    outcome.assert_fused(Conv=1, Elementwise=1, regions=2)
+
+
 @pytest.mark.slow
 @each_keras
-def test_what_follows_a_grouped_layer_still_fuses(keras):
-    def block(layers, x):
-        return layers.Dense(5, "gelu")(
-            layers.LayerNormalization()(layers.Conv2D(8, 3, groups=4)(x))
-        )
+def test_grouped_layers_with_channels_first_stay_with_xla(keras):
+    layer = keras.layers.Conv2D(6, 3, groups=3, data_format="channels_first")
+    outcome = check_layer(layer, IMAGE, call=lambda layer, x: tf.tanh(layer(x)) * 2 + 1)
+    assert "Conv" not in outcome.steps
 
-    # Keras itself gives the convolution to XLA.
-    outcome = check_network(keras, block)
-    assert (outcome.steps["Norm"], outcome.steps["MatMul"], outcome.regions) == (1, 1, 1)
+
+@pytest.mark.parametrize("shapes", ["static", ANY_SIZE])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_convolution_makes_its_input_unless_others_read_it(shapes, shared):
+    def dense_block(x, grow, scale, shift, shrink):
+        joined = tf.concat([x, tf.nn.conv2d(x, grow, 1, "SAME")], -1, name="join")
+        active = tf.nn.relu(joined * scale + shift)
+        y = tf.nn.conv2d(active, shrink, 1, "SAME")
+        return (y, active) if shared else y
+
+    weights = weight(3, 3, 8, 5), weight(13), weight(13, seed=2), weight(1, 1, 13, 4)
+    outcome = check(dense_block, IMAGE, *weights, shapes=shapes)
+    outcome.assert_fused(Conv=2, **({"Elementwise": 1} if shared else {}))
+    assert (("Layout", "join") in outcome.ran) == shared
 
 
 def test_squeeze_and_excite():
@@ -126,7 +148,6 @@ def test_squeeze_and_excite():
 
     weights = weight(1, 1, 8, 2), weight(1, 1, 2, 8), weight(1, 1, 8, 4)
     outcome = check(block, IMAGE, *weights, shapes=ANY_SIZE)
-    assert outcome.steps.pop("Elementwise", 0) <= 1
     outcome.assert_fused(Conv=3, Reduce=1)
 
 
