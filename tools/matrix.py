@@ -72,9 +72,9 @@ def test_release(config_file: Path, turn: int, wheel: Path, jobs: int) -> list[s
     options = [line.removeprefix("common ") for line in settings.read_text().splitlines()]
     run("sh", "-c", f"{bazel} test {' '.join(options)} {targets}")
 
-    parallel = [f"--numprocesses={jobs}", "--dist=loadfile"]
+    parallel = [f"--numprocesses={jobs}", "--dist=loadfile"] if jobs > 1 else []
     tests = subprocess.run(
-        [python, "-m", "pytest", "--quiet", "--tb=short", "--disable-warnings", *(parallel if jobs > 1 else []), *TESTS],
+        [python, "-m", "pytest", "--quiet", "--tb=short", "--disable-warnings", *parallel, *TESTS],
         cwd=ROOT,
         env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": str(int(onednn))},
         stdout=subprocess.PIPE,
