@@ -26,6 +26,7 @@ class ThreadScope {
 // How many threads are worth using for work that takes one thread about `cycles`: this caller's
 // share of the budget at most, and 1 inside a parallel task.
 int ThreadsFor(double cycles);
+inline constexpr double kUnboundedCycles = 1e18;
 
 // Runs task(0) to task(count - 1) on up to `threads` threads, this one included. Each thread starts
 // on its own consecutive share, so that layers split alike find their input in their own cache,

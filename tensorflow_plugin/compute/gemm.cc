@@ -45,11 +45,11 @@ Target TileOf(const Gemm& gemm, Range rows, Range columns) {
           columns.size()};
 }
 
-// Whether few rows should stream B instead: it is compressed, or too large to be in this core's L2.
+// Whether few rows should stream B instead: it is compressed, or too large to be in L1.
 bool Streams(const PackedMatrix& b) {
   if (b.format != WeightFormat::kFloat) return true;
   const microkernels::Kernels& kernels = ActiveKernels();
-  return b.bytes() > GetCpu().l2_bytes / 2 && b.row_stride == b.panel_width &&
+  return b.bytes() > GetCpu().l1_bytes && b.row_stride == b.panel_width &&
          b.panel_width == int64_t{kernels.gemm.panel_vectors} * kernels.lanes;
 }
 

@@ -1,12 +1,17 @@
 #include "tensorflow_plugin/ops/program.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "tensorflow_plugin/base/cpu.h"
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/ops/step_order.h"
 #include "tensorflow_plugin/ops/trace.h"
 
 namespace zentf::ops {
@@ -27,6 +32,7 @@ struct PlannedStep {
   std::vector<int32_t> unread_outputs;
   size_t op = 0;
   std::string node;
+  bool beside_next = false;
 };
 
 void Release(Tensor& tensor) {
@@ -61,8 +67,10 @@ struct Program::Plan {
     return frame.subspan(slots, sources.size());
   }
 
-  void Run(const PlannedStep& step, std::span<Tensor> frame) const {
-    const Inputs arguments = Collect(step.arguments, frame);
+  static void Run(const PlannedStep& step, Inputs arguments, std::span<Tensor> frame, bool timed) {
+    std::optional<StepTimer> timer;
+    if (timed) [[unlikely]]
+      timer.emplace();
     try {
       step.run(arguments, frame.subspan(step.first_output, step.outputs));
     } catch (const InvalidArgument& error) {
@@ -70,6 +78,25 @@ struct Program::Plan {
     }
     for (Tensor& argument : arguments) Release(argument);
     for (const int32_t slot : step.unread_outputs) Release(frame[slot]);
+    if (timer) timer->Finish(step.node, step.op);
+  }
+
+  // Two steps, each on one thread, unless they are large enough to use more threads than two.
+  void RunPair(const PlannedStep* pair, std::span<Tensor> frame, bool timed) const {
+    std::vector<Tensor> arguments[2];
+    int64_t bytes = 0;
+    for (int i = 0; i < 2; ++i) {
+      for (Tensor& argument : Collect(pair[i].arguments, frame)) {
+        bytes += static_cast<int64_t>(argument.bytes());
+        arguments[i].push_back(std::move(argument));
+      }
+    }
+    const int threads = ThreadsFor(kUnboundedCycles);
+    const bool apart = threads <= 2 || bytes <= 2 * GetCpu().l2_bytes;
+    ParallelFor(apart ? threads : 1, 2, [&](int64_t i) {
+      const PoolLease lease;
+      Run(pair[i], arguments[i], frame, timed);
+    });
   }
 };
 
@@ -78,19 +105,20 @@ class Program::Planner {
  public:
   Planner(const schema::Program& program, int consumed_inputs, Plan& plan) : plan_(plan) {
     CountReaders(program);
+    homes_.resize(readers_.size());
     plan.inputs = plan.slots = program.inputs;
     for (int32_t input = 0; input < program.inputs; ++input) {
-      homes_.push_back({Source::Kind::kShared, input});
+      homes_[input] = {Source::Kind::kShared, input};
       if (input >= consumed_inputs) ++readers_[input];
       if (readers_[input] == 0) plan.unread_inputs.push_back(input);
     }
     std::vector<uint64_t> calls(kRegionOpIndex);
-    for (const schema::Step& step : program.steps) {
-      ++calls[step.operation.index()];
-      if (std::holds_alternative<schema::Constant>(step.operation)) {
-        AddConstant(step);
+    for (const PlacedStep& placed : OrderSteps(program)) {
+      ++calls[placed.step->operation.index()];
+      if (std::holds_alternative<schema::Constant>(placed.step->operation)) {
+        AddConstant(placed);
       } else {
-        AddStep(step);
+        AddStep(placed);
       }
     }
     plan.results = Read(program.results);
@@ -141,24 +169,29 @@ class Program::Planner {
     return slot;
   }
 
-  void AddConstant(const schema::Step& step) {
+  void AddConstant(const PlacedStep& placed) {
+    const schema::Step& step = *placed.step;
     Require(step.inputs.empty() && step.outputs == 1, "The region's program is malformed");
-    homes_.push_back({Source::Kind::kConstant, static_cast<int32_t>(plan_.constants.size())});
+    homes_[placed.first_value] = {Source::Kind::kConstant,
+                                  static_cast<int32_t>(plan_.constants.size())};
     const Operator& make = plan_.constant_storage.emplace_back(MakeOperator(step.operation));
     make({}, {&plan_.constants.emplace_back(), 1});
   }
 
-  void AddStep(const schema::Step& step) {
+  void AddStep(const PlacedStep& placed) {
+    const schema::Step& step = *placed.step;
     PlannedStep& planned = plan_.steps.emplace_back();
     planned.run = MakeOperator(step.operation);
     planned.op = step.operation.index();
     planned.node = step.name;
+    planned.beside_next = placed.beside_next;
     planned.arguments = Read(step.inputs);
     planned.outputs = step.outputs;
     planned.first_output = TakeSlots(step.outputs);
-    for (int32_t slot = planned.first_output; slot < planned.first_output + step.outputs; ++slot) {
-      if (readers_[homes_.size()] == 0) planned.unread_outputs.push_back(slot);
-      homes_.push_back({Source::Kind::kShared, slot});
+    for (int32_t i = 0; i < step.outputs; ++i) {
+      const int32_t slot = planned.first_output + i;
+      if (readers_[placed.first_value + i] == 0) planned.unread_outputs.push_back(slot);
+      homes_[placed.first_value + i] = {Source::Kind::kShared, slot};
     }
   }
 
@@ -194,13 +227,11 @@ Outputs Program::RunInFrame(std::span<Tensor> frame) const {
   const Plan& plan = *plan_;
   for (const int32_t slot : plan.unread_inputs) Release(frame[slot]);
   const bool timed = AnyoneListening();
-  for (const PlannedStep& step : plan.steps) {
-    if (timed) [[unlikely]] {
-      const StepTimer timer;
-      plan.Run(step, frame);
-      timer.Finish(step.node, step.op);
+  for (auto step = plan.steps.begin(); step != plan.steps.end(); ++step) {
+    if (step->beside_next) {
+      plan.RunPair(&*step++, frame, timed);
     } else {
-      plan.Run(step, frame);
+      Plan::Run(*step, plan.Collect(step->arguments, frame), frame, timed);
     }
   }
   return plan.Collect(plan.results, frame);

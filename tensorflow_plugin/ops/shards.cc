@@ -1,7 +1,6 @@
 #include "tensorflow_plugin/ops/shards.h"
 
 #include <algorithm>
-#include <limits>
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
@@ -46,7 +45,7 @@ class Sharded {
     const PoolLease lease;
     const int64_t examples =
         std::ssize(inputs) == program_.inputs() ? ExampleCount(batching_, inputs) : 0;
-    const int threads = examples > 1 ? ThreadsFor(std::numeric_limits<double>::max()) : 1;
+    const int threads = examples > 1 ? ThreadsFor(kUnboundedCycles) : 1;
     const int64_t shard = examples / threads;
     const bool pays = threads > 1 && shard >= batching_.least_shard &&
                       (examples % threads == 0 || shard >= kLeastUnevenShard);
