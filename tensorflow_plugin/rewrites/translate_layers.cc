@@ -206,7 +206,9 @@ bool IsFilledWith(const Call& call, size_t index, float element) {
   const auto constant = ReadConstant(facts.graph()[id].Tensor("value"), kMaxExtent);
   if (!constant || constant->dtype != DType::kFloat) return false;
   for (size_t at = 0; at < constant->bytes.size(); at += sizeof(element)) {
-    if (std::memcmp(&constant->bytes[at], &element, sizeof(element)) != 0) return false;
+    float each = 0;
+    std::memcpy(&each, &constant->bytes[at], sizeof(each));
+    if (each != element) return false;
   }
   return true;
 }
