@@ -20,7 +20,9 @@ bool IsLookup(const Node& node) {
 void Summarise(Node& node) {
   if (!node.operation) return;
   // A lookup is cheap, and caching it would hold on to its table.
-  node.origin = node.body || IsLookup(node) ? Origin::kData : Origin::kConstants;
+  // A list is not plain memory, which is all that the cache keeps.
+  const bool never_cached = node.body || IsLookup(node) || As<schema::List>(node);
+  node.origin = never_cached ? Origin::kData : Origin::kConstants;
   node.height = node.ancestry = 1;
   for (const Value input : node.inputs) {
     node.origin = std::max(node.origin, input.node->origin);

@@ -149,3 +149,17 @@ def test_a_branch_inside_a_loop():
         return repeat(count, body, x)
 
     assert check(loop, X[0], weight(6, 6), np.int32(4)).regions >= 4
+
+
+def test_a_sequence_that_is_a_variable():
+    sequence, weights = tf.Variable(random(5, 3, 4)), tf.Variable(random(4, 4))
+
+    def scan(state):
+        items = tf.TensorArray(tf.float32, 5).unstack(sequence)
+        return tf.while_loop(
+            lambda i, _: i < 5,
+            lambda i, h: (i + 1, tf.tanh(h @ weights + items.read(i))),
+            (0, state),
+        )[1]
+
+    assert_one_kernel(check(scan, X[:, 0, :4], expected=scan(tf.constant(X[:, 0, :4]))))
