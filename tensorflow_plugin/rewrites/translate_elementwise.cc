@@ -272,8 +272,9 @@ Value ApplyFusedOps(Call& call, Value value) {
       next += 4;
     } else if (name == "BiasAdd" || name == "Add" || name == "Mul") {
       const Value operand = call.Float(next++);
-      // With oneDNN, any Add of a bias's size counts as BiasAdd.
-      const bool bias = name == "BiasAdd" && operand->rank() == 1;
+      // With oneDNN, any Add of a bias's size counts as BiasAdd. Grappler may also have swapped the
+      // bias for a constant of one element that was added after it.
+      const bool bias = name == "BiasAdd" && operand->rank() == 1 && operand->dim(0) != 1;
       value = call.builder.Apply(bias ? kBiasAdd : name == "Mul" ? kMul : kAdd, {value, operand});
     } else {
       value = Activate(call.builder, name, value, call.node.Float("leakyrelu_alpha", 0.2F));

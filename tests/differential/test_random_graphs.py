@@ -7,6 +7,7 @@ import os
 from collections import Counter
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
@@ -95,6 +96,17 @@ def compare(seeds, mode):
         without = run(program, mode, plugin=False)
     assert agree(actual, without, tolerance), (actual, expected)
     return "the same fault without the plugin"
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        pytest.param([65882, 65882, 12, 0, 2742, 311], id="a list made from a variable"),
+        pytest.param([56310, 0, 0, 860510440], id="Grappler swaps a bias for a constant"),
+    ],
+)
+def test_faults_found_before(seeds):
+    assert compare(seeds, "function") == "ours"
 
 
 def test_random_graphs():
