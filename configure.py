@@ -66,7 +66,10 @@ def main() -> None:
     if pybind11 := package_folder("pybind11"):
         settings["PYBIND11_INCLUDE"] = pybind11 / "include"
     options = [f"--repo_env=ZENTF_{name}={value}" for name, value in settings.items()]
-    output.write_text("".join(f"common {shlex.quote(option)}\n" for option in options))
+    try:
+        output.write_text("".join(f"common {shlex.quote(option)}\n" for option in options))
+    except OSError as error:
+        sys.exit(f"Cannot write {output}: {error.strerror}.")
     print(f"Wrote {output.name} from version_configs/{config.name}, for {tensorflow}.")
 
 

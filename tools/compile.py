@@ -71,8 +71,10 @@ def run_compiler(*args: str | Path) -> None:
 
 def compile_all(units: list[Unit], folder: Path) -> dict[Unit, Path]:
     objects = {unit: folder / f"{index}.o" for index, unit in enumerate(units)}
-    jobs = int(os.environ.get("MAX_JOBS") or min(len(os.sched_getaffinity(0)), 16))
-    with ThreadPoolExecutor(jobs) as pool:
+    jobs = os.environ.get("MAX_JOBS", "").strip() or str(min(len(os.sched_getaffinity(0)), 16))
+    if not jobs.isdecimal() or int(jobs) == 0:
+        raise BuildError(f"MAX_JOBS must be a positive whole number, not '{jobs}'.")
+    with ThreadPoolExecutor(int(jobs)) as pool:
         # After a failure, map cancels the jobs that have not started.
         list(pool.map(lambda u: run_compiler(*u.flags, "-c", u.source, "-o", objects[u]), units))
     return objects

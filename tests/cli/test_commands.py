@@ -90,6 +90,16 @@ def test_a_crash_of_the_child_process_becomes_a_message():
         remote.call("run")
 
 
+@pytest.mark.parametrize("safe_path", ["", "1"])
+def test_the_child_imports_from_pythonpath_and_not_from_here(tmp_path, monkeypatch, safe_path):
+    (wanted := tmp_path / "wanted").mkdir()
+    for folder in (tmp_path, wanted):
+        (folder / "place.py").write_text("def path(): return __file__")
+    monkeypatch.chdir(tmp_path)
+    with Remote("place:path", {"PYTHONPATH": str(wanted), "PYTHONSAFEPATH": safe_path}) as remote:
+        assert remote.call("strip") == str(wanted / "place.py")
+
+
 @pytest.mark.parametrize(
     ("output", "expected", "difference"),
     [

@@ -105,6 +105,8 @@ def test_a_file_that_is_no_model(zentf, tmp_path, command, name, contents, cause
     [
         (["--shape", "ids=1,x"], "--shape ids=1,x: expected whole numbers"),
         (["--shape", "ids=-1,6"], "expected whole numbers"),
+        (["--shape", "ids=" + "9" * 5000], "a size is too large"),
+        (["--tolerance", "inf"], "--tolerance inf: expected a finite number"),
         (["--signature", "serve"], "a Keras file has none"),
         (["--inputs", "missing.npz"], "missing.npz: no such file"),
         (["--inputs", "README.md"], "README.md: the file is cut short, or is not a .npz file"),
@@ -118,6 +120,13 @@ def test_a_bad_option(zentf, files, options, cause):
     [line] = result.err.splitlines()
     assert result.status == 2
     assert cause in line
+
+
+def test_a_chart_that_cannot_be_written_is_refused_before_the_timing(zentf, files, tmp_path):
+    (chart := tmp_path / "folder.png").mkdir()
+    result = zentf("bench", files.keras, "--chart", chart)
+    assert (result.status, result.out) == (2, "")
+    assert result.err == f"zentf: {chart}: a file cannot be written there\n"
 
 
 @pytest.mark.parametrize(
@@ -172,6 +181,7 @@ def test_code_in_a_keras_file_is_never_run(tmp_path, kind):
         ({"ids": np.full((2, 6), 0.5)}, "'ids' must be int32"),
         ({"ids": np.full((2, 6), 2**40)}, "'ids' must be int32"),
         ({"ids": np.full((2, 6), "a")}, "'ids' must be int32"),
+        ({"volume": GOOD["volume"] * 1j}, "'volume' must be float32"),
         ({"ids": np.full((2, 6), None)}, "allow_pickle"),
         ({"ids": np.full((2, 6), 50)}, "[0, 50)"),
         ({"ids": np.ones((3, 6), int)}, "the model fails on ids (3, 6)"),
@@ -185,6 +195,7 @@ def test_inputs_that_do_not_fit(files, tmp_path, change, cause):
 
 def test_shapes_that_do_not_fit(files):
     assert "no input named 'image'" in refusal(files.keras, shapes={"image": (1, 6)})
+    assert "needs an input's name" in refusal(files.keras, shapes={"": (1, 6)})
     assert "must have shape (None, 6)" in refusal(files.keras, shapes={"ids": (1, 5)})
     assert "fails on ids (2, 6), mask (1, 6)" in refusal(files.keras, shapes={"ids": (2, 6)})
 

@@ -41,6 +41,14 @@ def test_a_newer_release_gets_the_newest_settings_and_a_notice(configure, distri
     assert "version_configs/2.22.json" in result.stdout
 
 
+def test_an_output_that_cannot_be_written_gets_one_line(configure, tmp_path):
+    (tmp_path / "bazelrc").mkdir()
+    result = configure("tensorflow-2.21.0")
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert line.startswith(f"Cannot write {tmp_path / 'bazelrc'}: ")
+
+
 @pytest.mark.parametrize(
     ("distribution", "message"),
     [

@@ -123,6 +123,13 @@ def test_a_missing_compiler_gets_a_plain_message(tmp_path):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.parametrize("jobs", ["0", "many"])
+def test_a_bad_number_of_jobs_is_named(tmp_path, monkeypatch, jobs):
+    monkeypatch.setenv("MAX_JOBS", jobs)
+    with pytest.raises(compile.BuildError, match=f"MAX_JOBS .* not '{jobs}'"):
+        compile.compile_all([], tmp_path)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["sdist", "git"])
 def test_pip_builds_it_with_only_a_compiler(source, sdist, tmp_path):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+import os
 import statistics
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,8 @@ def check_chart(path: Path) -> None:
         raise Failure(f"{path}: a chart's name must end in {', '.join(_CHART_FORMATS)}")
     if not path.parent.is_dir():
         raise Failure(f"{path}: no such folder")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise Failure(f"{path}: a file cannot be written there")
     if importlib.util.find_spec("matplotlib") is None:
         raise Failure(f"{path}: a chart needs matplotlib; run `pip install matplotlib`")
 

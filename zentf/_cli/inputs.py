@@ -39,7 +39,9 @@ def make(request: Request, specs: dict[str, tf.TensorSpec]) -> Arrays:
     """Make random floats, true booleans and, until `with_ids` knows better, integers of zero."""
     with about(request.model):
         given = dict(request.shapes)
-        if "" in given and len(specs) == 1:
+        if "" in given:
+            if len(specs) != 1:
+                raise Failure(f"--shape needs an input's name before '=': {', '.join(specs)}")
             given[next(iter(specs))] = given.pop("")
         if unknown := given.keys() - specs.keys():
             raise Failure(f"no input named '{min(unknown)}'; --shape may name: {', '.join(specs)}")
@@ -114,9 +116,10 @@ def _converted(name: str, array: Any, spec: tf.TensorSpec) -> Any:
     if not isinstance(array, np.ndarray):
         raise Failure(f"'{name}' is not a NumPy array")
     _check_shape(name, array.shape, spec)
-    if (array.dtype.kind in "SU") == (spec.dtype == tf.string):
+    kinds = "SU" if spec.dtype == tf.string else "biufc" if spec.dtype.is_complex else "biuf"
+    if array.dtype.kind in kinds:
         converted = array.astype(spec.dtype.as_numpy_dtype)
-        if spec.dtype.is_floating or np.array_equal(converted, array):
+        if spec.dtype.is_floating or spec.dtype.is_complex or np.array_equal(converted, array):
             return converted
     raise Failure(
         f"input '{name}' must be {spec.dtype.name}, which its {array.dtype} values are not"

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import json
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -85,6 +86,8 @@ def run_bench(
 ) -> None:
     """Time stock TensorFlow against the plugin. Exits with 1 if their outputs disagree."""
     request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
+    if not math.isfinite(tolerance):
+        raise Failure(f"--tolerance {tolerance}: expected a finite number")
     if chart:
         bench.check_chart(chart)
     report = bench.measure(request, rounds, seconds, tolerance)

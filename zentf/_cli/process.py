@@ -19,7 +19,10 @@ from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 # Puts this package's folder in place of the working directory, whose files could hide a module.
-_START = f"import sys; sys.path[0] = sys.argv[1]; from {__name__} import serve; serve(sys.argv[2])"
+_START = (
+    "import sys; sys.path[:] = sys.argv[1], *filter(None, sys.path); "
+    f"from {__name__} import serve; serve(sys.argv[2])"
+)
 
 
 class Failure(Exception):

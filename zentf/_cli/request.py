@@ -8,6 +8,7 @@ from pathlib import Path
 from zentf._cli.process import Failure
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_MOST_DIGITS = 18  # What a dimension's 64 bits can always hold.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     parts = [part.strip() for part in sizes.replace("x", ",").split(",")] if sizes else []
     if not all(part.isdecimal() for part in parts):
         raise Failure(f"--shape {text}: expected whole numbers, as in --shape image=1,224,224,3")
+    if any(len(part) > _MOST_DIGITS for part in parts):
+        raise Failure(f"--shape {text}: a size is too large")
     return name, tuple(map(int, parts))
 
 

@@ -42,7 +42,7 @@ class Runner:
     def outputs(self) -> list[Any]:
         try:
             return self._model(self._tensors)
-        except (tf.errors.OpError, ValueError) as error:
+        except Exception as error:  # A layer may raise anything while it is traced.
             shapes = ", ".join(f"{name} {array.shape}" for name, array in self._arrays.items())
             path = self._request.inputs or self._request.model
             raise Failure(f"{path}: the model fails on {shapes}: {_cause(error)}") from None
@@ -90,4 +90,4 @@ def _cause(error: Exception) -> str:
     """Pick the reason out of a message that has Python's stack above it and the node below."""
     text = re.sub(r"\x1b\[\d+m", "", getattr(error, "message", None) or str(error))
     text = re.split(r"\s*(?:\[\[|\[Op:|Arguments received)", text)[0]
-    return text.strip().splitlines()[-1].strip()
+    return (text.strip() or type(error).__name__).splitlines()[-1].strip()
