@@ -47,7 +47,9 @@ def assert_portable(contents):
 
 
 def test_keras_export(model, tmp_path):
-    model.predict(IMAGES, verbose=0)
+    with kernel_calls() as calls:
+        model.predict(IMAGES, verbose=0)
+    assert calls["_ZentfConv"] > 0
     model.export(tmp_path, verbose=False)
     assert_portable((tmp_path / "saved_model.pb").read_bytes())
 
@@ -104,11 +106,11 @@ def test_xla_can_train(model):
     assert_close(losses(True), losses(False))
 
 
-def test_xla_may_cluster_around_our_ops():
+def test_graphs_that_xla_clusters_are_left_to_it():
     run_snippet(
         """
         import numpy as np, tensorflow as tf
-        from tests.support import assert_close
+        from tests.support import assert_close, kernel_calls
         from tests.support.graphs import as_graph, random
 
         def layers(x, w, math=tf):
@@ -117,7 +119,9 @@ def test_xla_may_cluster_around_our_ops():
         x, w = random(8, 64), random(64, 32)
         graph = as_graph(layers, x, w)
         for _ in range(4):  # A cluster is compiled only once it has run twice.
-            assert_close(graph(x, w), layers(x.astype(float), w, np))
+            with kernel_calls() as calls:
+                assert_close(graph(x, w), layers(x.astype(float), w, np))
+            assert not calls
         """,
         env={"TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"},
     )

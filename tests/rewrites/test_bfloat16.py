@@ -40,10 +40,20 @@ def test_sums_do_not_stall_at_256(case):
     np.testing.assert_array_equal(np.float32(outcome.outputs), expected)
 
 
+@pytest.fixture
+def no_remapping():
+    """Where oneDNN is on, TensorFlow makes a LeakyRelu of max(x, cx) before us, even if c > 1."""
+    tf.config.optimizer.set_experimental_options({"remapping": False})
+    yield
+    tf.config.optimizer.set_experimental_options({"remapping": True})
+
+
+@pytest.mark.usefixtures("no_remapping")
 @pytest.mark.parametrize(("slope", "expected"), [(0.25, [-2, 4]), (2, [-8, 8])])
-def test_constants_are_read_in_their_own_type(slope, expected):
+@pytest.mark.parametrize("stored", [tf.bfloat16, tf.float32], ids=["constant", "cast"])
+def test_constants_are_read_in_their_own_type(slope, expected, stored):
     def function(x):
-        return tf.maximum(x, tf.constant(slope, tf.bfloat16) * x)
+        return tf.maximum(x, tf.cast(tf.constant(slope, stored), tf.bfloat16) * x)
 
     outcome = check(function, tf.constant([-8, 4], tf.bfloat16), expected=np.float32(expected))
     assert outcome.regions == 1

@@ -1,5 +1,6 @@
 """Layer norm and RMS norm run in one pass, however they are written."""
 
+import keras as keras3
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -89,7 +90,7 @@ def test_layer_normalization(keras, epsilon, axis, shapes):
 
 
 def test_rms_normalization():
-    layers = pytest.importorskip("keras").layers
+    layers = keras3.layers
     if not hasattr(layers, "RMSNormalization"):
         pytest.skip("this Keras has no such layer")
     check_layer(layers.RMSNormalization(), X, shapes=ANY_LENGTH).assert_fused(Norm=1)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tests.support import assert_close, kernel_calls
 from tests.support.checks import peak_memory
 from tests.support.graphs import as_graph, random, stock
-from tests.support.rewrites import ids, weight
+from tests.support.rewrites import ids, watch, weight
 
 X = tf.constant(random(3, 40))
 ROW = tf.ones((1, 40))
@@ -71,6 +71,16 @@ def test_weights_are_derived_once():
     assert derived == [1, 0, 0, 1, 0]
 
 
+def test_a_new_batch_size_needs_no_new_pass_or_weights():
+    w = weight(40, 40)
+    graph = as_graph(lambda x: x @ tf.tanh(w), X, shapes="batch")
+    graph(X)
+    with kernel_calls() as calls:
+        outcome = watch(lambda: [graph(random(size, 40)) for size in range(1, 41)])
+    assert (outcome.steps, outcome.regions, calls["_ZentfElementwise"]) == ({}, 40, 0)
+    assert_close(outcome.outputs[-1], random(40, 40) @ np.tanh(np.float64(w.numpy())))
+
+
 def test_layers_that_share_a_weight_do_not_share_what_differs():
     w = weight(40, 40)
     layers = [
@@ -83,7 +93,9 @@ def test_layers_that_share_a_weight_do_not_share_what_differs():
     ]
     graphs = [as_graph(layer, X) for layer in layers]
     for graph, layer in [*zip(graphs, layers, strict=True)] * 2:
-        assert_close(graph(X), layer(X))
+        with kernel_calls() as calls:
+            assert_close(graph(X), layer(X))
+        assert calls["_ZentfRegion"] == 1
 
 
 def test_functions_share_one_packed_copy():
@@ -129,7 +141,9 @@ def test_one_function_with_many_variables():
     for seed in range(6):
         w = weight(40, 40, seed=seed)  # Its buffer may well be where the last one's was.
         for _ in range(2):
-            assert_close(graph(X, w), np.float64(X) @ w.numpy())
+            with kernel_calls() as calls:
+                assert_close(graph(X, w), np.float64(X) @ w.numpy())
+            assert calls["_ZentfMatMul"] == 1
         del w
 
 
@@ -167,7 +181,7 @@ def test_set_weights_and_swapping_models():
             assert calls["_ZentfMatMul"] == 2
             model.set_weights([w + 0.1 for w in model.get_weights()])
         del model
-        gc.collect(0)
+        gc.collect()
 
 
 def test_fit_follows_stocks_loss_curve():

@@ -1,7 +1,6 @@
 """Evidence that our kernels ran, and that their answers are right."""
 
 import contextlib
-import re
 import types
 from collections import Counter
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import zentf
+from zentf._cli.timing import memory_mb
 
 
 @contextlib.contextmanager
@@ -25,15 +25,11 @@ def kernel_calls():
 @contextlib.contextmanager
 def peak_memory():
     """Yield an object whose `mebibytes`, once the block ends, is how far resident memory rose."""
-
-    def status(field):
-        return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
     peak = types.SimpleNamespace()
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-    before = status("VmRSS")
+    before = memory_mb("VmRSS")
     yield peak
-    peak.mebibytes = status("VmHWM") - before
+    peak.mebibytes = memory_mb("VmHWM") - before
 
 
 def assert_close(actual, expected, tolerance=1e-5):

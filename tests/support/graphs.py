@@ -10,7 +10,7 @@ import contextlib
 import numpy as np
 import tensorflow as tf
 
-from tests.support.checks import assert_close, kernel_calls
+from tests.support.checks import kernel_calls
 
 _KNOWN_SHAPE = {
     "static": lambda shape: shape,
@@ -57,11 +57,3 @@ def run_stock(function, *args, shapes="static"):
         outputs, calls = run(function, *args, shapes=shapes)
     assert not calls, "the reference ran on our kernels"
     return outputs
-
-
-def check_against_stock(function, *args, shapes="static", tolerance=1e-5):
-    """Assert that the plugin gives stock's outputs, and return its kernel calls."""
-    expected = run_stock(function, *args, shapes=shapes)
-    actual, calls = run(function, *args, shapes=shapes)
-    assert_close(actual, expected, tolerance)
-    return calls
