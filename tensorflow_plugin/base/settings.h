@@ -26,6 +26,7 @@ enum class Feature {
   kWinograd,
   kWeightCache,
   kShards,
+  kResize,
 };
 
 // How packed weights are stored.

@@ -47,7 +47,7 @@ class Head {
     return const_cast<float*>(output_.floats()) + row * output_.row_stride;
   }
 
-  void Weigh(int64_t row, Target scores) const {
+  void Weigh(int64_t row, const Target& scores) const {
     ActiveKernels().reduce.softmax({scores.data, scores.stride}, scores);
     attention_.weights->Apply(ScoreRow(row), 0, scores);
   }

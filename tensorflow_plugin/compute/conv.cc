@@ -45,16 +45,11 @@ Patches PatchesOf(const Convolution& conv, int64_t height, int64_t width) {
                      {}};
   for (int64_t y = 0; y < g.y.taps; ++y) {
     for (int64_t x = 0; x < g.x.taps; ++x) {
-      const microkernels::Segment tap = {
-          y * g.y.dilation * row_floats + x * g.x.dilation * g.input_channels,
-          g.input_channels / conv.groups};
+      const int64_t tap = y * g.y.dilation * row_floats + x * g.x.dilation * g.input_channels;
       // Taps that touch become one run, which is what makes a 3-channel stem efficient.
-      auto& segments = patches.segments;
-      if (!segments.empty() && segments.back().offset + segments.back().depth == tap.offset) {
-        segments.back().depth += tap.depth;
-      } else {
-        segments.push_back(tap);
-      }
+      if (patches.runs.empty() || patches.runs.back().end != tap)
+        patches.runs.push_back({tap, tap});
+      patches.runs.back().end += g.input_channels / conv.groups;
     }
   }
   return patches;

@@ -16,6 +16,7 @@ struct Convolution {
   int64_t groups = 1;
   Weights filter;  // [height, width, input channels of a group, output channels]
   const Epilogue* epilogue = nullptr;
+  float* row_means = nullptr;  // If set, a depthwise one also writes each output row's mean pixel.
 
   int64_t depth() const { return geometry.taps() * geometry.input_channels / groups; }
   bool IsDepthwise() const { return groups > 1 && groups == geometry.input_channels; }

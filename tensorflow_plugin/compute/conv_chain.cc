@@ -11,7 +11,7 @@ namespace zentf::compute {
 namespace {
 
 // Enough pixels in a band for the products to fill their tiles and reuse their weights.
-constexpr int64_t kBandPixels = 48;
+int64_t BandPixels() { return int64_t{6} * microkernels::ActiveKernels().lanes; }
 
 // A strip expands again the rows that it shares with its neighbour, so it should be several times
 // as tall as that overlap.
@@ -37,7 +37,7 @@ int64_t MostStrips(const ConvChain& chain) {
   const Geometry& g = chain.depthwise->geometry;
   const int64_t shared = chain.expand != nullptr ? g.y.reach() - g.y.stride : 0;
   const int64_t least_rows = std::max(CeilDiv(shared * kStripRowsPerSharedRow, g.y.stride),
-                                      CeilDiv(kBandPixels, g.x.output));
+                                      CeilDiv(BandPixels(), g.x.output));
   return g.images * std::max<int64_t>(1, g.y.output / least_rows);
 }
 
@@ -49,7 +49,7 @@ class BandRunner {
         input_(input),
         image_(input, (chain.expand != nullptr ? chain.expand->geometry : g_).input_channels),
         output_(output),
-        band_rows_(CeilDiv(kBandPixels, g_.x.output)),
+        band_rows_(CeilDiv(BandPixels(), g_.x.output)),
         ring_rows_(std::min(g_.y.input, (band_rows_ - 1) * g_.y.stride + g_.y.reach())) {
     if (chain.expand != nullptr) expand_.emplace(*chain.expand, image_);
     if (chain.project == nullptr) return;

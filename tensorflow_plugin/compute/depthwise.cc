@@ -53,6 +53,12 @@ void DepthwiseRow(const Convolution& conv, int64_t row,
       .finish = conv.epilogue->FinishAt(row * g.x.output, 0),
   });
   conv.epilogue->Complete(row * g.x.output, 0, {output, channels, g.x.output, channels});
+  if (conv.row_means == nullptr) return;
+  const ScratchOf<const float*> pixels(g.x.output);
+  for (int64_t x = 0; x < g.x.output; ++x) pixels.data()[x] = output + x * channels;
+  microkernels::ActiveKernels().reduce.combine(
+      {pixels.data(), g.x.output, nullptr, static_cast<float>(g.x.output)}, channels,
+      conv.row_means + row * channels);
 }
 
 void ConvolveDepthwise(const Convolution& conv, const float* input, float* output) {

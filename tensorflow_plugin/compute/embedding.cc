@@ -13,10 +13,10 @@ namespace {
 
 // Rows lie at random, so nothing but a prefetch overlaps their misses. The pace matters more than
 // the distance: on Zen 3, one prefetch for each line read is a third faster than a row at a time.
-constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kRowsAhead = 16;
 
 // Of a row that is only copied. The hardware takes over from there.
-constexpr int64_t kPrefetchedFloats = 32;
+constexpr int64_t kPrefetchedFloats = 128;
 
 // Bags whose ids are turned into addresses at one time.
 constexpr int64_t kBagsAtOnce = 256;

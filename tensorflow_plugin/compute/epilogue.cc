@@ -84,7 +84,7 @@ bool Epilogue::AbsorbClamp(float low, float high) {
 }
 
 // This is what folds a batch norm: (x * s + b) * t = x * (s * t) + b * t.
-bool Epilogue::AbsorbPerColumn(Opcode opcode, Source operand) {
+bool Epilogue::AbsorbPerColumn(Opcode opcode, const Source& operand) {
   const auto combine = [&](const float*& vector, int slot, float identity) {
     if (vector == nullptr && !operand.splat && opcode != Opcode::kSub) {
       vector = operand.data;
@@ -112,7 +112,7 @@ bool Epilogue::AbsorbPerColumn(Opcode opcode, Source operand) {
   return true;
 }
 
-void Epilogue::Apply(int64_t row, int64_t column, Source raw, Target tile) const {
+void Epilogue::Apply(int64_t row, int64_t column, const Source& raw, const Target& tile) const {
   if (raw.data != tile.data || finish_.scale != nullptr || finish_.bias != nullptr ||
       finish_.residual != nullptr || finish_.clamps) {
     ActiveKernels().elementwise.finish(raw, FinishAt(row, column), tile);

@@ -21,20 +21,26 @@ class Epilogue {
 
   // For a kernel whose first output is at `row` and `column`. Complete must follow.
   microkernels::Finish FinishAt(int64_t row, int64_t column) const {
-    microkernels::Finish finish = finish_;
-    if (finish.scale != nullptr) finish.scale += column;
-    if (finish.bias != nullptr) finish.bias += column;
-    if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
-    return finish;
+    const auto at = [](const float* data, int64_t offset) {
+      return data ? data + offset : nullptr;
+    };
+    const microkernels::Finish& f = finish_;
+    return {at(f.scale, column),
+            at(f.bias, column),
+            at(f.residual, row * f.residual_stride + column),
+            f.residual_stride,
+            f.clamps,
+            f.low,
+            f.high};
   }
-  void Complete(int64_t row, int64_t column, microkernels::Target tile) const {
+  void Complete(int64_t row, int64_t column, const microkernels::Target& tile) const {
     rest_.Run(row, column, tile);
   }
 
   // Both, for results that have already left the registers. `raw` may be the tile.
-  void Apply(int64_t row, int64_t column, microkernels::Source raw,
-             microkernels::Target tile) const;
-  void Apply(int64_t row, int64_t column, microkernels::Target tile) const {
+  void Apply(int64_t row, int64_t column, const microkernels::Source& raw,
+             const microkernels::Target& tile) const;
+  void Apply(int64_t row, int64_t column, const microkernels::Target& tile) const {
     Apply(row, column, {tile.data, tile.stride}, tile);
   }
 
@@ -47,7 +53,7 @@ class Epilogue {
  private:
   bool Absorb(const Instruction& instruction, Operand value, std::span<const View> inputs);
   bool AbsorbClamp(float low, float high);
-  bool AbsorbPerColumn(Opcode opcode, microkernels::Source operand);
+  bool AbsorbPerColumn(Opcode opcode, const microkernels::Source& operand);
 
   int64_t columns_ = 0;
   microkernels::Finish finish_;

@@ -148,7 +148,7 @@ double Interpreter::CyclesPerElement() const {
   return cycles / ActiveKernels().lanes;
 }
 
-void Interpreter::RunPiece(const Source* inputs, Target piece, float* temporaries) const {
+void Interpreter::RunPiece(const Source* inputs, const Target& piece, float* temporaries) const {
   const auto temporary = [&](size_t i) { return temporaries + slots_[i] * kPieceFloats; };
   const auto source_of = [&](const Operand& operand) -> Source {
     const auto index = static_cast<size_t>(operand.index);
@@ -175,7 +175,7 @@ void Interpreter::RunPiece(const Source* inputs, Target piece, float* temporarie
   }
 }
 
-void Interpreter::Run(int64_t row, int64_t column, Target tile) const {
+void Interpreter::Run(int64_t row, int64_t column, const Target& tile) const {
   if (empty() || tile.columns == 0) return;
   const Scratch temporaries(slot_count_ * kPieceFloats);
   const int64_t width = std::min(tile.columns, kPieceFloats);

@@ -40,7 +40,7 @@ class Interpreter {
   double CyclesPerElement() const;
 
   // Computes the tile whose first element is at `row` and `column`.
-  void Run(int64_t row, int64_t column, microkernels::Target tile) const;
+  void Run(int64_t row, int64_t column, const microkernels::Target& tile) const;
 
  private:
   struct Input {
@@ -50,7 +50,7 @@ class Interpreter {
 
   void Bind(std::span<const View> inputs, const Dims& shape, bool merge_columns);
   void AssignSlots();
-  void RunPiece(const microkernels::Source* inputs, microkernels::Target piece,
+  void RunPiece(const microkernels::Source* inputs, const microkernels::Target& piece,
                 float* temporaries) const;
 
   std::span<const Instruction> formula_;

@@ -12,8 +12,6 @@ namespace {
 
 using microkernels::ActiveKernels;
 using microkernels::kFewRows;
-using microkernels::PanelProduct;
-
 using microkernels::Target;
 
 constexpr int64_t kTileMultiple = 24;  // Of every tile's height.
@@ -108,7 +106,7 @@ Lookahead NextPanels(const Gemm& gemm, Range panels, Range words) {
   if (words.end * ValuesPerWord(b.format) >= b.depth) {
     // A guess: the next task has the next panels, or the same ones for other rows.
     const float* guess = at(panels.end * b.panel_width < b.columns ? panels.end : panels.begin, 0);
-    last = gemm.upcoming != nullptr ? gemm.upcoming : guess;
+    last = gemm.upcoming != nullptr ? static_cast<const float*>(gemm.upcoming) : guess;
   }
   return {at(panels.begin + 1, words.begin), b.panel_stride, last,
           words.size() * b.panel_width * 4};
@@ -127,32 +125,39 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
   const bool completes = gemm.epilogue->NeedsCompleting();
   const int64_t first_row = gemm.first_row + rows.begin;
 
-  PanelProduct product{
-      .rows = rows.size(), .b_stride = b.row_stride, .c_stride = gemm.c_stride, .finish = {}};
   for (int64_t k = 0; k == 0 || k < b.depth; k += depth_block) {
     const Range depth = {k, std::min(b.depth, k + depth_block)};
     const Range words = {k / per_word, CeilDiv(depth.end, per_word)};
     const bool last = depth.end == b.depth;
-    left.Select(depth, product);
-    product.accumulate = k > 0;
+    const std::span segments = left.Select(depth);
+    const Epilogue& epilogue = last ? *gemm.epilogue : Epilogue::Nothing();
     Lookahead ahead = small ? NextRows(gemm, rows, panels) : NextPanels(gemm, panels, words);
-    product.upcoming_bytes = ahead.bytes;
     int64_t completed = b.ColumnsOf(panels).begin;
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const Range columns = b.ColumnsOf({panel, panel + 1});
-      product.b = b.layout.words + panel * b.panel_stride + words.begin * b.row_stride;
+      const float* right = b.layout.words + panel * b.panel_stride + words.begin * b.row_stride;
       if (widens) {
         kernels.weights[static_cast<int>(b.format)].widen(b.From(panel), words.begin, words.end,
                                                           widened.data());
-        product.b = widened.data();
+        right = widened.data();
       }
-      product.columns = columns.size();
-      product.c = TileOf(gemm, rows, columns).data;
-      if (last)
-        product.finish = gemm.epilogue->FinishAt(first_row, gemm.first_column + columns.begin);
-      product.upcoming = panel + 1 < panels.end ? ahead.next : ahead.last;
+      // Built in one piece: copying a part would wait for the stores of the panel before.
+      (pairs ? kernels.gemm.multiply_pairs : kernels.gemm.multiply)({
+          .rows = rows.size(),
+          .columns = columns.size(),
+          .row_offsets = left.row_offsets(),
+          .segments = segments.data(),
+          .segment_count = std::ssize(segments),
+          .b = right,
+          .b_stride = b.row_stride,
+          .c = TileOf(gemm, rows, columns).data,
+          .c_stride = gemm.c_stride,
+          .accumulate = k > 0,
+          .finish = epilogue.FinishAt(first_row, gemm.first_column + columns.begin),
+          .upcoming = panel + 1 < panels.end ? ahead.next : ahead.last,
+          .upcoming_bytes = ahead.bytes,
+      });
       ahead.next += ahead.stride;
-      (pairs ? kernels.gemm.multiply_pairs : kernels.gemm.multiply)(product);
       if (last && completes &&
           (panel + 1 == panels.end || columns.end - completed >= kCompleteColumns)) {
         gemm.epilogue->Complete(first_row, gemm.first_column + completed,

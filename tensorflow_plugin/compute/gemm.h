@@ -11,9 +11,9 @@ namespace zentf::compute {
 
 // The rows of a convolution's left operand are patches of an image, which are read where they lie.
 struct Patches {
-  Dims shape;    // Rows are numbered over these axes: images, height and width.
-  Dims strides;  // From one patch to the next along each.
-  SmallVector<microkernels::Segment, 16> segments;
+  Dims shape;                   // Rows are numbered over these axes: images, height and width.
+  Dims strides;                 // From one patch to the next along each.
+  SmallVector<Range, 16> runs;  // The floats of a patch, counted from its start.
 };
 
 // C = epilogue(A x B).
@@ -30,7 +30,7 @@ struct Gemm {
   int64_t first_column = 0;
   int64_t first_patch = 0;  // The patch or the pixel that is row 0 of A.
   bool round_a = false;     // A may be rounded to bfloat16, if B is and the CPU multiplies those.
-  const float* upcoming = nullptr;  // The weights that the caller will use next, if known.
+  const void* upcoming = nullptr;  // The B that the caller will use next, if known.
 };
 
 // Some rows and panels, on this thread.

@@ -8,20 +8,15 @@ namespace zentf::compute {
 
 void Image::Read(Range pixels, Range channels, float* to, int64_t stride) const {
   const Epilogue& formula = prologue != nullptr ? *prologue : Epilogue::Nothing();
-  int64_t start = 0;
-  for (const Part& part : parts) {
-    const int64_t begin = std::max(start, channels.begin);
-    const int64_t width = std::min(start + part.channels, channels.end) - begin;
-    const float* from = part.data + pixels.begin * part.channels + begin - start;
-    if (prologue == nullptr && width == part.channels && width == stride) {
-      std::copy_n(from, pixels.size() * width, to);
-    } else if (width > 0) {
-      microkernels::ActiveKernels().elementwise.finish(
-          {from, part.channels}, formula.FinishAt(pixels.begin, begin),
-          {to + begin - channels.begin, stride, pixels.size(), width});
+  ForEachPart(pixels.begin, channels, [&](microkernels::Source part, Range own) {
+    if (prologue == nullptr && own.size() == part.stride && own.size() == stride) {
+      std::copy_n(part.data, pixels.size() * stride, to);
+      return;
     }
-    start += part.channels;
-  }
+    microkernels::ActiveKernels().elementwise.finish(
+        part, formula.FinishAt(pixels.begin, own.begin),
+        {to + own.begin - channels.begin, stride, pixels.size(), own.size()});
+  });
   formula.Complete(pixels.begin, channels.begin, {to, stride, pixels.size(), channels.size()});
 }
 

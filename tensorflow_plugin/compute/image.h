@@ -1,12 +1,14 @@
 #pragma once
 
+#include <algorithm>
+
 #include "tensorflow_plugin/compute/epilogue.h"
 
 namespace zentf::compute {
 
-// A convolution's input, which need not exist in memory: tensors side by side along the channels,
-// with a formula applied. A block of it is made when it is needed, in the cache, so neither a
-// concatenation nor what precedes a convolution costs a pass over memory.
+// The input of a convolution or a pooling, which need not exist in memory: tensors side by side
+// along the channels, with a formula applied. A block of it is made when it is needed, in the
+// cache, so neither a concatenation nor what precedes a convolution costs a pass over memory.
 struct Image {
   struct Part {
     const float* data;
@@ -18,6 +20,20 @@ struct Image {
   // The pixels, if they do exist as one tensor.
   const float* Whole() const {
     return parts.size() == 1 && prologue == nullptr ? parts[0].data : nullptr;
+  }
+
+  // Calls visit(source, its channels) for each part's share of `channels`, from `pixel` on.
+  template <typename Visit>
+  void ForEachPart(int64_t pixel, Range channels, Visit visit) const {
+    int64_t start = 0;
+    for (const Part& part : parts) {
+      const Range own = {std::max(start, channels.begin),
+                         std::min(start + part.channels, channels.end)};
+      if (own.size() > 0) {
+        visit({part.data + pixel * part.channels + own.begin - start, part.channels}, own);
+      }
+      start += part.channels;
+    }
   }
 
   // Writes some channels of some pixels, which are numbered over all the images.

@@ -5,7 +5,10 @@
 namespace zentf::compute {
 namespace {
 
-using microkernels::Segment;
+// Whether the tile can read A where it lies.
+bool LiesInRows(const Gemm& gemm) {
+  return gemm.image != nullptr ? gemm.image->prologue == nullptr : gemm.a.HasFloatRows();
+}
 
 // Calls visit(offset) for the patch of each row.
 template <typename Visit>
@@ -20,15 +23,15 @@ void ForEachPatch(const Gemm& gemm, Range rows, Visit visit) {
   }
 }
 
-// Calls visit(segment) for the pieces of a patch that lie in `depth`.
+// Calls visit(run) for the pieces of a patch that lie in `depth`.
 template <typename Visit>
-void ForEachSegment(const Patches& patches, Range depth, Visit visit) {
+void ForEachRun(const Patches& patches, Range depth, Visit visit) {
   int64_t start = 0;
-  for (const Segment segment : patches.segments) {
+  for (const Range run : patches.runs) {
     const int64_t begin = std::max(start, depth.begin);
-    const int64_t end = std::min(start + segment.depth, depth.end);
-    if (begin < end) visit(Segment{segment.offset + begin - start, end - begin});
-    start += segment.depth;
+    const int64_t end = std::min(start + run.size(), depth.end);
+    if (begin < end) visit(Range{run.begin + begin - start, run.begin + end - start});
+    start += run.size();
   }
 }
 
@@ -42,8 +45,8 @@ void CopyLeft(const Gemm& gemm, Range rows, Range depth, float* to, int64_t stri
   if (gemm.patches == nullptr) return CopyPadded(gemm.a.Block(rows, depth), to, stride);
   ForEachPatch(gemm, rows, [&](int64_t offset) {
     float* next = to;
-    ForEachSegment(*gemm.patches, depth, [&](Segment segment) {
-      next = std::copy_n(gemm.a.floats() + offset + segment.offset, segment.depth, next);
+    ForEachRun(*gemm.patches, depth, [&](Range run) {
+      next = std::copy_n(gemm.a.floats() + offset + run.begin, run.size(), next);
     });
     to += stride;
   });
@@ -54,15 +57,13 @@ LeftBlock::LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pair
       rows_(rows),
       pairs_(pairs),
       // An odd number of cache lines keeps the rows of a copy out of each other's cache sets.
-      copy_stride_(pairs || gemm.image != nullptr || !gemm.a.HasFloatRows()
-                       ? (CeilDiv(most_depth, 16) | 1) * 16
-                       : 0),
+      copy_stride_(pairs || !LiesInRows(gemm) ? (CeilDiv(most_depth, 16) | 1) * 16 : 0),
       copy_(rows.size() * copy_stride_) {
   if (gemm.patches == nullptr || copy_stride_ > 0) return;
   ForEachPatch(gemm, rows, [&](int64_t offset) { offsets_.push_back(offset); });
 }
 
-void LeftBlock::Select(Range depth, microkernels::PanelProduct& product) {
+std::span<const microkernels::Segment> LeftBlock::Select(Range depth) {
   segments_.resize(0);
   if (copy_stride_ > 0) {
     CopyLeft(gemm_, rows_, depth, copy_.data(), copy_stride_);
@@ -70,20 +71,21 @@ void LeftBlock::Select(Range depth, microkernels::PanelProduct& product) {
       float* values = copy_.data() + row * copy_stride_;
       microkernels::ActiveKernels().gemm.round_to_pairs(values, depth.size(), values);
     }
-    product.a = copy_.data();
-    product.a_stride = copy_stride_;
-    segments_.push_back({0, pairs_ ? CeilDiv(depth.size(), 2) : depth.size()});
+    segments_.push_back(
+        {copy_.data(), pairs_ ? CeilDiv(depth.size(), 2) : depth.size(), copy_stride_});
+  } else if (gemm_.image != nullptr) {
+    gemm_.image->ForEachPart(gemm_.first_patch + rows_.begin, depth,
+                             [&](microkernels::Source part, Range channels) {
+                               segments_.push_back({part.data, channels.size(), part.stride});
+                             });
   } else if (gemm_.patches != nullptr) {
-    product.a = gemm_.a.floats();
-    product.row_offsets = offsets_.data();
-    ForEachSegment(*gemm_.patches, depth, [&](Segment segment) { segments_.push_back(segment); });
+    ForEachRun(*gemm_.patches, depth, [&](Range run) {
+      segments_.push_back({gemm_.a.floats() + run.begin, run.size(), 0});
+    });
   } else {
-    product.a = gemm_.a.floats() + rows_.begin * gemm_.a.row_stride;
-    product.a_stride = gemm_.a.row_stride;
-    segments_.push_back({depth.begin, depth.size()});
+    segments_.push_back({gemm_.a.Block(rows_, depth).floats(), depth.size(), gemm_.a.row_stride});
   }
-  product.segments = segments_.data();
-  product.segment_count = std::ssize(segments_);
+  return segments_;
 }
 
 }  // namespace zentf::compute

@@ -18,8 +18,9 @@ class LeftBlock {
   // With `pairs`, the values are rounded to bfloat16.
   LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pairs);
 
-  // Sets the fields of `product` that describe A.
-  void Select(Range depth, microkernels::PanelProduct& product);
+  // These describe A to the tile. The segments last until the next call.
+  std::span<const microkernels::Segment> Select(Range depth);
+  const int64_t* row_offsets() const { return offsets_.empty() ? nullptr : offsets_.data(); }
 
  private:
   const Gemm& gemm_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/compute/image.h"
 #include "tensorflow_plugin/compute/window.h"
 
 namespace zentf::compute {
@@ -13,7 +14,7 @@ struct Pooling {
   Range x_with_zeros;
 };
 
-// A window with a NaN gives NaN.
-void Pool(const Pooling& pooling, const Epilogue& epilogue, const float* input, float* output);
+// A window with a NaN gives NaN. The input has no prologue.
+void Pool(const Pooling& pooling, const Epilogue& epilogue, const Image& input, float* output);
 
 }  // namespace zentf::compute

@@ -12,7 +12,6 @@ namespace {
 
 using microkernels::ActiveKernels;
 
-constexpr int kMostPositions = 36;
 constexpr int64_t kRowGrain = 6;
 
 // A larger transformed filter would come from memory at every call, and would take the process past
@@ -87,9 +86,26 @@ struct Tiling {
         across(CeilDiv(g.x.output, side)),
         count(g.images * down * across) {}
 
-  int64_t ImageOf(int64_t tile) const { return tile / (down * across); }
-  int64_t TopOf(int64_t tile) const { return tile / across % down * side; }
-  int64_t LeftOf(int64_t tile) const { return tile % across * side; }
+  // The first output pixel of a tile.
+  struct Corner {
+    int64_t image, top, left;
+  };
+
+  // Calls visit(index within `tiles`, corner). With few channels, dividing for each tile would take
+  // as long as transforming it.
+  template <typename Visit>
+  void ForEach(Range tiles, Visit visit) const {
+    Corner corner = {tiles.begin / (down * across), tiles.begin / across % down * side,
+                     tiles.begin % across * side};
+    for (int64_t i = 0; i < tiles.size(); ++i) {
+      visit(i, corner);
+      corner.left += side;
+      if (corner.left < across * side) continue;
+      corner.left = 0;
+      corner.top += side;
+      if (corner.top == down * side) corner = {corner.image + 1, 0, 0};
+    }
+  }
 
   int64_t side, down, across, count;
 };
@@ -118,15 +134,16 @@ double EstimateCycles(const Geometry& g, int64_t side) {
           kTransformCycles * static_cast<double>(tiles * vectors));
 }
 
+template <int kSide>
 class BlockRunner {
  public:
-  BlockRunner(const Convolution& conv, int side, const Image& input, float* output)
+  BlockRunner(const Convolution& conv, const Image& input, float* output)
       : conv_(conv),
         g_(conv.geometry),
-        tiling_(g_, side),
-        kernels_(ActiveKernels().winograd[side / 4]),
-        filters_(conv.filter.forms->Get({PackedForms::Key::Layout::kWinograd, Positions(side)},
-                                        [&] { return TransformFilter(conv, side); })),
+        tiling_(g_, kSide),
+        kernels_(ActiveKernels().winograd[kSide / 4]),
+        filters_(conv.filter.forms->Get({PackedForms::Key::Layout::kWinograd, Positions(kSide)},
+                                        [&] { return TransformFilter(conv, kSide); })),
         input_(input),
         output_(output),
         zeros_(g_.input_channels) {
@@ -151,8 +168,9 @@ class BlockRunner {
     float* products = buffer.data();
     float* inputs = products + stride;
 
-    for (int64_t i = 0; i < tiles.size(); ++i)
-      TransformInput(tiles.begin + i, inputs + i * in_row, stride);
+    tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
+      TransformInput(corner, inputs + i * in_row, stride);
+    });
     for (int64_t position = 0; position < positions; ++position) {
       MultiplyBlock({.a = {inputs + position * stride, tiles.size(), g_.input_channels, in_row},
                      .b = &filters_[position],
@@ -162,50 +180,51 @@ class BlockRunner {
                     {0, tiles.size()}, panels);
     }
     bool finite = true;
-    for (int64_t i = 0; i < tiles.size(); ++i) {
-      finite &= TransformOutput(tiles.begin + i, products + i * out_row, stride, columns);
-    }
+    const microkernels::Finish finish = conv_.epilogue->FinishAt(0, columns.begin);
+    tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
+      finite &= TransformOutput(corner, {products + i * out_row, stride}, columns, finish);
+    });
     return finite;
   }
 
  private:
-  void TransformInput(int64_t tile, float* to, int64_t stride) const {
-    const int64_t first_row = tiling_.ImageOf(tile) * g_.y.input;
-    const int64_t top = tiling_.TopOf(tile) - g_.y.pad;
-    const int64_t left = tiling_.LeftOf(tile) - g_.x.pad;
-    for (const Image::Part& part : input_.parts) {
-      const float* pixels[kMostPositions];
-      const float** pixel = pixels;
-      for (int64_t y = top; y < top + tiling_.side + 2; ++y) {
-        for (int64_t x = left; x < left + tiling_.side + 2; ++x) {
-          const bool inside = g_.y.Inside(y) && g_.x.Inside(x);
-          *pixel++ = inside ? part.data + ((first_row + y) * g_.x.input + x) * part.channels
-                            : zeros_.data();
+  void TransformInput(const Tiling::Corner& corner, float* to, int64_t stride) const {
+    constexpr int kWide = kSide + 2;
+    const int64_t top = corner.top - g_.y.pad;
+    const int64_t left = corner.left - g_.x.pad;
+    const int64_t width = g_.x.input;
+    const float* zeros = zeros_.data();
+    for (const auto [data, channels] : input_.parts) {
+      const float* pixels[kWide * kWide];
+      for (int y = 0; y < kWide; ++y) {
+        const uint64_t inside = g_.y.Inside(top + y) ? width : 0;
+        int64_t offset = ((corner.image * g_.y.input + top + y) * width + left) * channels;
+#pragma GCC unroll 6
+        for (int x = 0; x < kWide; ++x, offset += channels) {
+          pixels[y * kWide + x] = static_cast<uint64_t>(left + x) < inside ? data + offset : zeros;
         }
       }
-      kernels_.transform_input(pixels, part.channels, to, stride);
-      to += part.channels;
+      kernels_.transform_input(pixels, channels, to, stride);
+      to += channels;
     }
   }
 
-  bool TransformOutput(int64_t tile, const float* from, int64_t stride, Range columns) const {
-    const int64_t top = tiling_.TopOf(tile);
-    const int64_t left = tiling_.LeftOf(tile);
-    const int64_t height = std::min(tiling_.side, g_.y.output - top);
-    const int64_t width = std::min(tiling_.side, g_.x.output - left);
-    const int64_t first = (tiling_.ImageOf(tile) * g_.y.output + top) * g_.x.output + left;
-    int64_t rows[16];
-    int64_t* row = rows;
-    for (int64_t y = 0; y < tiling_.side; ++y) {
-      for (int64_t x = 0; x < tiling_.side; ++x) {
-        *row++ = y < height && x < width ? first + y * g_.x.output + x : -1;
-      }
+  bool TransformOutput(const Tiling::Corner& corner, microkernels::Source products, Range columns,
+                       const microkernels::Finish& finish) const {
+    const int64_t height = std::min<int64_t>(kSide, g_.y.output - corner.top);
+    const int64_t width = std::min<int64_t>(kSide, g_.x.output - corner.left);
+    const int64_t first = (corner.image * g_.y.output + corner.top) * g_.x.output + corner.left;
+    int64_t rows[kSide * kSide];
+    for (int y = 0; y < kSide; ++y) {
+      const int64_t inside = y < height ? width : 0;
+      const int64_t start = first + y * g_.x.output;
+#pragma GCC unroll 4
+      for (int x = 0; x < kSide; ++x) rows[y * kSide + x] = x < inside ? start + x : -1;
     }
     const int64_t channels = g_.output_channels;
     float* out = output_ + columns.begin;
-    const bool finite =
-        kernels_.transform_output(from, stride, rows, conv_.epilogue->FinishAt(0, columns.begin),
-                                  {out, channels, 0, columns.size()});
+    const bool finite = kernels_.transform_output(products.data, products.stride, rows, finish,
+                                                  {out, channels, 0, columns.size()});
     for (int64_t y = 0; y < height && conv_.epilogue->NeedsCompleting(); ++y) {
       const int64_t pixel = first + y * g_.x.output;
       conv_.epilogue->Complete(pixel, columns.begin,
@@ -223,6 +242,30 @@ class BlockRunner {
   float* output_;
   const Scratch zeros_;
 };
+
+template <int kSide>
+bool ConvolveInTiles(const Convolution& conv, const Image& input, float* output) {
+  const BlockRunner<kSide> runner(conv, input, output);
+  const Geometry& g = conv.geometry;
+  const int64_t tiles = runner.tiling().count;
+  const int threads = ThreadsFor(EstimateCycles(g, kSide));
+  // With too few blocks for the threads, they share out the output channels, and each transforms
+  // the input for itself. That is cheaper than each reading the whole filter.
+  int64_t blocks = CeilDiv(tiles, MostBlockTiles(g, kSide));
+  const int64_t parts = blocks >= threads ? 1 : std::min(runner.panels(), CeilDiv(threads, blocks));
+  // Blocks are cut between the GEMM's own tiles of rows.
+  const int64_t grains = CeilDiv(tiles, kRowGrain);
+  blocks = std::min(grains, RoundUp(blocks, CeilDiv(threads, parts)));
+  std::atomic<bool> finite = true;
+  ParallelFor(threads, blocks * parts, [&](int64_t task) {
+    const Range share = EvenShare(grains, blocks, task % blocks);
+    if (!runner.Run({share.begin * kRowGrain, std::min(tiles, share.end * kRowGrain)},
+                    EvenShare(runner.panels(), parts, task / blocks))) {
+      finite = false;
+    }
+  });
+  return finite;
+}
 
 }  // namespace
 
@@ -252,26 +295,7 @@ int WinogradSideFor(const Convolution& conv) {
 }
 
 bool ConvolveWinograd(const Convolution& conv, int side, const Image& input, float* output) {
-  const BlockRunner runner(conv, side, input, output);
-  const Geometry& g = conv.geometry;
-  const int64_t tiles = runner.tiling().count;
-  const int threads = ThreadsFor(EstimateCycles(g, side));
-  // With too few blocks for the threads, they share out the output channels, and each transforms
-  // the input for itself. That is cheaper than each reading the whole filter.
-  int64_t blocks = CeilDiv(tiles, MostBlockTiles(g, side));
-  const int64_t parts = blocks >= threads ? 1 : std::min(runner.panels(), CeilDiv(threads, blocks));
-  // Blocks are cut between the GEMM's own tiles of rows.
-  const int64_t grains = CeilDiv(tiles, kRowGrain);
-  blocks = std::min(grains, RoundUp(blocks, CeilDiv(threads, parts)));
-  std::atomic<bool> finite = true;
-  ParallelFor(threads, blocks * parts, [&](int64_t task) {
-    const Range share = EvenShare(grains, blocks, task % blocks);
-    if (!runner.Run({share.begin * kRowGrain, std::min(tiles, share.end * kRowGrain)},
-                    EvenShare(runner.panels(), parts, task / blocks))) {
-      finite = false;
-    }
-  });
-  return finite;
+  return (side == 2 ? ConvolveInTiles<2> : ConvolveInTiles<4>)(conv, input, output);
 }
 
 }  // namespace zentf::compute

@@ -143,7 +143,10 @@ Value Builder::Apply(Opcode opcode, Values operands) {
 Value Builder::Cast(Value value, DType dtype) {
   if (value->dtype == dtype) return value;
   const std::optional<float> scalar = ScalarOf(value);
-  if (scalar) return Scalar(dtype == DType::kBool && *scalar != 0 ? 1 : *scalar, dtype);
+  const bool truncates = value->dtype == DType::kFloat && IsIntegral(dtype);
+  if (scalar && !truncates) {
+    return Scalar(dtype == DType::kBool && *scalar != 0 ? 1 : *scalar, dtype);
+  }
   return Add(schema::Cast{dtype}, {value});
 }
 

@@ -52,6 +52,11 @@ class Inference {
   std::optional<Type> operator()(const schema::Pool& pool) {
     return Slide(pool.window, {pool.size[0], pool.size[1]}, in_[0]->dim(3));
   }
+  std::optional<Type> operator()(const schema::Resize& /*resize*/) {
+    Shape size = ItemShape(in_[1]).value_or(Shape());
+    if (size.size() != 2) size.assign(2, Dim::Unknown());
+    return Floats(Shape{in_[0]->dim(0), size[0], size[1], in_[0]->dim(3)});
+  }
   std::optional<Type> operator()(const schema::ConvTranspose& /*conv*/) {
     return Floats(ShapeIn(in_[0]));
   }

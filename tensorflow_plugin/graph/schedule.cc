@@ -83,11 +83,6 @@ Schedule ScheduleScope(Function& function, const Scope* scope, const Values& inp
 
 }  // namespace
 
-bool IsFused(const schema::Operation& operation) {
-  static const size_t kFirstGlue = schema::Operation(schema::Constant()).index();
-  return operation.index() < kFirstGlue || std::holds_alternative<schema::Loop>(operation);
-}
-
 Values InputsBehind(Function& function, const Values& results) {
   Values inputs;
   for (Node* node : NodesWithin(function, function.top(), results)) {

@@ -7,9 +7,6 @@
 
 namespace zentf::graph {
 
-// Whether it does a model's arithmetic, rather than being glue or a mark.
-bool IsFused(const schema::Operation& operation);
-
 // The function's inputs that `results` depend on.
 Values InputsBehind(Function& function, const Values& results);
 

@@ -19,12 +19,13 @@ struct Same {
 
 // Picks a reader for one operand after another, then runs the loop made for that combination.
 template <int kOperands, typename... Readers, typename Function, typename... Sources>
-void Map(Function function, const Source* next, Target to, Sources... sources) {
+void Map(Function function, const Source* next, const Target& target, const Sources&... sources) {
   if constexpr (kOperands > 0) {
     if (next->splat)
-      return Map<kOperands - 1, Readers..., Same>(function, next + 1, to, sources..., *next);
-    Map<kOperands - 1, Readers..., Each>(function, next + 1, to, sources..., *next);
+      return Map<kOperands - 1, Readers..., Same>(function, next + 1, target, sources..., *next);
+    Map<kOperands - 1, Readers..., Each>(function, next + 1, target, sources..., *next);
   } else {
+    const Target to = target;  // A copy cannot alias the stores.
     const auto map_row = [&](float* out, Readers... readers) ZENTF_INLINE_LAMBDA {
       ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
         Store(out + i, function(readers.At(i, lanes)...), lanes);
@@ -36,7 +37,7 @@ void Map(Function function, const Source* next, Target to, Sources... sources) {
 
 Vec Truth(Ints condition) { return condition ? Splat(1) : Vec{}; }
 
-void Apply(Opcode opcode, const Source* operands, Target to) {
+void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
 #define ZENTF_UNARY(expression) \
   return Map<1>([](Vec a) ZENTF_INLINE_LAMBDA { return expression; }, operands, to)
 #define ZENTF_BINARY(expression) \
@@ -81,8 +82,11 @@ void Apply(Opcode opcode, const Source* operands, Target to) {
 #undef ZENTF_BINARY
 }
 
-void FinishRows(Source from, const Finish& shared, Target to) {
-  const Finish finish = shared;  // A copy cannot alias the stores.
+void FinishRows(const Source& source, const Finish& shared, const Target& target) {
+  // Copies cannot alias the stores.
+  const Source from = source;
+  const Finish finish = shared;
+  const Target to = target;
   for (int64_t row = 0; row < to.rows; ++row) {
     ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
       Vec value[1][1] = {{Load(from.data + row * from.stride + i, lanes)}};
@@ -92,8 +96,75 @@ void FinishRows(Source from, const Finish& shared, Target to) {
   }
 }
 
+// Rows narrower than a vector, such as the pixels of a photo, run kLanes at a time as one row.
+// The few that are left over run as they are.
+class JoinedRows {
+ public:
+  explicit JoinedRows(const Target& to) : to_(to), whole_(to.rows - to.rows % kLanes) {}
+
+  static bool Pay(const Target& to) {
+    return to.columns < kLanes && to.stride == to.columns && to.rows >= 4 * kLanes;
+  }
+  bool CanRead(const Source& from) const {
+    return from.stride == 0 || (!from.splat && from.stride == to_.columns);
+  }
+
+  Target target() const { return {to_.data, width(), whole_ / kLanes, width()}; }
+  Source Join(const Source& from) {
+    if (from.data == nullptr || from.splat) return from;
+    if (from.stride != 0) return {from.data, width()};
+    float* copies = copies_[count_++];
+    for (int64_t i = 0; i < width(); i += to_.columns) {
+      const Part row(static_cast<int>(to_.columns));
+      Store(copies + i, Load(from.data, row));
+    }
+    return {copies};
+  }
+
+  Target rest() const {
+    return {to_.data + whole_ * to_.stride, to_.stride, to_.rows - whole_, to_.columns};
+  }
+  Source RestOf(const Source& from) const {
+    return {from.data + whole_ * from.stride, from.stride, from.splat};
+  }
+
+ private:
+  int64_t width() const { return to_.columns * kLanes; }
+
+  const Target to_;
+  const int64_t whole_;
+  float copies_[3][kLanes * kLanes];  // Of operands that are the same in every row.
+  int count_ = 0;
+};
+
+void Apply(Opcode opcode, const Source* operands, const Target& to) {
+  if (!JoinedRows::Pay(to)) return ApplyToRows(opcode, operands, to);
+  JoinedRows rows(to);
+  Source joined[3];
+  Source rest[3];
+  for (int i = 0; i < OperandCount(opcode); ++i) {
+    if (!rows.CanRead(operands[i])) return ApplyToRows(opcode, operands, to);
+    joined[i] = rows.Join(operands[i]);
+    rest[i] = rows.RestOf(operands[i]);
+  }
+  ApplyToRows(opcode, joined, rows.target());
+  ApplyToRows(opcode, rest, rows.rest());
+}
+
+void FinishBlock(const Source& from, const Finish& finish, const Target& to) {
+  if (!JoinedRows::Pay(to) || from.stride != to.columns || finish.residual != nullptr) {
+    return FinishRows(from, finish, to);
+  }
+  JoinedRows rows(to);
+  Finish joined = finish;
+  joined.scale = rows.Join({finish.scale}).data;
+  joined.bias = rows.Join({finish.bias}).data;
+  FinishRows(rows.Join(from), joined, rows.target());
+  FinishRows(rows.RestOf(from), finish, rows.rest());
+}
+
 }  // namespace
 
-constinit const ElementwiseKernels kElementwise = {Apply, FinishRows};
+constinit const ElementwiseKernels kElementwise = {Apply, FinishBlock};
 
 }  // namespace zentf::ZENTF_ISA

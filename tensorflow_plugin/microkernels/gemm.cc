@@ -87,13 +87,13 @@ void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
   for (int64_t s = 0; s < product.segment_count; ++s) {
     // Rows point at the segment's end and k counts up to zero, which saves the loop a register.
     const Segment segment = product.segments[s];
-    const float* end = product.a + segment.offset + segment.depth;
+    const float* end = segment.first_row + segment.depth;
     const float* a[kRows];
     if (const int64_t* offsets = product.row_offsets) {
       Advance(offsets, row);
       ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = end + offsets[r];
     } else {
-      RowWalker<const float> rows = {end + row * product.a_stride, product.a_stride};
+      RowWalker<const float> rows = {end + row * segment.stride, segment.stride};
       ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows(r);
     }
     int64_t k = -segment.depth;

@@ -22,20 +22,19 @@ struct Finish {
   float high = 0;
 };
 
-// A run of consecutive floats in each row of A. A matrix has one; a convolution has one for each
-// row of its filter.
+// A run of consecutive floats in each row of A. A matrix has one. A convolution has one for each
+// row of its filter, or for each part of a concatenation.
 struct Segment {
-  int64_t offset;
+  const float* first_row;
   int64_t depth;
+  int64_t stride;
 };
 
 // C = A x B, for one panel of B.
 struct PanelProduct {
   int64_t rows = 0;
-  int64_t columns = 0;  // At most a panel's. B is read in whole vectors.
-  const float* a = nullptr;
-  int64_t a_stride = 0;
-  const int64_t* row_offsets = nullptr;  // From `a`. If set, they replace the stride.
+  int64_t columns = 0;                   // At most a panel's. B is read in whole vectors.
+  const int64_t* row_offsets = nullptr;  // If set, they replace the segments' strides.
   const Segment* segments = nullptr;
   int64_t segment_count = 0;
   const float* b = nullptr;
@@ -86,7 +85,8 @@ struct GemmKernels {
   void (*round_to_pairs)(const float* from, int64_t count, float* to);
 };
 
-// 2-D blocks of floats.
+// 2-D blocks of floats. They go by reference: GCC passes a copy with loads wider than the stores
+// that made it, and those wait until all of the last kernel's results have reached the cache.
 struct Source {
   const float* data = nullptr;
   int64_t stride = 0;
@@ -102,14 +102,14 @@ struct Target {
 
 struct PackKernels {
   // Copy, and fill each row of the target with zeros up to a whole vector.
-  void (*copy_padded)(Source from, Target to);
-  void (*transpose_padded)(Source from, Target to);
+  void (*copy_padded)(const Source& from, const Target& to);
+  void (*transpose_padded)(const Source& from, const Target& to);
 };
 
 struct ElementwiseKernels {
   // The target may be one of the operands.
-  void (*apply)(Opcode opcode, const Source* operands, Target to);
-  void (*finish)(Source from, const Finish& finish, Target to);
+  void (*apply)(Opcode opcode, const Source* operands, const Target& to);
+  void (*finish)(const Source& from, const Finish& finish, const Target& to);
 };
 
 // The weighted sum or the maximum of rows that lie anywhere.
@@ -122,6 +122,10 @@ struct RowCombination {
   // If not 0, each line read from a row prefetches the same line of the row this much further down
   // the list, which must go on that far.
   int64_t rows_ahead = 0;
+  // It gives this many results. For each next one, the rows and the output lie a step further on.
+  int64_t repeats = 1;
+  int64_t row_step = 0;
+  int64_t out_step = 0;
 };
 
 struct ReduceKernels {
@@ -129,9 +133,9 @@ struct ReduceKernels {
   float (*sum)(const float* values, int64_t count);
   float (*maximum)(const float* values, int64_t count);
   // out[i] = row i of `matrix` . `vector`
-  void (*dots)(Source matrix, int64_t rows, const float* vector, int64_t depth, float* out);
+  void (*dots)(const Source& matrix, int64_t rows, const float* vector, int64_t depth, float* out);
   // Along each row. The target may be the source.
-  void (*softmax)(Source from, Target to);
+  void (*softmax)(const Source& from, const Target& to);
   void (*normalize)(const float* row, const float* residual, int64_t count, bool centred,
                     float epsilon, float* out);
 };
@@ -160,7 +164,7 @@ struct WinogradKernels {
   // Output pixel i goes to row `rows[i]` of the target, or nowhere if that is negative.
   // Returns whether all were finite before `finish`.
   bool (*transform_output)(const float* products, int64_t stride, const int64_t* rows,
-                           const Finish& finish, Target to);
+                           const Finish& finish, const Target& to);
 };
 
 // The finite interpolation points of F(4 x 4) are 0, +-kInner and +-kOuter. They are exact in

@@ -4,7 +4,7 @@
 namespace zentf::ZENTF_ISA {
 namespace {
 
-void CopyPadded(Source from, Target to) {
+void CopyPadded(const Source& from, const Target& to) {
   for (int64_t row = 0; row < to.rows; ++row) {
     const float* in = from.data + row * from.stride;
     float* out = to.data + row * to.stride;
@@ -14,7 +14,7 @@ void CopyPadded(Source from, Target to) {
 
 int UpToLanes(int64_t count) { return static_cast<int>(count < kLanes ? count : kLanes); }
 
-void TransposePadded(Source from, Target to) {
+void TransposePadded(const Source& from, const Target& to) {
   for (int64_t column = 0; column < to.columns; column += kLanes) {
     const int columns = UpToLanes(to.columns - column);
     for (int64_t row = 0; row < to.rows; row += kLanes) {

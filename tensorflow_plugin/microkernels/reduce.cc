@@ -71,22 +71,25 @@ ZENTF_INLINE void CombineColumns(const RowCombination& combination, int64_t colu
   }
   const float divisor = combination.divisor;
   ForTile(totals, [&](Vec& total, int, int v) ZENTF_INLINE_LAMBDA {
-    Store(out + column + v * kLanes, divisor == 1 ? total : total / divisor, lanes);
+    Store(out + v * kLanes, divisor == 1 ? total : total / divisor, lanes);
   });
 }
 
 void Combine(const RowCombination& combination, int64_t columns, float* out) {
-  int64_t column = 0;
-  for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
-    CombineColumns<4>(combination, column, Whole(), out);
+  for (int64_t repeat = 0; repeat < combination.repeats; ++repeat, out += combination.out_step) {
+    const int64_t first = repeat * combination.row_step;
+    int64_t column = 0;
+    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
+      CombineColumns<4>(combination, first + column, Whole(), out + column);
+    }
+    ForEachVector(columns - column, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+      CombineColumns<1>(combination, first + column + i, lanes, out + column + i);
+    });
   }
-  ForEachVector(columns - column, [&](int64_t i, auto lanes) {
-    CombineColumns<1>(combination, column + i, lanes, out);
-  });
 }
 
 // kLanes rows at a time, so that one transpose does the work of kLanes sums across lanes.
-void Dots(Source matrix, int64_t rows, const float* vector, int64_t depth, float* out) {
+void Dots(const Source& matrix, int64_t rows, const float* vector, int64_t depth, float* out) {
   int64_t row = 0;
   for (; row + kLanes <= rows; row += kLanes) {
     Vec sums[kLanes];
@@ -112,11 +115,47 @@ void Dots(Source matrix, int64_t rows, const float* vector, int64_t depth, float
   }
 }
 
+// Up to here, sums across lanes and half-empty vectors cost more than transposing.
+constexpr int kNarrowColumns = 2 * kLanes;
+
+// kLanes rows, each in a lane of its own: the classes of a pixel, say.
+void SoftmaxInLanes(const Source& from, const Target& to) {
+  Vec columns[kNarrowColumns / kLanes][kLanes];
+  const auto column = [&](int64_t i) -> Vec& { return columns[i / kLanes][i % kLanes]; };
+  ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    Vec block[kLanes];
+    const float* in = from.data + i;
+    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, Advance(in, from.stride)) block[r] =
+        Load(in, lanes);
+    Transpose(block);
+    ZENTF_UNROLL for (int c = 0; c < kLanes; ++c) columns[i / kLanes][c] = block[c];
+  });
+  Vec peak = column(0);
+  Vec sum{};
+  for (int64_t i = 1; i < to.columns; ++i) peak = Max(peak, column(i));
+  for (int64_t i = 0; i < to.columns; ++i) sum += column(i) = ExpBelowOverflow(column(i) - peak);
+  const Vec scale = 1 / sum;
+  ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    Vec block[kLanes];
+    ZENTF_UNROLL for (int c = 0; c < kLanes; ++c) block[c] = columns[i / kLanes][c] * scale;
+    Transpose(block);
+    float* out = to.data + i;
+    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, Advance(out, to.stride))
+        Store(out, block[r], lanes);
+  });
+}
+
 // The three passes each go over several rows, so that one row's sum across lanes overlaps the next
 // row's loads. A NaN that the maximum drops still reaches every output through the sum.
-void Softmax(Source from, Target to) {
+void Softmax(const Source& from, const Target& to) {
   constexpr int64_t kGroup = 4;
-  for (int64_t first = 0; first < to.rows; first += kGroup) {
+  int64_t first = 0;
+  for (; to.columns > 0 && to.columns <= kNarrowColumns && first + kLanes <= to.rows;
+       first += kLanes) {
+    SoftmaxInLanes({from.data + first * from.stride, from.stride},
+                   {to.data + first * to.stride, to.stride, kLanes, to.columns});
+  }
+  for (; first < to.rows; first += kGroup) {
     const int64_t rows = to.rows - first < kGroup ? to.rows - first : kGroup;
     const float* in = from.data + first * from.stride;
     float* out = to.data + first * to.stride;

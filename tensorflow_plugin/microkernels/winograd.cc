@@ -92,9 +92,11 @@ void TransformInput(const float* const* pixels, int64_t channels, float* out, in
 
 template <int kSide>
 bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
-                     const Finish& shared, Target to) {
-  const Finish finish = shared;  // A copy cannot alias the stores.
-  Vec poison{};                  // Zero times anything but a finite number is NaN.
+                     const Finish& shared, const Target& target) {
+  // Copies cannot alias the stores.
+  const Finish finish = shared;
+  const Target to = target;
+  Vec poison{};  // Zero times anything but a finite number is NaN.
   ForEachVector(to.columns, [&](int64_t channel, auto lanes) ZENTF_INLINE_LAMBDA {
     const float* column = products + channel;
     const float* at = column;

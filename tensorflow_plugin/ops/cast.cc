@@ -1,3 +1,5 @@
+#include <cmath>
+#include <limits>
 #include <type_traits>
 
 #include "tensorflow_plugin/base/error.h"
@@ -34,6 +36,9 @@ To Converted(From value) {
     return BFloat16::From(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, Truth>) {
     return value != 0;
+  } else if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
+    constexpr To kLowest = std::numeric_limits<To>::min();
+    return std::abs(value) < -static_cast<float>(kLowest) ? static_cast<To>(value) : kLowest;
   } else {
     return static_cast<To>(value);
   }

@@ -112,6 +112,8 @@ class Multiplication {
         Matrix right = b;
         right.data =
             b_.as<char>() + OffsetOf(i, shape, b_strides) * b.rows * b.columns * SizeOf(b.dtype);
+        // The next matrix comes from afar, and packing it would wait for every line.
+        gemm.upcoming = static_cast<const char*>(right.data) + b.rows * b.columns * SizeOf(b.dtype);
         compute::MultiplyUnpacked(gemm, right);
       }
     };

@@ -26,6 +26,7 @@ Operator Make(const schema::Conv& conv);
 Operator Make(const schema::ConvChain& chain);
 Operator Make(const schema::ConvTranspose& conv);
 Operator Make(const schema::Pool& pool);
+Operator Make(const schema::Resize& resize);
 Operator Make(const schema::Softmax& softmax);
 Operator Make(const schema::Reduce& reduce);
 Operator Make(const schema::Norm& norm);

@@ -76,55 +76,78 @@ struct Stage {
         epilogue_inputs(inputs.subspan(1)),
         result(conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
     conv.epilogue = &result.epilogue();
+    if (!schema.row_means || !conv.IsDepthwise() || result.empty() || result.enlarges()) return;
+    Dims shape = result.shape();
+    shape[2] = 1;
+    row_means = Tensor::Allocate(DType::kFloat, shape);
+    conv.row_means = row_means.as<float>();
   }
 
-  Tensor Run(const compute::Image& image) {
-    if (result.empty()) return result.Finish();
+  void Run(const compute::Image& image, Outputs outputs) {
+    if (result.empty()) return Finish(outputs);
     Inputs residual;
     for (Tensor& input : epilogue_inputs) {
       if (input.data == conv.epilogue->SoleResidual() && MayOverwriteResidual(conv))
         residual = {&input, 1};
     }
     Convolve(conv, image, result.Allocate(residual));
-    return result.Finish();
+    Finish(outputs);
   }
 
-  Tensor Run(const Tensor& image) { return Run({image.as<float>(), image.shape.back()}); }
+  void Run(const Tensor& image, Outputs outputs) {
+    Run({image.as<float>(), image.shape.back()}, outputs);
+  }
+
+  void Finish(Outputs outputs) {
+    outputs[0] = result.Finish();
+    if (outputs.size() == 1) return;
+    outputs[1] = std::move(row_means);
+    if (conv.row_means != nullptr) return;
+    Make(schema::Reduce{schema::Reduce::Kind::kMean, -2, 1, true})(outputs.first(1),
+                                                                   outputs.last(1));
+  }
 
   compute::Convolution conv;
   Inputs epilogue_inputs;
   Result result;
+  Tensor row_means;
 };
 
 Inputs TakeStageInputs(const schema::Conv& conv, Inputs& inputs) {
   return Take(inputs, 1 + EpilogueInputs(conv.epilogue));
 }
 
-Tensor RunConv(const schema::Conv& conv, Inputs inputs) {
-  const Tensor& first = Take(inputs, 1)[0];
-  const Inputs stage_inputs = TakeStageInputs(conv, inputs);
+// The image whose channels are those of `first` and then of the `others`. Widens `shape` to fit.
+compute::Image JoinChannels(const Tensor& first, Inputs others, Dims& shape) {
   compute::Image image(first.as<float>(), first.rank() > 0 ? first.shape.back() : 1);
-  Dims shape = first.shape;
-  for (const Tensor& part : Take(inputs, conv.parts - 1)) {
+  for (const Tensor& part : others) {
     Require(part.rank() == 4 && first.rank() == 4 &&
                 std::equal(shape.begin(), shape.end() - 1, part.shape.begin()),
             "Cannot concatenate the channels of ", first.shape, " and ", part.shape);
     image.parts.push_back({part.as<float>(), part.shape.back()});
     shape.back() += part.shape.back();
   }
+  return image;
+}
+
+void RunConv(const schema::Conv& conv, Inputs inputs, Outputs outputs) {
+  const Tensor& first = Take(inputs, 1)[0];
+  const Inputs stage_inputs = TakeStageInputs(conv, inputs);
+  Dims shape = first.shape;
+  compute::Image image = JoinChannels(first, Take(inputs, conv.parts - 1), shape);
   Result prologue(shape, conv.prologue, inputs);
   if (prologue.enlarges()) {
     if (!prologue.empty()) image.ReadAll(Product(shape), prologue.Allocate());
     const Tensor whole = prologue.Finish();
-    return Stage(conv, whole.shape, stage_inputs).Run(whole);
+    return Stage(conv, whole.shape, stage_inputs).Run(whole, outputs);
   }
   if (!conv.prologue.empty()) image.prologue = &prologue.epilogue();
-  return Stage(conv, shape, stage_inputs).Run(image);
+  Stage(conv, shape, stage_inputs).Run(image, outputs);
 }
 
 // Returns false if the stages should run one after another.
 bool RunInBands(const schema::ConvChain& schema, const Tensor& image, Inputs inputs,
-                Tensor& output) {
+                Outputs outputs) {
   std::optional<Stage> stages[3];
   compute::ConvChain chain;
   const Dims* shape = &image.shape;
@@ -139,25 +162,26 @@ bool RunInBands(const schema::ConvChain& schema, const Tensor& image, Inputs inp
   }
   if (chain.depthwise == nullptr || !BandsPay(chain)) return false;
   ConvolveInBands(chain, image.as<float>(), last->result.Allocate());
-  output = last->result.Finish();
+  last->Finish(outputs);
   return true;
 }
 
 }  // namespace
 
 Operator Make(const schema::Conv& conv) {
-  return [conv](Inputs inputs, Outputs outputs) { outputs[0] = RunConv(conv, inputs); };
+  return [conv](Inputs inputs, Outputs outputs) { RunConv(conv, inputs, outputs); };
 }
 
 Operator Make(const schema::ConvChain& chain) {
   Require(chain.stages.size() <= 3, "A chain has at most three convolutions");
   return [chain](Inputs inputs, Outputs outputs) {
     Tensor image = std::move(Take(inputs, 1)[0]);
-    if (RunInBands(chain, image, inputs, outputs[0])) return;
+    if (RunInBands(chain, image, inputs, outputs)) return;
     for (const schema::Conv& conv : chain.stages) {
-      image = Stage(conv, image.shape, TakeStageInputs(conv, inputs)).Run(image);
+      const bool last = &conv == &chain.stages.back();
+      Stage(conv, image.shape, TakeStageInputs(conv, inputs))
+          .Run(image, last ? outputs : Outputs(&image, 1));
     }
-    outputs[0] = std::move(image);
   };
 }
 
@@ -187,13 +211,17 @@ Operator Make(const schema::ConvTranspose& conv) {
 
 Operator Make(const schema::Pool& pool) {
   return [pool](Inputs inputs, Outputs outputs) {
-    const Geometry g = GeometryOf(pool.window, inputs[0].shape, pool.size[0], pool.size[1]);
+    const Tensor& first = Take(inputs, 1)[0];
+    const Inputs epilogue_inputs = Take(inputs, EpilogueInputs(pool.epilogue));
+    Dims shape = first.shape;
+    const compute::Image image = JoinChannels(first, inputs, shape);
+    const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
     const auto& zeros = pool.window.pads;
-    Result result(g.OutputShape(), pool.epilogue, inputs.subspan(1));
+    Result result(g.OutputShape(), pool.epilogue, epilogue_inputs);
     if (!result.empty()) {
       compute::Pool(
           {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}},
-          result.epilogue(), inputs[0].as<float>(), result.Allocate());
+          result.epilogue(), image, result.Allocate());
     }
     outputs[0] = result.Finish();
   };

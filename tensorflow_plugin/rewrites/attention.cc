@@ -86,7 +86,7 @@ void SkipRepeats(Builder& builder, const Arranged& q, Arranged& k, Arranged& v,
   v.SkipTransposes();
 }
 
-// The two parts of a concatenation along the positions, if only one node reads it.
+// The two parts of a concatenation along the positions.
 const Values* MatchCache(const Arranged& operand) {
   const Values* parts = Match(operand.value, LayoutKind::kConcat);
   const int rank = operand.value->rank();

@@ -89,7 +89,10 @@ class Analysis {
 
   int Degree(int32_t id) {
     const Symbol& symbol = symbols_[id];
-    if (symbol.kind == Symbol::Kind::kAxis) return batch_symbols_.contains(id) ? 1 : 0;
+    if (symbol.kind == Symbol::Kind::kAxis) {
+      if (batch_symbols_.contains(id)) return 1;
+      return entangled_.contains(symbol.node->output(symbol.port)) ? 2 : 0;
+    }
     if (const auto known = degrees_.find(id); known != degrees_.end()) return known->second;
     std::set<int> degrees;
     for (const Dim& operand : symbol.operands) degrees.insert(Degree(operand));
@@ -119,6 +122,7 @@ class Analysis {
     const Role role = RoleOf(value);
     const bool is_tensor = value->dtype != DType::kList && role.kind != Role::kSizes;
     roles_[value] = is_tensor && RoleByShape(value) != role ? Role() : role;
+    if (roles_[value].kind == Role::kEntangled) entangled_.insert(value);
   }
 
   Role RoleOf(Value value) {
@@ -197,8 +201,9 @@ class Analysis {
       const Role role = roles_[input];
       return role.kind == Role::kShared || input->rank() - role.axis == value->rank() - axis;
     };
-    // A size that the node is first to know might depend on the examples.
-    if (node.owns_dims) return false;
+    // A size that the node is first to know might depend on the examples. Those of a slice that
+    // keeps all the examples follow from its bounds and the other axes.
+    if (node.owns_dims && !As<schema::StridedSlice>(node)) return false;
 
     // These may repeat one tensor for every example.
     if (Is(node, LayoutKind::kFill)) return is_shape(0) && is(1, Role::kShared);
@@ -253,7 +258,9 @@ class Analysis {
   // For an operation of one tensor, along an axis that keeps its size.
   static bool MixesAlong(const Node& node, int axis) {
     const int rank = node.outputs[0].rank();
-    if (As<schema::Conv>(node) || As<schema::Pool>(node)) return axis != 0;
+    if (As<schema::Conv>(node) || As<schema::Pool>(node) || As<schema::Resize>(node)) {
+      return axis != 0;
+    }
     if (As<schema::Softmax>(node)) return axis == rank - 1;
     if (const auto* norm = As<schema::Norm>(node)) return axis >= rank - norm->axes;
     if (As<schema::StridedSlice>(node)) {
@@ -296,6 +303,7 @@ class Analysis {
   Function& function_;
   Symbols& symbols_;
   std::set<int32_t> batch_symbols_;
+  std::set<Value> entangled_;  // A size that one of these is first to know may be anything.
   std::map<int32_t, int> degrees_;
   std::map<const Node*, Node*> loops_;  // By their states.
   std::map<Value, Role> roles_;

@@ -1,5 +1,6 @@
 // What comes before a convolution and only it reads is made on the way, block by block: a batch
-// norm and activation, a squeeze-and-excite gate, a concatenation of channels.
+// norm and activation, a squeeze-and-excite gate, a concatenation of channels. A pooling too reads
+// the parts of a concatenation.
 #include <algorithm>
 
 #include "tensorflow_plugin/rewrites/rules.h"
@@ -35,11 +36,19 @@ Values PartsOf(Value value) {
   return parts;
 }
 
+bool ReadsOnlyAsImage(const Node& node, Value image) {
+  return node.inputs[0] == image && node.scope == image.node->scope &&
+         std::count(node.inputs.begin(), node.inputs.end(), image) == 1;
+}
+
 bool ConvolvesOnly(const Node& node, Value image) {
   const auto* conv = As<schema::Conv>(node);
-  return conv && conv->parts == 1 && conv->prologue.empty() && node.inputs[0] == image &&
-         node.scope == image.node->scope &&
-         std::count(node.inputs.begin(), node.inputs.end(), image) == 1;
+  return conv && conv->parts == 1 && conv->prologue.empty() && ReadsOnlyAsImage(node, image);
+}
+
+bool PoolsOnly(const Node& node, Value image) {
+  const auto* pool = As<schema::Pool>(node);
+  return pool && pool->parts == 1 && ReadsOnlyAsImage(node, image);
 }
 
 // If `value` is a formula that only a convolution reads: its first input of full size. Else -1.
@@ -56,13 +65,37 @@ int PrologueInput(Value value) {
 // Reading parts is a little slower, so it pays only if the whole need then never exist.
 bool AllCanReadParts(Value whole) {
   return std::all_of(whole->users.begin(), whole->users.end(), [&](Node* user) {
-    if (JoinsChannels(*user) || ConvolvesOnly(*user, whole)) return true;
+    if (JoinsChannels(*user) || ConvolvesOnly(*user, whole) || PoolsOnly(*user, whole)) return true;
     const int image = user->outputs.size() == 1 ? PrologueInput(user->output()) : -1;
     return image >= 0 && user->inputs[image] == whole;
   });
 }
 
+Values PartsFor(const Node& reader, Value whole) {
+  const bool in_parts =
+      whole.node->scope == reader.scope && JoinsChannels(*whole.node) && AllCanReadParts(whole);
+  return in_parts ? PartsOf(whole) : Values{whole};
+}
+
+// The inputs of `reader`, with the first part as its image and the others at the end.
+Values WithParts(const Node& reader, const Values& parts) {
+  Values inputs = reader.inputs;
+  inputs[0] = parts[0];
+  inputs.insert(inputs.end(), parts.begin() + 1, parts.end());
+  return inputs;
+}
+
 }  // namespace
+
+// Pool(Concat(parts)) -> Pool(parts)
+Value PoolParts(Builder& builder, Node& node) {
+  if (node.inputs.empty() || !PoolsOnly(node, node.inputs[0])) return {};
+  const Values parts = PartsFor(node, node.inputs[0]);
+  if (parts.size() == 1) return {};
+  schema::Pool pool = *As<schema::Pool>(node);
+  pool.parts = static_cast<int32_t>(parts.size());
+  return builder.AddLike(pool, WithParts(node, parts), {node.output()}).output();
+}
 
 // Conv(f(Concat(parts))) -> Conv(parts) with the prologue f
 Value FuseImage(Builder& builder, Node& node) {
@@ -81,15 +114,10 @@ Value FuseImage(Builder& builder, Node& node) {
       }
     }
   }
-  const Value whole = operands[0];
-  const bool in_parts =
-      whole.node->scope == node.scope && JoinsChannels(*whole.node) && AllCanReadParts(whole);
-  const Values parts = in_parts ? PartsOf(whole) : Values{whole};
+  const Values parts = PartsFor(node, operands[0]);
   if (parts[0] == node.inputs[0]) return {};
   conv.parts = static_cast<int32_t>(parts.size());
-  Values inputs = node.inputs;
-  inputs[0] = parts[0];
-  inputs.insert(inputs.end(), parts.begin() + 1, parts.end());
+  Values inputs = WithParts(node, parts);
   inputs.insert(inputs.end(), operands.begin() + 1, operands.end());
   return builder.AddLike(conv, inputs, {node.output()}).output();
 }

@@ -19,6 +19,22 @@ Value SequenceOf(Value item, const Node& reader) {
   return fits ? (*list)[0] : Value();
 }
 
+// A recurrent layer's projections are about as large as its input or its states. But a loop
+// without such a state, or with a far wider product, may be there in order to bound memory.
+bool ProjectsForRecurrence(const Node& node, const schema::MatMul& matmul) {
+  constexpr int64_t kMostGrowth = 8;
+  constexpr int64_t kWidestOfAnyDepth = 4096;  // The four gates of 1,024 units.
+  const std::vector<Output>& state = node.scope->state->outputs;
+  const auto is_floating = [](const Output& value) {
+    return value.dtype == DType::kFloat || value.dtype == DType::kBFloat16;
+  };
+  const Dim depth = node.inputs[1]->dim(matmul.transpose_b ? 1 : 0);
+  const Dim width = node.outputs[0].dim(-1);
+  return std::any_of(state.begin(), state.end(), is_floating) && depth.is_constant() &&
+         width.is_constant() &&
+         (width.offset <= kWidestOfAnyDepth || width.offset / kMostGrowth <= depth.offset);
+}
+
 }  // namespace
 
 // f(GetItem(sequence, i), invariants) -> GetItem(f(sequence, invariants), i)
@@ -35,7 +51,8 @@ Value HoistOverItems(Builder& builder, Node& node) {
   schema::Operation operation = *node.operation;
   if (matmul) {
     if (item != node.inputs[0] || matmul->transpose_a || node.inputs[1]->rank() != 2 ||
-        (matmul->matrices_only ? item->rank() != 2 : item->rank() < 2)) {
+        (matmul->matrices_only ? item->rank() != 2 : item->rank() < 2) ||
+        !ProjectsForRecurrence(node, *matmul)) {
       return {};
     }
     std::get<schema::MatMul>(operation).matrices_only = false;

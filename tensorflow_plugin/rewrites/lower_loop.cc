@@ -1,6 +1,8 @@
 // A lowered while loop is Enter -> Merge -> Switch -> body -> NextIteration for each variable, with
 // an Exit on the Switch's other output and one LoopCond that steers all the Switches.
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "tensorflow_plugin/rewrites/translation.h"
 
@@ -25,6 +27,23 @@ bool Relax(Type& assumed, Value next) {
     }
   }
   return changed;
+}
+
+// Whether one of `values` steers the loop, at once or by way of its state.
+bool Steers(const std::set<Value>& values, const Node& state, Value condition,
+            std::span<const Value> next) {
+  std::set<Value> seen = {condition};
+  for (Values pending = {condition}; !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (values.contains(value)) return true;
+    if (value.node->id < state.id) continue;
+    for (const Value input :
+         value.node == &state ? next.subspan(value.port, 1) : std::span(value.node->inputs)) {
+      if (seen.insert(input).second) pending.push_back(input);
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -123,6 +142,15 @@ void Lowering::LowerLoop(int frame) {
     }
     if (!settled) inputs.clear();
   }
+
+  // We read a variable once, before the loop, so we would never see another thread change it.
+  std::set<Value> flags;
+  for (const auto& [source, value] : sources_) {
+    if (source.kind == Source::Kind::kRead && value->rank() <= 0) flags.insert(value);
+  }
+  Need(
+      !Steers(flags, *loop.body->state, inputs[first.size()], std::span(inputs).last(first.size())),
+      "it may be waiting for a variable to change");
 
   const std::string_view name = graph[loop.condition].name;
   builder_.SetContext(name.substr(0, name.rfind("/LoopCond")), outer);

@@ -111,7 +111,8 @@ void Lowering::Lower(Unit unit) {
       Need(facts_.graph()[id].device == device_, "it spans several devices");
     }
     unit.is_frame ? LowerLoop(unit.index) : LowerNode(unit.index);
-  } catch (const Refusal&) {
+  } catch (Refusal& refusal) {
+    if (!unit.is_frame) refusal.node = unit.index;
     builder_.SetContext({}, builder_.top());
     for (const int id : nodes) Forget(id);
     throw;
@@ -128,7 +129,8 @@ void Lowering::LowerNode(int id) {
     Need(use.index < std::ssize(outputs), "an output that we do not compute is read");
   }
   // One Identity can stand in for one output.
-  Need(!facts_[id].fetched || (outputs.size() <= 1 && !node.op.starts_with("FusedBatchNorm")),
+  Need(!facts_[id].fetched ||
+           (outputs.size() <= 1 && node.op.find("FusedBatchNorm") == std::string::npos),
        "it is fetched and has several outputs");
   for (Value& output : outputs) output = builder_.Canonical(output);
   lowered_[id] = std::move(outputs);

@@ -21,6 +21,7 @@ struct Refusal : std::exception {
   const char* what() const noexcept override { return reason.c_str(); }
 
   std::string reason;
+  int node = -1;  // The one that could not be lowered, if one is to blame.
 };
 
 inline void Need(bool condition, std::string_view otherwise) {

@@ -62,7 +62,8 @@ std::optional<Equivalent> EquivalentOf(Builder& builder, const Node& node) {
     const DType to = node.outputs[0].dtype;
     if (IsIntegral(from) && to == DType::kBool) return Equivalent{Opcode::kEqual, false, true};
     // Floats are cast to bool only when they are 0 or 1.
-    const bool exact = from == DType::kBool || to == DType::kBool || to == DType::kInt64;
+    const bool exact =
+        from == DType::kBool || to == DType::kBool || (IsIntegral(from) && to == DType::kInt64);
     return exact ? std::optional(Equivalent{}) : std::nullopt;
   }
   const auto* integer = As<schema::Integer>(node);

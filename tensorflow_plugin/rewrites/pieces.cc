@@ -12,7 +12,7 @@ std::vector<Piece> CutIntoPieces(const graph::Schedule& schedule, bool cut) {
   size_t last_fused = 0;
   for (size_t i = 0; i < count; ++i) {
     for (const int32_t value : whole.steps[i].inputs) last_read[value] = i;
-    if (graph::IsFused(whole.steps[i].operation)) last_fused = i;
+    if (IsFused(whole.steps[i].operation)) last_fused = i;
   }
   for (const int32_t value : whole.results) last_read[value] = count;
 
@@ -27,7 +27,7 @@ std::vector<Piece> CutIntoPieces(const graph::Schedule& schedule, bool cut) {
       for (const int32_t stop = next + step.outputs; next < stop; ++next) {
         if (schedule.dtypes[next] == DType::kList) listed = std::max(listed, last_read[next]);
       }
-      if (cut && graph::IsFused(step.operation) && listed < end && end <= last_fused) break;
+      if (cut && IsFused(step.operation) && listed < end && end <= last_fused) break;
     }
 
     Piece& piece = pieces.emplace_back();

@@ -171,8 +171,8 @@ std::vector<Region> FindRegions(const Facts& facts, const Survey& survey) {
   return Partition(facts, survey).ConnectedRegions();
 }
 
-bool BarEscapingLists(const Facts& facts, Survey& survey, const std::vector<Region>& regions,
-                      std::vector<bool>& barred) {
+void BarEscapingLists(const Facts& facts, Survey& survey, const std::vector<Region>& regions,
+                      Bars& bars) {
   const std::vector<Entry>& entries = survey.entries();
   std::vector<int> region_of(entries.size(), -1);
   for (size_t i = 0; i < regions.size(); ++i) {
@@ -193,11 +193,11 @@ bool BarEscapingLists(const Facts& facts, Survey& survey, const std::vector<Regi
     if (!bad[lists.Find(entry)]) continue;
     for (const int node : entries[entry].nodes) {
       // What a barred loop holds may still form regions.
-      if (!entries[entry].unit.is_frame || facts.graph()[node].op == "LoopCond")
-        barred[node] = true;
+      if (!entries[entry].unit.is_frame || facts.graph()[node].op == "LoopCond") {
+        bars.emplace(node, "TensorFlow reads one of its lists");
+      }
     }
   }
-  return !escaping.empty();
 }
 
 }  // namespace zentf::rewrites

@@ -20,9 +20,9 @@ using Region = std::vector<int>;
 // Only those that are worth having.
 std::vector<Region> FindRegions(const Facts& facts, const Survey& survey);
 
-// Lists exist only inside a region. Marks every node that handles a list which would have to cross
-// a boundary, and tells whether there is any.
-bool BarEscapingLists(const Facts& facts, Survey& survey, const std::vector<Region>& regions,
-                      std::vector<bool>& barred);
+// Lists exist only inside a region. Bars every node that handles a list which would have to cross
+// a boundary.
+void BarEscapingLists(const Facts& facts, Survey& survey, const std::vector<Region>& regions,
+                      Bars& bars);
 
 }  // namespace zentf::rewrites

@@ -40,8 +40,9 @@ void UntilSettled(Builder& builder, Rules rules) {
 
 void ApplyRules(Builder& builder) {
   // Canonicalise.
-  UntilSettled(builder, {SimplifyLayout, SinkBroadcast, SimplifyArithmetic, SimplifyProduct,
-                         TransposeProduct, FoldPad, SinkViewBelowNorm});
+  UntilSettled(builder,
+               {SimplifyLayout, SinkBroadcast, SimplifyArithmetic, SimplifyProduct,
+                TransposeProduct, UntransposeConv, FoldPad, PlacePointwise, SinkViewBelowNorm});
   MergeDuplicates(builder);
 
   // These patterns are looked for before views move through them.
@@ -63,7 +64,10 @@ void ApplyRules(Builder& builder) {
   if (Enabled(Feature::kWeightCache)) CacheWeights(builder);
   Once(builder, {GroupProducts});
   if (Enabled(Feature::kConvChain)) Once(builder, {ChainConvs});
-  if (Enabled(Feature::kEpilogue)) Once(builder, {FuseImage});
+  if (Enabled(Feature::kEpilogue)) {
+    Once(builder, {FuseImage, PoolParts});
+    Once(builder, {FuseRowMeans});
+  }
   Once(builder, {FlattenChannels});
 }
 

@@ -23,10 +23,10 @@ Rule SinkViewBelowFormula, SinkViewBelowNorm;
 Rule SimplifyProduct, TransposeProduct, GroupProducts;
 
 // conv.cc
-Rule FoldPad, ChainConvs;
+Rule PlacePointwise, UntransposeConv, FoldPad, ChainConvs, FuseRowMeans;
 
 // image.cc
-Rule FuseImage, FlattenChannels;
+Rule FuseImage, PoolParts, FlattenChannels;
 
 // norm.cc
 Rule FuseNorm, FuseResidual;

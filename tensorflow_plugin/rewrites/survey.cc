@@ -21,7 +21,7 @@ bool IsCostly(const Node& node) {
   }
   return As<schema::MatMul>(node) || As<schema::Conv>(node) || As<schema::ConvTranspose>(node) ||
          As<schema::Pool>(node) || As<schema::Softmax>(node) || As<schema::Norm>(node) ||
-         As<schema::Embedding>(node);
+         As<schema::Embedding>(node) || As<schema::Resize>(node);
 }
 
 bool ForwardsInput(const StockNode& node) {
@@ -53,11 +53,11 @@ Type AsFed(Type type) {
 
 }  // namespace
 
-Survey::Survey(const Facts& facts, const Request& request, const std::vector<bool>& barred)
+Survey::Survey(const Facts& facts, const Request& request, const Bars& bars)
     : facts_(facts),
       graph_(facts.graph()),
       request_(request),
-      barred_(barred),
+      bars_(bars),
       lowering_(facts, builder_,
                 [this](Port port, Origin origin) {
                   const Type type = Describe(port);
@@ -116,8 +116,8 @@ void Survey::TryToLower(Entry& entry) {
     if (node.op != "Const" && !FindTranslation(node.op)) return blame("we have no kernel for it");
     if (node.op == "ReadVariableOp" || OnlyRelaysStockNodes(node)) return blame("it is not costly");
   }
-  if (std::any_of(entry.nodes.begin(), entry.nodes.end(), [&](int id) { return barred_[id]; })) {
-    return blame("TensorFlow reads one of its lists");
+  for (const int id : entry.nodes) {
+    if (const auto bar = bars_.find(id); bar != bars_.end()) return blame(bar->second);
   }
   const size_t first = builder_.nodes().size();
   try {

@@ -20,10 +20,12 @@ struct Entry {
   int formulas = 0;     // How many passes over float tensors it makes.
 };
 
+// Nodes that must stay with TensorFlow although they can be lowered, each with the reason.
+using Bars = std::map<int, std::string>;
+
 class Survey {
  public:
-  // Nodes that are `barred` stay with TensorFlow, since their lists would have to leave a region.
-  Survey(const Facts& facts, const Request& request, const std::vector<bool>& barred);
+  Survey(const Facts& facts, const Request& request, const Bars& bars);
 
   // Each after those that it reads, loops' back edges aside.
   const std::vector<Entry>& entries() const { return entries_; }
@@ -36,6 +38,7 @@ class Survey {
   // Without its mark the call is optimised as a graph of its own, and we meet the convolution
   // there.
   bool Reclaims(int node) const { return reclaimed_.contains(node); }
+  bool ReclaimsAny() const { return !reclaimed_.empty(); }
 
   // Its symbols mean something only to the survey.
   const graph::Type& TypeOf(graph::Port port);
@@ -53,7 +56,7 @@ class Survey {
   const Facts& facts_;
   const graph::StockGraph& graph_;
   const Request& request_;
-  const std::vector<bool>& barred_;
+  const Bars& bars_;
   graph::Builder builder_;
   Lowering lowering_;
   std::vector<Entry> entries_;

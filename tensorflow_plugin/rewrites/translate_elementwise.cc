@@ -182,8 +182,8 @@ Values Cast(Call& call) {
   const Value x = call.inputs[0];
   const DType to = call.node.Type("DstT");
   Need(IsPlain(to) && !call.node.Bool("Truncate"), "we do not handle its type");
-  Need(!IsFloating(x) || !IsIntegral(to), "it casts floats to integers");
-  if (x->dtype == to || (!IsFloating(x) && (IsIntegral(to) || to == DType::kBool))) {
+  Need(x->dtype != DType::kBFloat16 || !IsIntegral(to), "it casts rounded values to integers");
+  if (x->dtype == to || IsIntegral(to) || (!IsFloating(x) && to == DType::kBool)) {
     return {builder.Cast(x, to)};
   }
   Value wide = IsFloating(x) ? call.lowering.Widen(x) : ToTruth(x);

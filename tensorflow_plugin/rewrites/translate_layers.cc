@@ -1,4 +1,4 @@
-// Products, convolutions, pooling, reductions and norms.
+// Products, convolutions, pooling, resizing, reductions and norms.
 #include <algorithm>
 #include <cstring>
 
@@ -9,8 +9,7 @@ namespace {
 
 using namespace graph;  // NOLINT(google-build-using-namespace)
 
-// Keeps the arithmetic on windows far from overflow.
-constexpr int64_t kMaxExtent = 1 << 20;
+constexpr int64_t kMaxExtent = schema::Window::kMaxExtent;
 
 bool MayRound(const Call& call) { return call.bfloat16 || GetSettings().bfloat16; }
 
@@ -78,6 +77,19 @@ Values Pool(Call& call) {
   return {
       call.builder.Add(schema::Pool{average, Spatial(call.node, "ksize"), WindowOf(call.node), {}},
                        {call.Float(0)})};
+}
+
+Values Resize(Call& call) {
+  NeedFeature(Feature::kResize);
+  const schema::Resize resize = {call.node.op == "ResizeNearestNeighbor",
+                                 call.node.Bool("align_corners"),
+                                 call.node.Bool("half_pixel_centers"),
+                                 {}};
+  Need(!resize.align_corners || !resize.half_pixel_centers, "its options exclude each other");
+  Need(call.inputs[1]->dtype == DType::kInt32, "it is malformed");
+  const Value result = call.builder.Add(resize, {call.Float(0), call.inputs[1]});
+  call.bfloat16 &= resize.nearest;  // Interpolation gives float32, whatever it is given.
+  return {result};
 }
 
 // TensorFlow dilates a convolution by wrapping it in SpaceToBatchND and BatchToSpaceND. This is the
@@ -203,7 +215,8 @@ bool IsFilledWith(const Call& call, size_t index, float element) {
   if (facts.graph()[id].op != "Const" || facts[id].may_be_fed) {
     return UniformValueOf(call.inputs[index]) == element;
   }
-  const auto constant = ReadConstant(facts.graph()[id].Tensor("value"), kMaxExtent);
+  constexpr int64_t kMostElements = 1 << 20;
+  const auto constant = ReadConstant(facts.graph()[id].Tensor("value"), kMostElements);
   if (!constant || constant->dtype != DType::kFloat) return false;
   for (size_t at = 0; at < constant->bytes.size(); at += sizeof(element)) {
     float each = 0;
@@ -225,6 +238,18 @@ Values BatchNorm(Call& call) {
            IsFilledWith(call, 2, 0),
        "it is training");
   return {Normalise(call, 2, 1e-4F)};
+}
+
+// With oneDNN, TensorFlow's remapper joins a batch norm to the addition and the ReLU after it.
+Values BatchNormWithActivation(Call& call) {
+  const std::string_view activation = call.node.String("activation_mode", "Identity");
+  Need(!call.node.Bool("is_training", true), "it is training");
+  Need(activation == "Identity" || activation == "Relu", "we do not know its activation");
+  Value result = BatchNorm(call)[0];
+  for (size_t side = 5; side < call.inputs.size(); ++side) {
+    result = call.builder.Apply(Opcode::kAddSame, {result, call.Float(side)});
+  }
+  return {activation == "Relu" ? call.builder.Apply(Opcode::kRelu, {result}) : result};
 }
 
 Values MklLayerNorm(Call& call) {
@@ -251,6 +276,8 @@ constexpr Translation kTranslations[] = {
     {"BatchToSpaceND", 3, BatchToSpace},
     {"MaxPool", 1, Pool},
     {"AvgPool", 1, Pool},
+    {"ResizeBilinear", 2, Resize},
+    {"ResizeNearestNeighbor", 2, Resize},
     {"Softmax", 1, Softmax},
     {"Sum", 2, Reduce<schema::Reduce::Kind::kSum>},
     {"Mean", 2, Reduce<schema::Reduce::Kind::kMean>},
@@ -258,6 +285,7 @@ constexpr Translation kTranslations[] = {
     {"FusedBatchNorm", 5, BatchNorm},
     {"FusedBatchNormV2", 5, BatchNorm},
     {"FusedBatchNormV3", 5, BatchNorm},
+    {"_FusedBatchNormEx", kAny, BatchNormWithActivation},
     {"_MklLayerNorm", 3, MklLayerNorm},
 };
 

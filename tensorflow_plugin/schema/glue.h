@@ -77,7 +77,7 @@ struct Shape {
   auto Fields() { return std::tie(dtype); }
 };
 
-// Without truncation, and never from a floating-point type to an integer.
+// As TensorFlow's, without `Truncate`. A float that no integer holds becomes the lowest integer.
 struct Cast {
   static constexpr std::string_view kName = "Cast";
   DType dtype = DType::kFloat;

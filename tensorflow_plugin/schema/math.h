@@ -44,6 +44,8 @@ struct MatMulGroup {
 
 // How a window moves over the height and width of an NHWC tensor.
 struct Window {
+  static constexpr int64_t kMaxExtent = 1 << 20;  // Keeps the arithmetic far from overflow.
+
   std::array<int64_t, 2> strides = {1, 1};
   std::array<int64_t, 2> dilations = {1, 1};
   std::array<int64_t, 4> pads = {};  // Top, bottom, left, right.
@@ -63,15 +65,16 @@ struct Conv {
   Window window;
   bool bfloat16 = false;  // As in MatMul.
   Formula epilogue;
-  int32_t parts = 1;      // The image is this many tensors, concatenated along the channels.
-  Formula prologue = {};  // Applied to the image, its input 0, before any padding.
-  auto Fields() { return std::tie(kind, window, bfloat16, epilogue, parts, prologue); }
+  int32_t parts = 1;       // The image is this many tensors, concatenated along the channels.
+  Formula prologue = {};   // Applied to the image, its input 0, before any padding.
+  bool row_means = false;  // A second output has the mean over the width, as an axis of size 1.
+  auto Fields() { return std::tie(kind, window, bfloat16, epilogue, parts, prologue, row_means); }
 };
 
 // An ordinary convolution, a depthwise one and another ordinary one, each reading only the one
 // before; the first or the last may be missing. Runs band by band where that keeps the tensors
 // between them in the cache. Inputs: the image, then each stage's other inputs.
-// No stage has parts or a prologue.
+// No stage has parts or a prologue, and only the last may have row means.
 struct ConvChain {
   static constexpr std::string_view kName = "ConvChain";
   std::vector<Conv> stages;
@@ -87,14 +90,25 @@ struct ConvTranspose {
 };
 
 // Input: an NHWC image. `window.pads` are zeros that take part, as from a Pad before the pooling;
-// the padding of `window.same` does not. No dilation.
+// the padding of `window.same` does not. No dilation. Further parts follow the epilogue's inputs.
 struct Pool {
   static constexpr std::string_view kName = "Pool";
   bool average = false;
   std::array<int64_t, 2> size = {1, 1};
   Window window;
   Formula epilogue;
-  auto Fields() { return std::tie(average, size, window, epilogue); }
+  int32_t parts = 1;  // As in Conv.
+  auto Fields() { return std::tie(average, size, window, epilogue, parts); }
+};
+
+// ResizeBilinear or ResizeNearestNeighbor. Inputs: an NHWC image, the int32 height and width.
+struct Resize {
+  static constexpr std::string_view kName = "Resize";
+  bool nearest = false;
+  bool align_corners = false;
+  bool half_pixel_centers = false;
+  Formula epilogue;
+  auto Fields() { return std::tie(nearest, align_corners, half_pixel_centers, epilogue); }
 };
 
 // Over the last axis.

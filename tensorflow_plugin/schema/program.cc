@@ -74,6 +74,11 @@ struct Reader {
 
 }  // namespace
 
+bool IsFused(const Operation& operation) {
+  static const size_t kFirstGlue = Operation(Constant()).index();
+  return operation.index() < kFirstGlue || std::holds_alternative<Loop>(operation);
+}
+
 std::string OpName(const Operation& operation) {
   return std::visit([](const auto& each) { return StrCat("_Zentf", each.kName); }, operation);
 }

@@ -58,10 +58,11 @@ struct Loop {
   auto Fields() { return std::tie(condition, body); }
 };
 
+// Those before Constant do a model's arithmetic.
 using Operation =
-    std::variant<Elementwise, MatMul, MatMulGroup, Conv, ConvChain, ConvTranspose, Pool, Softmax,
-                 Reduce, Norm, Attention, Embedding, Constant, Layout, Squeeze, Pack, Unpack,
-                 StridedSlice, Shape, Cast, Integer, List, Weights, Loop>;
+    std::variant<Elementwise, MatMul, MatMulGroup, Conv, ConvChain, ConvTranspose, Pool, Resize,
+                 Softmax, Reduce, Norm, Attention, Embedding, Constant, Layout, Squeeze, Pack,
+                 Unpack, StridedSlice, Shape, Cast, Integer, List, Weights, Loop>;
 
 struct Step {
   std::string name;  // Of the user's node, for errors and profiles.
@@ -70,6 +71,9 @@ struct Step {
   int32_t outputs = 1;
   auto Fields() { return std::tie(name, operation, inputs, outputs); }
 };
+
+// Whether it does a model's arithmetic, rather than being glue or a mark.
+bool IsFused(const Operation& operation);
 
 // "_ZentfMatMul" and so on: the name under which an operation is counted and profiled.
 std::string OpName(const Operation& operation);

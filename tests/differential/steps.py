@@ -280,6 +280,11 @@ def conv(b, x):
         padding, width = b.choice(["SAME", "SAME", "VALID"]), b.choice([1, 4, 6, 17])
         if padding == "VALID" or b.chance(0.2):
             y = tf.pad(y, [[0, 0], [b.randint(0, 2), 2], [2, b.randint(0, 1)], [0, 0]])
+        if b.chance(0.15):
+            y, channels = tf.concat([y, tf.tanh(y)], -1), 2 * channels
+        if b.chance(0.15):
+            size, method = (b.randint(3, 9), b.randint(3, 9)), b.choice(["bilinear", "nearest"])
+            y = tf.cast(tf.image.resize(y, size, method), y.dtype)
         way = b.randrange(6)
         if way == 0:
             y = b.choice([tf.nn.max_pool2d, tf.nn.avg_pool2d])(y, taps, stride, padding)
@@ -299,6 +304,8 @@ def conv(b, x):
             mean, variance, offset = (b.weights([width]) for _ in range(3))
             y = tf.nn.batch_normalization(y, mean, variance * variance, offset, None, 0.5)
         y = finish(b, y, (width,))
+        if b.chance(0.15):
+            y *= tf.sigmoid(tf.reduce_mean(y, [1, 2], keepdims=True))
     return y
 
 

@@ -71,6 +71,12 @@ def cases():
     yield stack(layers.ZeroPadding2D(), layers.Conv2D(2, 3), layers.BatchNormalization()), IMAGE
     yield stack(layers.Conv2D(4, 1), layers.SeparableConv2D(2, 3), layers.AvgPool2D(2)), IMAGE
     yield stack(layers.Conv2DTranspose(2, 2, 2), layers.GlobalAvgPool2D()), IMAGE
+    yield (
+        stack(layers.Conv2DTranspose(2, 3), layers.DepthwiseConv2D(2), layers.GlobalAvgPool2D()),
+        IMAGE,
+    )
+    yield stack(layers.UpSampling2D(interpolation="bilinear"), layers.Conv2D(1, 1)), IMAGE
+    yield lambda x: tf.nn.max_pool2d(tf.concat([x, gate(x)], 3), 2, 1, "SAME"), IMAGE
     yield stack(layers.Embedding(5, 4), layers.GlobalAvgPool1D(), layers.Dense(2)), IDS
     yield layers.SimpleRNN(2, return_sequences=True), SEQUENCE
     yield stack(layers.Masking(), layers.GRU(2, go_backwards=True)), SEQUENCE

@@ -177,7 +177,7 @@ def shape(draw, x):
 
 def cast(draw, x):
     x = x * 1.003 if x.dtype == tf.float32 else x
-    dtype = draw.choice([t for t in DTYPES if not (x.dtype.is_floating and t.is_integer)])
+    dtype = draw.choice(DTYPES)
     return regions.with_type("Cast", dtype), [x], 1, lambda: raw.Cast(x=x, DstT=dtype)
 
 

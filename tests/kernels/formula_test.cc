@@ -42,6 +42,20 @@ TEST(Elementwise, EveryOpcodeOnEveryPairOfSpecialValues) {
   }
 }
 
+// Many such rows are joined into wide ones.
+TEST(Elementwise, RowsNarrowerThanAVector) {
+  for (int64_t columns = 1; columns <= 17; ++columns) {
+    const Dims shape = {Between(64, 400), columns};
+    const Array row = Uniform({columns}), column = Uniform({shape[0], 1});
+    Tail tail;
+    tail.Then(Opcode::kSub, row).Then(Opcode::kMul, 3).Then(Opcode::kAdd, Uniform(shape));
+    tail.Then(Opcode::kMax, column)
+        .Then(Opcode::kSelect, tail.Read(row), tail.Read(Uniform({columns})));
+    CheckFormula(tail.formula, tail.Following({Uniform(shape)}));
+    CheckFormula(Only(static_cast<int>(Opcode::kDiv)), {Uniform(shape), Uniform({columns}, 1, 2)});
+  }
+}
+
 TEST(Elementwise, OverflowGivesInfinity) {
   Check(schema::Elementwise{Only(static_cast<int>(Opcode::kExp))},
         {Array({4}, {88.5, 88.75, 200, 1e30})}, {[] {

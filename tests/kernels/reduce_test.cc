@@ -16,6 +16,15 @@ TEST(Softmax, EveryLength) {
   }
 }
 
+// Many such rows are run side by side, one in each lane.
+TEST(Softmax, ManyShortRows) {
+  for (int64_t length = 1; length <= 33; ++length) {
+    Array logits = Uniform({Between(32, 50), length}, -9, 9);
+    for (const double odd : {kNan, kInf, -kInf, -1e9}) logits[Between(0, 16 * length)] = odd;
+    CheckSoftmax(logits);
+  }
+}
+
 TEST(Softmax, LargeAndEmpty) {
   for (const Dims& shape : {Dims{50257}, Dims{3, 70, 300}, Dims{0, 4}, Dims{4, 0}}) {
     CheckSoftmax(Uniform(shape, -20, 20));

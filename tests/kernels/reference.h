@@ -19,6 +19,7 @@ Array Conv(const schema::Conv& conv, const Array& image, const Array& filter);
 Array ConvTranspose(const schema::Window& window, const Dims& shape, const Array& filter,
                     const Array& image);
 Array Pool(const schema::Pool& pool, const Array& image);
+Array Resize(const schema::Resize& resize, const Array& image, int64_t height, int64_t width);
 Array Softmax(const Array& logits);
 Array Reduce(const schema::Reduce& reduce, const Array& input);
 Array Norm(const schema::Norm& norm, const Array& input);

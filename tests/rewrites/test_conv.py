@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import assert_close
+from tests.support import assert_close, kernel_calls
 from tests.support.frontends import each_keras
 from tests.support.graphs import as_graph, random
 from tests.support.rewrites import check, check_layer, randomise, weight
@@ -90,9 +90,12 @@ def test_an_inverted_residual_block_is_one_step(keras):
 
 
 @each_keras
-def test_pre_activation_is_at_most_one_pass(keras):
-    outcome = check_network(keras, lambda layers, x: layers.Conv2D(5, 3)(normalised(layers, x)))
-    assert outcome.steps in ({"Conv": 1}, {"Conv": 1, "Elementwise": 1})
+@pytest.mark.parametrize("cap", [None, 6.0])  # With oneDNN, a plain ReLU joins the batch norm.
+def test_pre_activation_takes_no_pass(keras, cap):
+    def block(layers, x):
+        return layers.Conv2D(5, 3)(layers.ReLU(cap)(layers.BatchNormalization()(x)))
+
+    check_network(keras, block).assert_fused(Conv=1)
 
 
 @each_keras
@@ -151,6 +154,87 @@ def test_squeeze_and_excite():
     outcome.assert_fused(Conv=3, Reduce=1)
 
 
+@pytest.mark.parametrize("expanded", [False, True])
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_depthwise_convolution_sums_its_rows_on_the_way(expanded, gated):
+    def block(x, expand, depthwise):
+        x = tf.nn.conv2d(x, expand, 1, "SAME") if expanded else x
+        y = tf.nn.silu(tf.nn.depthwise_conv2d(x, depthwise, [1] * 4, "SAME"))
+        mean = tf.reduce_mean(y, [1, 2], keepdims=gated)
+        return y * mean if gated else mean
+
+    outcome = check(block, IMAGE, weight(1, 1, 8, 8), weight(3, 3, 8, 1), shapes=ANY_SIZE)
+    steps = {"ConvChain" if expanded else "Conv": 1, "Reduce": 1}
+    outcome.assert_fused(**steps, **({"Elementwise": 1} if gated else {}))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_pooling_reads_the_parts_of_a_concatenation(shared):
+    def inception(x, grow, shrink):
+        joined = tf.concat([x, tf.nn.conv2d(x, grow, 1, "SAME")], -1, name="join")
+        branches = tf.nn.max_pool2d(joined, 3, 1, "SAME"), tf.nn.conv2d(joined, shrink, 1, "SAME")
+        return (*branches, joined) if shared else branches
+
+    outcome = check(inception, IMAGE, weight(3, 3, 8, 5), weight(1, 1, 13, 4), shapes=ANY_SIZE)
+    outcome.assert_fused(Conv=2, Pool=1)
+    assert (("Layout", "join") in outcome.ran) == shared
+
+
+RESAMPLINGS = {
+    "enlarge": lambda x: tf.image.resize(x, [18, 25]),
+    "shrink": lambda x: tf.nn.avg_pool2d(x, 2, 2, "SAME"),
+    "blur": lambda x: tf.nn.avg_pool2d(x, 3, 1, "SAME"),
+    "maximum": lambda x: tf.nn.max_pool2d(x, 2, 2, "SAME"),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "taps", "written_first", "runs_first"),
+    [
+        ("enlarge", 1, False, True),
+        ("enlarge", 1, True, True),
+        ("enlarge", 3, False, False),
+        ("shrink", 1, True, False),
+        ("shrink", 1, False, False),
+        ("blur", 1, False, True),
+        ("maximum", 1, True, True),
+    ],
+)
+def test_a_1x1_convolution_runs_on_the_cheaper_side(name, taps, written_first, runs_first):
+    resample, w, bias = RESAMPLINGS[name], weight(taps, taps, 8, 5), weight(5)
+
+    def layers(x):
+        if written_first:
+            return tf.nn.relu(resample(tf.nn.conv2d(x, w, 1, "SAME")) + bias)
+        return tf.nn.relu(tf.nn.conv2d(resample(x), w, 1, "SAME") + bias)
+
+    outcome = check(layers, IMAGE, expected=layers(IMAGE))
+    outcome.assert_fused(Conv=1, **{"Resize" if name == "enlarge" else "Pool": 1})
+    first = next(kind for kind, _ in outcome.ran if kind in outcome.steps)
+    assert (first == "Conv") == runs_first
+
+
+@pytest.mark.parametrize("taps", [(3, 3), (2, 5)])
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@each_keras
+def test_a_transposed_convolution_without_strides_is_an_ordinary_one(keras, taps, padding):
+    outcome = check_network(
+        keras, lambda layers, x: layers.Conv2DTranspose(5, taps, padding=padding)(x)
+    )
+    outcome.assert_fused(Conv=1)
+
+
+def test_a_transposed_convolution_still_checks_the_shape_that_it_is_given():
+    w = weight(3, 3, 5, 8)
+
+    def layer(x):
+        return tf.nn.conv2d_transpose(x, w, [2, 9, 10, 5], 1)
+
+    check(layer, IMAGE, shapes=ANY_SIZE, expected=layer(IMAGE)).assert_fused(ConvTranspose=1)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        as_graph(layer, IMAGE, shapes=ANY_SIZE)(IMAGE[:, 1:])
+
+
 def test_folded_statistics_follow_updates():
     w, mean, variance = weight(3, 3, 8, 5), weight(5), tf.Variable(tf.ones(5))
 
@@ -191,8 +275,7 @@ def test_only_zeros_around_the_image_fold(pads, value, folds):
 
     outcome = check(layer, IMAGE, weight(3, 3, 8 + pads[3][0], 5))
     outcome.assert_fused(Conv=1)
-    if value == 0:
-        assert (("Layout", "padding") not in outcome.ran) == folds
+    assert (("Layout", "padding") in outcome.ran) == (value == 0 and not folds)
 
 
 def test_a_residual_broadcasts():
@@ -214,7 +297,9 @@ def test_a_residual_that_others_read_is_not_overwritten(source):
 
     graph, x = as_graph(layer, ones), tf.constant(ones)
     for _ in range(2):
-        assert_close(graph(x), (4 * ones, ones), 0)
+        with kernel_calls() as calls:
+            assert_close(graph(x), (4 * ones, ones), 0)
+        assert calls["_ZentfConv"] > 0
 
 
 def test_one_graph_serves_every_size():
@@ -226,4 +311,6 @@ def test_one_graph_serves_every_size():
     graph = as_graph(layer, IMAGE, shapes=ANY_SIZE)
     for size in [(1, 1, 1), (3, 17, 5), (0, 4, 4), (1, 30, 31)]:
         x = tf.constant(random(*size, 8))
-        assert_close(graph(x), layer(x), 2e-5)
+        with kernel_calls() as calls:
+            assert_close(graph(x), layer(x), 2e-5)
+        assert calls["_ZentfRegion"] == 1

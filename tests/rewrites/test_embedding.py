@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.checks import peak_memory
+from tests.support.checks import kernel_calls, peak_memory
 from tests.support.frontends import each_keras
 from tests.support.graphs import random
 from tests.support.rewrites import check, check_layer, ids, weight
@@ -113,7 +113,21 @@ def test_distinct_ids_that_others_see_stay_distinct():
         distinct, places = tf.unique(values)
         return tf.gather(tf.gather(table, distinct), places), distinct
 
-    check(look_up, weight(9, 4), np.int32([3, 1, 3, 3]))
+    assert "Embedding" in check(look_up, weight(9, 4), np.int32([3, 1, 3, 3])).steps
+
+
+def test_ids_that_arrive_as_floats_leave_tensorflow_nothing():
+    def fields(table, values):
+        ids = [tf.cast(values[:, field], tf.int32) for field in range(3)]
+        return tf.concat([tf.gather(table, each) for each in ids], 1)
+
+    table, values = weight(9, 4), np.float32([[3, 1.9, -0.9], [8, 0, 2.5]])
+    outcome = check(fields, table, values)
+    outcome.assert_fused(Embedding=1)
+    assert "Cast" in dict(outcome.ran)
+    for bad in (np.nan, np.inf, 3e9):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            check(fields, table, values + np.float32(bad), expected=0)
 
 
 LOOKUPS = {
@@ -141,7 +155,8 @@ def test_tables_are_never_copied(large_table, kind):
     graph = tf.function(lambda values: LOOKUPS[kind](large_table, values), autograph=False)
     values = tf.constant(ids(6, below=1 << 18, dtype=np.int64))
     graph.get_concrete_function(values)
-    with peak_memory() as peak:
+    with peak_memory() as peak, kernel_calls() as calls:
         graph(values), graph(values)
     assert peak.mebibytes < 32
+    assert calls["_ZentfEmbedding"] > 0
     tf.raw_ops.DisableCopyOnRead(resource=large_table.handle)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support import kernel_calls
 from tests.support.frontends import each_keras
 from tests.support.graphs import random
 from tests.support.rewrites import check, check_layer, weight
@@ -75,6 +76,29 @@ def test_what_does_not_depend_on_the_state_is_hoisted():
     # Steps are listed as they first finish.
     nodes = [node for kind, node in outcome.ran if kind in ("MatMul", "List")]
     assert nodes[0].endswith("input"), nodes
+
+
+def test_a_map_keeps_its_products_inside_and_so_its_memory_small():
+    def scores(x, w):
+        return tf.map_fn(lambda item: tf.reduce_max(item @ w, -1), x)
+
+    with kernel_calls() as calls:
+        assert_one_kernel(check(scores, X, weight(6, 50), shapes=[ANY_LENGTH]))
+    assert calls["_ZentfMatMul"] == len(X)
+
+
+@pytest.mark.parametrize("through_state", [False, True])
+def test_a_loop_that_waits_for_a_variable_is_left(through_state):
+    stop, w = tf.Variable(1), weight(6, 6)
+
+    def wait(x):
+        return tf.while_loop(
+            lambda seen, _: (seen if through_state else stop) < 1,
+            lambda _, x: (stop + 0, tf.tanh(x @ w)),
+            (0, x),
+        )[1]
+
+    assert "waiting" in check(wait, X[0], expected=wait(X[0])).left["LoopCond"]
 
 
 def test_a_loop_with_an_unknown_op_still_has_regions_inside():
@@ -154,7 +178,7 @@ def test_a_branch_inside_a_loop():
 def test_a_sequence_that_is_a_variable():
     sequence, weights = tf.Variable(random(5, 3, 4)), tf.Variable(random(4, 4))
 
-    def scan(state):
+    def run(state):
         items = tf.TensorArray(tf.float32, 5).unstack(sequence)
         return tf.while_loop(
             lambda i, _: i < 5,
@@ -162,4 +186,4 @@ def test_a_sequence_that_is_a_variable():
             (0, state),
         )[1]
 
-    assert_one_kernel(check(scan, X[:, 0, :4], expected=scan(tf.constant(X[:, 0, :4]))))
+    assert_one_kernel(check(run, X[:, 0, :4], expected=run(tf.constant(X[:, 0, :4]))))

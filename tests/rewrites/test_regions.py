@@ -77,15 +77,24 @@ def test_shape_arithmetic_is_followed_across_a_cut():
 
 
 @each_keras
-def test_resizing_makes_one_cut(keras):
+def test_an_op_that_we_lack_makes_one_cut(keras):
     layers = keras.layers
     inputs = keras.Input((6, 6, 3))
     skip = layers.Conv2D(4, 3, 1, "same", activation="relu")(inputs)
-    x = layers.UpSampling2D(interpolation="bilinear")(layers.Conv2D(4, 3, 2, "same")(skip))
+    x = layers.UpSampling2D(interpolation="bicubic")(layers.Conv2D(4, 3, 2, "same")(skip))
     model = keras.Model(inputs, layers.Conv2D(2, 3, activation="relu")(layers.Add()([x, skip])))
     outcome = check_layer(model, random(2, 6, 6, 3))
     assert (outcome.steps["Conv"], outcome.regions) == (3, 2)
-    assert list(outcome.left) == ["ResizeBilinear"]
+    assert list(outcome.left) == ["ResizeBicubic"]
+
+
+def test_a_node_cut_off_from_what_it_must_see_loses_only_itself():
+    def model(x, w):
+        ones = tf.ones_like(x[..., 0])
+        return (tf.sin(x @ w + ones[..., None]) + tf.cumsum(ones, 1)[..., None]) @ w
+
+    outcome = check(model, X, weight(8, 8), shapes=[[None, None, 8]])
+    assert (outcome.steps["MatMul"], outcome.left) == (2, {})
 
 
 def test_control_edges_in_a_loop_run_once_an_iteration():

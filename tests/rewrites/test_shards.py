@@ -38,6 +38,11 @@ def test_examples_that_stay_apart(case):
     assert (shards > 1) == (_library.thread_budget() > 1)
 
 
+def test_a_slice_of_an_axis_of_unknown_length_keeps_them_apart():
+    shards = shards_of(lambda y: y[:, 1:] - y[:, :-1], shapes=[[None, None, 128]])
+    assert (shards > 1) == (_library.thread_budget() > 1)
+
+
 def batch_of(y):
     return tf.shape(y)[0]
 
@@ -56,6 +61,8 @@ MIXED = {
     "doubled": lambda y: tf.reshape(tf.tile(y, [2, 1, 1]), [-1, 8, 128]),
     "halves": lambda y: tf.concat(tf.split(tf.reshape(y, [-1, 128]), 4), 1),
     "counted": lambda y: y / tf.cast(batch_of(y), y.dtype),
+    "fewer": lambda y: y / tf.cast(batch_of(y[1:]), y.dtype),
+    "halved": lambda y: y * tf.cast(batch_of(y[::2]), y.dtype),
     "numbered": lambda y: y + tf.cast(tf.range(batch_of(y)), y.dtype)[:, None, None],
     "repeated": lambda y: tf.while_loop(
         lambda i, _: i < batch_of(y), lambda i, z: (i + 1, z * 0.99), (0, y)

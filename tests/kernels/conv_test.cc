@@ -1,32 +1,16 @@
-// Convolutions and pooling.
 #include "tests/kernels/harness.h"
+#include "tests/kernels/windows.h"
 
 namespace zentf::test {
 namespace {
 
 using Kind = schema::Conv::Kind;
 
-constexpr schema::Window kSame = {{1, 1}, {1, 1}, {}, true};
-
-schema::Window Strided(int64_t stride) { return {{stride, stride}, {1, 1}, {}, true}; }
-
-schema::Window RandomWindow() {
-  schema::Window window = {{Between(1, 3), Between(1, 3)}, {1, 1}, {}, Coin()};
-  if (Between(0, 2) == 0) window.dilations = {Between(1, 3), Between(1, 3)};
-  if (Between(0, 2) == 0)
-    window.pads = {Between(0, 3), Between(0, 3), Between(0, 3), Between(0, 3)};
-  return window;
-}
-
-// Large enough for one window of `taps`, but often smaller than that before the padding.
-Dims RandomImage(const schema::Window& window, const Dims& taps, int64_t channels) {
-  const auto side = [&](int axis) {
-    const int64_t reach = (taps[axis] - 1) * window.dilations[axis] + 1;
-    const int64_t least =
-        window.same ? 1 : reach - window.pads[2 * axis] - window.pads[2 * axis + 1];
-    return std::max<int64_t>(1, least) + Between(0, 8);
-  };
-  return {Between(1, 2), side(0), side(1), channels};
+// Asks a depthwise convolution for its second output every other time.
+std::vector<Array> WithRowMeans(schema::Conv& conv, const Array& result) {
+  conv.row_means = conv.kind == Kind::kDepthwise && Coin();
+  if (!conv.row_means) return {result};
+  return {result, reference::Reduce({schema::Reduce::Kind::kMean, -2, 1, true}, result)};
 }
 
 void CheckConv(Kind kind, const schema::Window& window, const Array& image, const Array& filter,
@@ -35,7 +19,8 @@ void CheckConv(Kind kind, const schema::Window& window, const Array& image, cons
   const Array raw = reference::Conv(conv, image, filter);
   const Tail tail = make_tail(raw.shape);
   conv.epilogue = tail.formula;
-  Check(conv, tail.Following({image, Weight(filter)}), {tail.After(raw)});
+  const std::vector<Array> expected = WithRowMeans(conv, tail.After(raw));
+  Check(conv, tail.Following({image, Weight(filter)}), expected);
 }
 
 void CheckRandomConv(Kind kind, int64_t channels, int64_t third, int64_t fourth) {
@@ -133,6 +118,8 @@ TEST(Conv, PartsAndProloguesOfRealNetworks) {
     return Tail().Then(Opcode::kAdd, Integers({3, 1, 1, 1}));
   };
   CheckMadeInput(Kind::kOrdinary, {}, {2, 9, 9, 0}, {400, 32, 32, 441}, {1, 1, 905, 40});
+  CheckMadeInput(Kind::kOrdinary, {}, {2, 9, 9, 0}, {400, 32, 32, 441}, {1, 1, 905, 40}, none);
+  CheckMadeInput(Kind::kOrdinary, Strided(2), {1, 70, 75, 0}, {3}, {3, 3, 3, 16});
   CheckMadeInput(Kind::kOrdinary, {}, {1, 1, 2, 0}, {500, 32}, {1, 1, 532, 300});
   CheckMadeInput(Kind::kOrdinary, {}, {3, 11, 10, 0}, {96}, {1, 1, 96, 24}, gate);
   CheckMadeInput(Kind::kOrdinary, kSame, {1, 16, 17, 0}, {21, 43}, {3, 3, 64, 48});
@@ -234,7 +221,8 @@ void CheckChain(const Dims& image, const std::vector<Link>& links) {
     expected = tail.After(expected);
     inputs = tail.Following(inputs);
   }
-  Check(chain, inputs, {expected});
+  const std::vector<Array> outputs = WithRowMeans(chain.stages.back(), expected);
+  Check(chain, inputs, outputs);
 }
 
 TEST(ConvChain, RandomBlocks) {
@@ -297,45 +285,6 @@ TEST(ConvTranspose, RejectsAnOutputShapeThatDoesNotFit) {
   const Array sizes = Array({4}, {1, 9, 9, 3}).As(DType::kInt32);
   CheckRejects(schema::ConvTranspose{Strided(2), {}},
                {sizes, Array({3, 3, 3, 2}), Array({1, 4, 4, 2})}, {"[1,9,9,3]", "[1,4,4,2]"});
-}
-
-void CheckPool(schema::Pool pool, const Array& image, Tail (*make_tail)(const Dims&) = UsualTail) {
-  const Array raw = reference::Pool(pool, image);
-  const Tail tail = make_tail(raw.shape);
-  pool.epilogue = tail.formula;
-  Check(pool, tail.Following({image}), {tail.After(raw)});
-}
-
-TEST(Pool, RandomWindows) {
-  for (int round = 0; round < 200; ++round) {
-    schema::Pool pool = {Coin(), {Between(1, 4), Between(1, 4)}, RandomWindow(), {}};
-    pool.window.dilations = {1, 1};
-    const Dims image = RandomImage(pool.window, {pool.size[0], pool.size[1]}, round % 70 + 1);
-    CheckPool(pool, Uniform(image, -2, 1), round % 8 == 0 ? RandomTail : UsualTail);
-  }
-}
-
-TEST(Pool, LargeAndEmpty) {
-  for (const bool average : {false, true}) {
-    CheckPool({average, {3, 3}, Strided(2), {}}, Uniform({2, 45, 44, 40}));
-    CheckPool({average, {32, 32}, {}, {}}, Uniform({1, 32, 32, 5}));
-    for (const Dims& shape : {Dims{0, 4, 4, 3}, Dims{1, 4, 4, 0}, Dims{1, 0, 4, 3}}) {
-      CheckPool({average, {2, 2}, kSame, {}}, Array(shape));
-    }
-  }
-}
-
-TEST(Pool, NoStartingValueLeaksOut) {
-  for (const bool average : {false, true}) {
-    for (const double value : {kNan, -kInf, -5.0}) {
-      CheckPool({average, {3, 3}, kSame, {}}, Array({1, 4, 4, 19}, value));
-    }
-    for (int64_t pixel = 0; pixel < 4; ++pixel) {
-      Array image = Uniform({1, 2, 2, 19});
-      for (int64_t channel = 0; channel < 19; ++channel) image[pixel * 19 + channel] = kNan;
-      CheckPool({average, {2, 2}, {}, {}}, image);
-    }
-  }
 }
 
 }  // namespace

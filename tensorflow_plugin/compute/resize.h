@@ -1,0 +1,18 @@
+#pragma once
+
+#include "tensorflow_plugin/compute/epilogue.h"
+
+namespace zentf::compute {
+
+// Between NHWC images that are not empty. The options are those of TensorFlow's ops.
+struct Resizing {
+  Dims from;
+  Dims to;
+  bool nearest = false;  // Or else bilinear.
+  bool align_corners = false;
+  bool half_pixel_centers = false;
+};
+
+void Resize(const Resizing& resizing, const Epilogue& epilogue, const float* input, float* output);
+
+}  // namespace zentf::compute
