@@ -32,6 +32,9 @@ constexpr std::chrono::microseconds kLingerOutside{30};
 // A worker helps only this many neighbours, so that 128 of them do not all read 128 cache lines.
 constexpr int kNeighbours = 8;
 
+// With more, one of them is idle, and a system call for each worker would only delay the start.
+constexpr int kFewCpus = 8;
+
 #if defined(__x86_64__)
 constexpr uint32_t kFlushDenormals = 0x8040;
 uint32_t FloatMode() { return __builtin_ia32_stmxcsr(); }
@@ -100,10 +103,11 @@ thread_local int thread_budget = 0;  // 0 outside a scope and inside a task.
 // wake, or that does not exist after a fork, delays nobody.
 class alignas(kCacheLine) Worker {
  public:
-  bool Offer(Share* share) {
+  bool Offer(Share* share, bool few_cpus) {
     Share* idle = nullptr;
     if (!mailbox_.compare_exchange_strong(idle, share)) return false;
     const uint32_t was = state_.load() == kAwake ? kAwake : state_.exchange(kAwake);
+    if (was == kAsleep && few_cpus) KeepOff(sched_getcpu());
     if (was == kAsleep) Futex(FUTEX_WAKE_PRIVATE, 1);
     if (was == kUnborn) Start();
     return true;
@@ -118,6 +122,7 @@ class alignas(kCacheLine) Worker {
   void ForgetThread() {
     mailbox_ = nullptr;
     state_ = kUnborn;
+    avoided_cpu_ = -1;
   }
 
  private:
@@ -132,7 +137,19 @@ class alignas(kCacheLine) Worker {
     pthread_detach(thread);
   }
 
+  // If no CPU looks idle, Linux queues a thread behind the one that wakes it, and moves it only
+  // milliseconds later. On two cores that left one call in six without its worker.
+  void KeepOff(int cpu) {
+    cpu_set_t cpus;
+    if (avoided_cpu_.exchange(cpu) == cpu || sched_getaffinity(0, sizeof(cpus), &cpus) != 0) {
+      return;
+    }
+    CPU_CLR(cpu, &cpus);
+    sched_setaffinity(thread_id_, sizeof(cpus), &cpus);  // Only advice, so it may fail.
+  }
+
   [[noreturn]] void Serve() {
+    thread_id_ = static_cast<pid_t>(syscall(SYS_gettid));
     SetFloatMode(FloatMode() | kFlushDenormals);
     Share busy{};
     while (true) {
@@ -167,6 +184,8 @@ class alignas(kCacheLine) Worker {
 
   std::atomic<Share*> mailbox_ = nullptr;
   std::atomic<uint32_t> state_ = kUnborn;
+  std::atomic<int> avoided_cpu_ = -1;
+  pid_t thread_id_ = 0;  // Set before it first sleeps.
 };
 
 std::span<Worker> Workers() {
@@ -220,7 +239,7 @@ void ParallelFor(int threads, int64_t count, FunctionRef<void(int64_t)> task) {
 
   SmallVector<Worker*, kMaxThreads> helpers;
   for (Worker& worker : Workers().first(std::max(0, budget - CallerCount()))) {
-    if (worker.Offer(shares + helpers.size() + 1)) helpers.push_back(&worker);
+    if (worker.Offer(shares + helpers.size() + 1, budget <= kFewCpus)) helpers.push_back(&worker);
     if (helpers.size() + 1 == job.shares.size()) break;
   }
   thread_budget = 0;

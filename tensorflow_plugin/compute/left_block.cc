@@ -66,10 +66,15 @@ LeftBlock::LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pair
 std::span<const microkernels::Segment> LeftBlock::Select(Range depth) {
   segments_.resize(0);
   if (copy_stride_ > 0) {
-    CopyLeft(gemm_, rows_, depth, copy_.data(), copy_stride_);
+    microkernels::Source floats = {copy_.data(), copy_stride_};
+    if (pairs_ && gemm_.image == nullptr && gemm_.patches == nullptr && LiesInRows(gemm_)) {
+      floats = {gemm_.a.Block(rows_, depth).floats(), gemm_.a.row_stride};
+    } else {
+      CopyLeft(gemm_, rows_, depth, copy_.data(), copy_stride_);
+    }
     for (int64_t row = 0; pairs_ && row < rows_.size(); ++row) {
-      float* values = copy_.data() + row * copy_stride_;
-      microkernels::ActiveKernels().gemm.round_to_pairs(values, depth.size(), values);
+      microkernels::ActiveKernels().gemm.round_to_pairs(
+          floats.data + row * floats.stride, depth.size(), copy_.data() + row * copy_stride_);
     }
     segments_.push_back(
         {copy_.data(), pairs_ ? CeilDiv(depth.size(), 2) : depth.size(), copy_stride_});

@@ -1,6 +1,7 @@
 #include "tensorflow_plugin/base/threads.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,6 +57,23 @@ TEST(Threads, EachTaskRunsOnce) {
       EXPECT_EQ(runs, std::vector(count, 11)) << threads << " threads";
     }
   }
+}
+
+TEST(Threads, AWorkerWakesOnAnyCpuButItsCallers) {
+  const auto allowed = [] {
+    cpu_set_t cpus;
+    return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
+  };
+  const int callers = allowed();
+  const std::thread::id caller = std::this_thread::get_id();
+  EXPECT_TRUE(Eventually([&] {  // It sleeps between the attempts.
+    int workers = 0;
+    OnEachThread(2, [&] {
+      if (std::this_thread::get_id() != caller) workers = allowed();
+    });
+    return workers == std::max(1, callers - 1);
+  }));
+  EXPECT_EQ(allowed(), callers);
 }
 
 TEST(Threads, TheWholeBudgetIsUsed) {
