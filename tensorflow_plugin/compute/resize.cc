@@ -32,12 +32,10 @@ Sample SampleAt(const Resizing& r, size_t axis, int64_t index) {
 }
 
 void Blend(const float* first, const float* next, float share, int64_t count, float* out) {
-  const float* rows[] = {first, next};
-  const float weights[] = {1 - share, share};
   if (share == 0) {
     std::copy_n(first, count, out);
   } else {
-    microkernels::ActiveKernels().reduce.combine({rows, 2, weights}, count, out);
+    microkernels::ActiveKernels().elementwise.blend(first, next, share, count, out);
   }
 }
 

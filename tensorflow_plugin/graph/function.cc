@@ -44,7 +44,7 @@ bool CanFail(Function& function, Node& node) {
     return !Is(node, LayoutKind::kTranspose) && !Is(node, LayoutKind::kConcat);
   }
   return IsLookup(node) || As<schema::StridedSlice>(node) || As<schema::List>(node) ||
-         As<schema::Squeeze>(node) || Is(node, IntegerKind::kRange);
+         As<schema::Squeeze>(node) || As<schema::Resize>(node) || Is(node, IntegerKind::kRange);
 }
 
 void EraseUser(Value value, Node* user) {

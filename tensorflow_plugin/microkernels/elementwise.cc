@@ -96,6 +96,13 @@ void FinishRows(const Source& source, const Finish& shared, const Target& target
   }
 }
 
+void Blend(const float* a, const float* b, float share, int64_t count, float* out) {
+  ForEachVector(count, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    const Vec first = Load(a + i, lanes);
+    Store(out + i, first + (Load(b + i, lanes) - first) * share, lanes);
+  });
+}
+
 // Rows narrower than a vector, such as the pixels of a photo, run kLanes at a time as one row.
 // The few that are left over run as they are.
 class JoinedRows {
@@ -165,6 +172,6 @@ void FinishBlock(const Source& from, const Finish& finish, const Target& to) {
 
 }  // namespace
 
-constinit const ElementwiseKernels kElementwise = {Apply, FinishBlock};
+constinit const ElementwiseKernels kElementwise = {Apply, Blend, FinishBlock};
 
 }  // namespace zentf::ZENTF_ISA

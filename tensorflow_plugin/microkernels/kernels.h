@@ -109,6 +109,8 @@ struct PackKernels {
 struct ElementwiseKernels {
   // The target may be one of the operands.
   void (*apply)(Opcode opcode, const Source* operands, const Target& to);
+  // out = a + (b - a) * share, rounded as TensorFlow's resizing does, so flat areas stay exact.
+  void (*blend)(const float* a, const float* b, float share, int64_t count, float* out);
   void (*finish)(const Source& from, const Finish& finish, const Target& to);
 };
 

@@ -127,11 +127,14 @@ class Analysis {
 
   Role RoleOf(Value value) {
     Node& node = *value.node;
-    if (const auto& elements = value->elements;
-        elements && std::count(elements->begin(), elements->end(), Dim::Unknown()) == 0) {
-      const auto shared = [&](const Dim& dim) { return Degree(dim) == 0; };
-      return {std::all_of(elements->begin(), elements->end(), shared) ? Role::kShared
-                                                                      : Role::kSizes};
+    if (const auto& elements = value->elements) {
+      const auto follows_batch = [&](const Dim& dim) { return dim.known && Degree(dim) > 0; };
+      const bool sizes = std::any_of(elements->begin(), elements->end(), follows_batch);
+      // An input would tell every shard the sizes of the whole batch.
+      if (sizes && !node.operation) return {};
+      if (std::count(elements->begin(), elements->end(), Dim::Unknown()) == 0) {
+        return {sizes ? Role::kSizes : Role::kShared};
+      }
     }
     if (node.body) return Adopt(value, RoleAfterLoop(node, value.port));
     if (const auto loop = loops_.find(&node); loop != loops_.end()) {
@@ -158,8 +161,16 @@ class Analysis {
     const size_t count = loop.outputs.size();
     if (roles_[loop.inputs[count]].kind != Role::kShared) return {};
     for (size_t i = 0; i < count; ++i) {
-      const Role state = roles_[loop.body->state->output(static_cast<int>(i))];
-      if (state != roles_[loop.inputs[count + 1 + i]] && state.kind != Role::kEmptyList) return {};
+      const Value state = loop.body->state->output(static_cast<int>(i));
+      const Role next = roles_[loop.inputs[count + 1 + i]];
+      // A list is empty only at first, so what is added must be like what it holds later.
+      const auto fills_alike = [&](Node* user) {
+        return Is(*user, ListKind::kSetItem) && roles_[user->output()] == next;
+      };
+      const bool kept = roles_[state].kind == Role::kEmptyList
+                            ? std::all_of(state->users.begin(), state->users.end(), fills_alike)
+                            : roles_[state] == next;
+      if (!kept) return {};
     }
     return roles_[loop.inputs[count + 1 + port]];
   }

@@ -25,9 +25,7 @@ bool ProjectsForRecurrence(const Node& node, const schema::MatMul& matmul) {
   constexpr int64_t kMostGrowth = 8;
   constexpr int64_t kWidestOfAnyDepth = 4096;  // The four gates of 1,024 units.
   const std::vector<Output>& state = node.scope->state->outputs;
-  const auto is_floating = [](const Output& value) {
-    return value.dtype == DType::kFloat || value.dtype == DType::kBFloat16;
-  };
+  const auto is_floating = [](const Output& value) { return IsFloating(value.dtype); };
   const Dim depth = node.inputs[1]->dim(matmul.transpose_b ? 1 : 0);
   const Dim width = node.outputs[0].dim(-1);
   return std::any_of(state.begin(), state.end(), is_floating) && depth.is_constant() &&

@@ -29,6 +29,11 @@ bool Relax(Type& assumed, Value next) {
   return changed;
 }
 
+// Anything but an array of floats, which is taken for weights.
+bool MayBeFlag(Value value) {
+  return !IsFloating(value->dtype) || !value->shape || value->shape == Shape(value->rank(), 1);
+}
+
 // Whether one of `values` steers the loop, at once or by way of its state.
 bool Steers(const std::set<Value>& values, const Node& state, Value condition,
             std::span<const Value> next) {
@@ -146,7 +151,8 @@ void Lowering::LowerLoop(int frame) {
   // We read a variable once, before the loop, so we would never see another thread change it.
   std::set<Value> flags;
   for (const auto& [source, value] : sources_) {
-    if (source.kind == Source::Kind::kRead && value->rank() <= 0) flags.insert(value);
+    const bool variable = source.kind == Source::Kind::kRead || source.kind == Source::Kind::kTable;
+    if (variable && MayBeFlag(value)) flags.insert(value);
   }
   Need(
       !Steers(flags, *loop.body->state, inputs[first.size()], std::span(inputs).last(first.size())),

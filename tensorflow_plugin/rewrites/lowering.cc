@@ -42,8 +42,7 @@ const Translation* FindTranslation(std::string_view op) {
 Value Call::Float(size_t index) {
   Need(index < inputs.size(), "it lacks an input");
   const Value input = inputs[index];
-  Need(input->dtype == DType::kFloat || input->dtype == DType::kBFloat16,
-       "its type is neither float32 nor bfloat16");
+  Need(IsFloating(input->dtype), "its type is neither float32 nor bfloat16");
   bfloat16 |= input->dtype == DType::kBFloat16;
   return lowering.Widen(input);
 }

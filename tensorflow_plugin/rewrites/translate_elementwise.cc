@@ -10,10 +10,6 @@ namespace {
 using namespace graph;  // NOLINT(google-build-using-namespace)
 using enum Opcode;
 
-bool IsFloating(Value value) {
-  return value->dtype == DType::kFloat || value->dtype == DType::kBFloat16;
-}
-
 // A function of one argument, under the name of its op or its entry in `fused_ops`.
 Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
   static constexpr std::pair<std::string_view, Opcode> kPrimitives[] = {
@@ -80,19 +76,19 @@ Values OnFloats(Call& call) {
 
 template <IntegerKind kKind>
 Values OnIntegers(Call& call) {
-  Need(!IsFloating(call.inputs.back()), "we run it only on integers");
+  Need(!IsFloating(call.inputs.back()->dtype), "we run it only on integers");
   return {call.builder.Apply(kKind, call.inputs)};
 }
 
 template <Opcode kOpcode, IntegerKind kKind>
 Values OnEither(Call& call) {
-  return IsFloating(call.inputs[0]) ? OnFloats<kOpcode>(call) : OnIntegers<kKind>(call);
+  return IsFloating(call.inputs[0]->dtype) ? OnFloats<kOpcode>(call) : OnIntegers<kKind>(call);
 }
 
 template <IntegerKind kKind>
 Values Compare(Call& call) {
   Need(call.node.Bool("incompatible_shape_error", true), "it accepts shapes that do not fit");
-  if (!IsFloating(call.inputs[0])) return OnIntegers<kKind>(call);
+  if (!IsFloating(call.inputs[0]->dtype)) return OnIntegers<kKind>(call);
   Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
   const bool swapped = kKind == IntegerKind::kGreater || kKind == IntegerKind::kGreaterEqual;
   const Opcode opcode = kKind == IntegerKind::kEqual || kKind == IntegerKind::kNotEqual ? kEqual
@@ -122,7 +118,7 @@ Values Select(Call& call) {
   Need(call.node.op == "SelectV2" ||
            (SameShape(in[1], in[2]) && (in[0]->rank() == 0 || SameShape(in[0], in[1]))),
        "its shapes are not known to be equal");
-  if (!IsFloating(in[1])) return OnIntegers<IntegerKind::kSelect>(call);
+  if (!IsFloating(in[1]->dtype)) return OnIntegers<IntegerKind::kSelect>(call);
   return {call.builder.Apply(kSelect, {ToTruth(in[0]), call.Float(1), call.Float(2)})};
 }
 
@@ -183,10 +179,10 @@ Values Cast(Call& call) {
   const DType to = call.node.Type("DstT");
   Need(IsPlain(to) && !call.node.Bool("Truncate"), "we do not handle its type");
   Need(x->dtype != DType::kBFloat16 || !IsIntegral(to), "it casts rounded values to integers");
-  if (x->dtype == to || IsIntegral(to) || (!IsFloating(x) && to == DType::kBool)) {
+  if (x->dtype == to || IsIntegral(to) || (!IsFloating(x->dtype) && to == DType::kBool)) {
     return {builder.Cast(x, to)};
   }
-  Value wide = IsFloating(x) ? call.lowering.Widen(x) : ToTruth(x);
+  Value wide = IsFloating(x->dtype) ? call.lowering.Widen(x) : ToTruth(x);
   if (wide->dtype != DType::kFloat) wide = builder.Apply(kCopy, {wide});
   if (call.lowering.RoundingWasAsked(x)) wide = builder.Apply(kRoundToBFloat16, {wide});
   if (to == DType::kBool) {

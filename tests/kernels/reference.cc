@@ -160,28 +160,33 @@ Array Pool(const schema::Pool& pool, const Array& image) {
 
 Array Resize(const schema::Resize& resize, const Array& image, int64_t height, int64_t width) {
   const Dims shape = {image.shape[0], height, width, image.shape[3]};
-  // The two inputs that an output mixes, with their weights. The op defines positions in float32.
-  const auto sources = [&](int axis, int64_t index) {
+  // Where an output lies in the input. The op defines that in float32.
+  const auto place = [&](int axis, int64_t index) {
     const auto from = static_cast<float>(image.shape[axis]), to = static_cast<float>(shape[axis]);
     const float scale = resize.align_corners && to > 1 ? (from - 1) / (to - 1) : from / to;
     float at = (static_cast<float>(index) + (resize.half_pixel_centers ? 0.5F : 0)) * scale;
     if (resize.nearest) at = resize.align_corners ? std::round(at) : std::floor(at);
     if (!resize.nearest && resize.half_pixel_centers) at -= 0.5F;
-    const double place = std::clamp<double>(at, 0, from - 1), share = place - std::floor(place);
-    return std::array{std::pair(static_cast<int64_t>(place), 1 - share),
-                      std::pair(static_cast<int64_t>(std::ceil(place)), share)};
+    return std::clamp<double>(at, 0, from - 1);
   };
-  std::vector<Sum> sums(Product(shape));
-  for (int64_t i = 0; i < Product(shape); ++i) {
+  const auto between = [](double at, auto get) {
+    const Number a = get(static_cast<int64_t>(at)), b = get(static_cast<int64_t>(std::ceil(at)));
+    Sum sum;
+    sum.Add(a);
+    sum.Add(b, at - std::floor(at));
+    sum.Add(a, std::floor(at) - at);
+    return at == std::floor(at) ? a : sum.Total();
+  };
+  Array result(shape);
+  for (int64_t i = 0; i < result.size(); ++i) {
     const int64_t pixel = i / shape[3], first_row = pixel / width / height * image.shape[1];
-    for (const auto& [y, down] : sources(1, pixel / width % height)) {
-      for (const auto& [x, across] : sources(2, pixel % width)) {
-        const int64_t from = (first_row + y) * image.shape[2] + x;
-        sums[i].Add(image[from * shape[3] + i % shape[3]], down * across);
-      }
-    }
+    result[i] = between(place(1, pixel / width % height), [&](int64_t y) {
+      return between(place(2, pixel % width), [&](int64_t x) {
+        return image[((first_row + y) * image.shape[2] + x) * shape[3] + i % shape[3]];
+      });
+    });
   }
-  return Totals(shape, sums);
+  return result;
 }
 
 Array Softmax(const Array& logits) {

@@ -88,14 +88,18 @@ def test_a_map_keeps_its_products_inside_and_so_its_memory_small():
 
 
 @pytest.mark.parametrize("through_state", [False, True])
-def test_a_loop_that_waits_for_a_variable_is_left(through_state):
-    stop, w = tf.Variable(1), weight(6, 6)
+@pytest.mark.parametrize("value", [1, 1.0, [1, 1]])
+def test_a_loop_that_waits_for_a_variable_is_left(through_state, value):
+    flag, w = tf.Variable(value), weight(6, 6)
+
+    def stop():
+        return tf.gather(flag, 0) if flag.shape.rank else flag + 0
 
     def wait(x):
         return tf.while_loop(
-            lambda seen, _: (seen if through_state else stop) < 1,
-            lambda _, x: (stop + 0, tf.tanh(x @ w)),
-            (0, x),
+            lambda seen, _: (seen if through_state else stop()) < 1,
+            lambda _, x: (stop(), tf.tanh(x @ w)),
+            (tf.zeros([], flag.dtype), x),
         )[1]
 
     assert "waiting" in check(wait, X[0], expected=wait(X[0])).left["LoopCond"]

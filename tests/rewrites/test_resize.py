@@ -43,6 +43,24 @@ def test_a_decoder_is_one_region(keras):
     outcome.assert_fused(Conv=3, Resize=1)
 
 
+def test_flat_areas_stay_exact():
+    def resize(x):
+        return tf.cast(OPS[0](images=x, size=[97, 97], align_corners=True), tf.int32)
+
+    white = np.full((1, 2, 2, 3), 255, np.float32)
+    check(resize, white, expected=np.full((1, 97, 97, 3), 255), tolerance=0).assert_fused(Resize=1)
+
+
+def test_a_loop_that_never_runs_does_not_resize():
+    def loop(x, side):
+        def body(i, total):
+            return i + 1, total + tf.reduce_sum(tf.image.resize(x, [side, side]))
+
+        return tf.while_loop(lambda i, _: i < side, body, (0, 0.0))[1]
+
+    assert check(loop, IMAGE, np.int32(0), expected=0.0).steps["Loop"] == 1
+
+
 def test_other_interpolations_are_left():
     def resize(x):
         return tf.image.resize(x, [9, 20], "bicubic")

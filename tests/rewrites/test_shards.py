@@ -76,6 +76,33 @@ def test_examples_that_meet(case):
     assert shards_of(MIXED[case]) == 1
 
 
+def test_a_shape_from_another_region_is_that_of_the_whole_batch():
+    def model(x, w):
+        rows = tf.stack([batch_of(x), -1])
+        y = tf.nn.softmax(tf.reshape(tf.sin(x), rows))
+        return tf.reshape(x * 2 + 1, rows), tf.reshape(y, [-1, tf.shape(x)[1], 128]) @ w * 100
+
+    outcome = check(model, random(64, 4, 128), tf.Variable(W), shapes=[[None, None, 128]])
+    assert outcome.steps["Softmax"] == 1
+
+
+def test_a_list_that_holds_mixed_examples_from_an_earlier_iteration():
+    def model(x, w):
+        def body(i, items, h):
+            items = items.write(i + 1, h)
+            earlier = items.read(i)
+            return i + 1, items.write(i + 1, h - tf.reduce_mean(h, 0)), tf.tanh(earlier @ w) + x
+
+        items = tf.TensorArray(x.dtype, 5, clear_after_read=False, element_shape=[None, 128])
+        return tf.while_loop(lambda i, *_: i < 4, body, (0, items, x))[2]
+
+    x = X[:, 0]
+    expected = x
+    for _ in range(2):
+        expected = np.tanh((expected - expected.mean(0)) @ W) + x
+    assert check(model, x, tf.Variable(W), expected=expected).steps["Loop"] == 1
+
+
 def test_ids_into_the_batch():
     assert shards_of(tf.gather, ids(BATCH, below=BATCH)) == 1
 
