@@ -36,6 +36,19 @@ bool Is(const Node& node, LayoutKind kind) { return HasKind<schema::Layout>(node
 bool Is(const Node& node, IntegerKind kind) { return HasKind<schema::Integer>(node, kind); }
 bool Is(const Node& node, ListKind kind) { return HasKind<schema::List>(node, kind); }
 
+bool Is(const Node& node, schema::Conv::Kind kind) {
+  const auto* conv = As<schema::Conv>(node);
+  return conv && conv->kind == kind;
+}
+
+bool IsPointwise(const Node& node) {
+  if (!Is(node, schema::Conv::Kind::kOrdinary)) return false;
+  const schema::Window& window = As<schema::Conv>(node)->window;
+  const schema::Window plain;
+  return node.inputs[1]->dim(0) == 1 && node.inputs[1]->dim(1) == 1 &&
+         window.strides == plain.strides && window.pads == plain.pads;
+}
+
 Value OtherInput(const Node& node, Value one) {
   if (node.inputs.size() != 2) return {};
   return node.inputs[0] == one ? node.inputs[1] : node.inputs[1] == one ? node.inputs[0] : Value();

@@ -30,6 +30,10 @@ inline bool Is(const Node& node, Opcode opcode) { return OpcodeOf(node) == opcod
 bool Is(const Node& node, LayoutKind kind);
 bool Is(const Node& node, IntegerKind kind);
 bool Is(const Node& node, ListKind kind);
+bool Is(const Node& node, schema::Conv::Kind kind);
+
+// An ordinary 1x1 convolution without strides or padding.
+bool IsPointwise(const Node& node);
 
 // The inputs of the node that makes `value`, if it is of that kind.
 template <typename Kind>

@@ -1,4 +1,4 @@
-// Cheaper spellings of convolutions, and what joins a depthwise one.
+// Cheaper spellings of convolutions.
 #include <algorithm>
 
 #include "tensorflow_plugin/rewrites/rules.h"
@@ -7,18 +7,6 @@ namespace zentf::rewrites {
 namespace {
 
 using namespace graph;  // NOLINT(google-build-using-namespace)
-
-const schema::Conv* OrdinaryConv(const Node* node) {
-  const auto* conv = node ? As<schema::Conv>(*node) : nullptr;
-  return conv && conv->kind == schema::Conv::Kind::kOrdinary ? conv : nullptr;
-}
-
-bool IsPointwise(const Node* node) {
-  const schema::Conv* conv = OrdinaryConv(node);
-  const schema::Window plain;
-  return conv && node->inputs[1]->dim(0) == 1 && node->inputs[1]->dim(1) == 1 &&
-         conv->window.strides == plain.strides && conv->window.pads == plain.pads;
-}
 
 // Whether each of its pixels is a weighted sum of the input's, with the same weights for every
 // channel. Then it can change places with a product over the channels.
@@ -52,11 +40,11 @@ Value Exchange(Builder& builder, const Node& outer, const Node& inner) {
 // A 1x1 Conv goes before an enlargement, after a shrinking, and before an average of the same size
 // if that leaves fewer channels to average.
 Value PlacePointwise(Builder& builder, Node& node) {
-  if (!IsPointwise(&node) && !Resamples(node)) return {};
+  if (!IsPointwise(node) && !Resamples(node)) return {};
   const Node& before = *node.inputs[0].node;
   if (!SoleUser(node.inputs[0]) || before.scope != node.scope) return {};
-  const bool conv_first = IsPointwise(&before) && Resamples(node);
-  if (!conv_first && !(Resamples(before) && IsPointwise(&node))) return {};
+  const bool conv_first = IsPointwise(before) && Resamples(node);
+  if (!conv_first && !(Resamples(before) && IsPointwise(node))) return {};
   const Value filter = (conv_first ? before : node).inputs[1];
   const double from = PixelsOf(before.inputs[0]);
   const double to = PixelsOf(node.output());
@@ -136,58 +124,6 @@ Value FoldPad(Builder& builder, Node& node) {
     inputs[0] = builder.Reshape(inputs[0], shape);
   }
   return builder.Add(operation, inputs);
-}
-
-// Conv -> depthwise -> 1x1 Conv, or two of them -> ConvChain
-Value ChainConvs(Builder& builder, Node& node) {
-  const auto* depthwise = As<schema::Conv>(node);
-  if (!depthwise || depthwise->kind != schema::Conv::Kind::kDepthwise) return {};
-  std::vector<Node*> stages = {&node};
-  Node* before = node.inputs[0].node;
-  Node* after = SoleUser(node.output());
-  if (OrdinaryConv(before) && SoleUser(node.inputs[0]) && before->scope == node.scope) {
-    stages.insert(stages.begin(), before);
-  }
-  if (IsPointwise(after) && after->inputs[0] == node.output() && after->scope == node.scope) {
-    stages.push_back(after);
-  }
-  if (stages.size() < 2) return {};
-  schema::ConvChain chain;
-  Values inputs = {stages[0]->inputs[0]};
-  for (const Node* stage : stages) {
-    chain.stages.push_back(*As<schema::Conv>(*stage));
-    inputs.insert(inputs.end(), stage->inputs.begin() + 1, stage->inputs.end());
-  }
-  const Value end = stages.back()->output();
-  builder.Replace(end, builder.AddLike(chain, inputs, {end}).output());
-  return {};
-}
-
-// Mean(depthwise) over height and width -> Mean of the row means that it gives on the way
-Value FuseRowMeans(Builder& builder, Node& node) {
-  const auto* reduce = As<schema::Reduce>(node);
-  if (!reduce || reduce->kind != schema::Reduce::Kind::kMean || reduce->first_axis != -3 ||
-      reduce->axes != 2) {
-    return {};
-  }
-  const Value image = node.inputs[0];
-  const Node& maker = *image.node;
-  if ((!As<schema::Conv>(maker) && !As<schema::ConvChain>(maker)) || maker.outputs.size() != 1 ||
-      maker.scope != node.scope) {
-    return {};
-  }
-  schema::Operation operation = *maker.operation;
-  auto* chain = std::get_if<schema::ConvChain>(&operation);
-  schema::Conv& last = chain ? chain->stages.back() : std::get<schema::Conv>(operation);
-  if (last.kind != schema::Conv::Kind::kDepthwise) return {};
-  last.row_means = true;
-  const Value rows = builder.Add(schema::Reduce{reduce->kind, -2, 1, true}, {image});
-  builder.SetInput(node, 0, rows);
-  builder.SetContext(maker.name, maker.scope);
-  Node& fused = builder.AddLike(std::move(operation), maker.inputs, {image, rows});
-  builder.Replace(rows, fused.output(1));
-  builder.Replace(image, fused.output(0));
-  return {};
 }
 
 }  // namespace zentf::rewrites

@@ -23,7 +23,10 @@ Rule SinkViewBelowFormula, SinkViewBelowNorm;
 Rule SimplifyProduct, TransposeProduct, GroupProducts;
 
 // conv.cc
-Rule PlacePointwise, UntransposeConv, FoldPad, ChainConvs, FuseRowMeans;
+Rule PlacePointwise, UntransposeConv, FoldPad;
+
+// depthwise.cc
+Rule ChainConvs, FuseRowMeans;
 
 // image.cc
 Rule FuseImage, PoolParts, FlattenChannels;

@@ -63,6 +63,29 @@ class Program:
         return [value.tensor for value in (last, *others)], [value.tensor for value in builder.pool]
 
 
+class BatchProgram(Program):
+    """Starts with a layer that is worth sharding, and ends in a row for each example. Whether the
+    steps between them allow shards is left to chance."""
+
+    def build(self, provide):
+        builder = Builder(self, provide, (), self.seeds[0], [])
+        batch = builder.choice([4, 6])
+        heavy = {
+            "examples": Operand("fed", builder.normal((batch, 64, 128)), [None, 64, 128]),
+            "layer": Operand("variable", builder.normal((128, 64)) / 11, [128, 64]),
+        }
+        self.operands.update(heavy)
+        shape = (batch, builder.size() or 1, builder.size() or 1)
+        rows = (
+            builder.new("fed", np.asarray(shape[1], np.int32)) if builder.chance(0.3) else shape[1]
+        )
+        first = (provide("examples") @ provide("layer"))[:, :rows, : shape[2]]
+        builder.pool.append(Value(first, shape))
+        last = builder.run(self.seeds[1:], steps.ALL)
+        output = last.tensor if last.shape[:1] == (batch,) else first + tf.reduce_sum(last.tensor)
+        return [output], [*(value.tensor for value in builder.pool), output]
+
+
 class Builder(random.Random):
     """The choices of one step."""
 

@@ -12,9 +12,10 @@ import tensorflow as tf
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.differential.programs import Program
+from tests.differential.programs import BatchProgram, Program
 from tests.support import kernel_calls
 from tests.support.graphs import stock
+from zentf import _library
 
 GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "250"))
 SEED = int(os.environ.get("ZENTF_TEST_SEED", "0"))
@@ -82,9 +83,9 @@ def agree(actual, expected, tolerance):
     )
 
 
-def compare(seeds, mode):
+def compare(seeds, mode, kind=Program):
     """Return what the graph has shown."""
-    program = Program(seeds, has_variables=mode.endswith("function"))
+    program = kind(seeds, has_variables=mode.endswith("function"))
     outputs, values = program.reference()
     expected = [output.numpy() for output in outputs]
     tolerance = 1e-4 * max(np.abs(value.numpy()).max(initial=1) for value in values)
@@ -109,20 +110,37 @@ def test_faults_found_before(seeds):
     assert compare(seeds, "function") == "ours"
 
 
-def test_random_graphs():
+def search(graphs, lengths, modes, judge):
+    """Count the verdicts that `judge` gives on random seeds and modes."""
     verdicts = Counter()
 
     @seed(SEED)
     @settings(
-        max_examples=GRAPHS, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=graphs, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
-    @given(st.lists(st.integers(0, 2**32), min_size=3, max_size=6), st.sampled_from(MODES))
-    def search(seeds, mode):
-        verdicts[compare(seeds, mode)] += 1
+    @given(st.lists(st.integers(0, 2**32), **lengths), st.sampled_from(modes))
+    def each(seeds, mode):
+        verdicts[judge(seeds, mode)] += 1
 
+    each()
+    print(dict(verdicts))
+    return verdicts
+
+
+def test_random_graphs():
     with kernel_calls() as calls:
-        search()
-    print(dict(verdicts), dict(calls))
+        verdicts = search(GRAPHS, {"min_size": 3, "max_size": 6}, MODES, compare)
     assert verdicts["ours"] > 0.7 * GRAPHS
     for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights"):
         assert calls[f"_Zentf{op}"] > 0
+
+
+def test_random_graphs_on_a_batch_that_is_worth_sharding():
+    def judge(seeds, mode):
+        with _library.recording() as record:
+            verdict = compare(seeds, mode, BatchProgram)
+        layer = next((step for step in record["steps"] if step["op"] == "_ZentfMatMul"), None)
+        return "in shards" if verdict == "ours" and layer and layer["calls"] > 1 else verdict
+
+    verdicts = search(GRAPHS // 2, {"min_size": 2, "max_size": 4}, ["function"], judge)
+    assert (verdicts["in shards"] > 0.05 * GRAPHS) == (_library.thread_budget() > 1)
