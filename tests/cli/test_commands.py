@@ -110,6 +110,8 @@ def test_the_child_imports_from_pythonpath_and_not_from_here(tmp_path, monkeypat
         ([[1.0]], [1.0], math.inf),
         ([b"a"], [b"b"], math.inf),
         ([True], [False], 1),
+        ([30001], [30002], 1),
+        (np.uint8([201]), np.uint8([200]), 0.005),
         ([], [], 0),
     ],
 )

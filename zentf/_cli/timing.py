@@ -54,7 +54,8 @@ def speedup(engine: Bursts, baseline: Bursts) -> float:
 def largest_difference(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
     """Return the largest error in any array, over that expected array's largest magnitude.
 
-    It is infinite where shapes, strings, NaNs or infinities differ.
+    It is infinite where shapes, strings, NaNs or infinities differ. Integers of 32 bits or more are
+    taken for ids, whose error is not scaled: the next id is no nearer than any other.
     """
     import numpy as np  # NumPy comes with TensorFlow, whose absence gets a message of its own.
 
@@ -71,5 +72,7 @@ def largest_difference(outputs: Sequence[Any], expected: Sequence[Any]) -> float
         if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
             return math.inf
         error = np.abs(a[finite] - b[finite]).max(initial=0)
-        largest = max(largest, float(error / (np.abs(b[finite]).max(initial=0) or 1)))
+        ids = np.result_type(reference) in (np.int32, np.int64, np.uint32, np.uint64)
+        scale = 1 if ids else np.abs(b[finite]).max(initial=0) or 1
+        largest = max(largest, float(error / scale))
     return largest
