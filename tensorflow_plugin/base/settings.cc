@@ -17,9 +17,9 @@ constexpr std::string_view kSwitchNames[] = {"0", "1", "false", "true"};
 constexpr std::string_view kLogNames[] = {"warning", "info", "debug"};
 constexpr std::string_view kWeightNames[] = {"float32", "bf16", "int8", "int4"};
 constexpr std::string_view kFeatureNames[] = {
-    "matmul",    "conv",         "pool",     "softmax",    "norm", "attention",
-    "embedding", "elementwise",  "epilogue", "conv_chain", "loop", "region",
-    "winograd",  "weight_cache", "shards",   "resize"};
+    "matmul",    "conv",         "pool",     "softmax",    "norm",    "attention",
+    "embedding", "elementwise",  "epilogue", "conv_chain", "loop",    "region",
+    "winograd",  "weight_cache", "shards",   "resize",     "affinity"};
 
 // Lower case, without white space. Empty if the variable is not set.
 std::string ValueOf(const char* variable) {

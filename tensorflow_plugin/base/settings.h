@@ -27,6 +27,7 @@ enum class Feature {
   kWeightCache,
   kShards,
   kResize,
+  kAffinity,
 };
 
 // How packed weights are stored.

@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/base/settings.h"
 
 namespace zentf {
 namespace {
@@ -107,7 +108,7 @@ class alignas(kCacheLine) Worker {
     Share* idle = nullptr;
     if (!mailbox_.compare_exchange_strong(idle, share)) return false;
     const uint32_t was = state_.load() == kAwake ? kAwake : state_.exchange(kAwake);
-    if (was == kAsleep && few_cpus) KeepOff(sched_getcpu());
+    if (was == kAsleep && few_cpus && Enabled(Feature::kAffinity)) KeepOff(sched_getcpu());
     if (was == kAsleep) Futex(FUTEX_WAKE_PRIVATE, 1);
     if (was == kUnborn) Start();
     return true;
@@ -138,7 +139,7 @@ class alignas(kCacheLine) Worker {
   }
 
   // If no CPU looks idle, Linux queues a thread behind the one that wakes it, and moves it only
-  // milliseconds later. On two cores that left one call in six without its worker.
+  // milliseconds later. On two cores that kept the worker out of a tenth of the calls or more.
   void KeepOff(int cpu) {
     cpu_set_t cpus;
     if (avoided_cpu_.exchange(cpu) == cpu || sched_getaffinity(0, sizeof(cpus), &cpus) != 0) {

@@ -53,7 +53,9 @@ void PoolRow(const Pooling& pooling, microkernels::Source part, int64_t row, con
 void Pool(const Pooling& pooling, const Epilogue& epilogue, const Image& input, float* output) {
   const Geometry& g = pooling.geometry;
   const int64_t channels = g.input_channels;
-  const int64_t zero_count = g.input_row() + channels;
+  const bool has_zeros =
+      pooling.y_with_zeros.size() > g.y.input || pooling.x_with_zeros.size() > g.x.input;
+  const int64_t zero_count = has_zeros ? g.input_row() + channels : 0;
   const double cycles = 0.25 * static_cast<double>(g.y.taps * g.input_row());
   ParallelRanges(g.images * g.y.output, cycles, [&](Range rows) {
     const Scratch zeros(zero_count);

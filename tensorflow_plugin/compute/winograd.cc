@@ -91,8 +91,7 @@ struct Tiling {
     int64_t image, top, left;
   };
 
-  // Calls visit(index within `tiles`, corner). With few channels, dividing for each tile would take
-  // as long as transforming it.
+  // Calls visit(index within `tiles`, corner), without a division for each tile.
   template <typename Visit>
   void ForEach(Range tiles, Visit visit) const {
     Corner corner = {tiles.begin / (down * across), tiles.begin / across % down * side,

@@ -35,11 +35,7 @@ std::optional<Opcode> OpcodeOf(const Node& node) {
 bool Is(const Node& node, LayoutKind kind) { return HasKind<schema::Layout>(node, kind); }
 bool Is(const Node& node, IntegerKind kind) { return HasKind<schema::Integer>(node, kind); }
 bool Is(const Node& node, ListKind kind) { return HasKind<schema::List>(node, kind); }
-
-bool Is(const Node& node, schema::Conv::Kind kind) {
-  const auto* conv = As<schema::Conv>(node);
-  return conv && conv->kind == kind;
-}
+bool Is(const Node& node, schema::Conv::Kind kind) { return HasKind<schema::Conv>(node, kind); }
 
 bool IsPointwise(const Node& node) {
   if (!Is(node, schema::Conv::Kind::kOrdinary)) return false;
