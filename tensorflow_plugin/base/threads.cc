@@ -123,11 +123,12 @@ class alignas(kCacheLine) Worker {
   void ForgetThread() {
     mailbox_ = nullptr;
     state_ = kUnborn;
-    avoided_cpu_ = -1;
+    avoided_cpu_ = kNoCpu;
   }
 
  private:
   static constexpr uint32_t kUnborn = 0, kAwake = 1, kAsleep = 2;
+  static constexpr int kNoCpu = -1, kChanging = -2;
 
   // If no thread can be made, every offer is withdrawn and the caller does the work.
   void Start() {
@@ -141,12 +142,27 @@ class alignas(kCacheLine) Worker {
   // If no CPU looks idle, Linux queues a thread behind the one that wakes it, and moves it only
   // milliseconds later. On two cores that kept the worker out of a tenth of the calls or more.
   void KeepOff(int cpu) {
+    int none = kNoCpu;
+    if (!avoided_cpu_.compare_exchange_strong(none, kChanging)) return;
+    avoided_cpu_ = Allow(cpu, false) ? cpu : kNoCpu;
+  }
+
+  // The mask is the host's to choose, so it is narrowed only until the worker runs.
+  void RestoreAffinity() {
+    const int cpu = avoided_cpu_.load();
+    if (cpu < 0) return;
+    Allow(cpu, true);
+    avoided_cpu_ = kNoCpu;
+  }
+
+  // Whether that changed this worker's mask.
+  bool Allow(int cpu, bool allowed) const {
     cpu_set_t cpus;
-    if (avoided_cpu_.exchange(cpu) == cpu || sched_getaffinity(0, sizeof(cpus), &cpus) != 0) {
-      return;
-    }
+    if (sched_getaffinity(thread_id_, sizeof(cpus), &cpus) != 0) return false;
+    if ((CPU_ISSET(cpu, &cpus) != 0) == allowed) return false;
     CPU_CLR(cpu, &cpus);
-    sched_setaffinity(thread_id_, sizeof(cpus), &cpus);  // Only advice, so it may fail.
+    if (allowed) CPU_SET(cpu, &cpus);
+    return sched_setaffinity(thread_id_, sizeof(cpus), &cpus) == 0;
   }
 
   [[noreturn]] void Serve() {
@@ -166,6 +182,7 @@ class alignas(kCacheLine) Worker {
     using Clock = std::chrono::steady_clock;
     Clock::time_point since = Clock::now();
     for (int round = 0;; ++round) {
+      RestoreAffinity();
       if (Share* share = mailbox_.load(std::memory_order_relaxed)) return share;
       Spin(round);
       if (round % 16 != 15) continue;
@@ -185,7 +202,7 @@ class alignas(kCacheLine) Worker {
 
   std::atomic<Share*> mailbox_ = nullptr;
   std::atomic<uint32_t> state_ = kUnborn;
-  std::atomic<int> avoided_cpu_ = -1;
+  std::atomic<int> avoided_cpu_ = kNoCpu;
   pid_t thread_id_ = 0;  // Set before it first sleeps.
 };
 

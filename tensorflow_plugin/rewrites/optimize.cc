@@ -26,8 +26,8 @@ bool HasArithmetic(const StockGraph& graph) {
 std::vector<std::string> CompileAll(const Facts& facts, Survey& survey,
                                     const std::vector<Region>& regions, Bars& bars,
                                     std::vector<CompiledRegion>& compiled) {
-  std::vector<std::string> reasons;
-  for (int id = 0; id < facts.graph().size(); ++id) reasons.push_back(survey.ReasonFor(id));
+  std::vector<std::string> reasons(facts.graph().size());
+  for (int id = 0; id < facts.graph().size(); ++id) reasons[id] = survey.ReasonFor(id);
   for (const Region& region : regions) {
     try {
       compiled.push_back(Compile(facts, survey, region));

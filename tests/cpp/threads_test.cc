@@ -59,21 +59,20 @@ TEST(Threads, EachTaskRunsOnce) {
   }
 }
 
-TEST(Threads, AWorkerWakesOnAnyCpuButItsCallers) {
+TEST(Threads, AWokenWorkerGetsItsWholeAffinityBack) {
   const auto allowed = [] {
     cpu_set_t cpus;
     return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
   };
-  const int callers = allowed();
-  const std::thread::id caller = std::this_thread::get_id();
-  EXPECT_TRUE(Eventually([&] {  // It sleeps between the attempts.
-    int workers = 0;
-    OnEachThread(2, [&] {
-      if (std::this_thread::get_id() != caller) workers = allowed();
-    });
-    return workers == std::max(1, callers - 1);
-  }));
-  EXPECT_EQ(allowed(), callers);
+  const int all = allowed();
+  for (int round = 0; round < 20; ++round) {
+    usleep(2000);  // It falls asleep.
+    EXPECT_TRUE(Eventually([&] {
+      std::atomic<int> whole = 0;
+      OnEachThread(2, [&] { whole += allowed() == all; });
+      return whole == 2;
+    }));
+  }
 }
 
 TEST(Threads, TheWholeBudgetIsUsed) {

@@ -30,8 +30,9 @@ def test_needed_symbols():
     required = [name for kind, name in lines if kind == "U"]
     assert required
     assert [name for name in required if not re.search("@(GLIBC|GLIBCXX|CXXABI|GCC)_", name)] == []
-    # The environment, the affinity, the signals and the floating-point mode are the host's.
-    assert [n for n in required if re.search("(set|put)env|setaffinity|sigaction|^feset", n)] == []
+    # The environment, the signals and the floating-point mode are the host's. So is the affinity,
+    # which test_threads.py checks on every thread, since a waking worker narrows its own briefly.
+    assert [n for n in required if re.search("(set|put)env|sigaction|^feset", n)] == []
 
 
 def test_the_c_api_works_without_tensorflow():

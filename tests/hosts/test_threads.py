@@ -72,6 +72,22 @@ def many_callers_then_none():
         time.sleep(0.05)
 
 
+def every_thread_keeps_its_affinity():
+    def masks():
+        return {
+            frozenset(os.sched_getaffinity(int(task))) for task in os.listdir("/proc/self/task")
+        }
+
+    before = masks()
+    for _ in range(10):
+        multiply()
+    for _ in range(600):  # A worker that was woken too late to help may not have run yet.
+        if masks() != before:
+            time.sleep(0.1)
+            multiply()
+    assert masks() == before
+
+
 def forked_children():
     def in_child(function):
         if (child := os.fork()) == 0:
@@ -90,7 +106,13 @@ def forked_children():
 
 @pytest.mark.parametrize(
     "scenario",
-    [one_intra_op_thread, one_cpu_in_the_affinity_mask, many_callers_then_none, forked_children],
+    [
+        one_intra_op_thread,
+        one_cpu_in_the_affinity_mask,
+        many_callers_then_none,
+        every_thread_keeps_its_affinity,
+        forked_children,
+    ],
 )
 def test_in_a_fresh_process(scenario):
     run_python("-m", "tests.hosts.test_threads", scenario.__name__)

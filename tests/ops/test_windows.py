@@ -132,7 +132,8 @@ def test_transposed(taps, stride, padding, size):
     def conv(x, w):
         return tf.nn.conv2d_transpose(x, w, [tf.shape(x)[0], size, size, 7], stride, padding)
 
-    check(conv, random(2, 5, 5, 3), weight(taps, taps, 7, 3)).assert_fused(ConvTranspose=1)
+    outcome = check(conv, random(2, 5, 5, 3), weight(taps, taps, 7, 3))
+    outcome.assert_fused(**{"Conv" if stride == 1 else "ConvTranspose": 1})
 
 
 @pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
