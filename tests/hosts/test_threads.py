@@ -3,6 +3,7 @@
 Each scenario needs a process of its own, so this file runs itself.
 """
 
+import contextlib
 import os
 import sys
 import time
@@ -74,9 +75,11 @@ def many_callers_then_none():
 
 def every_thread_keeps_its_affinity():
     def masks():
-        return {
-            frozenset(os.sched_getaffinity(int(task))) for task in os.listdir("/proc/self/task")
-        }
+        found = set()
+        for task in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):  # It has just ended.
+                found.add(frozenset(os.sched_getaffinity(int(task.name))))
+        return found
 
     before = masks()
     for _ in range(10):
