@@ -107,10 +107,9 @@ class alignas(kCacheLine) Worker {
   bool Offer(Share* share, bool few_cpus) {
     Share* idle = nullptr;
     if (!mailbox_.compare_exchange_strong(idle, share)) return false;
-    const uint32_t was = state_.load() == kAwake ? kAwake : state_.exchange(kAwake);
-    if (was == kAsleep && few_cpus && Enabled(Feature::kAffinity)) KeepOff(sched_getcpu());
-    if (was == kAsleep) Futex(FUTEX_WAKE_PRIVATE, 1);
-    if (was == kUnborn) Start();
+    uint32_t was = state_.load();
+    if (was == kUnborn && state_.compare_exchange_strong(was, kAwake)) Start();
+    if (was == kAsleep && state_.compare_exchange_strong(was, kWaking)) Wake(few_cpus);
     return true;
   }
 
@@ -127,8 +126,8 @@ class alignas(kCacheLine) Worker {
   }
 
  private:
-  static constexpr uint32_t kUnborn = 0, kAwake = 1, kAsleep = 2;
-  static constexpr int kNoCpu = -1, kChanging = -2;
+  static constexpr uint32_t kUnborn = 0, kAwake = 1, kAsleep = 2, kWaking = 3;
+  static constexpr int kNoCpu = -1;
 
   // If no thread can be made, every offer is withdrawn and the caller does the work.
   void Start() {
@@ -141,17 +140,21 @@ class alignas(kCacheLine) Worker {
 
   // If no CPU looks idle, Linux queues a thread behind the one that wakes it, and moves it only
   // milliseconds later. On two cores that kept the worker out of a tenth of the calls or more.
-  void KeepOff(int cpu) {
-    int none = kNoCpu;
-    if (!avoided_cpu_.compare_exchange_strong(none, kChanging)) return;
-    avoided_cpu_ = Allow(cpu, false) ? cpu : kNoCpu;
+  void Wake(bool few_cpus) {
+    const int cpu = few_cpus && Enabled(Feature::kAffinity) ? sched_getcpu() : kNoCpu;
+    if (cpu != kNoCpu && Allow(cpu, false)) avoided_cpu_ = cpu;
+    state_ = kAwake;
+    Futex(FUTEX_WAKE_PRIVATE, 1);
   }
 
-  // The mask is the host's to choose, so it is narrowed only until the worker runs.
-  void RestoreAffinity() {
-    const int cpu = avoided_cpu_.load();
-    if (cpu < 0) return;
-    Allow(cpu, true);
+  // The mask is the host's to choose, so the worker has it whole again before it takes any work.
+  void Sleep() {
+    state_ = kAsleep;
+    if (mailbox_.load() == nullptr) Futex(FUTEX_WAIT_PRIVATE, kAsleep);
+    uint32_t asleep = kAsleep;
+    state_.compare_exchange_strong(asleep, kAwake);  // Fails if a caller has begun to wake it.
+    while (state_ == kWaking) Futex(FUTEX_WAIT_PRIVATE, kWaking);
+    if (avoided_cpu_ != kNoCpu) Allow(avoided_cpu_, true);
     avoided_cpu_ = kNoCpu;
   }
 
@@ -182,16 +185,13 @@ class alignas(kCacheLine) Worker {
     using Clock = std::chrono::steady_clock;
     Clock::time_point since = Clock::now();
     for (int round = 0;; ++round) {
-      RestoreAffinity();
       if (Share* share = mailbox_.load(std::memory_order_relaxed)) return share;
       Spin(round);
       if (round % 16 != 15) continue;
       // With several callers this core may be wanted by one of them.
       const bool in_region = callers.load(std::memory_order_relaxed) == 1;
       if (Clock::now() - since < (in_region ? kLingerInRegion : kLingerOutside)) continue;
-      state_ = kAsleep;
-      if (mailbox_.load() == nullptr) Futex(FUTEX_WAIT_PRIVATE, kAsleep);
-      state_ = kAwake;
+      Sleep();
       since = Clock::now();
     }
   }
@@ -202,8 +202,8 @@ class alignas(kCacheLine) Worker {
 
   std::atomic<Share*> mailbox_ = nullptr;
   std::atomic<uint32_t> state_ = kUnborn;
-  std::atomic<int> avoided_cpu_ = kNoCpu;
-  pid_t thread_id_ = 0;  // Set before it first sleeps.
+  int avoided_cpu_ = kNoCpu;  // The waker's to write while the state is kWaking.
+  pid_t thread_id_ = 0;       // Set before it first sleeps.
 };
 
 std::span<Worker> Workers() {

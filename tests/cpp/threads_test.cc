@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <fstream>
 #include <latch>
@@ -60,18 +61,24 @@ TEST(Threads, EachTaskRunsOnce) {
 }
 
 TEST(Threads, AWokenWorkerGetsItsWholeAffinityBack) {
+  using Clock = std::chrono::steady_clock;
   const auto allowed = [] {
     cpu_set_t cpus;
     return sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
   };
   const int all = allowed();
-  for (int round = 0; round < 20; ++round) {
-    usleep(2000);  // It falls asleep.
-    EXPECT_TRUE(Eventually([&] {
-      std::atomic<int> whole = 0;
-      OnEachThread(2, [&] { whole += allowed() == all; });
-      return whole == 2;
-    }));
+  // The pauses straddle the moment at which it falls asleep, so some offers meet it halfway.
+  for (int round = 0; round < 2000; ++round) {
+    const auto end = Clock::now() + std::chrono::nanoseconds(30 * round);
+    while (Clock::now() < end) continue;
+    const ThreadScope scope(2);
+    std::atomic<int> arrived = 0, whole = 0;
+    ParallelFor(2, 2, [&](int64_t) {
+      ++arrived;
+      while (arrived < 2 && Clock::now() < end + std::chrono::minutes(1)) std::this_thread::yield();
+      whole += arrived == 2 && allowed() == all;
+    });
+    ASSERT_EQ(whole, 2);
   }
 }
 
