@@ -16,6 +16,11 @@ enum class DType : int32_t {
   kList = 21,  // A TensorList. It exists only inside a region.
 };
 
+constexpr bool IsIntegral(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
+constexpr bool IsFloating(DType dtype) {
+  return dtype == DType::kFloat || dtype == DType::kBFloat16;
+}
+
 constexpr size_t SizeOf(DType dtype) {
   switch (dtype) {
     case DType::kBool:

@@ -21,8 +21,7 @@ inline constexpr auto kResourceDType = static_cast<DType>(20);
 
 // Whether a tensor of this type can cross a region's boundary.
 constexpr bool IsPlain(DType dtype) {
-  return dtype == DType::kFloat || dtype == DType::kBFloat16 || dtype == DType::kInt32 ||
-         dtype == DType::kInt64 || dtype == DType::kBool;
+  return IsFloating(dtype) || IsIntegral(dtype) || dtype == DType::kBool;
 }
 
 // None if the rank is unknown. An unknown size is negative.

@@ -48,8 +48,6 @@ Value OtherInput(const Node& node, Value one);
 inline Node* SoleUser(Value value) { return value->users.size() == 1 ? value->users[0] : nullptr; }
 
 inline bool IsFixed(Value value) { return value.node->origin != Origin::kData; }
-inline bool IsIntegral(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
-inline bool IsFloating(DType dtype) { return dtype == DType::kFloat || dtype == DType::kBFloat16; }
 inline bool SameShape(Value a, Value b) { return a->shape && a->shape == b->shape; }
 
 // Whether broadcasting is sure to repeat the elements of `value` within `whole`.

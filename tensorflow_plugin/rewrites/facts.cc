@@ -80,8 +80,7 @@ graph::DeclaredShape Facts::VariableShape(Port handle) const {
 std::optional<schema::Constant> Facts::SmallConstant(int node) const {
   if (graph_[node].op != "Const" || nodes_[node].may_be_fed) return std::nullopt;
   // Floats with axes are weights, which the kernels recognise by their addresses.
-  const DType dtype = graph_[node].Type("dtype");
-  const bool floating = dtype == DType::kFloat || dtype == DType::kBFloat16;
+  const bool floating = IsFloating(graph_[node].Type("dtype"));
   return graph::ReadConstant(graph_[node].Tensor("value"),
                              floating ? 1 : graph::kMaxFollowedElements);
 }

@@ -162,7 +162,7 @@ bool Survey::CanReclaim(int id) {
   if (std::none_of(node.uses.begin(), node.uses.end(), has_channels_last)) return false;
   const Type& type = TypeOf({id, 0});
   return Enabled(Feature::kConv) && (type.rank() == 3 || type.rank() == 4) &&
-         (type.dtype == DType::kFloat || type.dtype == DType::kBFloat16);
+         IsFloating(type.dtype);
 }
 
 void Survey::DecideSharing(Entry& entry) {
