@@ -16,9 +16,10 @@ cc_library(
     copts = COPTS,
     visibility = [":outside"],
     deps = [
-        "//tensorflow_plugin/ops",
-        "//tensorflow_plugin/rewrites",
+        "//tensorflow_plugin/executor",
+        "//tensorflow_plugin/pass",
         "//tensorflow_plugin/tf",
+        "//tensorflow_plugin/tf_ops",
     ],
     alwayslink = True,
 )

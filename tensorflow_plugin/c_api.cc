@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <string>
 
-#include "tensorflow_plugin/activation.h"
 #include "tensorflow_plugin/base/cpu.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/base/version.h"
-#include "tensorflow_plugin/ops/kernel.h"
-#include "tensorflow_plugin/ops/trace.h"
+#include "tensorflow_plugin/executor/trace.h"
 #include "tensorflow_plugin/recording.h"
+#include "tensorflow_plugin/startup.h"
+#include "tensorflow_plugin/tf_ops/kernel.h"
 
 const char* zentf_version() { return zentf::kVersion; }
 
@@ -26,22 +26,22 @@ const char* zentf_isa() { return zentf::NameOf(zentf::ActiveIsa()).data(); }
 
 const char* zentf_cpu_name() { return zentf::GetCpu().name.c_str(); }
 
-int zentf_thread_budget() { return zentf::ops::ThreadBudget(); }
+int zentf_thread_budget() { return zentf::tf_ops::ThreadBudget(); }
 
 int zentf_active() { return *zentf::InactiveReason() == '\0' ? 1 : 0; }
 
 const char* zentf_inactive_reason() { return zentf::InactiveReason(); }
 
 const char* zentf_op_name(int index) {
-  const auto names = zentf::ops::OpNames();
+  const auto names = zentf::executor::OpNames();
   return index >= 0 && index < std::ssize(names) ? names[index].c_str() : nullptr;
 }
 
 uint64_t zentf_kernel_calls(const char* op_name) {
   if (op_name == nullptr) return 0;
-  const auto names = zentf::ops::OpNames();
+  const auto names = zentf::executor::OpNames();
   const auto found = std::find(names.begin(), names.end(), op_name);
-  return found != names.end() ? zentf::ops::CallsOf(found - names.begin()) : 0;
+  return found != names.end() ? zentf::executor::CallsOf(found - names.begin()) : 0;
 }
 
 void zentf_start_recording() { zentf::StartRecording(); }

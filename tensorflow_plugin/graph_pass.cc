@@ -14,8 +14,8 @@
 #include "tensorflow_plugin/base/log.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/pass/optimize.h"
 #include "tensorflow_plugin/recording.h"
-#include "tensorflow_plugin/rewrites/optimize.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/grappler.h"
 
@@ -69,7 +69,7 @@ class GraphPass {
  private:
   bool Rewrite(std::string_view graph, const tf::TF_GrapplerItem* handle, tf::TF_Buffer& output) {
     tf::GrapplerItem item(handle);
-    rewrites::Result result = rewrites::Optimize({
+    pass::Result result = pass::Optimize({
         .graph = graph,
         .preserved = item.PreservedNodes(),
         .fetched = item.FetchedNodes(),

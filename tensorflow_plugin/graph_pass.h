@@ -1,4 +1,4 @@
-// Connects rewrites::Optimize to Grappler.
+// Connects pass::Optimize to Grappler.
 #pragma once
 
 #include "tensorflow_plugin/tf/types.h"

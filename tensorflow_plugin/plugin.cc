@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <string>
 
-#include "tensorflow_plugin/activation.h"
 #include "tensorflow_plugin/base/text.h"
 #include "tensorflow_plugin/c_api.h"
 #include "tensorflow_plugin/graph_pass.h"
 #include "tensorflow_plugin/profiler.h"
+#include "tensorflow_plugin/startup.h"
 #include "tensorflow_plugin/tf/types.h"
 
 namespace zentf {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/graph/wire.h"
-#include "tensorflow_plugin/ops/trace.h"
+#include "tensorflow_plugin/executor/trace.h"
+#include "tensorflow_plugin/graphdef/wire.h"
 
 namespace zentf {
 namespace {
@@ -26,13 +26,13 @@ enum : uint32_t { kEntryKey = 1, kEntryValue = 2 };
 constexpr int64_t kMaxEvents = 2'000'000;
 
 // One line of events for each thread. TensorFlow merges them into the host's threads by their ids.
-class Timeline : public ops::StepListener {
+class Timeline : public executor::StepListener {
  public:
-  void OnStep(const ops::StepTiming& timing) override {
+  void OnStep(const executor::StepTiming& timing) override {
     if (events_++ >= kMaxEvents) return;
     const int64_t thread = std::hash<std::thread::id>()(std::this_thread::get_id());
     // The profiler's tools take "name:Type" for an op.
-    const std::string name = StrCat(timing.node, ":", ops::OpNames()[timing.op]);
+    const std::string name = StrCat(timing.node, ":", executor::OpNames()[timing.op]);
     const uint64_t id = ids_.try_emplace(name, ids_.size() + 1).first->second;
     lines_[thread].push_back({id, timing.start_ns, timing.total_ns});
   }
@@ -89,13 +89,13 @@ struct Profile {
 Profile* ProfileOf(const tf::TP_Profiler* profiler) { return static_cast<Profile*>(profiler->ext); }
 
 void Start(const tf::TP_Profiler* profiler, tf::TF_Status* /*status*/) {
-  if (Profile* profile = ProfileOf(profiler)) ops::StartListening(profile->timeline);
+  if (Profile* profile = ProfileOf(profiler)) executor::StartListening(profile->timeline);
 }
 
 void Stop(const tf::TP_Profiler* profiler, tf::TF_Status* /*status*/) {
   Profile* profile = ProfileOf(profiler);
   if (profile == nullptr) return;
-  ops::StopListening(profile->timeline);
+  executor::StopListening(profile->timeline);
   profile->xspace = std::exchange(profile->timeline, {}).ToXSpace();
 }
 

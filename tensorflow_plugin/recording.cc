@@ -7,14 +7,14 @@
 
 #include "tensorflow_plugin/base/json.h"
 #include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/ops/trace.h"
+#include "tensorflow_plugin/executor/trace.h"
 
 namespace zentf {
 namespace {
 
-class StepTotals : public ops::StepListener {
+class StepTotals : public executor::StepListener {
  public:
-  void OnStep(const ops::StepTiming& timing) override {
+  void OnStep(const executor::StepTiming& timing) override {
     const auto [entry, added] = indices_.try_emplace({std::string(timing.node), timing.op}, 0);
     if (added) {
       entry->second = totals_.size();
@@ -29,7 +29,7 @@ class StepTotals : public ops::StepListener {
     std::string json;
     for (const Total& total : totals_) {
       json += StrCat(json.empty() ? "" : ",", R"({"node":)", JsonString(total.node), R"(,"op":")",
-                     ops::OpNames()[total.op], R"(","calls":)", total.calls, R"(,"seconds":)",
+                     executor::OpNames()[total.op], R"(","calls":)", total.calls, R"(,"seconds":)",
                      total.ns, "e-9}");
     }
     return json;
@@ -64,17 +64,17 @@ Recording& GetRecording() {
 void StartRecording() {
   Recording& recording = GetRecording();
   const std::lock_guard lock(recording.mutex);
-  ops::StopListening(recording.steps);
+  executor::StopListening(recording.steps);
   recording.on = true;
   recording.graphs.clear();
   recording.steps = {};
-  ops::StartListening(recording.steps);
+  executor::StartListening(recording.steps);
 }
 
 std::string StopRecording() {
   Recording& recording = GetRecording();
   const std::lock_guard lock(recording.mutex);
-  ops::StopListening(recording.steps);
+  executor::StopListening(recording.steps);
   recording.on = false;
   return StrCat(R"({"graphs":[)", recording.graphs, R"(],"steps":[)", recording.steps.Json(), "]}");
 }

@@ -16,8 +16,8 @@ cc_test(
     copts = COPTS + ["-O1"],
     linkopts = ["-pthread"],
     deps = [
-        "//tensorflow_plugin/ops",
-        "//tensorflow_plugin/rewrites",
+        "//tensorflow_plugin/executor",
+        "//tensorflow_plugin/pass",
         "@gtest",
     ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
 )
@@ -27,7 +27,7 @@ cc_binary(
     srcs = ["cpp/pass_benchmark.cc"] + glob(["cpp/graph_maker.*"]),
     copts = COPTS,
     tags = ["manual"],
-    deps = ["//tensorflow_plugin/rewrites"],
+    deps = ["//tensorflow_plugin/pass"],
 )
 
 cc_test(

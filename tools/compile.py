@@ -13,6 +13,7 @@ from pathlib import Path
 
 PLUGIN = Path("tensorflow_plugin", "libzentf.so")
 MODULE = Path("zentf", "_zentf.so")
+MODULE_LAYERS = ("base", "compute", "executor", "microkernels", "runtime", "schema", "steps")
 
 
 class BuildError(Exception):
@@ -93,6 +94,5 @@ def build(root: Path, output: Path) -> None:
     options = runpy.run_path(str(plugin / "flags.bzl"))["LINKOPTS"]
     link(PLUGIN, units, *options, f"-Wl,--version-script={plugin / 'exports.lds'}")
     if module:
-        graph_pass = (plugin, plugin / "graph", plugin / "rewrites")
-        kernels = [unit for unit in units if unit.source.parent not in graph_pass]
+        kernels = [unit for unit in units if unit.source.parent.name in MODULE_LAYERS]
         link(MODULE, [module, *kernels], "-pthread", "-ldl")

@@ -10,7 +10,7 @@ cc_binary(
     ],
     linkshared = True,
     deps = [
-        "//tensorflow_plugin/ops",
+        "//tensorflow_plugin/executor",
         "@pybind11",
         "@python",
     ],

@@ -15,10 +15,10 @@
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/executor/executable.h"
+#include "tensorflow_plugin/executor/trace.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/ops/program.h"
-#include "tensorflow_plugin/ops/trace.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf {
 namespace {
@@ -28,24 +28,24 @@ using namespace py::literals;
 
 using Floats = py::array_t<float, py::array::c_style | py::array::forcecast>;
 
-ops::Tensor Borrow(const Floats& array) {
-  ops::Tensor tensor;
+steps::Tensor Borrow(const Floats& array) {
+  steps::Tensor tensor;
   for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) tensor.shape.push_back(array.shape(axis));
   tensor.data = const_cast<float*>(array.data());
   return tensor;
 }
 
 // Weights are cached by their address, so they must not be memory that Python can write to.
-ops::Tensor CopyOf(const Floats& array) {
-  ops::Tensor tensor = ops::Tensor::Allocate(DType::kFloat, Borrow(array).shape);
+steps::Tensor CopyOf(const Floats& array) {
+  steps::Tensor tensor = steps::Tensor::Allocate(DType::kFloat, Borrow(array).shape);
   if (tensor.bytes() > 0) std::memcpy(tensor.data, array.data(), tensor.bytes());
   tensor.ours = false;
   return tensor;
 }
 
-Floats ToArray(const ops::Tensor& tensor) {
-  const py::capsule owner(new ops::Tensor(tensor),
-                          [](void* kept) { delete static_cast<ops::Tensor*>(kept); });
+Floats ToArray(const steps::Tensor& tensor) {
+  const py::capsule owner(new steps::Tensor(tensor),
+                          [](void* kept) { delete static_cast<steps::Tensor*>(kept); });
   return Floats(std::vector<py::ssize_t>(tensor.shape.begin(), tensor.shape.end()),
                 tensor.as<float>(), owner);
 }
@@ -63,10 +63,10 @@ class Kernel {
     const int expected = program_.inputs() - (weights_ ? 1 : 0);
     Require(std::ssize(arrays) == expected, "expected ", expected, " arrays, not ", arrays.size());
     Require(threads > 0, "threads must be positive");
-    std::vector<ops::Tensor> inputs(arrays.size());
+    std::vector<steps::Tensor> inputs(arrays.size());
     std::transform(arrays.begin(), arrays.end(), inputs.begin(), Borrow);
     if (weights_) inputs.push_back(*weights_);
-    ops::Tensor output;
+    steps::Tensor output;
     {
       const py::gil_scoped_release unlocked;
       const ThreadScope scope(threads);
@@ -91,8 +91,8 @@ class Kernel {
     return program;
   }
 
-  ops::Program program_;
-  std::optional<ops::Tensor> weights_;
+  executor::Executable program_;
+  std::optional<steps::Tensor> weights_;
 };
 
 schema::Window WindowOf(int64_t stride, bool same) {
@@ -150,8 +150,8 @@ void Read(const Floats& values, int threads) {
 
 std::map<std::string, uint64_t> KernelCalls() {
   std::map<std::string, uint64_t> calls;
-  for (size_t op = 0; op < ops::OpNames().size(); ++op)
-    calls[ops::OpNames()[op]] = ops::CallsOf(op);
+  for (size_t op = 0; op < executor::OpNames().size(); ++op)
+    calls[executor::OpNames()[op]] = executor::CallsOf(op);
   return calls;
 }
 

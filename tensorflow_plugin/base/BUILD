@@ -2,5 +2,21 @@ load("//tensorflow_plugin:defs.bzl", "layer")
 
 layer(
     name = "base",
-    used_by = ["", "compute", "graph", "microkernels", "ops", "rewrites", "schema", "simd", "tf"],
+    used_by = [
+        "",
+        "compute",
+        "executor",
+        "graphdef",
+        "ir",
+        "lowering",
+        "microkernels",
+        "pass",
+        "rules",
+        "runtime",
+        "schema",
+        "simd",
+        "steps",
+        "tf",
+        "tf_ops",
+    ],
 )

@@ -2,6 +2,6 @@ load("//tensorflow_plugin:defs.bzl", "layer")
 
 layer(
     name = "compute",
-    used_by = ["ops"],
-    deps = ["microkernels"],
+    used_by = ["executor", "steps"],
+    deps = ["microkernels", "runtime"],
 )

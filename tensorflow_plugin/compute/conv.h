@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "tensorflow_plugin/base/memory.h"
 #include "tensorflow_plugin/compute/gemm.h"
 #include "tensorflow_plugin/compute/packed_forms.h"
 #include "tensorflow_plugin/compute/window.h"
+#include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::compute {
 

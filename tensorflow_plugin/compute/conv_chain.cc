@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/compute/depthwise.h"
 #include "tensorflow_plugin/compute/matmul.h"
 #include "tensorflow_plugin/compute/winograd.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

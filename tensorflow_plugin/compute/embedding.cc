@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/base/memory.h"
-#include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/runtime/memory.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::compute {
 namespace {

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/base/cpu.h"
-#include "tensorflow_plugin/base/memory.h"
 #include "tensorflow_plugin/compute/left_block.h"
+#include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::compute {
 namespace {

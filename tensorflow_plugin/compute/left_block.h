@@ -1,8 +1,8 @@
 // The left operand of a product, as the tile reads it.
 #pragma once
 
-#include "tensorflow_plugin/base/memory.h"
 #include "tensorflow_plugin/compute/gemm.h"
+#include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::compute {
 

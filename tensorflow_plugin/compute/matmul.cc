@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "tensorflow_plugin/base/memory.h"
-#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/runtime/memory.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

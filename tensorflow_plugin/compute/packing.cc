@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "tensorflow_plugin/base/memory.h"
-#include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/compute/compression.h"
+#include "tensorflow_plugin/runtime/memory.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/base/memory.h"
-#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/runtime/memory.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tensorflow_plugin/base/memory.h"
-#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/runtime/memory.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

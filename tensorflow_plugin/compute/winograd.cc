@@ -4,8 +4,8 @@
 #include <array>
 #include <atomic>
 
-#include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {

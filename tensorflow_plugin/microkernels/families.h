@@ -6,7 +6,7 @@
 
 namespace zentf::ZENTF_ISA {
 
-using namespace microkernels;  // NOLINT(google-build-using-namespace)
+using namespace microkernels;
 
 // Six rows of a full panel fill the registers: 6 x 16 takes 15 of 16, and 6 x 64 takes 29 of 32.
 inline constexpr int kPanelVectors = kRegisters / 8;

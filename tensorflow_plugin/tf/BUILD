@@ -2,5 +2,5 @@ load("//tensorflow_plugin:defs.bzl", "layer")
 
 layer(
     name = "tf",
-    used_by = ["", "ops"],
+    used_by = ["", "tf_ops"],
 )

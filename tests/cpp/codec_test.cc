@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "tensorflow_plugin/graph/stock_graph.h"
+#include "tensorflow_plugin/graphdef/stock_graph.h"
 #include "tensorflow_plugin/schema/program.h"
 #include "tests/cpp/graph_maker.h"
 
@@ -34,7 +34,7 @@ TEST(GraphDef, RejectsMalformedMessages) {
            "\x0e\x01"s,                                      // Wire type 6.
            "\x0a\x02\x0a\x09"s,                              // A fault inside a node.
        }) {
-    EXPECT_THROW(graph::ReadGraphDef(bytes), InvalidArgument) << testing::PrintToString(bytes);
+    EXPECT_THROW(graphdef::ReadGraphDef(bytes), InvalidArgument) << testing::PrintToString(bytes);
   }
 }
 
@@ -44,7 +44,7 @@ TEST(GraphDef, RejectsEveryCutInsideANode) {
   const std::string& whole = maker.graph.str();
   for (size_t size = 1; size < whole.size(); ++size) {
     const std::vector<char> cut(whole.begin(), whole.begin() + size);  // For AddressSanitizer.
-    EXPECT_THROW(graph::ReadGraphDef({cut.data(), size}), InvalidArgument) << size;
+    EXPECT_THROW(graphdef::ReadGraphDef({cut.data(), size}), InvalidArgument) << size;
   }
 }
 
@@ -54,11 +54,11 @@ TEST(GraphDef, RejectsEdgesThatLeadNowhere) {
     GraphMaker maker;
     maker.Argument({});
     maker.Op("Relu", inputs);
-    EXPECT_THROW(graph::StockGraph{maker.graph.str()}, InvalidArgument) << inputs[0];
+    EXPECT_THROW(graphdef::StockGraph{maker.graph.str()}, InvalidArgument) << inputs[0];
   }
   GraphMaker maker;
   maker.Argument({});
-  EXPECT_THROW(graph::StockGraph{maker.graph.str() + maker.graph.str()}, InvalidArgument);
+  EXPECT_THROW(graphdef::StockGraph{maker.graph.str() + maker.graph.str()}, InvalidArgument);
 }
 
 TEST(GraphDef, ReadsAttributes) {
@@ -72,7 +72,7 @@ TEST(GraphDef, ReadsAttributes) {
             {"packed", "\x0a\x05\x1a\x03\x01\xac\x02"},
             {"shapes", attr::Shapes({-1, 0, 5})},
             {"unranked", "\x3a\x02\x18\x01"}});
-  const graph::NodeDef node = graph::ReadGraphDef(maker.graph.str()).nodes.at(0);
+  const graphdef::NodeDef node = graphdef::ReadGraphDef(maker.graph.str()).nodes.at(0);
   EXPECT_EQ(node.device, kCpu);
   EXPECT_EQ(node.Int("int"), -3);
   EXPECT_EQ(node.Int("zero", 9), 0);
@@ -90,7 +90,7 @@ TEST(GraphDef, ReadsAttributes) {
 std::optional<std::vector<int32_t>> ReadInt32s(const std::vector<int64_t>& shape,
                                                const std::string& elements) {
   const std::string tensor = Writer().Integer(1, 3).Bytes(2, ShapeProto(shape)).Raw(elements).str();
-  const std::optional<schema::Constant> constant = graph::ReadConstant(tensor, 8);
+  const std::optional<schema::Constant> constant = graphdef::ReadConstant(tensor, 8);
   if (!constant) return std::nullopt;
   const auto* first = reinterpret_cast<const int32_t*>(constant->bytes.data());
   return std::vector(first, first + constant->bytes.size() / 4);

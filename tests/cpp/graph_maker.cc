@@ -52,7 +52,7 @@ std::string GraphMaker::Argument(const std::vector<int64_t>& shape) {
 std::string GraphMaker::Weight(const std::vector<int64_t>& shape) {
   const std::string handle =
       Op("_Arg", {},
-         {{"T", attr::Type(graph::kResourceDType)}, {"_handle_shapes", attr::Shapes(shape)}});
+         {{"T", attr::Type(graphdef::kResourceDType)}, {"_handle_shapes", attr::Shapes(shape)}});
   return Op("ReadVariableOp", {handle}, {{"dtype", attr::Type(DType::kFloat)}});
 }
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "tensorflow_plugin/graph/graph_def.h"
-#include "tensorflow_plugin/rewrites/optimize.h"
+#include "tensorflow_plugin/graphdef/graph_def.h"
+#include "tensorflow_plugin/pass/optimize.h"
 
 namespace zentf::test {
 
@@ -39,7 +39,7 @@ class GraphMaker {
 
   int size() const { return nodes_; }
   // It refers into this object.
-  rewrites::Request Request() const { return {graph.str(), returned_, returned_, nullptr}; }
+  lowering::Request Request() const { return {graph.str(), returned_, returned_, nullptr}; }
 
   wire::Writer graph;
   std::string device = kCpu;  // Of the nodes to come.

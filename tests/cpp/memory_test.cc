@@ -1,4 +1,4 @@
-#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/runtime/memory.h"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -7,8 +7,8 @@
 #include <map>
 #include <random>
 
-#include "tensorflow_plugin/base/arena.h"
 #include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/runtime/arena.h"
 
 namespace zentf {
 namespace {

@@ -15,7 +15,7 @@ double Milliseconds(const zentf::test::GraphKind& kind, int nodes) {
   double least = 1e9;
   for (int run = 0; run < 3; ++run) {
     const std::clock_t start = std::clock();
-    zentf::rewrites::Optimize(maker.Request());
+    zentf::pass::Optimize(maker.Request());
     least = std::min(least, 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
   }
   return least;

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "tensorflow_plugin/base/function_ref.h"
-#include "tensorflow_plugin/graph/stock_graph.h"
+#include "tensorflow_plugin/graphdef/stock_graph.h"
 #include "tensorflow_plugin/schema/program.h"
 #include "tests/cpp/graph_maker.h"
 #include "tests/cpp/soundness.h"
@@ -16,17 +16,17 @@ using Names = GraphMaker::Names;
 
 // The graph as TensorFlow would go on with it.
 std::string Rewritten(const GraphMaker& maker) {
-  const rewrites::Result result = Optimize(maker.Request());
+  const pass::Result result = pass::Optimize(maker.Request());
   if (result.graph) RequireSound(maker.Request(), *result.graph);
   return result.graph.value_or(maker.graph.str());
 }
 
 // Each node that computes, as its op or as the steps of its region, and its kind of device.
 Names Computations(const std::string& message) {
-  const graph::StockGraph graph(message);
+  const graphdef::StockGraph graph(message);
   Names found;
   for (const int id : graph.order()) {
-    const graph::StockNode& node = graph[id];
+    const graphdef::StockNode& node = graph[id];
     if (node.Is({"_Arg", "_Retval", "ReadVariableOp", "_ReadVariablesOp"})) continue;
     const std::string where = node.device == kGpu ? " on GPU" : "";
     if (node.op != schema::kRegionOp) {
@@ -56,9 +56,9 @@ TEST(Pass, LeavesOtherDevicesAlone) {
   for (const char* device :
        {kGpu, "/job:worker/replica:0/task:0/device:TPU:0",
         "/job:localhost/replica:0/task:0/device:XLA_CPU:0", "/device:CPU:0", ""}) {
-    EXPECT_EQ(Optimize(DenseLayerOn(device).Request()).graph, std::nullopt) << device;
+    EXPECT_EQ(pass::Optimize(DenseLayerOn(device).Request()).graph, std::nullopt) << device;
   }
-  EXPECT_NE(Optimize(DenseLayerOn(kGpu).Request()).report.find("not placed on a CPU"),
+  EXPECT_NE(pass::Optimize(DenseLayerOn(kGpu).Request()).report.find("not placed on a CPU"),
             std::string::npos);
 }
 
@@ -86,7 +86,7 @@ TEST(Pass, UnknownFieldsAndAttributesPassThrough) {
 
   const std::string message = Rewritten(maker);
   EXPECT_EQ(Computations(message), (Names{"_ZentfMatMul", "FutureOp"}));
-  const graph::StockGraph before(maker.graph.str()), after(message);
+  const graphdef::StockGraph before(maker.graph.str()), after(message);
   EXPECT_EQ(after.other_fields().size(), 5);
   EXPECT_EQ(after.other_fields(), before.other_fields());
   EXPECT_EQ(after[after.Find(untouched)].message, before[before.Find(untouched)].message);
@@ -98,16 +98,16 @@ TEST(Pass, UnknownFieldsAndAttributesPassThrough) {
 TEST(Pass, FindsNothingNewInItsOwnOutput) {
   const GraphMaker maker = DenseLayerOn(kCpu);
   const std::string once = Rewritten(maker);
-  rewrites::Request again = maker.Request();
+  lowering::Request again = maker.Request();
   again.graph = once;
-  EXPECT_EQ(Optimize(again).graph, std::nullopt);
+  EXPECT_EQ(pass::Optimize(again).graph, std::nullopt);
 }
 
 TEST(Pass, LeavesAGraphWithACycleAlone) {
   GraphMaker maker;
   const std::string x = maker.Dense(maker.Argument({-1, 8}), 8);
   maker.Return(maker.Op("AddV2", {x, StrCat("n", maker.size())}));
-  EXPECT_EQ(Optimize(maker.Request()).graph, std::nullopt);
+  EXPECT_EQ(pass::Optimize(maker.Request()).graph, std::nullopt);
 }
 
 // Merging both reads into one node would make it wait for itself.

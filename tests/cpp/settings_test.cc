@@ -8,8 +8,8 @@
 #include <fstream>
 #include <map>
 
-#include "tensorflow_plugin/base/cpu_budget.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/runtime/cpu_budget.h"
 
 #if defined(__x86_64__)
 #include "tensorflow_plugin/base/x86_features.h"

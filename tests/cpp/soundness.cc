@@ -1,6 +1,6 @@
 #include "tests/cpp/soundness.h"
 
-#include "tensorflow_plugin/graph/stock_graph.h"
+#include "tensorflow_plugin/graphdef/stock_graph.h"
 #include "tensorflow_plugin/schema/program.h"
 
 namespace zentf::test {
@@ -55,20 +55,20 @@ void RequireSound(const schema::Program& program, size_t inputs, size_t outputs)
 
 }  // namespace
 
-void RequireSound(const rewrites::Request& request, std::string_view rewritten) {
+void RequireSound(const lowering::Request& request, std::string_view rewritten) {
   // Reading it shows that names are unique and that every input exists.
-  const graph::StockGraph before(request.graph), after(rewritten);
+  const graphdef::StockGraph before(request.graph), after(rewritten);
   Require(after.structured(), "The graph has a cycle, or an edge between loops");
   Require(after.other_fields() == before.other_fields(), "The graph's other fields changed");
   for (const std::string& name : request.preserved) {
     Require(before.Find(name) < 0 || after.Find(name) >= 0, "The node ", name, " is gone");
   }
   for (int id = 0; id < after.size(); ++id) {
-    const graph::StockNode& node = after[id];
+    const graphdef::StockNode& node = after[id];
     if (node.op != schema::kRegionOp || before.Find(node.name) >= 0) continue;
     const schema::Program program = schema::Decode(node.String(schema::kProgramAttr));
     RequireSound(program, node.data_inputs, program.results.size());
-    for (const graph::Use use : node.uses) {
+    for (const graphdef::Use use : node.uses) {
       Require(use.index < std::ssize(program.results), "A region lacks an output that is read");
     }
   }

@@ -3,11 +3,11 @@
 
 #include <string_view>
 
-#include "tensorflow_plugin/rewrites/optimize.h"
+#include "tensorflow_plugin/pass/optimize.h"
 
 namespace zentf::test {
 
 // Throws an exception that names the first fault.
-void RequireSound(const rewrites::Request& request, std::string_view rewritten);
+void RequireSound(const lowering::Request& request, std::string_view rewritten);
 
 }  // namespace zentf::test

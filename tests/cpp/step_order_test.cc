@@ -1,10 +1,10 @@
-#include "tensorflow_plugin/ops/step_order.h"
+#include "tensorflow_plugin/executor/step_order.h"
 
 #include <gtest/gtest.h>
 
 #include <string>
 
-namespace zentf::ops {
+namespace zentf::executor {
 namespace {
 
 // The steps' names in their order, with a + between two that run side by side. A capital is a loop.
@@ -32,4 +32,4 @@ TEST(StepOrder, ALoopThatNeedsAnotherWaitsForIt) {
 }
 
 }  // namespace
-}  // namespace zentf::ops
+}  // namespace zentf::executor

@@ -1,4 +1,4 @@
-#include "tensorflow_plugin/base/threads.h"
+#include "tensorflow_plugin/runtime/threads.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-#include "tensorflow_plugin/base/memory.h"
+#include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf {
 namespace {

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "tensorflow_plugin/graph/graph_def.h"
-#include "tensorflow_plugin/rewrites/translation.h"
+#include "tensorflow_plugin/graphdef/graph_def.h"
+#include "tensorflow_plugin/lowering/stock_ops.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
 
@@ -39,9 +39,9 @@ const std::vector<std::string_view>& KnownOps() {
   static const std::vector<std::string_view> ops = [] {
     std::vector<std::string_view> all = {"Enter", "Exit", "Switch",  "Merge", "NextIteration",
                                          "Const", "_Arg", "_Retval", "Sin",   "Placeholder"};
-    for (const auto family : {rewrites::ElementwiseTranslations(), rewrites::LayerTranslations(),
-                              rewrites::LookupTranslations(), rewrites::GlueTranslations()}) {
-      for (const rewrites::Translation& translation : family) all.push_back(translation.op);
+    for (const auto family : {lowering::ElementwiseOps(), lowering::LayerOps(),
+                              lowering::LookupOps(), lowering::GlueOps()}) {
+      for (const lowering::StockOp& stock_op : family) all.push_back(stock_op.op);
     }
     return all;
   }();
@@ -57,17 +57,17 @@ class Mutator {
   // Changes one node, or adds a changed copy of it. Gives nothing if there is no node.
   std::string ChangeGraph(std::string_view message) {
     try {
-      nodes_ = graph::ReadGraphDef(message).nodes;
+      nodes_ = graphdef::ReadGraphDef(message).nodes;
     } catch (const InvalidArgument&) {
       return "";
     }
     if (nodes_.empty()) return "";
-    const graph::NodeDef& chosen = Any(nodes_);
+    const graphdef::NodeDef& chosen = Any(nodes_);
     Writer graph;
-    for (const graph::NodeDef& node : nodes_) {
-      if (&node != &chosen) graph::AppendNode(graph, node.message);
+    for (const graphdef::NodeDef& node : nodes_) {
+      if (&node != &chosen) graphdef::AppendNode(graph, node.message);
     }
-    graph::AppendNode(graph, OneIn(8) ? CopyAfter(chosen, graph) : ChangeNode(chosen));
+    graphdef::AppendNode(graph, OneIn(8) ? CopyAfter(chosen, graph) : ChangeNode(chosen));
     return graph.Release();
   }
 
@@ -87,17 +87,17 @@ class Mutator {
   }
 
   // Writes the node under a new name, and gives another node that reads it and takes its place.
-  std::string CopyAfter(const graph::NodeDef& node, Writer& graph) {
+  std::string CopyAfter(const graphdef::NodeDef& node, Writer& graph) {
     const std::string name = StrCat(OneIn(3) ? "fetch" : OneIn(4) ? "feed" : "c", Below(1000));
     std::vector<std::string> inputs(node.input_names.begin(), node.input_names.end());
-    graph::AppendNode(graph, graph::NodeWriter(name, node).Inputs(inputs).message());
-    const graph::NodeDef& model = Any(nodes_);
+    graphdef::AppendNode(graph, graphdef::NodeWriter(name, node).Inputs(inputs).message());
+    const graphdef::NodeDef& model = Any(nodes_);
     inputs.assign(model.input_names.begin(), model.input_names.end());
     if (!inputs.empty()) inputs[Below(inputs.size())] = name;
-    return graph::NodeWriter(node.name, model).Inputs(inputs).message();
+    return graphdef::NodeWriter(node.name, model).Inputs(inputs).message();
   }
 
-  std::string ChangeNode(const graph::NodeDef& node) {
+  std::string ChangeNode(const graphdef::NodeDef& node) {
     std::vector<std::string> inputs(node.input_names.begin(), node.input_names.end());
     const size_t kind = Below(12);
     if (kind == 0) inputs.push_back(AnyInput());
@@ -106,12 +106,12 @@ class Mutator {
     if ((kind == 3 || kind == 4) && !inputs.empty()) inputs[Below(inputs.size())] = AnyInput();
     Writer changed;
     changed.Raw(
-        graph::NodeWriter(node.name, kind == 5 ? Any(nodes_) : node).Inputs(inputs).message());
+        graphdef::NodeWriter(node.name, kind == 5 ? Any(nodes_) : node).Inputs(inputs).message());
     if (kind == 6) changed.Bytes(kOp, Any(KnownOps()));  // The last occurrence counts.
     if (kind < 7) return changed.Release();
 
     // An attribute of its own, or of another node.
-    const graph::NodeDef& donor = kind == 7 ? Any(nodes_) : node;
+    const graphdef::NodeDef& donor = kind == 7 ? Any(nodes_) : node;
     if (donor.attributes.empty()) return changed.Release();
     const auto [key, value] = Any(donor.attributes);
     Writer result;
@@ -160,7 +160,7 @@ class Mutator {
   }
 
   std::minstd_rand random_;
-  std::vector<graph::NodeDef> nodes_;
+  std::vector<graphdef::NodeDef> nodes_;
 };
 
 }  // namespace

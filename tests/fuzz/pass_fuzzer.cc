@@ -1,7 +1,7 @@
 // Gives the graph pass arbitrary bytes as a GraphDef. It may reject them with InvalidArgument or
 // return a sound graph; any other outcome is a finding.
-#include "tensorflow_plugin/graph/graph_def.h"
-#include "tensorflow_plugin/rewrites/optimize.h"
+#include "tensorflow_plugin/graphdef/graph_def.h"
+#include "tensorflow_plugin/pass/optimize.h"
 #include "tests/cpp/graph_maker.h"
 #include "tests/cpp/soundness.h"
 
@@ -9,17 +9,17 @@ namespace zentf::test {
 namespace {
 
 // What TensorFlow would say about the graph is read from the graph, so that it is mutated too.
-rewrites::Request RequestFor(std::string_view message, const graph::GraphDef& graph) {
-  rewrites::Request request = {message, {}, {}, nullptr};
-  for (const graph::NodeDef& node : graph.nodes) {
+lowering::Request RequestFor(std::string_view message, const graphdef::GraphDef& graph) {
+  lowering::Request request = {message, {}, {}, nullptr};
+  for (const graphdef::NodeDef& node : graph.nodes) {
     const bool fetched = node.op == "_Retval" || node.name.starts_with("fetch");
     if (fetched) request.fetched.emplace_back(node.name);
     if (fetched || node.name.starts_with("feed")) request.preserved.emplace_back(node.name);
   }
   request.output_properties = [&graph](const std::string& name) -> std::vector<std::string> {
-    for (const graph::NodeDef& node : graph.nodes) {
+    for (const graphdef::NodeDef& node : graph.nodes) {
       if (node.name != name) continue;
-      const graph::DeclaredShape shape = node.Shape("_output_shapes");
+      const graphdef::DeclaredShape shape = node.Shape("_output_shapes");
       const std::string unknown_rank = wire::Writer().Integer(3, 1).Release();
       return {wire::Writer()
                   .Integer(1, static_cast<int>(node.Type("T")))
@@ -32,13 +32,13 @@ rewrites::Request RequestFor(std::string_view message, const graph::GraphDef& gr
 }
 
 void Try(std::string_view message) {
-  graph::GraphDef graph;
-  rewrites::Request request;
-  rewrites::Result result;
+  graphdef::GraphDef graph;
+  lowering::Request request;
+  pass::Result result;
   try {
-    graph = graph::ReadGraphDef(message);
+    graph = graphdef::ReadGraphDef(message);
     request = RequestFor(message, graph);
-    result = Optimize(request);
+    result = pass::Optimize(request);
   } catch (const InvalidArgument&) {
     return;
   }

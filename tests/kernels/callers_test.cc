@@ -2,8 +2,8 @@
 #include <latch>
 #include <thread>
 
-#include "tensorflow_plugin/base/threads.h"
-#include "tensorflow_plugin/ops/shards.h"
+#include "tensorflow_plugin/executor/shards.h"
+#include "tensorflow_plugin/runtime/threads.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {
@@ -21,9 +21,9 @@ TEST(Callers, EachGetsItsOwnAnswerFromAColdProgram) {
       .results = {4},
       .batching = {{0}, 2}};
   const Array weights = Integers({96, 96});
-  const ops::Tensor shared = Place(weights);
+  const steps::Tensor shared = Place(weights);
   for (const int budget : {2, 3 * kCallers}) {
-    const ops::Operator run = ops::MakeSharded(program);
+    const steps::Operator run = executor::MakeSharded(program);
     std::latch ready(kCallers);
     std::vector<std::jthread> callers;
     for (int caller = 0; caller < kCallers; ++caller) {
@@ -33,7 +33,7 @@ TEST(Callers, EachGetsItsOwnAnswerFromAColdProgram) {
         ready.arrive_and_wait();
         for (int call = 0; call < 50; ++call) {
           const ThreadScope scope(budget);
-          ops::Tensor inputs[] = {own, shared}, output;
+          steps::Tensor inputs[] = {own, shared}, output;
           run(inputs, {&output, 1});
           ASSERT_TRUE(Matches(output, expected));
         }

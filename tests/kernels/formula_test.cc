@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "tensorflow_plugin/ops/operator.h"
+#include "tensorflow_plugin/steps/operator.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {
@@ -72,13 +72,13 @@ TEST(Elementwise, FunctionsKeepTheirStatedAccuracy) {
     const auto value = std::bit_cast<float>(static_cast<uint32_t>(Between(0, UINT32_MAX)));
     x[i] = std::isnormal(value) ? value : 0;
   }
-  const ops::Tensor placed = Place(x);
+  const steps::Tensor placed = Place(x);
   for (int opcode = 0; opcode < static_cast<int>(Opcode::kAdd); ++opcode) {
     SCOPED_TRACE(opcode);
     const Array expected = reference::Evaluate(Only(opcode), {x});
     ForEachBackEnd([&] {
-      ops::Tensor input = placed, output;
-      ops::MakeOperator(schema::Elementwise{Only(opcode)})({&input, 1}, {&output, 1});
+      steps::Tensor input = placed, output;
+      executor::MakeOperator(schema::Elementwise{Only(opcode)})({&input, 1}, {&output, 1});
       EXPECT_TRUE(Matches(output, expected));
     });
   }

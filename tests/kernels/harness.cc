@@ -7,9 +7,9 @@
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/ops/operator.h"
+#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/steps/operator.h"
 #include "tests/kernels/guarded_memory.h"
 
 namespace zentf::avx512_simde {
@@ -83,7 +83,7 @@ void ForEachBackEndAndBudget(FunctionRef<void()> test) {
   });
 }
 
-ops::Tensor Place(const Array& array, Placement placement) {
+steps::Tensor Place(const Array& array, Placement placement) {
   const size_t bytes = array.size() * SizeOf(array.dtype);
   const GuardedPages pages(bytes);
   void* data = placement == Placement::kAfterGuard ? pages.begin : pages.end - bytes;
@@ -104,13 +104,13 @@ ops::Tensor Place(const Array& array, Placement placement) {
   return {array.dtype, array.shape, data, owner, false, nullptr};
 }
 
-ops::Tensor MarkAsWeight(ops::Tensor tensor) {
-  ops::Tensor marked;
-  ops::MakeOperator(schema::Weights{{1, {}, {0}}})({&tensor, 1}, {&marked, 1});
+steps::Tensor MarkAsWeight(steps::Tensor tensor) {
+  steps::Tensor marked;
+  executor::MakeOperator(schema::Weights{{1, {}, {0}}})({&tensor, 1}, {&marked, 1});
   return marked;
 }
 
-testing::AssertionResult Matches(const ops::Tensor& actual, const Array& expected) {
+testing::AssertionResult Matches(const steps::Tensor& actual, const Array& expected) {
   if (actual.dtype != DType::kFloat || actual.shape != expected.shape) {
     return testing::AssertionFailure() << StrCat("shape ", actual.shape, ", not ", expected.shape);
   }
@@ -128,21 +128,21 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
            const std::vector<Array>& expected) {
   if (testing::Test::HasFailure()) return;
   SCOPED_TRACE(Describe(operation, inputs));
-  const ops::Operator run = ops::MakeOperator(operation);
+  const steps::Operator run = executor::MakeOperator(operation);
   for (const Way& way : kWays) {
     SCOPED_TRACE(StrCat(way.threads, " threads, ", way.packed ? "packed" : "unpacked"));
     std::optional<GuardedAllocations> guards;
     if (way.guarded) guards.emplace();
-    std::vector<ops::Tensor> placed;
+    std::vector<steps::Tensor> placed;
     for (const Array& input : inputs) placed.push_back(Place(input, way.placement));
     ForEachBackEnd([&] {
       const ThreadScope scope(way.threads);
-      std::vector<ops::Tensor> tensors = placed;
+      std::vector<steps::Tensor> tensors = placed;
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (way.placement == Placement::kWritable) tensors[i] = Place(inputs[i], way.placement);
         if (way.packed && inputs[i].weight) tensors[i] = MarkAsWeight(tensors[i]);
       }
-      std::vector<ops::Tensor> outputs(expected.size());
+      std::vector<steps::Tensor> outputs(expected.size());
       run(tensors, outputs);
       for (size_t i = 0; i < outputs.size(); ++i) ASSERT_TRUE(Matches(outputs[i], expected[i]));
     });
@@ -152,14 +152,14 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
 void CheckFailedAllocations(const schema::Operation& operation, const std::vector<Array>& inputs,
                             const Array& expected) {
   SCOPED_TRACE(Describe(operation, inputs));
-  const ops::Operator run = ops::MakeOperator(operation);
+  const steps::Operator run = executor::MakeOperator(operation);
   const ThreadScope scope(3);
   for (int allowed = 0, failures = 0; allowed == failures; ++allowed) {
-    std::vector<ops::Tensor> placed;
+    std::vector<steps::Tensor> placed;
     for (const Array& input : inputs)
       placed.push_back(input.weight ? MarkAsWeight(Place(input)) : Place(input));
     const auto call = [&] {
-      std::vector<ops::Tensor> tensors = placed, outputs(1);
+      std::vector<steps::Tensor> tensors = placed, outputs(1);
       run(tensors, outputs);
       EXPECT_TRUE(Matches(outputs[0], expected));
     };
@@ -178,11 +178,11 @@ void CheckFailedAllocations(const schema::Operation& operation, const std::vecto
 void CheckRejects(const schema::Operation& operation, const std::vector<Array>& inputs,
                   const std::vector<std::string>& parts) {
   SCOPED_TRACE(Describe(operation, inputs));
-  std::vector<ops::Tensor> tensors, outputs(1);
+  std::vector<steps::Tensor> tensors, outputs(1);
   for (const Array& input : inputs) tensors.push_back(Place(input));
   try {
     const ThreadScope scope(3);
-    ops::MakeOperator(operation)(tensors, outputs);
+    executor::MakeOperator(operation)(tensors, outputs);
     ADD_FAILURE() << "the inputs were accepted";
   } catch (const InvalidArgument& error) {
     const std::string message = error.what();

@@ -8,8 +8,9 @@
 
 #include "tensorflow_plugin/base/function_ref.h"
 #include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/ops/tensor.h"
+#include "tensorflow_plugin/executor/executable.h"
 #include "tensorflow_plugin/schema/program.h"
+#include "tensorflow_plugin/steps/tensor.h"
 #include "tests/kernels/array.h"
 #include "tests/kernels/reference.h"
 
@@ -27,16 +28,16 @@ enum class Placement {
   kWritable,     // Before a guard page, and operators may use it for their output.
 };
 
-ops::Tensor Place(const Array& array, Placement placement = Placement::kBeforeGuard);
+steps::Tensor Place(const Array& array, Placement placement = Placement::kBeforeGuard);
 
-inline ops::Tensor GuardedOutput(const Dims& shape) {
+inline steps::Tensor GuardedOutput(const Dims& shape) {
   return Place(Array(shape, kNan), Placement::kWritable);
 }
 
 // The tensor as a Weights step gives it.
-ops::Tensor MarkAsWeight(ops::Tensor tensor);
+steps::Tensor MarkAsWeight(steps::Tensor tensor);
 
-testing::AssertionResult Matches(const ops::Tensor& actual, const Array& expected);
+testing::AssertionResult Matches(const steps::Tensor& actual, const Array& expected);
 
 // On every back end, with each budget, placement and packing, and with guarded allocations.
 void Check(const schema::Operation& operation, const std::vector<Array>& inputs,

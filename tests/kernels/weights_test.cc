@@ -29,7 +29,7 @@ class StoredWeights : public testing::TestWithParam<WeightFormat> {
   static void CheckProduct(const Array& a, const Array& b, const Array& expected) {
     SCOPED_TRACE(StrCat(a.shape, " x ", b.shape));
     const int64_t rows = a.shape[0], depth = a.shape[1], columns = b.shape[1];
-    const ops::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
+    const steps::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
     ForEachBackEndAndBudget([&] {
       const compute::PackedMatrix packed =
           compute::Pack({right.data, depth, columns, columns}, GetParam());

@@ -38,7 +38,7 @@ struct Layer {
 
   int64_t pad;
   Array expected;
-  ops::Tensor image, filter, output;
+  steps::Tensor image, filter, output;
 };
 
 void CheckWinograd(const Dims& image, int64_t outputs, int64_t pad) {

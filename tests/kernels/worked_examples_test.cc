@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tensorflow_plugin/base/threads.h"
 #include "tensorflow_plugin/compute/matmul.h"
-#include "tensorflow_plugin/ops/operator.h"
+#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/steps/operator.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {
@@ -60,12 +60,12 @@ TEST(WorkedExample, BFloat16OperandsGiveFloats) {
 // Rows times depth times columns is 2^33.
 TEST(WorkedExample, ProductTooLargeToCountIn32Bits) {
   constexpr int64_t kSide = 2048;
-  ops::Tensor inputs[] = {ops::Tensor::Allocate(DType::kFloat, {kSide, kSide}), {}}, output;
+  steps::Tensor inputs[] = {steps::Tensor::Allocate(DType::kFloat, {kSide, kSide}), {}}, output;
   std::fill_n(inputs[0].as<float>(), kSide * kSide, 1.0F);
   inputs[1] = inputs[0];
   const ThreadScope scope(3);
   EXPECT_EQ(ThreadsFor(compute::ProductCycles(kSide, kSide, kSide)), 3);
-  ops::MakeOperator(schema::MatMul())(inputs, {&output, 1});
+  executor::MakeOperator(schema::MatMul())(inputs, {&output, 1});
   EXPECT_EQ(std::count(output.as<float>(), output.as<float>() + output.size(), 2048.0F),
             kSide * kSide);
 }
@@ -83,10 +83,10 @@ TEST(WorkedExample, RowsBeyond2To31Elements) {
   for (const Lookup kind : {Lookup::kRows, Lookup::kBags}) {
     for (const DType id_type : {DType::kInt32, DType::kInt64}) {
       const Dims shape = kind == Lookup::kRows ? Dims{1} : Dims{1, 1};
-      ops::Tensor inputs[] = {{DType::kFloat, {kRows, 2}, table, owner, false, nullptr},
-                              Place(Array(shape, kRows - 1).As(id_type))};
-      ops::Tensor output;
-      ops::MakeOperator(schema::Embedding{{{kind}}})(inputs, {&output, 1});
+      steps::Tensor inputs[] = {{DType::kFloat, {kRows, 2}, table, owner, false, nullptr},
+                                Place(Array(shape, kRows - 1).As(id_type))};
+      steps::Tensor output;
+      executor::MakeOperator(schema::Embedding{{{kind}}})(inputs, {&output, 1});
       EXPECT_TRUE(Matches(output, Array({1, 2}, {5, 7})));
     }
   }

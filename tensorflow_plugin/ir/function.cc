@@ -1,0 +1,243 @@
+#include "tensorflow_plugin/ir/function.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "tensorflow_plugin/ir/inference.h"
+#include "tensorflow_plugin/ir/match.h"
+
+namespace zentf::ir {
+namespace {
+
+// Each recipe for a weight is a copy of its ancestry, which must therefore be bounded.
+constexpr int kMaxAncestry = 256;
+
+bool IsLookup(const Node& node) {
+  return As<schema::Embedding>(node) || Is(node, LayoutKind::kGather);
+}
+
+void Summarise(Node& node) {
+  if (!node.operation) return;
+  // A lookup is cheap, and caching it would hold on to its table.
+  // A list is not plain memory, which is all that the cache keeps.
+  const bool never_cached = node.body || IsLookup(node) || As<schema::List>(node);
+  node.origin = never_cached ? Origin::kData : Origin::kConstants;
+  node.height = node.ancestry = 1;
+  for (const Value input : node.inputs) {
+    node.origin = std::max(node.origin, input.node->origin);
+    node.height = std::max(node.height, input.node->height + 1);
+    node.ancestry = std::min(node.ancestry + input.node->ancestry, kMaxAncestry);
+  }
+  if (node.ancestry == kMaxAncestry) node.origin = Origin::kData;
+  if (As<schema::Weights>(node)) node.height = 0;
+}
+
+// Whether it can fail although the graph's shapes fit together. Then it may not move out of a loop,
+// which might run no iteration.
+bool CanFail(Function& function, Node& node) {
+  if (node.origin != Origin::kData || IsView(function, node)) return false;
+  if (Is(node, IntegerKind::kFloorDiv) || Is(node, IntegerKind::kFloorMod)) {
+    return IntegerOf(node.inputs[1]).value_or(0) == 0;
+  }
+  if (As<schema::Layout>(node)) {
+    return !Is(node, LayoutKind::kTranspose) && !Is(node, LayoutKind::kConcat);
+  }
+  return IsLookup(node) || As<schema::StridedSlice>(node) || As<schema::List>(node) ||
+         As<schema::Squeeze>(node) || As<schema::Resize>(node) || Is(node, IntegerKind::kRange);
+}
+
+void EraseUser(Value value, Node* user) {
+  std::vector<Node*>& users = value->users;
+  *std::find(users.rbegin(), users.rend(), user) = users.back();
+  users.pop_back();
+}
+
+bool IsUnused(const Node& node) {
+  return std::all_of(node.outputs.begin(), node.outputs.end(),
+                     [](const Output& output) { return output.users.empty(); });
+}
+
+}  // namespace
+
+Function::Function() : scopes_(1), scope_(top()) {}
+
+Node& Function::Create(std::optional<schema::Operation> operation, Values inputs) {
+  Node& node = nodes_.emplace_back();
+  node.id = static_cast<int>(nodes_.size());
+  node.operation = std::move(operation);
+  node.name = name_;
+  node.inputs = std::move(inputs);
+  node.scope = top();
+  Attach(node);
+  for (const Value input : node.inputs) {
+    if (input.node->scope->depth > node.scope->depth) node.scope = input.node->scope;
+  }
+  Summarise(node);
+  return node;
+}
+
+void Function::SetTypes(Node& node, const std::vector<Type>& types) {
+  node.outputs.resize(types.size());
+  for (size_t port = 0; port < types.size(); ++port) {
+    Type& type = node.outputs[port];
+    type = types[port];
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      Dim& dim = (*type.shape)[axis];
+      if (!dim.known || (dim.is_constant() && dim.offset < 0)) {
+        dim = symbols_.Axis(&node, static_cast<int>(port), axis);
+        node.owns_dims = true;
+      }
+      symbols_.NoteSize(dim);
+    }
+  }
+  if (scope_->depth > node.scope->depth && node.operation && CanFail(*this, node)) {
+    node.scope = scope_;
+  }
+}
+
+Value Function::AddInput(const Type& type, Origin origin) {
+  Node& node = Create(std::nullopt, {});
+  node.origin = origin;
+  SetTypes(node, {type});
+  return node.output();
+}
+
+Value Function::Add(schema::Operation operation, Values inputs, int outputs) {
+  Node& node = Create(std::move(operation), std::move(inputs));
+  SetTypes(node, InferTypes(symbols_, node, outputs));
+  return node.output();
+}
+
+Node& Function::AddLike(schema::Operation operation, Values inputs, const Values& outputs) {
+  Node& node = Create(std::move(operation), std::move(inputs));
+  std::vector<Type> types;
+  for (const Value output : outputs) {
+    types.push_back(output.node->outputs[output.port]);
+    node.position = std::max(node.position, output.node->position);
+  }
+  SetTypes(node, types);
+  return node;
+}
+
+Scope* Function::OpenLoop(const std::vector<Type>& state) {
+  Node& node = Create(std::nullopt, {});
+  node.scope = &scopes_.emplace_back(Scope{scope_, scope_->depth + 1, &node});
+  SetTypes(node, state);
+  return node.scope;
+}
+
+Node& Function::CloseLoop(Scope* body, Values inputs, const std::vector<Type>& state) {
+  Node& node = Create(schema::Loop{}, std::move(inputs));
+  node.scope = body->parent;
+  node.body = body;
+  node.origin = Origin::kData;
+  SetTypes(node, state);
+  return node;
+}
+
+void Function::SetResults(Values results) { results_ = &Create(std::nullopt, std::move(results)); }
+
+Value Function::Current(Value value) {
+  while (value->replacement) value = value->replacement;
+  return value;
+}
+
+// A rule may build on a node that had been dropped, which brings it back.
+void Function::Attach(Node& node) {
+  node.attached = true;
+  for (std::vector<Node*> pending = {&node}; !pending.empty();) {
+    Node* user = pending.back();
+    pending.pop_back();
+    for (Value& input : user->inputs) {
+      input = Current(input);
+      input->users.push_back(user);
+      if (!std::exchange(input.node->attached, true)) pending.push_back(input.node);
+    }
+  }
+}
+
+void Function::Release(Node& node, Node* heir) {
+  for (std::vector<Node*> pending = {&node}; !pending.empty();) {
+    Node* unused = pending.back();
+    pending.pop_back();
+    if (!unused->attached || !IsUnused(*unused)) continue;
+    unused->attached = false;
+    unused->absorbed_by = heir;
+    for (const Value input : unused->inputs) {
+      EraseUser(input, unused);
+      pending.push_back(input.node);
+    }
+  }
+}
+
+void Function::Replace(Value old, Value replacement) {
+  replacement = Current(replacement);
+  if (old == replacement) return;
+  if (!replacement.node->attached) Attach(*replacement.node);
+  for (Node* user : std::exchange(old->users, {})) {
+    *std::find(user->inputs.begin(), user->inputs.end(), old) = replacement;
+    replacement->users.push_back(user);
+  }
+  old->replacement = replacement;
+  Release(*old.node, replacement.node);
+  ++replacements_;
+}
+
+void Function::SetInput(Node& node, size_t index, Value input) {
+  const Value old = std::exchange(node.inputs[index], input);
+  input->users.push_back(&node);
+  EraseUser(old, &node);
+  Release(*old.node, input.node);
+}
+
+std::vector<Node*> Function::Sweep() {
+  for (Node& node : nodes_) {
+    node.attached = false;
+    for (Output& output : node.outputs) output.users.clear();
+  }
+  std::vector<Node*> order = PostOrder(results(), [](const Node&) { return false; });
+  order.push_back(results_);
+  int position = 0;
+  for (Node* node : order) {
+    node->attached = true;
+    node->position = ++position;
+    Summarise(*node);
+    for (const Value input : node->inputs) input->users.push_back(node);
+  }
+  order.pop_back();
+  return order;
+}
+
+std::vector<Node*> Function::PostOrder(const Values& roots, FunctionRef<bool(const Node&)> stop) {
+  const int entered = ++visits_;
+  const int left = ++visits_;
+  std::vector<Node*> order;
+  std::vector<std::pair<Node*, bool>> stack;  // With whether its inputs are done.
+  const auto push = [&](const Values& values) {
+    const auto first = static_cast<ptrdiff_t>(stack.size());
+    for (auto value = values.rbegin(); value != values.rend(); ++value) {
+      if (value->node->visit == entered) throw std::logic_error("A rewrite made a cycle");
+      if (value->node->visit != left && !stop(*value->node)) stack.emplace_back(value->node, false);
+    }
+    const auto lower = [](const auto& a, const auto& b) {
+      return std::pair(a.first->height, b.first->id) < std::pair(b.first->height, a.first->id);
+    };
+    std::sort(stack.begin() + first, stack.end(), lower);
+  };
+  for (push(roots); !stack.empty();) {
+    const auto [node, done] = stack.back();
+    stack.pop_back();
+    if (done) {
+      node->visit = left;
+      order.push_back(node);
+    } else if (node->visit != left) {
+      node->visit = entered;
+      stack.emplace_back(node, true);
+      push(node->inputs);
+    }
+  }
+  return order;
+}
+
+}  // namespace zentf::ir

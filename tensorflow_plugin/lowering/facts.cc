@@ -1,0 +1,199 @@
+#include "tensorflow_plugin/lowering/facts.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "tensorflow_plugin/ir/inference.h"
+
+namespace zentf::lowering {
+namespace {
+
+using graphdef::Port;
+using graphdef::StockNode;
+
+bool IsPlaced(const StockNode& node) {
+  return node.device.starts_with("/job:") && node.device.find("/replica:") != std::string::npos &&
+         node.device.find("/task:") != std::string::npos;
+}
+
+bool IsOnCpu(const StockNode& node) {
+  return IsPlaced(node) && (node.device.find("/device:CPU:") != std::string::npos ||
+                            node.device.find("/cpu:") != std::string::npos);
+}
+
+bool IsClaimedByCompiler(const StockNode& node) {
+  for (const auto& [name, value] : node.attributes) {
+    if (name == "_XlaCompile" || name == "_XlaMustCompile") {
+      if (node.Bool(name)) return true;
+    } else if (name.starts_with("_xla_") || name.starts_with("_tpu_") || name == "_XlaScope" ||
+               name == "_XlaCluster" || name == "_replication_info" || name == "_kernel") {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Clustering comes after us, and our ops would cut its clusters apart.
+bool XlaClustersCpuGraphs() {
+  constexpr std::string_view kFlag = "--tf_xla_cpu_global_jit";
+  const char* text = std::getenv("TF_XLA_FLAGS");
+  const std::string_view flags = text != nullptr ? text : "";
+  const size_t at = flags.rfind(kFlag);
+  if (at == std::string_view::npos) return false;
+  const std::string_view rest = flags.substr(at + kFlag.size());
+  return !rest.starts_with("=false") && !rest.starts_with("=0");
+}
+
+bool ForwardsHandle(const StockNode& node) {
+  return node.Is({"Identity", "Enter", "Switch", "Merge", "NextIteration", "Exit"});
+}
+
+bool OnlyReadsHandle(const StockNode& node) {
+  return node.Is({"ReadVariableOp", "_ReadVariablesOp", "ResourceGather", "ResourceGatherNd",
+                  "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead", "_Retval"});
+}
+
+}  // namespace
+
+Facts::Facts(const graphdef::StockGraph& graph, const Request& request)
+    : graph_(graph), nodes_(graph.size()) {
+  MarkPreserved(request);
+  TraceVariables();
+  MarkSourcesAndWeights();
+  FindObstacles(request);
+}
+
+bool Facts::IsReadOnly(Port handle) const {
+  const int variable = nodes_[handle.node].variable;
+  return variable >= 0 && !nodes_[variable].written;
+}
+
+graphdef::DeclaredShape Facts::VariableShape(Port handle) const {
+  const int variable = nodes_[handle.node].variable;
+  if (variable < 0) return std::nullopt;
+  return graph_[variable].Shape(graph_[variable].op == "_Arg" ? "_handle_shapes" : "shape");
+}
+
+std::optional<schema::Constant> Facts::SmallConstant(int node) const {
+  if (graph_[node].op != "Const" || nodes_[node].may_be_fed) return std::nullopt;
+  // Floats with axes are weights, which the kernels recognise by their addresses.
+  const bool floating = IsFloating(graph_[node].Type("dtype"));
+  return graphdef::ReadConstant(graph_[node].Tensor("value"),
+                                floating ? 1 : ir::kMaxFollowedElements);
+}
+
+// Feeds are not listed apart from the other preserved nodes. A function has none.
+void Facts::MarkPreserved(const Request& request) {
+  for (int id = 0; id < graph_.size(); ++id) is_function_ |= graph_[id].Is({"_Arg", "_Retval"});
+  for (const std::vector<std::string>* names : {&request.preserved, &request.fetched}) {
+    for (const std::string& name : *names) {
+      const int id = graph_.Find(std::string_view(name).substr(0, name.find(':')));
+      if (id < 0) continue;
+      nodes_[id].preserved = true;
+      nodes_[id].fetched = !is_function_ && graph_[id].op != "NoOp";
+      nodes_[id].may_be_fed = !is_function_ && graph_[id].has_readers();
+    }
+  }
+}
+
+void Facts::TraceVariables() {
+  std::map<std::pair<std::string_view, std::string_view>, int> named;
+  for (const int id : graph_.order()) {
+    const StockNode& node = graph_[id];
+    int& variable = nodes_[id].variable;
+    if (nodes_[id].may_be_fed) continue;
+    if (node.op == "_Arg" && node.Type("T") == graphdef::kResourceDType) {
+      variable = id;
+    } else if (node.op == "VarHandleOp") {
+      const std::string_view name = node.String("shared_name");
+      variable =
+          named.emplace(std::pair(node.device, name.empty() ? node.name : name), id).first->second;
+    } else if (ForwardsHandle(node) && node.data_inputs > 0) {
+      for (int i = 0; i < (node.op == "Merge" ? node.data_inputs : 1); ++i) {
+        variable = std::max(variable, nodes_[node.inputs[i].node].variable);
+      }
+    }
+  }
+  for (int id = 0; id < graph_.size(); ++id) {
+    const StockNode& node = graph_[id];
+    bool changes = !OnlyReadsHandle(node) && (!ForwardsHandle(node) || nodes_[id].may_be_fed);
+    for (int i = 0; node.op == "Merge" && i < node.data_inputs; ++i) {
+      changes |= nodes_[node.inputs[i].node].variable != nodes_[id].variable;
+    }
+    for (int i = 0; changes && i < node.data_inputs; ++i) {
+      const int variable = nodes_[node.inputs[i].node].variable;
+      if (variable >= 0) nodes_[variable].written = true;
+    }
+  }
+}
+
+void Facts::MarkSourcesAndWeights() {
+  for (int id = 0; id < graph_.size(); ++id) {
+    caches_weights_ &= !graph_[id].op.starts_with("Inplace");
+  }
+  for (const int id : graph_.order()) {
+    const StockNode& node = graph_[id];
+    NodeFacts& facts = nodes_[id];
+    if (facts.may_be_fed) continue;
+    const auto from_source = [&](Port input) { return nodes_[input.node].source; };
+    facts.source = (node.Is({"_Arg", "Const", "VarHandleOp", "ReadVariableOp"}) ||
+                    (node.op == "Identity" && facts.variable >= 0)) &&
+                   std::all_of(node.inputs.begin(), node.inputs.end(), from_source);
+    if (!caches_weights_) continue;
+    if (node.op == "Const") {
+      facts.weight = !SmallConstant(id);
+    } else if (node.data_inputs > 0 && graph_[node.inputs[0].node].device == node.device) {
+      const bool forwards = node.Is({"Enter", "Switch"}) ||
+                            (node.op == "Identity" && !node.has_controls() && !facts.preserved);
+      facts.weight = node.op == "ReadVariableOp" ? IsReadOnly(node.inputs[0])
+                                                 : forwards && nodes_[node.inputs[0].node].weight;
+    }
+  }
+}
+
+// What lies only behind a feed is pruned later. In a region it could not be, and the region would
+// then ask for placeholders that nobody feeds.
+std::vector<bool> Facts::SureToRun(const Request& request) const {
+  std::vector<bool> runs(graph_.size(), is_function_);
+  if (is_function_) return runs;
+  std::vector<int> pending;
+  const auto reach = [&](int id) {
+    if (id >= 0 && !runs[id]) pending.push_back(id);
+    if (id >= 0) runs[id] = true;
+  };
+  for (const std::string& name : request.fetched) {
+    reach(graph_.Find(std::string_view(name).substr(0, name.find(':'))));
+  }
+  while (!pending.empty()) {
+    const int id = pending.back();
+    pending.pop_back();
+    for (const Port input : graph_[id].inputs) {
+      if (!nodes_[input.node].may_be_fed) reach(input.node);
+    }
+  }
+  return runs;
+}
+
+void Facts::FindObstacles(const Request& request) {
+  // Freezing and converting also run Grappler, and keep its result. They do not place the graph.
+  bool placed = true;
+  for (int id = 0; id < graph_.size(); ++id) {
+    const bool end = nodes_[id].preserved || graph_[id].Is({"Placeholder", "_Arg", "VarHandleOp"});
+    placed &= !end || IsPlaced(graph_[id]);
+  }
+  const bool clustered = XlaClustersCpuGraphs();
+  const std::vector<bool> runs = SureToRun(request);
+  for (int id = 0; id < graph_.size(); ++id) {
+    std::string_view& obstacle = nodes_[id].obstacle;
+    if (!runs[id]) obstacle = "it may be replaced by a feed";
+    if (IsClaimedByCompiler(graph_[id])) obstacle = kClaimedByCompiler;
+    if (!IsOnCpu(graph_[id])) obstacle = "it is not placed on a CPU";
+    if (clustered) obstacle = "XLA clusters CPU graphs in this process";
+    if (!placed) obstacle = "the graph is being converted, not run";
+  }
+}
+
+}  // namespace zentf::lowering

@@ -1,0 +1,284 @@
+// Elementwise ops. Those on floats become formulas of one instruction, and the rest Integer steps.
+#include <cmath>
+#include <numbers>
+
+#include "tensorflow_plugin/lowering/stock_ops.h"
+
+namespace zentf::lowering {
+namespace {
+
+using namespace graphdef;
+using namespace ir;
+using enum Opcode;
+
+// A function of one argument, under the name of its op or its entry in `fused_ops`.
+Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
+  static constexpr std::pair<std::string_view, Opcode> kPrimitives[] = {
+      {"Neg", kNeg},     {"Abs", kAbs},           {"Square", kSquare},  {"Sqrt", kSqrt},
+      {"Rsqrt", kRsqrt}, {"Exp", kExp},           {"Tanh", kTanh},      {"Sigmoid", kSigmoid},
+      {"Erf", kErf},     {"Softplus", kSoftplus}, {"Erfc", kErfc},      {"Relu", kRelu},
+      {"Relu6", kRelu6}, {"Elu", kElu},           {"_MklSwish", kSwish}};
+  const auto of = [&](Opcode opcode, Value a) { return builder.Apply(opcode, {a}); };
+  const auto with = [&](Opcode opcode, Value a, float b) {
+    return builder.Apply(opcode, {a, builder.Scalar(b)});
+  };
+  const auto times = [&](Value a, Value b) { return builder.Apply(kMul, {a, b}); };
+  for (const auto& [known, opcode] : kPrimitives) {
+    if (name == known) return of(opcode, x);
+  }
+  if (name == "LeakyRelu") return with(kLeakyRelu, x, alpha);
+  if (name == "Reciprocal" || name == "Inv") return builder.Apply(kDiv, {builder.Scalar(1), x});
+  if (name == "Selu") return with(kMul, with(kLeakyRelu, of(kElu, x), 1.67326324F), 1.05070099F);
+  if (name == "Softsign") return builder.Apply(kDiv, {x, with(kAdd, of(kAbs, x), 1)});
+  if (name == "_MklFusedMish") return times(x, of(kTanh, of(kSoftplus, x)));
+  if (name == "_FusedHardSwish")
+    return times(x, with(kMul, of(kRelu6, with(kAdd, x, 3)), 1.0F / 6));
+  constexpr float kRootHalf = std::numbers::sqrt2_v<float> / 2;
+  if (name == "GeluExact") return times(x, with(kMul, of(kErfc, with(kMul, x, -kRootHalf)), 0.5F));
+  if (name == "GeluApproximate") {
+    const Value cubic = times(x, with(kAdd, with(kMul, of(kSquare, x), 0.044715F), 1));
+    const float slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+    return times(x, of(kSigmoid, with(kMul, cubic, slope)));
+  }
+  throw Refusal{StrCat("we do not know its fused op ", name)};
+}
+
+// Comparisons of floats give 0 and 1, which later formulas read without the detour through bool.
+Value FromTruth(Builder& builder, Value truth) { return builder.Cast(truth, DType::kBool); }
+
+Value ToTruth(Value flag) {
+  const bool from_truth = flag->dtype == DType::kBool && As<schema::Cast>(flag) &&
+                          flag.node->inputs[0]->dtype == DType::kFloat;
+  return from_truth ? flag.node->inputs[0] : flag;
+}
+
+Value Not(Builder& builder, Value truth) { return builder.Apply(kSub, {builder.Scalar(1), truth}); }
+
+Values Unary(Call& call) {
+  if (call.node.op == "Neg" && IsIntegral(call.inputs[0]->dtype)) {
+    const Value zero = call.builder.Integer(0, call.inputs[0]->dtype);
+    return {call.builder.Apply(IntegerKind::kSub, {zero, call.inputs[0]})};
+  }
+  return {Activate(call.builder, call.node.op, call.Float(0), call.node.Float("alpha", 0.2F))};
+}
+
+Values Composition(Call& call) {
+  Value value = call.Float(0);
+  for (const std::string_view name : call.node.Strings("op_names")) {
+    value = Activate(call.builder, name, value, 0);
+  }
+  return {value};
+}
+
+template <Opcode kOpcode>
+Values OnFloats(Call& call) {
+  return {call.builder.Apply(kOpcode, {call.Float(0), call.Float(1)})};
+}
+
+template <IntegerKind kKind>
+Values OnIntegers(Call& call) {
+  Need(!IsFloating(call.inputs.back()->dtype), "we run it only on integers");
+  return {call.builder.Apply(kKind, call.inputs)};
+}
+
+template <Opcode kOpcode, IntegerKind kKind>
+Values OnEither(Call& call) {
+  return IsFloating(call.inputs[0]->dtype) ? OnFloats<kOpcode>(call) : OnIntegers<kKind>(call);
+}
+
+template <IntegerKind kKind>
+Values Compare(Call& call) {
+  Need(call.node.Bool("incompatible_shape_error", true), "it accepts shapes that do not fit");
+  if (!IsFloating(call.inputs[0]->dtype)) return OnIntegers<kKind>(call);
+  Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
+  const bool swapped = kKind == IntegerKind::kGreater || kKind == IntegerKind::kGreaterEqual;
+  const Opcode opcode = kKind == IntegerKind::kEqual || kKind == IntegerKind::kNotEqual ? kEqual
+                        : kKind == IntegerKind::kLess || kKind == IntegerKind::kGreater
+                            ? kLess
+                            : kLessEqual;
+  Builder& builder = call.builder;
+  const Value truth = builder.Apply(opcode, {call.Float(swapped), call.Float(!swapped)});
+  return {FromTruth(builder, kKind == IntegerKind::kNotEqual ? Not(builder, truth) : truth)};
+}
+
+template <IntegerKind kKind>
+Values Logic(Call& call) {
+  Values truths;
+  for (const Value flag : call.inputs) {
+    if (ToTruth(flag) == flag) return OnIntegers<kKind>(call);
+    truths.push_back(ToTruth(flag));
+  }
+  Builder& builder = call.builder;
+  if (kKind == IntegerKind::kLogicalNot) return {FromTruth(builder, Not(builder, truths[0]))};
+  return {
+      FromTruth(builder, builder.Apply(kKind == IntegerKind::kLogicalAnd ? kMin : kMax, truths))};
+}
+
+Values Select(Call& call) {
+  const Values& in = call.inputs;
+  Need(call.node.op == "SelectV2" ||
+           (SameShape(in[1], in[2]) && (in[0]->rank() == 0 || SameShape(in[0], in[1]))),
+       "its shapes are not known to be equal");
+  if (!IsFloating(in[1]->dtype)) return OnIntegers<IntegerKind::kSelect>(call);
+  return {call.builder.Apply(kSelect, {ToTruth(in[0]), call.Float(1), call.Float(2)})};
+}
+
+Values AddN(Call& call) {
+  Value sum = call.Float(0);
+  for (size_t i = 1; i < call.inputs.size(); ++i) {
+    sum = call.builder.Apply(kAddSame, {sum, call.Float(i)});
+  }
+  return {sum};
+}
+
+Values BiasAdd(Call& call) {
+  Need(call.node.String("data_format", "NHWC") == "NHWC", "its channels are not last");
+  return OnFloats<kBiasAdd>(call);
+}
+
+Values Pow(Call& call) {
+  const Value x = call.Float(0);
+  const std::optional<float> exponent = ScalarOf(call.inputs[1]);
+  Need(exponent == 2 || exponent == 3, "its exponent is neither 2 nor 3");
+  const Value square = call.builder.Apply(kSquare, {x});
+  return {exponent == 2 ? square : call.builder.Apply(kMul, {square, x})};
+}
+
+Values DivNoNan(Call& call) {
+  Builder& builder = call.builder;
+  const Value zero = builder.Scalar(0);
+  const Value by_zero = builder.Apply(kEqual, {call.Float(1), zero});
+  return {builder.Apply(kSelect, {by_zero, zero, OnFloats<kDiv>(call)[0]})};
+}
+
+// Positions are often counted in floats, up to a size that was cast.
+Values Count(Call& call) {
+  if (call.inputs[0]->dtype != DType::kFloat) return OnIntegers<IntegerKind::kRange>(call);
+  Builder& builder = call.builder;
+  Values bounds;
+  for (const Value bound : call.inputs) {
+    const Values* cast = Match(bound, kCopy);
+    const float number = ScalarOf(bound).value_or(0.5F);
+    Need(cast ? (*cast)[0]->elements.has_value()
+              : std::abs(number) < 1 << 24 && std::trunc(number) == number,
+         "it does not count in whole numbers");
+    bounds.push_back(cast ? builder.Cast((*cast)[0], DType::kInt64)
+                          : builder.Integer(static_cast<int64_t>(number)));
+  }
+  return {builder.Apply(kCopy, {builder.Apply(IntegerKind::kRange, bounds)})};
+}
+
+Values Clip(Call& call) {
+  Need(call.inputs[1]->rank() == 0 && call.inputs[2]->rank() == 0, "its bounds are not scalars");
+  const Value capped = call.builder.Apply(kMin, {call.Float(0), call.Float(2)});
+  return {call.builder.Apply(kMax, {capped, call.Float(1)})};
+}
+
+Values Cast(Call& call) {
+  Builder& builder = call.builder;
+  const Value x = call.inputs[0];
+  const DType to = call.node.Type("DstT");
+  Need(IsPlain(to) && !call.node.Bool("Truncate"), "we do not handle its type");
+  Need(x->dtype != DType::kBFloat16 || !IsIntegral(to), "it casts rounded values to integers");
+  if (x->dtype == to || IsIntegral(to) || (!IsFloating(x->dtype) && to == DType::kBool)) {
+    return {builder.Cast(x, to)};
+  }
+  Value wide = IsFloating(x->dtype) ? call.lowering.Widen(x) : ToTruth(x);
+  if (wide->dtype != DType::kFloat) wide = builder.Apply(kCopy, {wide});
+  if (call.lowering.RoundingWasAsked(x)) wide = builder.Apply(kRoundToBFloat16, {wide});
+  if (to == DType::kBool) {
+    return {FromTruth(builder, Not(builder, builder.Apply(kEqual, {wide, builder.Scalar(0)})))};
+  }
+  return {to == DType::kFloat ? wide : call.lowering.Narrow(wide, true)};
+}
+
+constexpr StockOp kOps[] = {
+    {"Abs", 1, Unary},
+    {"Elu", 1, Unary},
+    {"Erf", 1, Unary},
+    {"Erfc", 1, Unary},
+    {"Exp", 1, Unary},
+    {"Inv", 1, Unary},
+    {"LeakyRelu", 1, Unary},
+    {"Neg", 1, Unary},
+    {"Reciprocal", 1, Unary},
+    {"Relu", 1, Unary},
+    {"Relu6", 1, Unary},
+    {"Rsqrt", 1, Unary},
+    {"Selu", 1, Unary},
+    {"Sigmoid", 1, Unary},
+    {"Softplus", 1, Unary},
+    {"Softsign", 1, Unary},
+    {"Sqrt", 1, Unary},
+    {"Square", 1, Unary},
+    {"Tanh", 1, Unary},
+    {"_MklFusedMish", 1, Unary},
+    {"_MklSwish", 1, Unary},
+    {"_UnaryOpsComposition", 1, Composition},
+    {"Add", 2, OnEither<kAdd, IntegerKind::kAdd>},
+    {"AddV2", 2, OnEither<kAdd, IntegerKind::kAdd>},
+    {"Sub", 2, OnEither<kSub, IntegerKind::kSub>},
+    {"Mul", 2, OnEither<kMul, IntegerKind::kMul>},
+    {"Maximum", 2, OnEither<kMax, IntegerKind::kMaximum>},
+    {"Minimum", 2, OnEither<kMin, IntegerKind::kMinimum>},
+    {"Div", 2, OnFloats<kDiv>},
+    {"RealDiv", 2, OnFloats<kDiv>},
+    {"SquaredDifference", 2, OnFloats<kSquaredDifference>},
+    {"FloorDiv", 2, OnIntegers<IntegerKind::kFloorDiv>},
+    {"FloorMod", 2, OnIntegers<IntegerKind::kFloorMod>},
+    {"Range", 3, Count},
+    {"Less", 2, Compare<IntegerKind::kLess>},
+    {"LessEqual", 2, Compare<IntegerKind::kLessEqual>},
+    {"Greater", 2, Compare<IntegerKind::kGreater>},
+    {"GreaterEqual", 2, Compare<IntegerKind::kGreaterEqual>},
+    {"Equal", 2, Compare<IntegerKind::kEqual>},
+    {"NotEqual", 2, Compare<IntegerKind::kNotEqual>},
+    {"LogicalAnd", 2, Logic<IntegerKind::kLogicalAnd>},
+    {"LogicalOr", 2, Logic<IntegerKind::kLogicalOr>},
+    {"LogicalNot", 1, Logic<IntegerKind::kLogicalNot>},
+    {"Select", 3, Select},
+    {"SelectV2", 3, Select},
+    {"AddN", StockOp::kAnyNumber, AddN},
+    {"BiasAdd", 2, BiasAdd},
+    {"Pow", 2, Pow},
+    {"DivNoNan", 2, DivNoNan},
+    {"ClipByValue", 3, Clip},
+    {"Cast", 1, Cast},
+};
+
+}  // namespace
+
+std::span<const StockOp> ElementwiseOps() { return kOps; }
+
+Value ApplyBatchNorm(Call& call, Value value, size_t first) {
+  Builder& builder = call.builder;
+  const Value epsilon = builder.Scalar(call.node.Float("epsilon", 1e-4F));
+  const Value spread =
+      builder.Apply(kRsqrt, {builder.Apply(kAdd, {call.Float(first + 3), epsilon})});
+  const Value scale = builder.Apply(kMul, {call.Float(first), spread});
+  const Value centre = builder.Apply(kMul, {call.Float(first + 2), scale});
+  const Value shift = builder.Apply(kSub, {call.Float(first + 1), centre});
+  return builder.Apply(kBiasAdd, {builder.Apply(kMul, {value, scale}), shift});
+}
+
+Value ApplyFusedOps(Call& call, Value value) {
+  size_t next = 2;
+  for (const std::string_view name : call.node.Strings("fused_ops")) {
+    if (name == "FusedBatchNorm") {
+      value = ApplyBatchNorm(call, value, next);
+      next += 4;
+    } else if (name == "BiasAdd" || name == "Add" || name == "Mul") {
+      const Value operand = call.Float(next++);
+      // With oneDNN, any Add of a bias's size counts as BiasAdd. Grappler may also have swapped the
+      // bias for a constant of one element that was added after it.
+      const bool bias = name == "BiasAdd" && operand->rank() == 1 && operand->dim(0) != 1;
+      value = call.builder.Apply(bias ? kBiasAdd : name == "Mul" ? kMul : kAdd, {value, operand});
+    } else {
+      value = Activate(call.builder, name, value, call.node.Float("leakyrelu_alpha", 0.2F));
+    }
+  }
+  Need(next == call.inputs.size(), "its inputs do not fit its fused ops");
+  return value;
+}
+
+}  // namespace zentf::lowering

@@ -1,0 +1,203 @@
+// Ops that move elements, ask about shapes or handle lists.
+#include "tensorflow_plugin/ir/inference.h"
+#include "tensorflow_plugin/lowering/stock_ops.h"
+
+namespace zentf::lowering {
+namespace {
+
+using namespace graphdef;
+using namespace ir;
+
+Values Forward(Call& call) { return call.inputs; }
+
+Values AddWithOutputs(Call& call, schema::Operation operation, std::string_view count_attribute) {
+  const int64_t count = call.node.Int(count_attribute);
+  Need(count > 0 && count <= 1 << 12, "it has too many outputs");
+  Node* node = call.builder.Add(std::move(operation), call.inputs, static_cast<int>(count)).node;
+  Values outputs;
+  for (int port = 0; port < count; ++port) outputs.push_back(node->output(port));
+  return outputs;
+}
+
+template <LayoutKind kKind>
+Values Layout(Call& call) {
+  Need(kKind != LayoutKind::kConcat || call.inputs.size() > 1, "it is malformed");
+  return {call.builder.Apply(kKind, call.inputs)};
+}
+
+template <LayoutKind kKind>
+Values Split(Call& call) {
+  return AddWithOutputs(call, schema::Layout{kKind}, "num_split");
+}
+
+Values Unpack(Call& call) {
+  return AddWithOutputs(call, schema::Unpack{call.node.Int("axis")}, "num");
+}
+
+Values Pack(Call& call) {
+  return {call.builder.Add(schema::Pack{call.node.Int("axis")}, call.inputs)};
+}
+
+Values Squeeze(Call& call) {
+  return {call.builder.Add(schema::Squeeze{call.node.Ints("squeeze_dims")}, call.inputs)};
+}
+
+Values StridedSlice(Call& call) {
+  const StockNode& node = call.node;
+  return {call.builder.Add(
+      schema::StridedSlice{node.Int("begin_mask"), node.Int("end_mask"), node.Int("ellipsis_mask"),
+                           node.Int("new_axis_mask"), node.Int("shrink_axis_mask")},
+      call.inputs)};
+}
+
+Values PadWithValue(Call& call) {
+  Need(ScalarOf(call.inputs[2]) == 0, "it does not pad with zeros");
+  return {call.builder.Apply(LayoutKind::kPad, {call.inputs[0], call.inputs[1]})};
+}
+
+DType SizeType(const Call& call) {
+  const DType dtype = call.node.Type("out_type", DType::kInt32);
+  Need(IsIntegral(dtype), "we do not handle its type");
+  return dtype;
+}
+
+Values Shapes(Call& call) {
+  Values shapes;
+  for (const Value input : call.inputs) {
+    shapes.push_back(call.builder.Add(schema::Shape{SizeType(call)}, {input}));
+  }
+  return shapes;
+}
+
+// Only of a short vector of integers, as in shape arithmetic.
+Value ProductOf(Builder& builder, Value factors) {
+  const std::optional<Shape> sizes = ShapeIn(factors);
+  Need(sizes.has_value(), "it is not shape arithmetic");
+  const Dim known = builder.symbols().Product(*sizes);
+  if (known.known) return builder.Integer(known, factors->dtype);
+  Node* parts = builder.Add(schema::Unpack{0}, {factors}, static_cast<int>(sizes->size())).node;
+  Value product = parts->output();
+  for (int port = 1; port < std::ssize(*sizes); ++port) {
+    product = builder.Apply(IntegerKind::kMul, {product, parts->output(port)});
+  }
+  return product;
+}
+
+Values Size(Call& call) { return {ProductOf(call.builder, Shapes(call)[0])}; }
+
+Values Prod(Call& call) {
+  const Value x = call.inputs[0];
+  Need(x->rank() == 1 && AxisOf(call.inputs[1], 1) == 0, "it is not shape arithmetic");
+  const Value product = ProductOf(call.builder, x);
+  return {call.node.Bool("keep_dims") ? call.builder.Reshape(product, {1}) : product};
+}
+
+template <int kValue>
+Values FillLike(Call& call) {
+  Builder& builder = call.builder;
+  const Value shape = builder.Canonical(builder.Add(schema::Shape{DType::kInt64}, call.inputs));
+  return {builder.Apply(LayoutKind::kFill, {shape, builder.Scalar(kValue, call.inputs[0]->dtype)})};
+}
+
+// Counts along one axis of `like`, with size 1 along the others.
+Value Positions(Builder& builder, Value like, int axis, int64_t first) {
+  Shape shape(like->rank(), 1);
+  shape[axis] = like->dim(axis);
+  const Dim end = builder.symbols().Add(shape[axis], first);
+  Need(end.known, "its shape is too involved");
+  return builder.Reshape(builder.Range(first, end, DType::kInt32), shape);
+}
+
+// Positions and causal masks are often made from ones. As ranges, they take no quadratic memory.
+Values CountOnes(Call& call) {
+  const Value ones = call.inputs[0];
+  const std::optional<int> axis = AxisOf(call.inputs[1], ones->rank());
+  Need(UniformValueOf(ones) == 1 && axis && !call.node.Bool("reverse"), "it sums more than ones");
+  const Value counts = Positions(call.builder, ones, *axis, call.node.Bool("exclusive") ? 0 : 1);
+  return {call.builder.BroadcastTo(call.builder.Cast(counts, ones->dtype), *ones->shape)};
+}
+
+Values BandOfOnes(Call& call) {
+  Builder& builder = call.builder;
+  const Value ones = call.inputs[0];
+  const std::optional<int64_t> below = IntegerOf(call.inputs[1]);
+  const std::optional<int64_t> above = IntegerOf(call.inputs[2]);
+  const int rank = ones->rank();
+  Need(UniformValueOf(ones) == 1 && rank >= 2 && below && above &&
+           ((*below < 0 && *above == 0) || (*below == 0 && *above < 0)),
+       "it is not a triangle of ones");
+  const Value inside =
+      builder.Apply(*below < 0 ? IntegerKind::kGreaterEqual : IntegerKind::kLessEqual,
+                    {Positions(builder, ones, rank - 2, 0), Positions(builder, ones, rank - 1, 0)});
+  return {builder.BroadcastTo(builder.Cast(inside, ones->dtype), *ones->shape)};
+}
+
+template <ListKind kKind>
+Values List(Call& call) {
+  NeedFeature(Feature::kLoop);
+  const bool makes_list = kKind == ListKind::kFromTensor || kKind == ListKind::kReserve;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const DType dtype = call.inputs[i]->dtype;
+    Need(i == 0 && !makes_list ? dtype == DType::kList : IsPlain(dtype), "its list is not ours");
+  }
+  const schema::List list = {kKind, call.node.Type("element_dtype"),
+                             call.node.Int("num_elements", -1)};
+  Need(IsPlain(list.element_dtype), "we do not handle its type");
+  Need(!call.node.Bool("resize_if_index_out_of_bounds"), "it may grow its list");
+  return {call.builder.Add(list, call.inputs)};
+}
+
+Values Identity(Call& call) {
+  for (const Value input : call.inputs) {
+    Need(IsPlain(input->dtype) || input->dtype == DType::kList || call.lowering.in_loop(),
+         "we do not handle its type");
+  }
+  return call.inputs;
+}
+
+using enum StockOp::Takes;
+constexpr int kAny = StockOp::kAnyNumber;
+constexpr StockOp kOps[] = {
+    {"NoOp", 0, Forward},
+    {"Identity", 1, Identity, kAnything},
+    {"IdentityN", kAny, Identity, kAnything},
+    {"StopGradient", 1, Forward},
+    {"PreventGradient", 1, Forward},
+    {"Snapshot", 1, Forward},
+    {"Reshape", 2, Layout<LayoutKind::kReshape>, kTensorsToMove},
+    {"ExpandDims", 2, Layout<LayoutKind::kExpandDims>, kTensorsToMove},
+    {"Transpose", 2, Layout<LayoutKind::kTranspose>, kTensorsToMove},
+    {"Slice", 3, Layout<LayoutKind::kSlice>, kTensorsToMove},
+    {"Tile", 2, Layout<LayoutKind::kTile>, kTensorsToMove},
+    {"BroadcastTo", 2, Layout<LayoutKind::kBroadcastTo>, kTensorsToMove},
+    {"Fill", 2, Layout<LayoutKind::kFill>, kTensorsToMove},
+    {"ReverseV2", 2, Layout<LayoutKind::kReverse>, kTensorsToMove},
+    {"Pad", 2, Layout<LayoutKind::kPad>, kTensorsToMove},
+    {"PadV2", 3, PadWithValue, kTensorsToMove},
+    {"ConcatV2", kAny, Layout<LayoutKind::kConcat>, kTensorsToMove},
+    {"Split", 2, Split<LayoutKind::kSplit>, kTensorsToMove},
+    {"SplitV", 3, Split<LayoutKind::kSplitV>, kTensorsToMove},
+    {"Squeeze", 1, Squeeze, kTensorsToMove},
+    {"Pack", kAny, Pack, kTensorsToMove},
+    {"Unpack", 1, Unpack, kTensorsToMove},
+    {"StridedSlice", 4, StridedSlice, kTensorsToMove},
+    {"Shape", 1, Shapes, kTensorsToMove},
+    {"ShapeN", kAny, Shapes, kTensorsToMove},
+    {"Size", 1, Size},
+    {"Prod", 2, Prod},
+    {"ZerosLike", 1, FillLike<0>, kTensorsToMove},
+    {"OnesLike", 1, FillLike<1>, kTensorsToMove},
+    {"Cumsum", 2, CountOnes},
+    {"MatrixBandPart", 3, BandOfOnes, kTensorsToMove},
+    {"TensorListFromTensor", 2, List<ListKind::kFromTensor>, kAnything},
+    {"TensorListReserve", 2, List<ListKind::kReserve>, kAnything},
+    {"TensorListGetItem", 3, List<ListKind::kGetItem>, kAnything},
+    {"TensorListSetItem", 3, List<ListKind::kSetItem>, kAnything},
+    {"TensorListStack", 2, List<ListKind::kStack>, kAnything},
+};
+
+}  // namespace
+
+std::span<const StockOp> GlueOps() { return kOps; }
+
+}  // namespace zentf::lowering

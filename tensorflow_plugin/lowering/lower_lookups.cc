@@ -1,0 +1,104 @@
+// Variables, gathers and sums over segments.
+#include <algorithm>
+
+#include "tensorflow_plugin/lowering/stock_ops.h"
+
+namespace zentf::lowering {
+namespace {
+
+using namespace graphdef;
+using namespace ir;
+using Pooling = schema::Lookup::Pooling;
+
+Values ReadVariable(Call& call) {
+  Need(call.lowering.in_loop(), "it is a weight");
+  return {call.lowering.Read(call.inputs[0], call.node.Type("dtype"), Source::Kind::kRead)};
+}
+
+Values Gather(Call& call) {
+  Need(call.node.Int("batch_dims") == 0, "it has batch axes");
+  Values inputs = call.inputs;
+  if (call.node.op == "ResourceGather") {
+    NeedFeature(Feature::kEmbedding);
+    inputs[0] = call.lowering.Read(inputs[0], call.node.Type("dtype"), Source::Kind::kTable);
+  }
+  Need(IsIntegral(inputs[1]->dtype), "we do not handle the type of its ids");
+  if (inputs.size() == 2) inputs.push_back(call.builder.Integer(0));
+  return {call.builder.Apply(LayoutKind::kGather, inputs)};
+}
+
+Value SumSegments(Call& call, Pooling pooling, Value ids, Value segments) {
+  NeedFeature(Feature::kEmbedding);
+  Need(call.inputs[0]->rank() == 2, "its data is not known to be a matrix");
+  return call.builder.Add(schema::Embedding{{{schema::Lookup::Kind::kSegments, pooling}}},
+                          {call.Float(0), ids, segments});
+}
+
+template <Pooling kPooling>
+Values SparseSegments(Call& call) {
+  return {SumSegments(call, kPooling, call.inputs[1], call.inputs[2])};
+}
+
+Values SegmentSum(Call& call) {
+  Need(call.inputs[0]->rank() == 2, "its data is not known to be a matrix");
+  const Value all = call.builder.Range(0, call.inputs[0]->dim(0), DType::kInt64);
+  return {SumSegments(call, Pooling::kSum, all, call.inputs[1])};
+}
+
+// Whether the node takes the rows of its first input that its second names.
+bool PicksRows(const Facts& facts, const StockNode& node) {
+  if (node.data_inputs < 2 || node.Int("batch_dims") != 0) return false;
+  if (node.op != "GatherV2") {
+    return node.Is({"Gather", "ResourceGather", "SparseSegmentSum", "SparseSegmentMean",
+                    "SparseSegmentSqrtN"});
+  }
+  const auto axis = facts.SmallConstant(node.inputs[node.data_inputs - 1].node);
+  return axis && axis->bytes.find_first_not_of('\0') == std::string::npos;
+}
+
+// Sparse lookups fetch each distinct row once and then pick among those rows. Nobody else sees
+// the distinct ids, so it makes no difference if every id is taken to be distinct.
+Values Unique(Call& call) {
+  const Facts& facts = call.lowering.facts();
+  const StockGraph& graph = facts.graph();
+  const int self = graph.Find(call.node.name);
+  const auto readers = [&](int node, int index) {
+    std::vector<int> nodes;
+    for (const Use use : graph[node].uses) {
+      if (use.index == index) nodes.push_back(use.node);
+    }
+    return nodes;
+  };
+  const auto picks_by = [&](int node, int index) {
+    return PicksRows(facts, graph[node]) && graph[node].inputs[1] == Port{self, index};
+  };
+  const std::vector<int> fetch = readers(self, 0);
+  const std::vector<int> picks = readers(self, 1);
+  const Value ids = call.inputs[0];
+  const DType dtype = call.node.Type("out_idx", DType::kInt32);
+  Need(ids->rank() == 1 && IsIntegral(dtype) && fetch.size() == 1 && picks_by(fetch[0], 0) &&
+           !graph[fetch[0]].op.starts_with("Sparse") && !facts[fetch[0]].fetched &&
+           readers(fetch[0], 0) == picks &&
+           std::all_of(picks.begin(), picks.end(), [&](int node) { return picks_by(node, 1); }),
+       "it is not part of a sparse lookup");
+  return {ids, call.builder.Range(0, ids->dim(0), dtype)};
+}
+
+using enum StockOp::Takes;
+constexpr StockOp kOps[] = {
+    {"ReadVariableOp", 1, ReadVariable, kAnything},
+    {"ResourceGather", 2, Gather, kAnything},
+    {"Gather", 2, Gather, kTensorsToMove},
+    {"GatherV2", 3, Gather, kTensorsToMove},
+    {"SparseSegmentSum", 3, SparseSegments<Pooling::kSum>},
+    {"SparseSegmentMean", 3, SparseSegments<Pooling::kMean>},
+    {"SparseSegmentSqrtN", 3, SparseSegments<Pooling::kSqrtN>},
+    {"SegmentSum", 2, SegmentSum},
+    {"Unique", 1, Unique},
+};
+
+}  // namespace
+
+std::span<const StockOp> LookupOps() { return kOps; }
+
+}  // namespace zentf::lowering

@@ -1,0 +1,168 @@
+#include "tensorflow_plugin/lowering/lowering.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/lowering/stock_ops.h"
+
+namespace zentf::lowering {
+namespace {
+
+using namespace graphdef;
+using namespace ir;
+
+// The float32 behind a rounding that can be put off. Weights are rounded, once, to save memory.
+Value Unrounded(Value value) {
+  if (value->dtype != DType::kBFloat16 || !As<schema::Cast>(value)) return {};
+  const Value wide = value.node->inputs[0];
+  return wide->dtype == DType::kFloat && wide.node->origin != Origin::kWeights ? wide : Value();
+}
+
+}  // namespace
+
+Type TypeFrom(const Declaration& declaration) {
+  constexpr int kReferenceOffset = 100;
+  const auto dtype = static_cast<DType>(static_cast<int>(declaration.dtype) % kReferenceOffset);
+  Type type = {IsPlain(dtype) || dtype == kResourceDType ? dtype : kNoDType};
+  if (declaration.shape) type.shape.emplace(declaration.shape->begin(), declaration.shape->end());
+  return type;
+}
+
+const StockOp* FindStockOp(std::string_view op) {
+  static const auto* const kByOp = [] {
+    auto* table = new std::unordered_map<std::string_view, const StockOp*>;
+    for (const auto family : {ElementwiseOps(), LayerOps(), LookupOps(), GlueOps()}) {
+      for (const StockOp& stock_op : family) table->emplace(stock_op.op, &stock_op);
+    }
+    return table;
+  }();
+  const auto found = kByOp->find(op);
+  return found != kByOp->end() ? found->second : nullptr;
+}
+
+Value Call::Float(size_t index) {
+  Need(index < inputs.size(), "it lacks an input");
+  const Value input = inputs[index];
+  Need(IsFloating(input->dtype), "its type is neither float32 nor bfloat16");
+  bfloat16 |= input->dtype == DType::kBFloat16;
+  return lowering.Widen(input);
+}
+
+Value Call::FloatOrWeight(size_t index) {
+  const Value wide = Float(index);
+  return inputs[index].node->origin == Origin::kWeights ? inputs[index] : wide;
+}
+
+Value Lowering::Widen(Value value) {
+  if (value->dtype != DType::kBFloat16) return value;
+  const Value wide = Unrounded(value);
+  return wide ? wide : builder_.Cast(value, DType::kFloat);
+}
+
+Value Lowering::Narrow(Value value, bool asked) {
+  if (value->dtype != DType::kFloat) return value;
+  const Value narrow = builder_.Cast(value, DType::kBFloat16);
+  if (asked && Unrounded(narrow)) asked_.insert(narrow);
+  return narrow;
+}
+
+Value Lowering::ValueOf(Port port) {
+  if (const auto found = lowered_.find(port.node); found != lowered_.end()) {
+    Need(port.index < std::ssize(found->second), "it reads an output that we do not compute");
+    return found->second[port.index];
+  }
+  Value& input = sources_[{Source::Kind::kTensor, port}];
+  if (!input) {
+    const bool weight = facts_[port.node].weight && facts_.graph()[port.node].device == device_;
+    input = import_(port, weight ? Origin::kWeights : Origin::kData);
+    if (input->dtype == kResourceDType) handles_.emplace(input, port);
+  }
+  const std::optional<schema::Constant> constant = facts_.SmallConstant(port.node);
+  if (constant) return builder_.Constant(*constant);
+  return IntegersOf(input) ? builder_.Canonical(input) : input;
+}
+
+Value Lowering::InputFor(Source source, const Declaration& declaration) {
+  Need(IsPlain(declaration.dtype), "we do not handle its type");
+  Value& input = sources_[source];
+  if (!input) {
+    const bool weight = facts_.caches_weights();
+    input = builder_.AddInput(TypeFrom(declaration), weight ? Origin::kWeights : Origin::kData);
+  }
+  return input;
+}
+
+Value Lowering::Read(Value handle, DType dtype, Source::Kind kind) {
+  const auto found = handles_.find(handle);
+  Need(found != handles_.end() && facts_.IsReadOnly(found->second),
+       "the graph may write to its variable");
+  const Port port = found->second;
+  Need(facts_.graph()[facts_[port.node].variable].device == device_,
+       "its variable is on another device");
+  return InputFor({kind, port}, {dtype, facts_.VariableShape(port)});
+}
+
+void Lowering::Lower(Unit unit) {
+  const std::vector<int> nodes = facts_.graph().NodesOf(unit);
+  device_ = facts_.graph()[nodes.front()].device;
+  try {
+    for (const int id : nodes) {
+      Need(facts_[id].obstacle.empty(), facts_[id].obstacle);
+      Need(facts_.graph()[id].device == device_, "it spans several devices");
+    }
+    unit.is_frame ? LowerLoop(unit.index) : LowerNode(unit.index);
+  } catch (Refusal& refusal) {
+    if (!unit.is_frame) refusal.node = unit.index;
+    builder_.SetContext({}, builder_.top());
+    for (const int id : nodes) Forget(id);
+    throw;
+  }
+}
+
+void Lowering::LowerNode(int id) {
+  const StockNode& node = facts_.graph()[id];
+  builder_.SetContext(node.name, builder_.scope());
+  Values inputs;
+  for (int i = 0; i < node.data_inputs; ++i) inputs.push_back(ValueOf(node.inputs[i]));
+  Values outputs = Dispatch(id, std::move(inputs));
+  for (const Use use : node.uses) {
+    Need(use.index < std::ssize(outputs), "an output that we do not compute is read");
+  }
+  // One Identity can stand in for one output.
+  Need(!facts_[id].fetched ||
+           (outputs.size() <= 1 && node.op.find("FusedBatchNorm") == std::string::npos),
+       "it is fetched and has several outputs");
+  for (Value& output : outputs) output = builder_.Canonical(output);
+  lowered_[id] = std::move(outputs);
+}
+
+Values Lowering::Dispatch(int id, Values inputs) {
+  const StockNode& node = facts_.graph()[id];
+  if (node.op == "Const") {
+    if (const auto constant = facts_.SmallConstant(id)) return {builder_.Constant(*constant)};
+    Need(in_loop(), "it is a weight");
+    return {InputFor({Source::Kind::kConstant, {id, 0}}, ReadDeclaration(node.Tensor("value")))};
+  }
+  const StockOp* stock_op = FindStockOp(node.op);
+  if (!stock_op) throw Refusal{StrCat("we have no kernel for ", node.op)};
+  Need(stock_op->inputs == StockOp::kAnyNumber ? !inputs.empty()
+                                               : stock_op->inputs == node.data_inputs,
+       "it has the wrong number of inputs");
+
+  Call call = {node, *this, builder_, std::move(inputs)};
+  bool asked = false;
+  for (const Value input : call.inputs) {
+    Need(IsPlain(input->dtype) || stock_op->takes == StockOp::Takes::kAnything,
+         "we do not handle its type");
+    if (stock_op->takes == StockOp::Takes::kTensorsToMove && input->dtype == DType::kBFloat16 &&
+        (Unrounded(input) || ScalarOf(input))) {
+      call.bfloat16 = true;
+      asked |= RoundingWasAsked(input);
+    }
+  }
+  for (Value& input : call.inputs) input = call.bfloat16 ? Widen(input) : input;
+  Values outputs = stock_op->lower(call);
+  for (Value& output : outputs) output = call.bfloat16 ? Narrow(output, asked) : output;
+  return outputs;
+}
+
+}  // namespace zentf::lowering

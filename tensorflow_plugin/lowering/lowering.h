@@ -1,0 +1,96 @@
+// Brings stock nodes into a Function, as the few primitive operations that the rules know. What
+// can be lowered is what we can run: there is no second list of conditions.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "tensorflow_plugin/ir/builder.h"
+#include "tensorflow_plugin/lowering/facts.h"
+
+namespace zentf::lowering {
+
+// Thrown for what must stay with TensorFlow.
+struct Refusal : std::exception {
+  explicit Refusal(std::string why) : reason(std::move(why)) {}
+  const char* what() const noexcept override { return reason.c_str(); }
+
+  std::string reason;
+  int node = -1;  // The one that could not be lowered, if one is to blame.
+};
+
+inline void Need(bool condition, std::string_view otherwise) {
+  if (!condition) throw Refusal{std::string(otherwise)};
+}
+
+// Where an input of the function comes from.
+struct Source {
+  enum class Kind : uint8_t {
+    kTensor,    // The port itself.
+    kRead,      // A new read of the variable whose handle is at the port.
+    kTable,     // The same, for a variable that must not be copied when it is read.
+    kConstant,  // A copy of the Const, outside the loop that it is in.
+  };
+  Kind kind = Kind::kTensor;
+  graphdef::Port port;
+  auto operator<=>(const Source&) const = default;
+};
+
+ir::Type TypeFrom(const graphdef::Declaration& declaration);
+
+class Lowering {
+ public:
+  // Adds an input to the function, for a port whose node has not been lowered.
+  using Import = std::function<ir::Value(graphdef::Port, ir::Origin)>;
+
+  Lowering(const Facts& facts, ir::Builder& builder, Import import)
+      : facts_(facts), builder_(builder), import_(std::move(import)) {}
+
+  // Throws Refusal.
+  void Lower(graphdef::Unit unit);
+  // Its outputs will be imported from now on.
+  void Forget(int node) { lowered_.erase(node); }
+
+  ir::Value ValueOf(graphdef::Port port);
+  const std::map<Source, ir::Value>& sources() const { return sources_; }
+
+  // For the stock ops.
+  const Facts& facts() const { return facts_; }
+  bool in_loop() const { return builder_.scope()->depth > 0; }
+  ir::Value Read(ir::Value handle, DType dtype, Source::Kind kind);
+
+  // Arithmetic on bfloat16 is done in float32, and rounded only where the result leaves us.
+  ir::Value Widen(ir::Value value);
+  // A rounding that the user `asked` for shows if the value is cast straight back.
+  ir::Value Narrow(ir::Value value, bool asked);
+  bool RoundingWasAsked(ir::Value value) const { return asked_.contains(value); }
+
+  // The inputs of each SpaceToBatchND, by its result.
+  std::map<ir::Value, ir::Values>& space_to_batch() { return space_to_batch_; }
+
+ private:
+  struct Loop;
+
+  void LowerNode(int id);
+  ir::Values Dispatch(int id, ir::Values inputs);
+  ir::Value InputFor(Source source, const graphdef::Declaration& declaration);
+  void LowerLoop(int frame);
+  void LowerIteration(Loop& loop);
+
+  const Facts& facts_;
+  ir::Builder& builder_;
+  Import import_;
+  std::string_view device_;
+  std::unordered_map<int, ir::Values> lowered_;
+  std::map<Source, ir::Value> sources_;
+  std::map<ir::Value, graphdef::Port> handles_;
+  std::set<ir::Value> asked_;
+  std::map<ir::Value, ir::Values> space_to_batch_;
+};
+
+}  // namespace zentf::lowering

@@ -1,0 +1,20 @@
+// A graph, with what TensorFlow says about it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace zentf::lowering {
+
+struct Request {
+  std::string_view graph;
+  std::vector<std::string> preserved;  // Nodes that are fed, fetched or kept.
+  std::vector<std::string> fetched;
+  // TensorFlow's static inference: a serialised OpInfo.TensorProperties for each output of the
+  // named node, or none. The first call pays for inferring the whole graph. May be empty.
+  std::function<std::vector<std::string>(const std::string& node)> output_properties;
+};
+
+}  // namespace zentf::lowering

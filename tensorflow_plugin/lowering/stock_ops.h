@@ -1,0 +1,58 @@
+// How each stock op is lowered.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/lowering/lowering.h"
+
+namespace zentf::lowering {
+
+// One stock node on its way in.
+struct Call {
+  const graphdef::StockNode& node;
+  Lowering& lowering;
+  ir::Builder& builder;
+  ir::Values inputs;
+  bool bfloat16 = false;  // An input was widened, so the results will be narrowed.
+
+  // A floating-point input, as float32.
+  ir::Value Float(size_t index);
+  // A float32 input, or a bfloat16 weight as it is.
+  ir::Value FloatOrWeight(size_t index);
+};
+
+struct StockOp {
+  enum class Takes : uint8_t {
+    kTensors,
+    kTensorsToMove,  // It does not care what the elements are, so they may stay widened.
+    kAnything,       // Lists and resource handles too.
+  };
+  static constexpr int kAnyNumber = -1;  // But not none.
+
+  std::string_view op;
+  int inputs = 0;
+  ir::Values (*lower)(Call&) = nullptr;
+  Takes takes = Takes::kTensors;
+};
+
+std::span<const StockOp> ElementwiseOps();
+std::span<const StockOp> LayerOps();
+std::span<const StockOp> LookupOps();
+std::span<const StockOp> GlueOps();
+
+// Null if we do not know the op.
+const StockOp* FindStockOp(std::string_view op);
+
+inline void NeedFeature(Feature feature) { Need(Enabled(feature), "ZENTF_DISABLE turns it off"); }
+
+// Applies the `fused_ops` of a node from TensorFlow's remapper, whose arguments start at input 2.
+ir::Value ApplyFusedOps(Call& call, ir::Value value);
+// At inference. Gamma, beta, the mean and the variance are the inputs from `first` on.
+ir::Value ApplyBatchNorm(Call& call, ir::Value value, size_t first);
+
+ir::Values LowerEinsum(Call& call);
+schema::MatMul ProductFor(const Call& call);
+
+}  // namespace zentf::lowering

@@ -1,0 +1,19 @@
+// Proves that a region treats the examples of a batch independently, so that it may run in shards.
+#pragma once
+
+#include <cstdint>
+#include <set>
+
+#include "tensorflow_plugin/ir/function.h"
+
+namespace zentf::pass {
+
+struct Batching {
+  std::set<ir::Value> inputs;  // Those with one example for each index of their first axis.
+  int64_t least_shard = 0;     // The fewest examples for which a shard pays.
+};
+
+// For a function as it was lowered, before any rule. No inputs if there is no proof.
+Batching FindBatching(ir::Function& function);
+
+}  // namespace zentf::pass

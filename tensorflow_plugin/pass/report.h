@@ -1,0 +1,18 @@
+// Tells the user what the pass did. `taken` and `reasons` have an element for each stock node.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensorflow_plugin/pass/compile.h"
+
+namespace zentf::pass {
+
+// JSON: what was taken, and which costly nodes were left and why.
+std::string Report(const graphdef::StockGraph& graph, const std::vector<CompiledRegion>& regions,
+                   const std::vector<bool>& taken, const std::vector<std::string>& reasons);
+
+// One line that counts the nodes taken.
+std::string Summary(const std::vector<CompiledRegion>& regions, const std::vector<bool>& taken);
+
+}  // namespace zentf::pass

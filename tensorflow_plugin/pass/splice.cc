@@ -1,0 +1,270 @@
+#include "tensorflow_plugin/pass/splice.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_set>
+
+#include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/pass/pieces.h"
+
+namespace zentf::pass {
+namespace {
+
+using namespace graphdef;
+using namespace ir;
+using namespace lowering;
+using Names = std::vector<std::string>;
+
+std::string OutputName(std::string_view node, size_t index) {
+  return index == 0 ? std::string(node) : StrCat(node, ":", index);
+}
+
+std::string ControlOn(std::string_view output) {
+  return StrCat("^", output.substr(0, output.find(':')));
+}
+
+class Splicer {
+ public:
+  Splicer(const Facts& facts, const Survey& survey, const std::vector<CompiledRegion>& regions)
+      : facts_(facts),
+        graph_(facts.graph()),
+        survey_(survey),
+        regions_(regions),
+        taken_(graph_.size()),
+        referenced_(graph_.size()),
+        stand_in_(graph_.size()) {}
+
+  Spliced Run() {
+    Names names;
+    for (const CompiledRegion& region : regions_) names.push_back(Announce(region));
+    MergeReads();
+    for (size_t i = 0; i < regions_.size(); ++i) AddRegion(regions_[i], names[i]);
+
+    // Readers come first, so that it is known whether anything still needs a shared node.
+    Names rewired(graph_.size());
+    for (auto id = graph_.order().rbegin(); id != graph_.order().rend(); ++id) {
+      if (!taken_[*id] && stand_in_[*id].empty() && !Drop(*id)) rewired[*id] = Rewire(*id);
+    }
+    wire::Writer graph;
+    for (int id = 0; id < graph_.size(); ++id) {
+      if (taken_[id] || !stand_in_[id].empty()) continue;
+      AppendNode(graph, rewired[id].empty() ? graph_[id].message : rewired[id]);
+    }
+    for (int id = 0; id < graph_.size(); ++id) taken_[id] = taken_[id] || survey_.Reclaims(id);
+    graph.Raw(added_.str());
+    for (const std::string_view field : graph_.other_fields()) graph.Raw(field);
+    return {graph.Release(), std::move(taken_)};
+  }
+
+ private:
+  std::string NewName(const std::string& wanted) {
+    std::string name = wanted;
+    while (graph_.Find(name) >= 0 || !new_names_.insert(name).second) {
+      name = StrCat(wanted, "_", ++clashes_);
+    }
+    return name;
+  }
+
+  void Add(const NodeWriter& node) { AppendNode(added_, node.message()); }
+
+  // What a reader of the port must name now.
+  std::string NameOf(Port port) {
+    const bool moved = !stand_in_[port.node].empty() && !facts_[port.node].fetched;
+    if (moved) return port.index == kControl ? ControlOn(stand_in_[port.node]) : outputs_.at(port);
+    referenced_[port.node] = true;
+    const std::string_view name = graph_[port.node].name;
+    return port.index == kControl ? ControlOn(name) : OutputName(name, port.index);
+  }
+
+  std::string Announce(const CompiledRegion& region) {
+    const std::string name = NewName(StrCat(graph_[region.nodes.back()].name, "/zentf"));
+    for (size_t i = 0; i < region.results.size(); ++i) {
+      outputs_[region.results[i]] = OutputName(name, i);
+    }
+    for (const int id : region.nodes) {
+      const StockNode& node = graph_[id];
+      taken_[id] = true;
+      stand_in_[id] = name;
+      if (facts_[id].preserved && !facts_[id].fetched) {
+        Add(NodeWriter(node.name, "NoOp", node.device).Inputs(Names{ControlOn(name)}));
+      }
+    }
+    const Emitted& emitted = region.emitted;
+    for (size_t i = 0; i < region.results.size(); ++i) {
+      const StockNode& node = graph_[region.results[i].node];
+      if (!facts_[region.results[i].node].fetched) continue;
+      Add(NodeWriter(node.name, "Identity", node.device)
+              .Inputs(Names{OutputName(name, i)})
+              .Type("T", emitted.dtypes[emitted.program.results[i]]));
+    }
+    return name;
+  }
+
+  void AddReads(const std::string& name, std::string_view device, const Names& inputs,
+                const std::vector<DType>& dtypes) {
+    Add(NodeWriter(name, "_ReadVariablesOp", device)
+            .Inputs(inputs)
+            .Int("N", std::ssize(dtypes))
+            .Types("dtypes", dtypes));
+  }
+
+  // The executor takes longer over a node than a read does, and a model has hundreds of them.
+  void MergeReads() {
+    std::map<std::string_view, std::set<int>> by_device;
+    for (const CompiledRegion& region : regions_) {
+      for (const auto [kind, port] : region.inputs) {
+        const StockNode& node = graph_[port.node];
+        const NodeFacts& facts = facts_[port.node];
+        if (kind == Source::Kind::kTensor && node.op == "ReadVariableOp" && facts.source &&
+            facts.weight && !facts.preserved && facts.obstacle.empty() && !node.has_controls() &&
+            // A handle that waits for another read would wait for the merged node itself.
+            graph_[facts_[node.inputs[0].node].variable].inputs.empty() &&
+            std::all_of(node.uses.begin(), node.uses.end(),
+                        [](Use use) { return use.index <= 0; })) {
+          by_device[node.device].insert(port.node);
+        }
+      }
+    }
+    for (const auto& [device, reads] : by_device) {
+      if (reads.size() < 2) continue;
+      const std::string name = NewName("zentf/reads");
+      Names handles;
+      std::vector<DType> dtypes;
+      for (const int id : reads) {
+        outputs_[{id, 0}] = OutputName(name, handles.size());
+        stand_in_[id] = name;
+        handles.push_back(NameOf({facts_[graph_[id].inputs[0].node].variable, 0}));
+        dtypes.push_back(graph_[id].Type("dtype"));
+      }
+      AddReads(name, device, handles, dtypes);
+    }
+  }
+
+  // New reads happen no earlier than the nodes that they replace could have run.
+  Names GatesOf(const CompiledRegion& region) {
+    Names gates;
+    const auto note = [&](int node) {
+      if (!facts_[node].source && !facts_[node].may_be_fed)
+        gates.push_back(NameOf({node, kControl}));
+    };
+    for (const int node : region.controls) note(node);
+    for (const Source& source : region.inputs) {
+      if (source.kind != Source::Kind::kConstant) note(source.port.node);
+    }
+    return gates;
+  }
+
+  // Adds the nodes behind the inputs that the stock graph does not have.
+  Names ProvideInputs(const CompiledRegion& region, const std::string& name,
+                      std::string_view device) {
+    const auto is_new = [](const Source& source) { return source.kind != Source::Kind::kTensor; };
+    const bool any_new = std::any_of(region.inputs.begin(), region.inputs.end(), is_new);
+    const Names gates = any_new ? GatesOf(region) : Names();
+    const std::string reads = NewName(name + "/reads");
+    Names inputs, handles, after = gates;
+    std::vector<DType> dtypes;
+    for (const auto [kind, port] : region.inputs) {
+      if (kind == Source::Kind::kTensor) {
+        inputs.push_back(NameOf(port));
+      } else if (kind == Source::Kind::kConstant) {
+        inputs.push_back(NewName(name + "/constant"));
+        Add(NodeWriter(inputs.back(), graph_[port.node]).Inputs(gates));
+      } else {
+        dtypes.push_back(region.emitted.dtypes[inputs.size()]);
+        inputs.push_back(OutputName(reads, handles.size()));
+        handles.push_back(NameOf(port));
+      }
+      if (kind == Source::Kind::kTable) {
+        // One ResourceGather, anywhere, makes every later read of its variable a copy.
+        const std::string sharing = NewName(name + "/share");
+        Add(NodeWriter(sharing, "DisableCopyOnRead", device)
+                .Inputs(Names{handles.back()})
+                .Inputs(gates));
+        after.push_back(ControlOn(sharing));
+      }
+    }
+    handles.insert(handles.end(), after.begin(), after.end());
+    if (!dtypes.empty()) AddReads(reads, device, handles, dtypes);
+    return inputs;
+  }
+
+  void AddRegion(const CompiledRegion& region, const std::string& name) {
+    const std::string_view device = graph_[region.nodes[0]].device;
+    const Emitted& emitted = region.emitted;
+    Names values = ProvideInputs(region, name, device);
+    std::unordered_set<std::string> implied;
+    for (const std::string& input : values) implied.insert(ControlOn(input));
+    Names controls;
+    for (const int node : region.controls) {
+      std::string control = NameOf({node, kControl});
+      if (implied.insert(control).second) controls.push_back(std::move(control));
+    }
+
+    values.resize(emitted.dtypes.size());
+    const std::vector<Piece> pieces = CutIntoPieces(emitted, !Enabled(Feature::kRegion));
+    for (const Piece& piece : pieces) {
+      const std::string piece_name = &piece == &pieces.back() ? name : NewName(name + "/piece");
+      Names inputs = std::exchange(controls, {ControlOn(piece_name)});
+      std::vector<DType> input_types, output_types;
+      for (const int32_t value : piece.inputs) {
+        inputs.push_back(values[value]);
+        input_types.push_back(emitted.dtypes[value]);
+      }
+      for (const int32_t value : piece.outputs) {
+        values[value] = OutputName(piece_name, output_types.size());
+        output_types.push_back(emitted.dtypes[value]);
+      }
+      Add(NodeWriter(piece_name, schema::kRegionOp, device)
+              .Inputs(inputs)
+              .Types(schema::kInputTypesAttr, input_types)
+              .Types(schema::kOutputTypesAttr, output_types)
+              .String(schema::kProgramAttr, schema::Encode(piece.program)));
+    }
+  }
+
+  // Takes out a node without effects, all of whose readers have gone into regions.
+  bool Drop(int id) {
+    const StockNode& node = graph_[id];
+    const bool pure = survey_.entries()[survey_.EntryOf(id)].shared ||
+                      (facts_[id].source && node.Is({"Const", "Identity"}));
+    taken_[id] = pure && !referenced_[id] && !node.uses.empty() && !facts_[id].preserved;
+    return taken_[id];
+  }
+
+  // Empty if the node can stay as it is.
+  std::string Rewire(int id) {
+    const StockNode& node = graph_[id];
+    Names inputs;
+    bool changed = false;
+    for (const Port input : node.inputs) {
+      inputs.push_back(NameOf(input));
+      changed |= !stand_in_[input.node].empty() && !facts_[input.node].fetched;
+    }
+    if (survey_.Reclaims(id)) {  // Of two entries for one attribute, the last counts.
+      return NodeWriter(node.name, node).Inputs(inputs).Bool("_XlaMustCompile", false).message();
+    }
+    return changed ? NodeWriter(node.name, node).Inputs(inputs).message() : "";
+  }
+
+  const Facts& facts_;
+  const StockGraph& graph_;
+  const Survey& survey_;
+  const std::vector<CompiledRegion>& regions_;
+  std::vector<bool> taken_;
+  std::vector<bool> referenced_;
+  Names stand_in_;  // The new node that does a node's work.
+  std::map<Port, std::string> outputs_;
+  std::unordered_set<std::string> new_names_;
+  int clashes_ = 0;
+  wire::Writer added_;
+};
+
+}  // namespace
+
+Spliced Splice(const Facts& facts, const Survey& survey,
+               const std::vector<CompiledRegion>& regions) {
+  return Splicer(facts, survey, regions).Run();
+}
+
+}  // namespace zentf::pass

@@ -1,0 +1,7 @@
+load("//tensorflow_plugin:defs.bzl", "layer")
+
+layer(
+    name = "rules",
+    used_by = ["pass"],
+    deps = ["ir"],
+)

@@ -1,0 +1,251 @@
+// MatMul(g(Softmax(f(MatMul(q, k)))), v) -> Attention, with the transposes, the repeated heads and
+// the cache around it. f and g are any formulas, so no spelling of a scale or a mask is special.
+#include <algorithm>
+
+#include "tensorflow_plugin/rules/masks.h"
+#include "tensorflow_plugin/rules/rules.h"
+
+namespace zentf::rules {
+namespace {
+
+using namespace ir;
+
+// A tensor, and the transposition that brings it to [..., positions, features].
+struct Arranged {
+  Value value;
+  Axes axes;
+
+  Arranged(Value operand, bool transposed)
+      : value(operand), axes(IdentityPermutation(operand->rank())) {
+    if (transposed) std::swap(axes.back(), axes[axes.size() - 2]);
+    SkipTransposes();
+  }
+
+  void SkipTransposes() {
+    while (const std::optional<Axes> inner = PermutationOf(*value.node)) {
+      axes = Compose(*inner, axes);
+      value = value.node->inputs[0];
+    }
+  }
+
+  int positions_axis() const { return axes[axes.size() - 2]; }
+  int heads_axis() const { return axes[axes.size() - 3]; }
+
+  // Takes out multiplications by a constant that only attention reads, and gives their product.
+  float SkipScale() {
+    float scale = 1;
+    while (const Values* product = SoleUser(value) ? Match(value, Opcode::kMul) : nullptr) {
+      const int side = ScalarOf((*product)[0]) ? 0 : 1;
+      const std::optional<float> factor = ScalarOf((*product)[side]);
+      const Value rest = (*product)[1 - side];
+      // Left where it is, it costs least in the epilogue of a projection.
+      if (!factor || !PermutationOf(*rest.node) || rest->dtype != DType::kFloat) break;
+      scale *= *factor;
+      value = rest;
+      SkipTransposes();
+    }
+    return scale;
+  }
+};
+
+// Matches the repetition of each head: a Tile or BroadcastTo along a new axis after the heads,
+// which a view then merges with them. Gives how often, and sets `once` to the tensor before it.
+int64_t MatchRepeats(Builder& builder, const Arranged& operand, Value& once) {
+  if (operand.axes.size() < 3 || !IsView(builder, *operand.value.node)) return 0;
+  const Value tiled = operand.value.node->inputs[0];
+  if (!Is(*tiled.node, LayoutKind::kTile) && !Is(*tiled.node, LayoutKind::kBroadcastTo)) return 0;
+  const Value source = tiled.node->inputs[0];
+  const int heads = operand.heads_axis();
+  const Dim repeats = tiled->dim(heads + 1);
+  if (!repeats.is_constant() || repeats.offset > 1 << 16 ||
+      tiled->rank() != operand.value->rank() + 1) {
+    return 0;
+  }
+  Shape shape = *tiled->shape;
+  shape[heads + 1] = 1;
+  if (source->shape != shape) return 0;
+  shape.erase(shape.begin() + heads + 1);
+  Shape merged = shape;
+  merged[heads] = builder.symbols().Multiply(shape[heads], repeats);
+  if (operand.value->shape != merged) return 0;
+  once = builder.Reshape(source, shape);
+  return repeats.offset;
+}
+
+void SkipRepeats(Builder& builder, const Arranged& q, Arranged& k, Arranged& v,
+                 schema::Attention& attention) {
+  Value k_once, v_once;
+  const int64_t repeats = MatchRepeats(builder, k, k_once);
+  if (repeats < 1 || MatchRepeats(builder, v, v_once) != repeats) return;
+  const Dim heads = q.value->dim(q.heads_axis());
+  if (k.value->dim(k.heads_axis()) != heads || v.value->dim(v.heads_axis()) != heads) return;
+  attention.kv_repeats = static_cast<int32_t>(repeats);
+  k.value = k_once;
+  v.value = v_once;
+  k.SkipTransposes();
+  v.SkipTransposes();
+}
+
+// The two parts of a concatenation along the positions.
+const Values* MatchCache(const Arranged& operand) {
+  const Values* parts = Match(operand.value, LayoutKind::kConcat);
+  const int rank = operand.value->rank();
+  const bool fits = parts && parts->size() == 3 && (*parts)[1]->rank() == rank &&
+                    AxisOf((*parts)[2], rank) == operand.positions_axis();
+  return fits ? parts : nullptr;
+}
+
+// Whether the value goes through a line of nodes to `reader`, and nowhere else.
+bool FlowsOnlyTo(Value value, const Node& reader) {
+  constexpr int kMaxSteps = 8;
+  const Node* next = SoleUser(value);
+  for (int step = 0; next && next != &reader && step < kMaxSteps; ++step) {
+    const bool single = next->outputs.size() == 1 && next->outputs[0].users.size() == 1;
+    next = single ? next->outputs[0].users[0] : nullptr;
+  }
+  return next == &reader;
+}
+
+Formula BuildFormula(Builder& builder, Value start, const Tail& tail, float scale, Values& inputs) {
+  FormulaBuilder formula(start);
+  if (scale != 1) {
+    formula.Bind(start, formula.Emit(Opcode::kMul, {Operand::Input(0), Operand::Constant(scale)}));
+  }
+  int room = kMaxFormulaLength - formula.length() - static_cast<int>(tail.nodes.size());
+  for (Node* node : tail.nodes) {
+    for (const Value input : node->inputs) room -= InlineMask(builder, formula, input, room);
+    formula.Append(*node);
+  }
+  inputs.insert(inputs.end(), formula.inputs().begin(), formula.inputs().end());
+  return formula.Finish(tail.end);
+}
+
+// The shape of a batch of matrices, before its first axis was made by merging two.
+std::optional<Shape> UnfoldedShape(Builder& builder, Node& product) {
+  const Value scores = product.output();
+  for (const Value operand : product.inputs) {
+    if (!IsView(builder, *operand.node)) continue;
+    const Value source = operand.node->inputs[0];
+    if (source->rank() == 4 &&
+        Same(builder.symbols().Multiply(source->dim(0), source->dim(1)), scores->dim(0))) {
+      return Shape{source->dim(0), source->dim(1), scores->dim(1), scores->dim(2)};
+    }
+  }
+  return std::nullopt;
+}
+
+// BART and its kin fold the heads into the batch for the products and the softmax, and unfold them
+// for each mask. This redoes all of that unfolded, and gives the new first product.
+Node* UnfoldHeads(Builder& builder, Node& product) {
+  const Value scores = product.output();
+  const auto is_folded = [&](Value value) {
+    return value->rank() == 3 && value->dim(0) == scores->dim(0);
+  };
+  const std::optional<Shape> shape = UnfoldedShape(builder, product);
+  if (!shape || !std::all_of(product.inputs.begin(), product.inputs.end(), is_folded)) return {};
+
+  std::vector<Node*> steps = {&product};
+  for (Value last = scores; steps.size() == 1 || !As<schema::MatMul>(*steps.back());) {
+    Node* next = SoleUser(last);
+    if (!next || next->scope != product.scope || next->outputs.empty()) return {};
+    const auto fits = [&](Value input) {
+      return input == last || input->rank() == 0 ||
+             (last->rank() == 4 && next->outputs[0].rank() == 4);
+    };
+    const auto* mix = As<schema::MatMul>(*next);
+    if (Is(*next, LayoutKind::kReshape)) {
+      if (next->outputs[0].shape != shape && !SameShape(next->output(), scores)) return {};
+    } else if (As<schema::Softmax>(*next) ||
+               (OpcodeOf(*next) && std::all_of(next->inputs.begin(), next->inputs.end(), fits)) ||
+               (mix && next->inputs[0] == last && is_folded(last) && is_folded(next->inputs[1]))) {
+      steps.push_back(next);
+    } else {
+      return {};
+    }
+    last = next->output();
+  }
+  const auto is_softmax = [](const Node* step) { return As<schema::Softmax>(*step); };
+  if (std::none_of(steps.begin(), steps.end(), is_softmax) || steps.back()->owns_dims) return {};
+
+  const auto unfold = [&](Value value) {
+    return builder.Reshape(value, {(*shape)[0], (*shape)[1], value->dim(1), value->dim(2)});
+  };
+  Value value =
+      builder.Add(*product.operation, {unfold(product.inputs[0]), unfold(product.inputs[1])});
+  Node* first = value.node;
+  for (size_t i = 1; i < steps.size(); ++i) {
+    Values inputs = steps[i]->inputs;
+    for (Value& input : inputs) {
+      Value source = input;
+      while (Is(*source.node, LayoutKind::kReshape)) source = source.node->inputs[0];
+      if (source == steps[i - 1]->output()) input = value;
+    }
+    if (i + 1 == steps.size()) inputs[1] = unfold(inputs[1]);
+    builder.SetContext(steps[i]->name, product.scope);
+    value = builder.Add(*steps[i]->operation, inputs);
+  }
+  // This fails if a mask has enlarged the scores, as the reshapes between the steps would have.
+  const Value end = steps.back()->output();
+  builder.Replace(end, builder.Apply(LayoutKind::kReshape, {value, builder.Integers(*end->shape)}));
+  builder.SetContext(product.name, product.scope);
+  return first;
+}
+
+}  // namespace
+
+Value FuseAttention(Builder& builder, Node& node) {
+  const auto* first = As<schema::MatMul>(node);
+  const int rank = first ? node.outputs[0].rank() : -1;
+  // Weights are better served by their packed forms.
+  if (rank < 2 || IsFixed(node.inputs[1])) return {};
+  if (Node* unfolded = rank == 3 ? UnfoldHeads(builder, node) : nullptr) {
+    return FuseAttention(builder, *unfolded);
+  }
+  const Tail scores = GrowTail(node.output(), true);
+  Node* softmax = SoleUser(scores.end);
+  if (!softmax || !As<schema::Softmax>(*softmax) || std::ssize(scores.nodes) >= kMaxFormulaLength) {
+    return {};
+  }
+  const Tail weights = GrowTail(softmax->output(), true);
+  Node* mix = SoleUser(weights.end);
+  const auto* second = mix ? As<schema::MatMul>(*mix) : nullptr;
+  if (!second || second->transpose_a || mix->inputs[0] != weights.end || mix->scope != node.scope ||
+      IsFixed(mix->inputs[1])) {
+    return {};
+  }
+  for (const Value operand : {node.inputs[0], node.inputs[1], mix->inputs[0], mix->inputs[1]}) {
+    if (operand->rank() != rank) return {};
+  }
+  if (node.outputs[0].dim(-1) == 1) return {};  // A mask could then enlarge that axis.
+
+  Arranged q(node.inputs[0], first->transpose_a);
+  Arranged k(node.inputs[1], !first->transpose_b);
+  Arranged v(mix->inputs[1], second->transpose_b);
+  const float scale = q.SkipScale() * k.SkipScale();
+  schema::Attention attention;
+  SkipRepeats(builder, q, k, v, attention);
+
+  Values inputs = {q.value, k.value, v.value};
+  const Values* keys = MatchCache(k);
+  const Values* values = MatchCache(v);
+  if (keys && values && FlowsOnlyTo(k.value, node) && FlowsOnlyTo(v.value, *mix) &&
+      (*keys)[1]->dim(k.positions_axis()) == (*values)[1]->dim(v.positions_axis())) {
+    attention.past = true;
+    inputs = {q.value, (*keys)[1], (*values)[1], (*keys)[0], (*values)[0]};
+  }
+  attention.q_axes = q.axes;
+  attention.k_axes = k.axes;
+  attention.v_axes = v.axes;
+  attention.scores = BuildFormula(builder, node.output(), scores, scale, inputs);
+  attention.weights = BuildFormula(builder, softmax->output(), weights, 1, inputs);
+
+  Value end = mix->output();
+  Node* last = SoleUser(end);
+  const std::optional<Axes> output_axes = last ? PermutationOf(*last) : std::nullopt;
+  attention.output_axes = output_axes.value_or(IdentityPermutation(rank));
+  if (output_axes) end = last->output();
+  builder.Replace(end, builder.AddLike(attention, inputs, {end}).output());
+  return {};
+}
+
+}  // namespace zentf::rules

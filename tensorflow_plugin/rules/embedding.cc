@@ -1,0 +1,167 @@
+// Gathers from tables, their pooling, and the concatenation of many of them.
+#include <algorithm>
+
+#include "tensorflow_plugin/rules/rules.h"
+
+namespace zentf::rules {
+namespace {
+
+using namespace ir;
+using schema::Lookup;
+
+// The part of an Embedding that has only one.
+const Lookup* LookupOf(Value value) {
+  const auto* embedding = As<schema::Embedding>(value);
+  return embedding && embedding->parts.size() == 1 && !embedding->stack ? embedding->parts.data()
+                                                                        : nullptr;
+}
+
+// A plain lookup of rows that only one node reads.
+const Lookup* SoleRows(Value value) {
+  const Lookup* lookup = LookupOf(value);
+  return lookup && lookup->kind == Lookup::Kind::kRows && SoleUser(value) ? lookup : nullptr;
+}
+
+// Whether `ids` names every row of `rows` in turn.
+bool NamesEveryRow(Value ids, Value rows) {
+  const Values* range = Match(ids, IntegerKind::kRange);
+  return range && IntegerOf((*range)[0]) == 0 && IntegerOf((*range)[2]) == 1 &&
+         Same(ids->dim(0), rows->dim(0));
+}
+
+// Matches Keras's where(ids < 0, ids + rows, ids). Gives what is added, and sets `ids`.
+int64_t SkipWrapping(Value& ids) {
+  const Values* select = Match(ids, IntegerKind::kSelect);
+  if (!select) return 0;
+  const Value raw = (*select)[2];
+  const Values* less = Match((*select)[0], IntegerKind::kLess);
+  const Value added =
+      Match((*select)[1], IntegerKind::kAdd) ? OtherInput(*(*select)[1].node, raw) : Value();
+  if (!less || (*less)[0] != raw || ScalarOf((*less)[1]) != 0 || !added || added->rank() != 0 ||
+      IntegerOf(added).value_or(0) <= 0) {
+    return 0;
+  }
+  ids = raw;
+  return *IntegerOf(added);
+}
+
+// Segments(Rows(table, ids) * weights) -> WeightedSegments(table, ids, weights)
+Value PoolWeighted(Builder& builder, Node& node) {
+  const Values* product = SoleUser(node.inputs[0]) ? Match(node.inputs[0], Opcode::kMul) : nullptr;
+  if (!product || LookupOf(node.output())->pooling != Lookup::Pooling::kSum) return {};
+  const int side = SoleRows((*product)[0]) ? 0 : 1;
+  const Value rows = (*product)[side];
+  const Value weights = (*product)[1 - side];
+  if (!SoleRows(rows) || rows->rank() != 2 || weights->rank() != 2 || weights->dim(1) != 1 ||
+      weights->dtype != DType::kFloat || node.inputs[0].node->owns_dims) {
+    return {};
+  }
+  const Dim count = node.inputs[0]->dim(0);
+  const Lookup part = {Lookup::Kind::kWeightedSegments, Lookup::Pooling::kSum,
+                       SoleRows(rows)->wrap};
+  builder.SetContext(rows.node->name, node.scope);
+  const Values inputs = {rows.node->inputs[0], builder.BroadcastTo(rows.node->inputs[1], {count}),
+                         node.inputs[2], builder.BroadcastTo(weights, {count, 1})};
+  return builder.AddLike(schema::Embedding{{part}}, inputs, {node.output()}).output();
+}
+
+// The part that gives `value`, with its inputs.
+std::pair<Lookup, Values> PartFor(Value value, const Node& join) {
+  if (LookupOf(value) && SoleUser(value) && value.node->scope == join.scope) {
+    return {*LookupOf(value), value.node->inputs};
+  }
+  return {{Lookup::Kind::kGiven}, {value}};
+}
+
+}  // namespace
+
+// Gather(table, ids) -> Rows(table, ids)
+Value FuseLookup(Builder& builder, Node& node) {
+  if (IsView(builder, node)) {
+    // View(Rows(table, ids)) -> Rows(table, View(ids)), as for Flatten
+    const Value rows = node.inputs[0];
+    const Shape& shape = *node.outputs[0].shape;
+    if (!SoleRows(rows) || shape.empty() || shape.back() != rows->dim(-1) || shape.back() == 0)
+      return {};
+    const Value ids = builder.Reshape(rows.node->inputs[1], {shape.begin(), shape.end() - 1});
+    builder.SetContext(rows.node->name, node.scope);
+    return builder.Add(*rows.node->operation, {rows.node->inputs[0], ids});
+  }
+  if (!Is(node, LayoutKind::kGather) || AxisOf(node.inputs[2], node.inputs[0]->rank()) != 0)
+    return {};
+  Value table = node.inputs[0];
+  Value ids = node.inputs[1];
+  if (NamesEveryRow(ids, table)) return table;
+  // Mixed precision casts the whole table first.
+  if (As<schema::Cast>(table) && IsFixed(table)) table = table.node->inputs[0];
+  if (table->rank() != 2 || table->dtype != DType::kFloat) return {};
+  const int64_t wrap = SkipWrapping(ids);
+  const Lookup part = {Lookup::Kind::kRows, Lookup::Pooling::kSum, wrap};
+  return builder.Cast(builder.Add(schema::Embedding{{part}}, {table, ids}), node.outputs[0].dtype);
+}
+
+// Reduce(Rows(table, ids)) -> Bags(table, ids), and likewise for segments
+Value PoolLookup(Builder& builder, Node& node) {
+  const auto* reduce = As<schema::Reduce>(node);
+  const Lookup* outer = LookupOf(node.output());
+  const bool segments = outer && outer->kind == Lookup::Kind::kSegments &&
+                        NamesEveryRow(node.inputs[1], node.inputs[0]);
+  if (!reduce && !segments) return {};
+  const Value rows = node.inputs[0];
+  if (!SoleRows(rows)) return segments ? PoolWeighted(builder, node) : Value();
+
+  Lookup part = *SoleRows(rows);
+  Values inputs = rows.node->inputs;
+  if (segments) {
+    part = {outer->kind, outer->pooling, part.wrap};
+    inputs.push_back(node.inputs[2]);
+  } else if (reduce->first_axis == -2 && reduce->axes == 1 && rows->rank() >= 2 &&
+             reduce->kind != schema::Reduce::Kind::kMax) {
+    part.kind = Lookup::Kind::kBags;
+    if (reduce->kind == schema::Reduce::Kind::kMean) part.pooling = Lookup::Pooling::kMean;
+    if (reduce->keep_dims) {
+      inputs[1] = builder.Apply(LayoutKind::kExpandDims, {inputs[1], builder.Integer(-2)});
+    }
+  } else {
+    return {};
+  }
+  builder.SetContext(rows.node->name, node.scope);
+  return builder.AddLike(schema::Embedding{{part}}, inputs, {node.output()}).output();
+}
+
+// Concat or Pack of lookups -> one Embedding that writes each into its place
+Value JoinLookups(Builder& builder, Node& node) {
+  const auto* pack = As<schema::Pack>(node);
+  const int rank = node.outputs[0].rank();
+  if ((!pack && !Is(node, LayoutKind::kConcat)) || rank < 2 ||
+      node.outputs[0].dtype != DType::kFloat) {
+    return {};
+  }
+  const Values parts(node.inputs.begin(), node.inputs.end() - (pack ? 0 : 1));
+  const int64_t axis =
+      pack ? (pack->axis + rank) % rank : AxisOf(node.inputs.back(), rank).value_or(-1);
+  // Fields looked up with one id each are often concatenated along that id's axis.
+  const auto is_one_row = [](Value part) { return part->dim(-2) == 1; };
+  const bool fields =
+      !pack && axis == rank - 2 && std::all_of(parts.begin(), parts.end(), is_one_row);
+  if (!fields && axis != (pack ? rank - 2 : rank - 1)) return {};
+
+  schema::Embedding embedding = {{}, pack || fields};
+  Values inputs;
+  int lookups = 0;
+  for (const Value value : parts) {
+    auto [part, own] = PartFor(value, node);
+    if (fields && part.kind != Lookup::Kind::kRows)
+      std::tie(part, own) = std::pair(Lookup{Lookup::Kind::kGiven}, Values{value});
+    if (fields) {
+      const int64_t row_axis = part.kind == Lookup::Kind::kRows ? -1 : -2;
+      own.back() = builder.Add(schema::Squeeze{{row_axis}}, {own.back()});
+    }
+    lookups += part.kind != Lookup::Kind::kGiven ? 1 : 0;
+    embedding.parts.push_back(part);
+    inputs.insert(inputs.end(), own.begin(), own.end());
+  }
+  return lookups > 0 ? builder.AddLike(embedding, inputs, {node.output()}).output() : Value();
+}
+
+}  // namespace zentf::rules

@@ -1,0 +1,76 @@
+// What a loop does to each item of a sequence, whatever its state, is done to all of them at once
+// before it. For a recurrent layer that turns the input projections into one large product.
+#include <algorithm>
+
+#include "tensorflow_plugin/rules/rules.h"
+
+namespace zentf::rules {
+namespace {
+
+using namespace ir;
+
+// The tensor outside the loop of `reader` that `item` is a slice of.
+Value SequenceOf(Value item, const Node& reader) {
+  const Values* get = Match(item, ListKind::kGetItem);
+  const Values* list = get ? Match((*get)[0], ListKind::kFromTensor) : nullptr;
+  const bool fits = list && item.node->scope == reader.scope && item->shape &&
+                    (*list)[0].node->scope->depth < reader.scope->depth &&
+                    (*list)[0]->rank() == item->rank() + 1;
+  return fits ? (*list)[0] : Value();
+}
+
+// A recurrent layer's projections are about as large as its input or its states. But a loop
+// without such a state, or with a far wider product, may be there in order to bound memory.
+bool ProjectsForRecurrence(const Node& node, const schema::MatMul& matmul) {
+  constexpr int64_t kMostGrowth = 8;
+  constexpr int64_t kWidestOfAnyDepth = 4096;  // The four gates of 1,024 units.
+  const std::vector<Output>& state = node.scope->state->outputs;
+  const auto is_floating = [](const Output& value) { return IsFloating(value.dtype); };
+  const Dim depth = node.inputs[1]->dim(matmul.transpose_b ? 1 : 0);
+  const Dim width = node.outputs[0].dim(-1);
+  return std::any_of(state.begin(), state.end(), is_floating) && depth.is_constant() &&
+         width.is_constant() &&
+         (width.offset <= kWidestOfAnyDepth || width.offset / kMostGrowth <= depth.offset);
+}
+
+}  // namespace
+
+// f(GetItem(sequence, i), invariants) -> GetItem(f(sequence, invariants), i)
+Value HoistOverItems(Builder& builder, Node& node) {
+  const auto* matmul = As<schema::MatMul>(node);
+  if (!matmul && (!OpcodeOf(node) || Is(node, Opcode::kAddSame))) return {};
+  const auto varies = [&](Value input) { return input.node->scope == node.scope; };
+  const auto found = std::find_if(node.inputs.begin(), node.inputs.end(), varies);
+  if (found == node.inputs.end() || std::any_of(found + 1, node.inputs.end(), varies)) return {};
+  const Value item = *found;
+  const Value sequence = SequenceOf(item, node);
+  if (!sequence || !node.outputs[0].shape) return {};
+
+  schema::Operation operation = *node.operation;
+  if (matmul) {
+    if (item != node.inputs[0] || matmul->transpose_a || node.inputs[1]->rank() != 2 ||
+        (matmul->matrices_only ? item->rank() != 2 : item->rank() < 2) ||
+        !ProjectsForRecurrence(node, *matmul)) {
+      return {};
+    }
+    std::get<schema::MatMul>(operation).matrices_only = false;
+  } else {
+    // It pays only where it joins the epilogue of a product that has been hoisted.
+    const bool follows_product = As<schema::MatMul>(sequence) || OpcodeOf(*sequence.node);
+    if (!follows_product || !SoleUser(item) || node.outputs[0].rank() != item->rank() ||
+        (Is(node, Opcode::kBiasAdd) && item != node.inputs[0])) {
+      return {};
+    }
+  }
+
+  Values inputs = node.inputs;
+  inputs[found - node.inputs.begin()] = sequence;
+  const Value any_shape = builder.Integer(-1, DType::kInt32);
+  builder.SetContext(node.name, node.scope->parent);
+  const Value list =
+      builder.Add(schema::List{ListKind::kFromTensor}, {builder.Add(operation, inputs), any_shape});
+  builder.SetContext(item.node->name, node.scope);
+  return builder.Add(schema::List{ListKind::kGetItem}, {list, item.node->inputs[1], any_shape});
+}
+
+}  // namespace zentf::rules

@@ -1,0 +1,52 @@
+// The rewrites. A rule looks at one node, and replaces what it recognises there.
+#pragma once
+
+#include "tensorflow_plugin/ir/builder.h"
+
+namespace zentf::rules {
+
+// Gives the replacement for the node's first output, or null if there is none or if the rule has
+// itself replaced what it wanted to.
+using Rule = ir::Value(ir::Builder& builder, ir::Node& node);
+
+// All of them, in their order.
+void ApplyRules(ir::Builder& builder);
+
+// simplify.cc
+Rule SimplifyLayout, SimplifyArithmetic, SinkBroadcast;
+void MergeDuplicates(ir::Builder& builder);
+
+// views.cc
+Rule SinkViewBelowFormula, SinkViewBelowNorm;
+
+// dense.cc
+Rule SimplifyProduct, TransposeProduct, GroupProducts;
+
+// conv.cc
+Rule PlacePointwise, UntransposeConv, FoldPad;
+
+// depthwise.cc
+Rule ChainConvs, FuseRowMeans;
+
+// image.cc
+Rule FuseImage, PoolParts, FlattenChannels;
+
+// norm.cc
+Rule FuseNorm, FuseResidual;
+
+// attention.cc
+Rule FuseAttention;
+
+// embedding.cc
+Rule FuseLookup, PoolLookup, JoinLookups;
+
+// loops.cc
+Rule HoistOverItems;
+
+// formulas.cc
+Rule FuseEpilogue, MergeFormulas;
+
+// weights.cc
+void CacheWeights(ir::Builder& builder);
+
+}  // namespace zentf::rules

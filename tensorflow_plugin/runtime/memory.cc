@@ -1,0 +1,160 @@
+#include "tensorflow_plugin/runtime/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <new>
+#include <utility>
+
+#include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/runtime/allocator_hook.h"
+#include "tensorflow_plugin/runtime/arena.h"
+
+namespace zentf {
+namespace {
+
+// Enough for the activations of large batches; a rare giant is given back at once.
+constexpr size_t kIdleActivationBytes = size_t{1} << 30;
+
+// malloc serves these from a cache of the thread's own, without a lock or a page fault.
+constexpr size_t kSmallBytes = 4096;
+
+// Tasks size their scratch for L2, so this rarely overflows.
+constexpr size_t kStackBytes = 2 * kHugePage;
+
+// Further threads share these.
+constexpr size_t kPools = 32;
+
+struct alignas(kCacheLine) Pool {
+  Arena arena{kIdleActivationBytes};
+  std::atomic<int> leases = 0;
+};
+
+struct Arenas {
+  std::array<Pool, kPools> activations;
+  Arena weights{0};
+
+  void ForEach(void (*visit)(Arena&)) {
+    for (Pool& pool : activations) visit(pool.arena);
+    visit(weights);
+  }
+};
+
+Arenas& GetArenas() {
+  static Arenas& arenas = []() -> Arenas& {
+    const auto lock = [] { arenas.ForEach([](Arena& arena) { arena.mutex().lock(); }); };
+    const auto unlock = [] { arenas.ForEach([](Arena& arena) { arena.mutex().unlock(); }); };
+    auto* made = new Arenas;  // Never freed: TensorFlow may drop tensors while the process exits.
+    pthread_atfork(lock, unlock, unlock);
+    return *made;
+  }();
+  return arenas;
+}
+
+thread_local Pool* leased = nullptr;
+
+size_t WholeLines(size_t bytes) {
+  if (bytes > size_t{1} << 56) throw std::bad_alloc();
+  return RoundUp(static_cast<int64_t>(bytes), kCacheLine);
+}
+
+#if defined(__SANITIZE_ADDRESS__)
+// AddressSanitizer sees only the bounds of what malloc gives.
+std::shared_ptr<void> AllocateExactly(size_t bytes) {
+  constexpr std::align_val_t kAlignment{kCacheLine};
+  if (bytes > size_t{1} << 39) throw std::bad_alloc();  // It would end the process instead.
+  return {operator new(bytes, kAlignment), [](void* data) { operator delete(data, kAlignment); }};
+}
+constexpr Allocator kDefaultAllocator = AllocateExactly;
+#else
+constexpr Allocator kDefaultAllocator = nullptr;
+#endif
+
+Allocator replacement = kDefaultAllocator;
+
+std::shared_ptr<void> AllocateFrom(Arena& arena, size_t bytes) {
+  if (replacement != nullptr) return replacement(bytes);
+  if (bytes <= kSmallBytes) {
+    // Aligned by hand, in one piece with the reference count: aligned malloc is several times
+    // slower.
+    auto block = std::make_shared_for_overwrite<char[]>(WholeLines(bytes) + kCacheLine);
+    char* data = block.get() + (kCacheLine - reinterpret_cast<uintptr_t>(block.get()) % kCacheLine);
+    return {std::move(block), data};
+  }
+  bytes = WholeLines(bytes);
+  return {arena.Allocate(bytes), [&arena, bytes](char* data) { arena.Free(data, bytes); }};
+}
+
+struct Stack {
+  char* base = nullptr;
+  size_t used = 0;
+
+  ~Stack() {
+    if (base != nullptr) munmap(base, kStackBytes);
+  }
+};
+
+thread_local Stack stack;
+
+}  // namespace
+
+void UseAllocator(Allocator allocator) {
+  replacement = allocator != nullptr ? allocator : kDefaultAllocator;
+}
+
+std::shared_ptr<void> AllocateActivation(size_t bytes) {
+  return AllocateFrom((leased != nullptr ? *leased : GetArenas().activations[0]).arena, bytes);
+}
+
+// The first of the least used, so that only as many pools grow as there are threads at one time.
+PoolLease::PoolLease() : outermost_(leased == nullptr) {
+  for (int others = 0; leased == nullptr; ++others) {
+    for (Pool& pool : GetArenas().activations) {
+      int seen = pool.leases.load(std::memory_order_relaxed);
+      if (seen <= others && pool.leases.compare_exchange_strong(seen, seen + 1)) {
+        leased = &pool;
+        break;
+      }
+    }
+  }
+}
+
+PoolLease::~PoolLease() {
+  if (outermost_) --std::exchange(leased, nullptr)->leases;
+}
+
+std::shared_ptr<void> AllocateWeights(size_t bytes) {
+  return AllocateFrom(GetArenas().weights, bytes);
+}
+
+void TrimMemory() {
+  GetArenas().ForEach([](Arena& arena) { arena.Trim(); });
+}
+
+size_t LiveActivationBytes() {
+  size_t bytes = 0;
+  for (Pool& pool : GetArenas().activations) bytes += pool.arena.live_bytes();
+  return bytes;
+}
+size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
+
+ScratchBytes::ScratchBytes(size_t bytes) {
+  if (bytes == 0) return;
+  Stack& own = stack;
+  if (replacement != nullptr || own.used + WholeLines(bytes) > kStackBytes) {
+    overflow_ = AllocateActivation(bytes);
+    data_ = overflow_.get();
+    return;
+  }
+  if (own.base == nullptr) own.base = MapHugePages(kStackBytes);
+  data_ = own.base + own.used;
+  own.used += stack_bytes_ = WholeLines(bytes);
+}
+
+ScratchBytes::~ScratchBytes() {
+  if (stack_bytes_ > 0) stack.used -= stack_bytes_;
+}
+
+}  // namespace zentf

@@ -1,0 +1,67 @@
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/steps/map.h"
+#include "tensorflow_plugin/steps/operator.h"
+
+namespace zentf::steps {
+namespace {
+
+// Calls `use` with a value of the type's elements.
+template <typename Use>
+void WithElement(DType dtype, Use use) {
+  switch (dtype) {
+    case DType::kFloat:
+      return use(float{});
+    case DType::kBFloat16:
+      return use(BFloat16{});
+    case DType::kInt32:
+      return use(int32_t{});
+    case DType::kInt64:
+      return use(int64_t{});
+    case DType::kBool:
+      return use(Truth{});
+    default:
+      Reject("Cannot cast type ", static_cast<int>(dtype));
+  }
+}
+
+template <typename To, typename From>
+To Converted(From value) {
+  if constexpr (std::is_same_v<From, BFloat16>) {
+    return Converted<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return BFloat16::From(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, Truth>) {
+    return value != 0;
+  } else if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
+    constexpr To kLowest = std::numeric_limits<To>::min();
+    return std::abs(value) < -static_cast<float>(kLowest) ? static_cast<To>(value) : kLowest;
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace
+
+Tensor Convert(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype == dtype) return tensor;
+  Tensor result = Tensor::Allocate(dtype, tensor.shape);
+  WithElement(tensor.dtype, [&]<typename From>(From) {
+    WithElement(dtype, [&]<typename To>(To) {
+      Map(result, [](From value) { return Converted<To>(value); }, Blocks<From>(tensor));
+    });
+  });
+  return result;
+}
+
+Operator Make(const schema::Cast& cast) {
+  return [cast](Inputs inputs, Outputs outputs) {
+    outputs[0] = Convert(inputs[0], cast.dtype);
+    outputs[0].forms.reset();
+  };
+}
+
+}  // namespace zentf::steps

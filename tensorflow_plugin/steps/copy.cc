@@ -1,0 +1,282 @@
+#include "tensorflow_plugin/steps/copy.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "tensorflow_plugin/base/small_vector.h"
+#include "tensorflow_plugin/runtime/threads.h"
+
+namespace zentf::steps {
+namespace {
+
+// The unit of work. Its source and its target fit in L1 together.
+constexpr int64_t kTileBytes = 16 << 10;
+
+// Strides are in bytes.
+struct Axis {
+  int64_t size;
+  int64_t from;
+  int64_t to;
+};
+
+// A matrix of runs of consecutive bytes.
+struct Tile {
+  const char* source;
+  char* target;
+  Axis rows;
+  Axis columns;
+  int64_t run;
+};
+
+// A constant kRun makes each memcpy one move. Zero stands for any length.
+template <int64_t kRun>
+void CopyRuns(Tile tile) {
+  if (tile.columns.size < std::min<int64_t>(tile.rows.size, 8)) std::swap(tile.rows, tile.columns);
+  const Axis columns = tile.columns;
+  for (int64_t row = 0; row < tile.rows.size; ++row) {
+    const char* source = tile.source + row * tile.rows.from;
+    char* target = tile.target + row * tile.rows.to;
+    int64_t left = columns.size;
+    if constexpr (kRun != 0) {
+      if (constexpr int64_t kRepeats = 32 / kRun; columns.from == 0 && columns.to == kRun) {
+        char pattern[kRepeats * kRun];
+        for (int64_t i = 0; i < kRepeats; ++i) std::memcpy(pattern + i * kRun, source, kRun);
+        for (; left >= kRepeats; left -= kRepeats, target += sizeof(pattern)) {
+          std::memcpy(target, pattern, sizeof(pattern));
+        }
+      }
+    }
+#pragma GCC unroll 4
+    for (; left > 0; --left, source += columns.from, target += columns.to) {
+      std::memcpy(target, source, kRun != 0 ? kRun : tile.run);
+    }
+  }
+}
+
+// For four-byte runs that are consecutive down the source's rows and along the target's columns.
+void TransposeWords(const Tile& tile) {
+  using Words = uint32_t __attribute__((vector_size(16)));
+  const Axis rows = tile.rows;
+  const Axis columns = tile.columns;
+  const int64_t height = rows.size / 4 * 4;
+  const int64_t width = columns.size / 4 * 4;
+  for (int64_t row = 0; row < height; row += 4) {
+    const char* source = tile.source + row * 4;
+    char* target = tile.target + row * rows.to;
+    for (int64_t column = 0; column < width; column += 4) {
+      Words in[4];
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) std::memcpy(&in[i], source + (column + i) * columns.from, 16);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        const Words out = {in[0][i], in[1][i], in[2][i], in[3][i]};
+        std::memcpy(target + i * rows.to + column * 4, &out, 16);
+      }
+    }
+  }
+  const auto copy_edge = [&](int64_t row, int64_t column, int64_t edge_height) {
+    if (edge_height == 0 || column == columns.size) return;
+    CopyRuns<4>({tile.source + row * 4 + column * columns.from,
+                 tile.target + row * rows.to + column * 4,
+                 {edge_height, rows.from, rows.to},
+                 {columns.size - column, columns.from, columns.to},
+                 4});
+  };
+  copy_edge(0, width, height);
+  copy_edge(height, 0, rows.size - height);
+}
+
+void CopyTile(const Tile& tile) {
+  switch (tile.run) {
+    case 1:
+      return CopyRuns<1>(tile);
+    case 2:
+      return CopyRuns<2>(tile);
+    case 4:
+      return tile.rows.from == 4 && tile.columns.to == 4 && tile.columns.from != 0
+                 ? TransposeWords(tile)
+                 : CopyRuns<4>(tile);
+    case 8:
+      return CopyRuns<8>(tile);
+    case 16:
+      return CopyRuns<16>(tile);
+    default:
+      return CopyRuns<0>(tile);
+  }
+}
+
+using Axes = SmallVector<Axis, 8>;
+
+// Drops axes of size 1, and merges neighbours that both sides walk as one.
+Axes MergedAxes(const Selection& from, const Selection& to, int64_t element) {
+  Axes axes;
+  for (size_t i = 0; i < from.shape.size(); ++i) {
+    if (from.shape[i] == 1) continue;
+    const Axis axis = {from.shape[i], from.strides[i] * element, to.strides[i] * element};
+    if (!axes.empty() && axes.back().from == axis.from * axis.size &&
+        axes.back().to == axis.to * axis.size) {
+      axes.back() = {axes.back().size * axis.size, axis.from, axis.to};
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  return axes;
+}
+
+// Cuts the last two axes into tiles, and visits those in the target's order.
+void CopyTiles(const char* source, char* target, Axes axes, int64_t run) {
+  while (axes.size() < 2) axes.insert(0, {1, 0, 0});
+  const size_t last = axes.size() - 1;
+  // In a transposition a tile must span the source's fastest axis too, to use whole cache lines.
+  Axis* fastest = std::find_if(axes.begin(), &axes[last], [&](Axis a) { return a.from == run; });
+  const bool transposes = run < 64 && fastest != &axes[last] && axes[last].from != 0;
+  if (transposes) std::rotate(fastest, fastest + 1, &axes[last]);
+
+  const Axis rows = axes[last - 1];
+  const Axis columns = axes[last];
+  const int64_t runs = std::max<int64_t>(kTileBytes / run, 1);
+  const int64_t width = std::min(columns.size, transposes ? 32 : runs);
+  const int64_t height = std::min(rows.size, RoundUp(CeilDiv(runs, width), transposes ? 16 : 1));
+  axes[last - 1] = {CeilDiv(rows.size, height), rows.from * height, rows.to * height};
+  axes[last] = {CeilDiv(columns.size, width), columns.from * width, columns.to * width};
+  int64_t tiles = 1;
+  for (const Axis& axis : axes) tiles *= axis.size;
+
+  const double cycles = CyclesToMove(height * width * std::max<int64_t>(run, 8)) + 20;
+  ParallelRanges(tiles, cycles, [&](Range range) {
+    Dims index(axes.size());
+    for (int64_t rest = range.begin, axis = std::ssize(axes) - 1; rest > 0; --axis) {
+      index[axis] = rest % axes[axis].size;
+      rest /= axes[axis].size;
+    }
+    for (int64_t left = range.size(); left > 0; --left) {
+      Tile tile = {source, target, rows, columns, run};
+      for (size_t axis = 0; axis <= last; ++axis) {
+        tile.source += index[axis] * axes[axis].from;
+        tile.target += index[axis] * axes[axis].to;
+      }
+      tile.rows.size = std::min(height, rows.size - index[last - 1] * height);
+      tile.columns.size = std::min(width, columns.size - index[last] * width);
+      CopyTile(tile);
+      for (size_t axis = last + 1; axis-- > 0; index[axis] = 0) {
+        if (++index[axis] < axes[axis].size) break;
+      }
+    }
+  });
+}
+
+bool IsConsecutive(const Selection& selection) {
+  int64_t expected = 1;
+  for (size_t axis = selection.shape.size(); axis-- > 0; expected *= selection.shape[axis]) {
+    if (selection.shape[axis] != 1 && selection.strides[axis] != expected) return false;
+  }
+  return true;
+}
+
+// Works through the whole in bands of rows, so that each of its cache lines is visited once.
+void Interleave(std::span<const Tensor> parts, int64_t rows, const Tensor& whole, bool joining) {
+  const auto bytes = static_cast<int64_t>(whole.bytes());
+  if (bytes == 0) return;
+  const int64_t pitch = bytes / rows;
+  SmallVector<int64_t, 32> starts = {0};
+  for (const Tensor& part : parts) {
+    starts.push_back(starts.back() + static_cast<int64_t>(part.bytes()) / rows);
+  }
+  const auto copy = [&](int64_t index, Range band) {
+    const int64_t run = starts[index + 1] - starts[index];
+    if (run == 0) return;
+    char* source = parts[index].as<char>() + band.begin * run;
+    char* target = whole.as<char>() + band.begin * pitch + starts[index];
+    Axis axis = {band.size(), run, pitch};
+    if (!joining) {
+      std::swap(source, target);
+      std::swap(axis.from, axis.to);
+    }
+    if (band.size() == 1) return CopyBytes(target, source, run);
+    CopyTile({source, target, {1, 0, 0}, axis, run});
+  };
+
+  const int64_t count = std::ssize(parts);
+  if (bytes <= kTileBytes || (rows == 1 && count < 8)) {
+    for (int64_t index = 0; index < count; ++index) copy(index, {0, rows});
+    return;
+  }
+  const int64_t height = CeilDiv(kTileBytes, pitch);
+  const double cycles = CyclesToMove(height * pitch / count) + 20;
+  ParallelRanges(CeilDiv(rows, height) * count, cycles, [&](Range tasks) {
+    int64_t row = tasks.begin / count * height;
+    int64_t index = tasks.begin % count;
+    for (int64_t left = tasks.size(); left > 0; --left) {
+      copy(index, {row, std::min(row + height, rows)});
+      if (++index == count) index = 0, row += height;
+    }
+  });
+}
+
+}  // namespace
+
+void CopyBytes(void* target, const void* source, int64_t bytes) {
+  const auto copy = [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<char*>(target) + begin, static_cast<const char*>(source) + begin,
+                end - begin);
+  };
+  if (bytes > kTileBytes) {
+    ParallelRanges(CeilDiv(bytes, kTileBytes), CyclesToMove(kTileBytes), [&](Range tiles) {
+      copy(tiles.begin * kTileBytes, std::min(tiles.end * kTileBytes, bytes));
+    });
+  } else if (bytes > 0) {
+    copy(0, bytes);
+  }
+}
+
+void Copy(const Tensor& source, const Selection& from, const Tensor& target, const Selection& to) {
+  const int64_t count = Product(from.shape);
+  if (count == 0) return;
+  const auto element = static_cast<int64_t>(SizeOf(source.dtype));
+  const char* first_source = source.as<char>() + from.offset * element;
+  char* first_target = target.as<char>() + to.offset * element;
+  Axes axes = MergedAxes(from, to, element);
+  int64_t run = element;
+  if (!axes.empty() && axes.back().from == element && axes.back().to == element) {
+    run *= axes.back().size;
+    axes.pop_back();
+  }
+  if (axes.empty()) {
+    CopyBytes(first_target, first_source, run);
+  } else if (axes.size() == 1 && count * element <= kTileBytes) {
+    CopyTile({first_source, first_target, {1, 0, 0}, axes[0], run});
+  } else {
+    CopyTiles(first_source, first_target, axes, run);
+  }
+}
+
+Tensor Select(const Tensor& source, const Selection& from, const Dims& shape) {
+  if (Product(from.shape) > 0 && IsConsecutive(from)) return source.View(shape, from.offset);
+  Tensor result = Tensor::Allocate(source.dtype, shape);
+  Copy(source, from, result, Selection::All(from.shape));
+  return result;
+}
+
+Tensor Expand(const Tensor& tensor, const Dims& shape) {
+  if (tensor.shape == shape) return tensor.View(shape);
+  Tensor result = Tensor::Allocate(tensor.dtype, shape);
+  Copy(tensor, {shape, BroadcastStrides(tensor.shape, shape.size())}, result,
+       Selection::All(shape));
+  return result;
+}
+
+Tensor Zeros(DType dtype, const Dims& shape) {
+  static int64_t zero = 0;
+  return Expand({dtype, {}, &zero, nullptr, false, nullptr}, shape);
+}
+
+void Join(std::span<const Tensor> parts, int64_t rows, const Tensor& whole) {
+  Interleave(parts, rows, whole, true);
+}
+
+void Separate(const Tensor& whole, int64_t rows, std::span<const Tensor> parts) {
+  Interleave(parts, rows, whole, false);
+}
+
+}  // namespace zentf::steps

@@ -1,0 +1,42 @@
+// The copies under every operation that only moves elements. Large ones use several threads.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/steps/tensor.h"
+
+namespace zentf::steps {
+
+// Some of a tensor's elements. The offset and the strides count elements; a stride may be zero or
+// negative.
+struct Selection {
+  Dims shape;
+  Dims strides;
+  int64_t offset = 0;
+
+  static Selection All(const Dims& shape) { return {shape, StridesOf(shape), 0}; }
+};
+
+// Both selections have the same shape.
+void Copy(const Tensor& source, const Selection& from, const Tensor& target, const Selection& to);
+
+// The selected elements under `shape`: a view if they are consecutive, or else a copy.
+Tensor Select(const Tensor& source, const Selection& from, const Dims& shape);
+
+// `tensor` repeated to fill `shape`, to which it must broadcast.
+Tensor Expand(const Tensor& tensor, const Dims& shape);
+
+Tensor Zeros(DType dtype, const Dims& shape);
+
+// Seen as matrices of `rows` rows each, the parts lie side by side in the whole.
+void Join(std::span<const Tensor> parts, int64_t rows, const Tensor& whole);
+void Separate(const Tensor& whole, int64_t rows, std::span<const Tensor> parts);
+
+void CopyBytes(void* target, const void* source, int64_t bytes);
+
+// About what one thread takes to move `bytes` that are not in its own cache.
+inline double CyclesToMove(int64_t bytes) { return static_cast<double>(bytes) / 8; }
+
+}  // namespace zentf::steps

@@ -1,0 +1,107 @@
+#include "tensorflow_plugin/compute/embedding.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/steps/epilogue.h"
+
+namespace zentf::steps {
+namespace {
+
+using compute::Bags;
+using Kind = schema::Lookup::Kind;
+
+static_assert(static_cast<int>(Bags::Pooling::kSqrtN) ==
+              static_cast<int>(schema::Lookup::Pooling::kSqrtN));
+
+compute::Indices IndicesOf(const Tensor& tensor) {
+  return {tensor.data, tensor.dtype == DType::kInt64};
+}
+
+// Where each segment's ids start, and where the last one's end.
+std::vector<int64_t> SegmentStarts(const Tensor& segments) {
+  std::vector<int64_t> starts;
+  const compute::Indices ids = IndicesOf(segments);
+  for (int64_t i = 0; i < segments.size(); ++i) {
+    Require(ids[i] >= 0, "segment ids must be >= 0");
+    Require(i == 0 || ids[i] >= ids[i - 1], "segment ids are not increasing");
+    if (ids[i] >= int64_t{1} << 56) throw std::bad_alloc();
+    starts.resize(ids[i] + 1, i);
+  }
+  starts.push_back(segments.size());
+  return starts;
+}
+
+// One part's bags, and the shape of its output without the last axis.
+struct Part {
+  Part(const schema::Lookup& lookup, Inputs& inputs) {
+    const Tensor& table = Take(inputs, 1)[0];
+    Require(lookup.kind == Kind::kGiven ? table.rank() >= 1 : table.rank() == 2,
+            "Cannot take rows from a tensor of shape ", table.shape);
+    shape.append(table.shape.begin(), table.shape.end() - 1);
+    bags.table = table.as<float>();
+    bags.table_rows = Product(shape);
+    bags.width = table.shape.back();
+    if (lookup.kind == Kind::kGiven) return;
+
+    const Tensor& ids = Take(inputs, 1)[0];
+    bags.ids = IndicesOf(ids);
+    bags.wrap = lookup.wrap;
+    bags.pooling = static_cast<Bags::Pooling>(lookup.pooling);
+    shape = ids.shape;
+    if (lookup.kind == Kind::kRows) return;
+
+    if (lookup.kind == Kind::kBags) {
+      Require(!shape.empty(), "Cannot pool over a single id");
+      bags.bag_size = shape.back();
+      shape.pop_back();
+      return;
+    }
+
+    const Tensor& segments = Take(inputs, 1)[0];
+    Require(ids.rank() == 1 && segments.shape == ids.shape, "The ids ", ids.shape,
+            " and the segment ids ", segments.shape, " must be vectors of one size");
+    starts = SegmentStarts(segments);
+    shape = {std::ssize(starts) - 1};
+    bags.starts = starts.data();
+    bags.bag_size = ids.size() / std::ssize(starts);
+    if (lookup.kind != Kind::kWeightedSegments) return;
+
+    const Tensor& weights = Take(inputs, 1)[0];
+    Require(weights.size() == ids.size(), "The weights ", weights.shape, " do not fit the ids ",
+            ids.shape);
+    bags.weights = weights.as<float>();
+  }
+
+  Bags bags;
+  Dims shape;
+  std::vector<int64_t> starts;
+};
+
+}  // namespace
+
+Operator Make(const schema::Embedding& embedding) {
+  return [embedding](Inputs inputs, Outputs outputs) {
+    std::vector<Part> parts;
+    parts.reserve(embedding.parts.size());
+    SmallVector<Bags> bags;
+    int64_t width = 0;
+    for (const schema::Lookup& lookup : embedding.parts) {
+      const Part& part = parts.emplace_back(lookup, inputs);
+      Require(part.shape == parts[0].shape &&
+                  (!embedding.stack || part.bags.width == parts[0].bags.width),
+              "Cannot join rows of ", parts[0].bags.width, " in the shape ", parts[0].shape,
+              " with rows of ", part.bags.width, " in the shape ", part.shape);
+      bags.push_back(part.bags);
+      width += part.bags.width;
+    }
+    Dims shape = parts[0].shape;
+    if (embedding.stack) shape.push_back(std::ssize(parts));
+    shape.push_back(embedding.stack ? bags[0].width : width);
+    outputs[0] = Tensor::Allocate(DType::kFloat, shape);
+    compute::LookUp(bags, Product(parts[0].shape), outputs[0].as<float>());
+  };
+}
+
+}  // namespace zentf::steps

@@ -1,0 +1,58 @@
+// Binds formulas to tensors.
+#pragma once
+
+#include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/compute/packed_forms.h"
+#include "tensorflow_plugin/steps/operator.h"
+
+namespace zentf::steps {
+
+// How many inputs of a step its epilogue takes.
+inline size_t EpilogueInputs(const Formula& epilogue) { return InputCount(epilogue) - 1; }
+
+// Takes `count` inputs off the front.
+inline Inputs Take(Inputs& inputs, size_t count) {
+  const Inputs taken = inputs.first(count);
+  inputs = inputs.subspan(count);
+  return taken;
+}
+
+// `first_shape` as input 0 if there is one, then `inputs`, which are converted to float32 in place.
+SmallVector<compute::View> ViewsOf(const Dims* first_shape, Inputs inputs);
+
+// An input of that shape which may be overwritten, or else a new tensor.
+Tensor ReuseOrAllocate(const Dims& shape, Inputs inputs);
+
+// The result of an operation, with its epilogue. The kernel applies that, unless an input
+// broadcasts the result to a larger shape: then it runs afterwards, by itself.
+class Result {
+ public:
+  Result(const Dims& shape, const Formula& epilogue, Inputs epilogue_inputs);
+  Result(const Result&) = delete;
+  Result& operator=(const Result&) = delete;
+
+  const Dims& shape() const { return shape_; }
+  bool empty() const { return Product(shape_) == 0; }
+  bool enlarges() const { return !(final_shape_ == shape_); }
+  const compute::Epilogue& epilogue() const { return epilogue_; }
+
+  // For the kernel to fill. It may be one of `overwritable`.
+  float* Allocate(Inputs overwritable = {});
+
+  // After the kernel, which need not run for an empty result.
+  Tensor Finish();
+
+ private:
+  const Dims shape_;
+  const Formula& formula_;
+  SmallVector<compute::View> views_;
+  const Dims final_shape_;
+  const compute::Epilogue epilogue_;
+  Tensor raw_;
+};
+
+inline compute::Weights WeightsOf(const Tensor& tensor, bool bfloat16) {
+  return {tensor.data, tensor.dtype, tensor.forms.get(), bfloat16};
+}
+
+}  // namespace zentf::steps

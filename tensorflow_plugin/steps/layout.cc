@@ -1,0 +1,233 @@
+// Operations that give one tensor's elements another shape or order.
+#include "tensorflow_plugin/steps/layout.h"
+
+#include <utility>
+
+#include "tensorflow_plugin/steps/copy.h"
+
+namespace zentf::steps {
+namespace {
+
+// Moves, so that the result can be overwritten if the input could.
+void Relabel(Tensor& input, const Dims& shape, Tensor& output) {
+  output = std::move(input);
+  output.shape = shape;
+  output.forms.reset();
+}
+
+// TensorFlow still takes a scalar for a shape of rank 1.
+Dims ShapeFrom(const Tensor& tensor) {
+  return tensor.rank() == 0 ? IntegersOf(tensor) : VectorOf(tensor, "The shape");
+}
+
+void Identity(Inputs inputs, Outputs outputs) { outputs[0] = std::move(inputs[0]); }
+
+void Reshape(Inputs inputs, Outputs outputs) {
+  const Dims wanted = ShapeFrom(inputs[1]);
+  const auto require = [&](bool condition) {
+    Require(condition, "Cannot reshape ", inputs[0].shape, " to ", wanted);
+  };
+  Dims shape = wanted;
+  int64_t* unknown = nullptr;
+  int64_t known = 1;
+  bool empty = false;
+  for (int64_t& dim : shape) {
+    require(dim >= 0 || (dim == -1 && unknown == nullptr));
+    if (dim == -1) unknown = &dim;
+    if (dim == 0) empty = true;
+    if (dim > 0) require(!__builtin_mul_overflow(known, dim, &known));
+  }
+  if (unknown != nullptr) {
+    // If both shapes have a zero, the other dimensions decide.
+    int64_t count = 1;
+    for (const int64_t dim : inputs[0].shape) {
+      if (dim > 0 || !empty) require(!__builtin_mul_overflow(count, dim, &count));
+    }
+    *unknown = count / known;
+  }
+  require(Product(shape) == inputs[0].size());
+  Relabel(inputs[0], shape, outputs[0]);
+}
+
+void ExpandDims(Inputs inputs, Outputs outputs) {
+  Dims shape = inputs[0].shape;
+  shape.insert(AxisIn(IntegerOf(inputs[1], "The axis"), inputs[0].rank() + 1), 1);
+  Relabel(inputs[0], shape, outputs[0]);
+}
+
+void Transpose(Inputs inputs, Outputs outputs) {
+  const Tensor& input = inputs[0];
+  const Dims order = PerAxis(inputs[1], "The permutation", input);
+  const Dims strides = StridesOf(input.shape);
+  Dims uses(order.size());
+  Selection from;
+  for (const int64_t each : order) {
+    const size_t axis = AxisIn(each, input.rank());
+    Require(uses[axis]++ == 0, order, " is not a permutation");
+    from.shape.push_back(input.shape[axis]);
+    from.strides.push_back(strides[axis]);
+  }
+  outputs[0] = Select(input, from, from.shape);
+}
+
+// Each axis becomes two, of which the outer repeats the inner.
+void Repeat(Inputs inputs, Outputs outputs) {
+  const Tensor& input = inputs[0];
+  const Dims multiples = PerAxis(inputs[1], "The multiples", input);
+  const Dims strides = StridesOf(input.shape);
+  Dims shape = input.shape;
+  Selection from;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    Require(multiples[axis] >= 0 &&
+                !__builtin_mul_overflow(input.shape[axis], multiples[axis], &shape[axis]),
+            "Cannot tile ", input.shape, " by ", multiples);
+    from.shape.push_back(multiples[axis]);
+    from.strides.push_back(0);
+    from.shape.push_back(input.shape[axis]);
+    from.strides.push_back(strides[axis]);
+  }
+  outputs[0] = Select(input, from, shape);
+}
+
+void BroadcastTo(Inputs inputs, Outputs outputs) {
+  const Tensor& input = inputs[0];
+  const Dims shape = VectorOf(inputs[1], "The shape");
+  Require(Broadcast(input.shape, shape) == shape, "Cannot broadcast ", input.shape, " to ", shape);
+  outputs[0] = Expand(input, shape);
+}
+
+void Fill(Inputs inputs, Outputs outputs) {
+  const Tensor& value = inputs[1];
+  Require(value.rank() <= 1 && value.size() == 1, "The value must be a scalar, but it has shape ",
+          value.shape);
+  outputs[0] = Expand(value.View({}), ShapeFrom(inputs[0]));
+}
+
+void Reverse(Inputs inputs, Outputs outputs) {
+  Tensor& input = inputs[0];
+  Selection from = Selection::All(input.shape);
+  if (input.rank() == 0 || input.size() == 0) return Relabel(input, from.shape, outputs[0]);
+  for (const int64_t each : VectorOf(inputs[1], "The axes")) {
+    const size_t axis = AxisIn(each, input.rank());
+    Require(from.strides[axis] > 0, "The axis ", axis, " is given more than once");
+    from.offset += (from.shape[axis] - 1) * from.strides[axis];
+    from.strides[axis] = -from.strides[axis];
+  }
+  outputs[0] = Select(input, from, from.shape);
+}
+
+void Pad(Inputs inputs, Outputs outputs) {
+  Tensor& input = inputs[0];
+  Require(inputs[1].shape == Dims{input.rank(), 2}, "Paddings of shape ", inputs[1].shape,
+          " do not fit the shape ", input.shape);
+  const Dims pads = IntegersOf(inputs[1]);
+  Dims shape = input.shape;
+  for (size_t side = 0; side < pads.size(); ++side) {
+    int64_t& dim = shape[side / 2];
+    Require(pads[side] >= 0 && !__builtin_add_overflow(dim, pads[side], &dim), "Cannot pad ",
+            input.shape, " by ", pads);
+  }
+  if (shape == input.shape) return Relabel(input, shape, outputs[0]);
+
+  // Each axis in turn has its margins cleared and is narrowed, so no element is written twice.
+  const Tensor& output = outputs[0] = Tensor::Allocate(input.dtype, shape);
+  const Tensor zero = Zeros(input.dtype, {});
+  Selection inside = Selection::All(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto clear = [&](int64_t begin, int64_t size) {
+      Selection margin = inside;
+      margin.shape[axis] = size;
+      margin.offset += begin * margin.strides[axis];
+      Copy(zero, {margin.shape, Dims(shape.size())}, output, margin);
+    };
+    clear(0, pads[2 * axis]);
+    clear(pads[2 * axis] + input.shape[axis], pads[2 * axis + 1]);
+    inside.shape[axis] = input.shape[axis];
+    inside.offset += pads[2 * axis] * inside.strides[axis];
+  }
+  Copy(input, Selection::All(input.shape), output, inside);
+}
+
+}  // namespace
+
+Operator Make(const schema::Layout& layout) {
+  using enum schema::Layout::Kind;
+  switch (layout.kind) {
+    case kIdentity:
+      return Identity;
+    case kReshape:
+      return Reshape;
+    case kExpandDims:
+      return ExpandDims;
+    case kTranspose:
+      return Transpose;
+    case kSlice:
+      return Slice;
+    case kTile:
+      return Repeat;
+    case kBroadcastTo:
+      return BroadcastTo;
+    case kFill:
+      return Fill;
+    case kReverse:
+      return Reverse;
+    case kPad:
+      return Pad;
+    case kConcat:
+      return Concat;
+    case kSplit:
+      return Split;
+    case kSplitV:
+      return SplitV;
+    case kGather:
+      return Gather;
+  }
+  Reject("The region's program has an unknown layout operation");
+}
+
+Operator Make(const schema::Squeeze& squeeze) {
+  return [squeeze](Inputs inputs, Outputs outputs) {
+    Tensor& input = inputs[0];
+    Dims named(input.shape.size());
+    for (const int64_t each : squeeze.axes) {
+      const size_t axis = AxisIn(each, input.rank());
+      Require(input.shape[axis] == 1, "Cannot squeeze axis ", axis, " of ", input.shape);
+      named[axis] = 1;
+    }
+    Dims shape;
+    for (size_t axis = 0; axis < named.size(); ++axis) {
+      const bool dropped = squeeze.axes.empty() ? input.shape[axis] == 1 : named[axis] == 1;
+      if (!dropped) shape.push_back(input.shape[axis]);
+    }
+    Relabel(input, shape, outputs[0]);
+  };
+}
+
+Operator Make(const schema::Shape& shape) {
+  return [dtype = shape.dtype](Inputs inputs, Outputs outputs) {
+    const Dims& dims = inputs[0].shape;
+    const Tensor& output = outputs[0] = Tensor::Allocate(dtype, {inputs[0].rank()});
+    for (size_t axis = 0; axis < dims.size(); ++axis) {
+      if (dtype == DType::kInt64) {
+        output.as<int64_t>()[axis] = dims[axis];
+      } else {
+        Require(std::in_range<int32_t>(dims[axis]), "The shape ", dims, " does not fit in int32");
+        output.as<int32_t>()[axis] = static_cast<int32_t>(dims[axis]);
+      }
+    }
+  };
+}
+
+// The result has no owner, so passing it around counts no references.
+Operator Make(const schema::Constant& constant) {
+  const Dims shape(constant.shape.begin(), constant.shape.end());
+  Require(Product(shape) * SizeOf(constant.dtype) == constant.bytes.size(),
+          "The region's program has a constant of the wrong size");
+  const Tensor stored = Tensor::Allocate(constant.dtype, shape);
+  CopyBytes(stored.data, constant.bytes.data(), std::ssize(constant.bytes));
+  return [stored](Inputs /*inputs*/, Outputs outputs) {
+    outputs[0] = {stored.dtype, stored.shape, stored.data, nullptr, false, nullptr};
+  };
+}
+
+}  // namespace zentf::steps

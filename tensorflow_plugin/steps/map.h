@@ -1,0 +1,59 @@
+// Elementwise functions of integers and truth values, written so that the compiler vectorises them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/steps/tensor.h"
+
+namespace zentf::steps {
+
+// How a bool is stored.
+using Truth = uint8_t;
+
+inline constexpr int64_t kMapBlock = 16;
+
+// Reads a tensor block by block. One of a single element repeats.
+template <typename T>
+class Blocks {
+ public:
+  explicit Blocks(const Tensor& tensor) : data_(tensor.as<T>()), repeats_(tensor.size() == 1) {
+    if (repeats_) repeated_.fill(*data_);
+  }
+
+  const T* From(int64_t index) const { return repeats_ ? repeated_.data() : data_ + index; }
+
+ private:
+  const T* data_;
+  bool repeats_;
+  std::array<T, kMapBlock> repeated_ = {};
+};
+
+// output[i] = function(inputs[i]...). The output may be one of the inputs.
+template <typename Function, typename... T>
+void Map(const Tensor& output, Function function, const Blocks<T>&... inputs) {
+  using Result = decltype(function(T()...));
+  const int64_t count = output.size();
+  const auto map_block = [function](Result* target, const T*... sources) {
+    Result block[kMapBlock];
+    for (int64_t i = 0; i < kMapBlock; ++i) block[i] = function(sources[i]...);
+    std::memcpy(target, block, sizeof(block));
+  };
+  const int64_t blocks = count / kMapBlock;
+  if (blocks > 0) {
+    ParallelRanges(blocks, kMapBlock, [&](Range range) {
+      Result* target = output.as<Result>();
+      for (int64_t i = range.begin * kMapBlock; i < range.end * kMapBlock; i += kMapBlock) {
+        map_block(target + i, inputs.From(i)...);
+      }
+    });
+  }
+  for (int64_t i = blocks * kMapBlock; i < count; ++i) {
+    output.as<Result>()[i] = function(*inputs.From(i)...);
+  }
+}
+
+}  // namespace zentf::steps

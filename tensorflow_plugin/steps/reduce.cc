@@ -1,0 +1,76 @@
+// The operations that look along axes: softmax, reductions and normalisation.
+#include "tensorflow_plugin/compute/reduce.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/steps/epilogue.h"
+
+namespace zentf::steps {
+namespace {
+
+size_t FirstAxis(int32_t axis, int32_t axes, const Dims& shape) {
+  const int64_t first = axis < 0 ? axis + std::ssize(shape) : axis;
+  Require(first >= 0 && first + axes <= std::ssize(shape), "Invalid reduction dimension ", axis,
+          " for an input of shape ", shape);
+  return first;
+}
+
+}  // namespace
+
+Operator Make(const schema::Softmax& /*softmax*/) {
+  return [](Inputs inputs, Outputs outputs) {
+    const Tensor& logits = inputs[0];
+    Require(logits.rank() >= 1, "logits must have >= 1 dimension, got ", logits.shape);
+    outputs[0] = ReuseOrAllocate(logits.shape, inputs);
+    if (logits.size() == 0) return;
+    const int64_t columns = logits.shape.back();
+    compute::Softmax(logits.as<float>(), logits.size() / columns, columns, outputs[0].as<float>());
+  };
+}
+
+Operator Make(const schema::Reduce& reduce) {
+  return [reduce](Inputs inputs, Outputs outputs) {
+    const std::span<const int64_t> dims = inputs[0].shape;
+    const size_t first = FirstAxis(reduce.first_axis, reduce.axes, inputs[0].shape);
+    const auto inner = dims.subspan(first + reduce.axes);
+    Dims shape(dims.begin(), dims.begin() + static_cast<int64_t>(first));
+    shape.resize(first + (reduce.keep_dims ? reduce.axes : 0), 1);
+    shape.append(inner.begin(), inner.end());
+    outputs[0] = Tensor::Allocate(DType::kFloat, shape);
+    if (outputs[0].size() == 0) return;
+    const int64_t count = Product(dims.subspan(first, reduce.axes));
+    using Kind = schema::Reduce::Kind;
+    compute::Reduce({Product(dims.first(first)), count, Product(inner), reduce.kind == Kind::kMax,
+                     reduce.kind == Kind::kMean ? static_cast<float>(count) : 1},
+                    inputs[0].as<float>(), outputs[0].as<float>());
+  };
+}
+
+Operator Make(const schema::Norm& norm) {
+  const Operator add =
+      Make(schema::Elementwise{{{Opcode::kAdd, {Operand::Input(0), Operand::Input(1)}}}});
+  return [norm, add](Inputs inputs, Outputs outputs) {
+    Inputs terms = Take(inputs, norm.residual ? 2 : 1);
+    if (terms[0].shape != terms.back().shape) {  // They broadcast, which the kernel does not do.
+      add(terms, outputs);
+      terms[0] = std::move(outputs[0]);
+      terms = terms.first(1);
+    }
+    const Dims& shape = terms[0].shape;
+    const size_t first = FirstAxis(norm.first_axis, norm.axes, shape);
+    Require(first + norm.axes == shape.size(), "The graph was built for an input of rank ",
+            first + norm.axes, ", but it has shape ", shape);
+    Result result(shape, norm.epilogue, inputs);
+    if (!result.empty()) {
+      const int64_t count = Product(std::span(shape).subspan(first));
+      compute::Normalize({Product(shape) / count, count, shape.back(), norm.centred, norm.epsilon},
+                         result.epilogue(), terms[0].as<float>(),
+                         terms.size() == 2 ? terms[1].as<float>() : nullptr,
+                         result.Allocate(terms));
+    }
+    outputs[0] = result.Finish();
+  };
+}
+
+}  // namespace zentf::steps

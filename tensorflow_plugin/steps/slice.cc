@@ -1,0 +1,177 @@
+// Operations that pick some of a tensor's elements.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/steps/copy.h"
+#include "tensorflow_plugin/steps/layout.h"
+
+namespace zentf::steps {
+namespace {
+
+// Walks the input's axes as the entries of a Python subscript consume them.
+class Subscript {
+ public:
+  explicit Subscript(const Tensor& input) : input_(input), from_(Selection::All(input.shape)) {}
+
+  int axes_left() const { return input_.rank() - axis_; }
+
+  void NewAxis() { shape_.push_back(1); }
+
+  void Whole(int axes) {
+    for (; axes > 0; --axes) shape_.push_back(input_.shape[axis_++]);
+  }
+
+  void Index(int64_t index) {
+    const int64_t dim = NextDim();
+    Require(index >= -dim && index < dim, "slice index ", index, " of dimension ", axis_,
+            " out of bounds for the shape ", input_.shape);
+    Take(index < 0 ? index + dim : index, 1, 1);
+  }
+
+  // A null bound is an open end.
+  void Interval(const int64_t* begin, const int64_t* end, int64_t step) {
+    const int64_t dim = NextDim();
+    const int64_t lowest = step > 0 ? 0 : -1;
+    const auto place = [&](const int64_t* bound, bool open_at_lowest) {
+      if (bound == nullptr) return open_at_lowest ? lowest : dim + lowest;
+      return std::clamp(*bound < 0 ? *bound + dim : *bound, lowest, dim + lowest);
+    };
+    const int64_t first = place(begin, step > 0);
+    const int64_t span = place(end, step < 0) - first;
+    const bool empty = span == 0 || (span < 0) != (step < 0);
+    const int64_t count = empty ? 0 : (span - (step > 0 ? 1 : -1)) / step + 1;
+    shape_.push_back(count);
+    Take(first, count, count > 1 ? step : 1);
+  }
+
+  Tensor Finish() {
+    Whole(axes_left());
+    return Select(input_, from_, shape_);
+  }
+
+ private:
+  int64_t NextDim() const {
+    Require(axes_left() > 0, "Too many indices for the shape ", input_.shape);
+    return input_.shape[axis_];
+  }
+
+  void Take(int64_t first, int64_t count, int64_t step) {
+    from_.offset += first * from_.strides[axis_];
+    from_.strides[axis_] *= step;
+    from_.shape[axis_++] = count;
+  }
+
+  const Tensor& input_;
+  Selection from_;
+  Dims shape_;
+  int axis_ = 0;
+};
+
+void StridedSlice(const schema::StridedSlice& masks, Inputs inputs, Outputs outputs) {
+  const Dims begin = VectorOf(inputs[1], "begin");
+  const Dims end = VectorOf(inputs[2], "end");
+  const Dims steps = VectorOf(inputs[3], "strides");
+  const int entries = static_cast<int>(steps.size());
+  Require(begin.size() == steps.size() && end.size() == steps.size() && entries < 32, "begin ",
+          begin, ", end ", end, " and strides ", steps, " must be of one length, under 32");
+  Require(std::popcount(static_cast<uint64_t>(masks.ellipsis_mask)) <= 1,
+          "Multiple ellipses in slice spec not allowed");
+
+  Subscript subscript(inputs[0]);
+  for (int i = 0; i < entries; ++i) {
+    const auto in = [&](int64_t mask) { return (mask >> i & 1) != 0; };
+    if (in(masks.ellipsis_mask)) {
+      const uint32_t later = ((1U << entries) - 1) >> (i + 1) << (i + 1);
+      const int later_axes = std::popcount(later & ~static_cast<uint32_t>(masks.new_axis_mask));
+      subscript.Whole(subscript.axes_left() - later_axes);
+    } else if (in(masks.new_axis_mask)) {
+      subscript.NewAxis();
+    } else if (in(masks.shrink_axis_mask)) {
+      Require(steps[i] > 0, "A single index needs a positive stride, not ", steps[i]);
+      subscript.Index(begin[i]);
+    } else {
+      Require(steps[i] != 0, "strides[", i, "] must be non-zero");
+      subscript.Interval(in(masks.begin_mask) ? nullptr : &begin[i],
+                         in(masks.end_mask) ? nullptr : &end[i], steps[i]);
+    }
+  }
+  outputs[0] = subscript.Finish();
+}
+
+// The table is [matrices, rows, run bytes]. A kRun of zero stands for any length.
+template <typename Index, int64_t kRun>
+void GatherRuns(const char* table, int64_t matrices, int64_t rows, int64_t any_run,
+                std::span<const Index> indices, char* target) {
+  constexpr int64_t kLookAhead = 8;
+  const int64_t count = std::ssize(indices);
+  ParallelRanges(matrices * count, CyclesToMove(any_run) + 4, [&](Range range) {
+    const int64_t run = kRun != 0 ? kRun : any_run;
+    const char* matrix = table + range.begin / count * rows * run;
+    char* out = target + range.begin * run;
+    for (int64_t i = range.begin % count, left = range.size(); left > 0; --left, out += run) {
+      if (kRun == 0 && i + kLookAhead < count) {
+        __builtin_prefetch(matrix + indices[i + kLookAhead] * run);
+      }
+      std::memcpy(out, matrix + indices[i] * run, run);
+      if (++i == count) i = 0, matrix += rows * run;
+    }
+  });
+}
+
+template <typename Index>
+void GatherBy(const Tensor& table, size_t axis, const Tensor& ids, const Tensor& output) {
+  const std::span<const Index> indices(ids.as<Index>(), ids.size());
+  const int64_t rows = table.shape[axis];
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] < 0 || indices[i] >= rows) {
+      Reject("indices[", i, "] = ", indices[i], " is not in [0, ", rows, ")");
+    }
+  }
+  const int64_t matrices = ProductBefore(table.shape, axis);
+  const int64_t run = static_cast<int64_t>(output.bytes()) / (matrices * ids.size());
+  const auto gather = run == 4   ? GatherRuns<Index, 4>
+                      : run == 8 ? GatherRuns<Index, 8>
+                                 : GatherRuns<Index, 0>;
+  gather(table.as<char>(), matrices, rows, run, indices, output.as<char>());
+}
+
+}  // namespace
+
+void Slice(Inputs inputs, Outputs outputs) {
+  const Tensor& input = inputs[0];
+  const Dims begin = PerAxis(inputs[1], "begin", input);
+  const Dims sizes = PerAxis(inputs[2], "size", input);
+  Selection from = Selection::All(input.shape);
+  for (size_t axis = 0; axis < begin.size(); ++axis) {
+    const int64_t dim = input.shape[axis];
+    Require(begin[axis] >= 0 && begin[axis] <= dim && sizes[axis] >= -1 &&
+                sizes[axis] <= dim - begin[axis],
+            "A slice of size ", sizes, " from ", begin, " does not fit in ", input.shape);
+    from.shape[axis] = sizes[axis] == -1 ? dim - begin[axis] : sizes[axis];
+    from.offset += begin[axis] * from.strides[axis];
+  }
+  outputs[0] = Select(input, from, from.shape);
+}
+
+void Gather(Inputs inputs, Outputs outputs) {
+  const Tensor& table = inputs[0];
+  const Tensor& ids = inputs[1];
+  Require(inputs[2].rank() == 0, "The axis must be a scalar, but it has shape ", inputs[2].shape);
+  const size_t axis = AxisIn(IntegerOf(inputs[2], "The axis"), table.rank());
+  Dims shape(table.shape.begin(), table.shape.begin() + axis);
+  shape.append(ids.shape.begin(), ids.shape.end());
+  shape.append(table.shape.begin() + axis + 1, table.shape.end());
+  const Tensor& output = outputs[0] = Tensor::Allocate(table.dtype, shape);
+  if (output.size() == 0) return;
+  if (ids.dtype == DType::kInt32) return GatherBy<int32_t>(table, axis, ids, output);
+  Require(ids.dtype == DType::kInt64, "The indices must be int32 or int64");
+  GatherBy<int64_t>(table, axis, ids, output);
+}
+
+Operator Make(const schema::StridedSlice& slice) {
+  return [slice](Inputs inputs, Outputs outputs) { StridedSlice(slice, inputs, outputs); };
+}
+
+}  // namespace zentf::steps

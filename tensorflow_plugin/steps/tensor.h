@@ -1,0 +1,57 @@
+// A value inside a region.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/base/dtype.h"
+
+namespace zentf::compute {
+class PackedForms;
+}
+
+namespace zentf::steps {
+
+// Dense and row-major. Copies share the elements.
+struct Tensor {
+  DType dtype = DType::kFloat;
+  Dims shape;
+  void* data = nullptr;
+  std::shared_ptr<void> owner;  // Keeps `data` alive. A program's constants need none.
+  bool ours = false;            // We allocated it, so its last holder may overwrite it.
+  std::shared_ptr<compute::PackedForms> forms;  // Only weights have these; see schema::Weights.
+  bool partial = false;                         // It keeps more elements alive than its own.
+
+  // Uninitialised. Throws InvalidArgument for a negative dimension or a size that overflows.
+  static Tensor Allocate(DType dtype, const Dims& shape);
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  int64_t size() const { return Product(shape); }
+  size_t bytes() const { return static_cast<size_t>(size()) * SizeOf(dtype); }
+  bool CanOverwrite() const { return ours && owner.use_count() == 1; }
+
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(data);
+  }
+
+  // The elements from `offset` on, under another shape.
+  Tensor View(const Dims& view_shape, int64_t offset = 0) const {
+    char* first = as<char>() + offset * static_cast<int64_t>(SizeOf(dtype));
+    const bool fewer = partial || Product(view_shape) < size();
+    return {dtype, view_shape, first, owner, ours, nullptr, fewer};
+  }
+};
+
+// The elements of an int32 or int64 tensor.
+Dims IntegersOf(const Tensor& tensor);
+
+// The element of an int32 or int64 tensor that has one. `role` names the tensor in the error.
+int64_t IntegerOf(const Tensor& tensor, const char* role);
+
+// `tensor` itself if it is of that type, or else a converted copy. See schema::Cast.
+Tensor Convert(const Tensor& tensor, DType dtype);
+inline Tensor ToFloat(const Tensor& tensor) { return Convert(tensor, DType::kFloat); }
+
+}  // namespace zentf::steps

@@ -1,0 +1,7 @@
+load("//tensorflow_plugin:defs.bzl", "layer")
+
+layer(
+    name = "tf_ops",
+    used_by = [""],
+    deps = ["executor", "runtime", "steps", "tf"],
+)

@@ -1,0 +1,127 @@
+#include "tensorflow_plugin/tf_ops/kernel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "tensorflow_plugin/runtime/cpu_budget.h"
+#include "tensorflow_plugin/runtime/memory.h"
+#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/steps/copy.h"
+#include "tensorflow_plugin/tf/api.h"
+#include "tensorflow_plugin/tf/status.h"
+
+namespace zentf::tf_ops {
+namespace {
+
+// Copying this little costs less than lending our buffer, which the user might keep for long.
+constexpr size_t kCopiedOutputBytes = 4096;
+
+std::atomic<int> latest_intra_op_threads = INT_MAX;
+
+// TensorFlow may limit each call differently, so ask every time.
+int ThreadBudgetOf(const tf::TF_OpKernelContext* context) {
+  if (tf::EigenDevice == nullptr) return AvailableCpus();
+  const int threads = std::max(tf::EigenDevice(context)->threads, 1);
+  if (latest_intra_op_threads.load(std::memory_order_relaxed) != threads) {
+    latest_intra_op_threads.store(threads, std::memory_order_relaxed);
+  }
+  return std::min(threads, AvailableCpus());
+}
+
+void GetInput(tf::TF_OpKernelContext* context, int index, const tf::Status& status, Tensor& input) {
+  tf::TF_Tensor* handle = nullptr;
+  tf::TF_GetInput(context, index, &handle, status.get());
+  if (handle == nullptr) status.ThrowIfFailed();
+  input.owner = std::shared_ptr<tf::TF_Tensor>(handle, tf::TF_DeleteTensor);
+  input.dtype = static_cast<DType>(tf::TF_TensorType(handle));
+  input.data = tf::TF_TensorData(handle);
+  const int rank = tf::TF_NumDims(handle);
+  for (int axis = 0; axis < rank; ++axis) input.shape.push_back(tf::TF_Dim(handle, axis));
+}
+
+void SetOutput(tf::TF_OpKernelContext* context, int index, const tf::Status& status,
+               Tensor& output) {
+  using Handle = std::unique_ptr<tf::TF_Tensor, decltype(tf::TF_DeleteTensor)>;
+  const auto dtype = static_cast<tf::TF_DataType>(output.dtype);
+  if (dtype != tf::TF_ExpectedOutputDataType(context, index) || output.dtype == DType::kList) {
+    throw std::logic_error(StrCat("Output ", index, " of a zentf kernel has the wrong type"));
+  }
+  const size_t bytes = output.bytes();
+  const bool aligned = reinterpret_cast<uintptr_t>(output.data) % kCacheLine == 0;
+  if (bytes <= kCopiedOutputBytes || output.partial || !aligned) {
+    const Handle copy(tf::TF_AllocateOutput(context, index, dtype, output.shape.data(),
+                                            output.rank(), bytes, status.get()),
+                      tf::TF_DeleteTensor);
+    status.ThrowIfFailed();
+    steps::CopyBytes(tf::TF_TensorData(copy.get()), output.data, static_cast<int64_t>(bytes));
+    return;
+  }
+  // TensorFlow never writes to a buffer that it did not allocate, so this may be shared.
+  const auto release = [](void* /*data*/, size_t /*bytes*/, void* owner) {
+    delete static_cast<std::shared_ptr<void>*>(owner);
+  };
+  const Handle loan(tf::TF_NewTensor(dtype, output.shape.data(), output.rank(), output.data, bytes,
+                                     release, new std::shared_ptr<void>(std::move(output.owner))),
+                    tf::TF_DeleteTensor);
+  tf::TF_SetOutput(context, index, loan.get(), status.get());
+  status.ThrowIfFailed();
+}
+
+void Compute(void* kernel, tf::TF_OpKernelContext* context) {
+  const tf::Status status;
+  try {
+    const ThreadScope scope(ThreadBudgetOf(context));
+    const int input_count = tf::TF_NumInputs(context);
+    const int output_count = tf::TF_NumOutputs(context);
+    std::vector<Tensor> tensors(input_count + output_count);
+    const Inputs inputs = std::span(tensors).first(input_count);
+    const Outputs outputs = std::span(tensors).last(output_count);
+    for (int i = 0; i < input_count; ++i) GetInput(context, i, status, inputs[i]);
+    (*static_cast<const Operator*>(kernel))(inputs, outputs);
+    for (int i = 0; i < output_count; ++i) SetOutput(context, i, status, outputs[i]);
+  } catch (const std::exception&) {
+    status.SetToCurrentException();
+    tf::TF_OpKernelContext_Failure(context, status.get());
+  }
+}
+
+// A kernel goes when its model does, which is the time to give memory back.
+void DestroyKernel(void* kernel) {
+  delete static_cast<Operator*>(kernel);
+  TrimMemory();
+}
+
+}  // namespace
+
+int ThreadBudget() { return std::min(latest_intra_op_threads.load(), AvailableCpus()); }
+
+void* internal::CreateKernel(KernelFactory factory, tf::TF_OpKernelConstruction* construction) {
+  try {
+    return new Operator(factory(tf::Attributes(construction)));
+  } catch (const std::exception&) {
+    const tf::Status status;
+    status.SetToCurrentException();
+    tf::TF_OpKernelConstruction_Failure(construction, status.get());
+    return nullptr;
+  }
+}
+
+void internal::RegisterKernel(const char* op, std::optional<DType> dtype,
+                              void* (*create)(tf::TF_OpKernelConstruction*)) {
+  const tf::Status status;
+  tf::TF_KernelBuilder* builder =
+      tf::TF_NewKernelBuilder(op, "CPU", create, Compute, DestroyKernel);
+  if (dtype) {
+    tf::TF_KernelBuilder_TypeConstraint(builder, "T", static_cast<tf::TF_DataType>(*dtype),
+                                        status.get());
+    status.ThrowIfFailed();
+  }
+  tf::TF_RegisterKernelBuilder(op, builder, status.get());
+  status.ThrowIfFailed();
+}
+
+}  // namespace zentf::tf_ops

@@ -1,0 +1,41 @@
+// Runs an Operator as a TensorFlow kernel on the CPU.
+#pragma once
+
+#include <optional>
+
+#include "tensorflow_plugin/steps/operator.h"
+#include "tensorflow_plugin/tf/registry.h"
+
+namespace zentf::tf_ops {
+
+using steps::Inputs, steps::Operator, steps::Outputs, steps::Tensor;
+
+// The least of the CPUs available and, once a kernel has run, TensorFlow's intra-op threads.
+int ThreadBudget();
+
+using KernelFactory = Operator (*)(const tf::Attributes&);
+
+namespace internal {
+
+void* CreateKernel(KernelFactory factory, tf::TF_OpKernelConstruction* construction);
+void RegisterKernel(const char* op, std::optional<DType> dtype,
+                    void* (*create)(tf::TF_OpKernelConstruction*));
+
+}  // namespace internal
+
+// With a `dtype`, only for nodes whose attribute T has that value. The factory is a template
+// argument because TensorFlow's callback carries no data of ours.
+template <KernelFactory kFactory>
+void RegisterKernel(const char* op, std::optional<DType> dtype = std::nullopt) {
+  internal::RegisterKernel(op, dtype, [](tf::TF_OpKernelConstruction* construction) {
+    return internal::CreateKernel(kFactory, construction);
+  });
+}
+
+// In region.cc: schema::kRegionOp.
+void RegisterRegion();
+
+// In eager.cc: the kernels that TensorFlow prefers for eager ops under TF_ENABLE_ZENDNN_OPTS=1.
+void RegisterEagerKernels();
+
+}  // namespace zentf::tf_ops
