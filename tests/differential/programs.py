@@ -8,9 +8,23 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from tests.differential import steps
+from tests.differential import control_flow, data, images, layers, steps
 
-MOST_ELEMENTS = 4000
+MOST_ELEMENTS = 13000
+LARGEST = 1e17  # Its square is still a float32.
+
+PLAIN = [
+    steps.unary, steps.binary, steps.binary, steps.add_n, steps.clip, steps.select, steps.view,
+    steps.view, steps.transpose, steps.part, steps.join, steps.repeat, steps.reduce, steps.softmax,
+    steps.positions, steps.foreign, layers.dense, layers.dense, layers.product, layers.einsum,
+    layers.norm, layers.attention, layers.attention, layers.lookup, images.conv,
+    control_flow.control_edge,
+]  # fmt: skip
+ALL = [
+    *PLAIN, *PLAIN, images.large_conv, images.large_conv, images.wide_pool, images.recentre,
+    control_flow.loop, control_flow.idle_loop, control_flow.scan, control_flow.branch,
+    control_flow.write,
+]  # fmt: skip
 
 
 @dataclass
@@ -37,41 +51,46 @@ class Operand:
 class Program:
     seeds: list
     has_variables: bool
+    has_hard_data: bool = False
     operands: dict = field(default_factory=dict)  # These two by the places where they arise.
     shapes: dict = field(default_factory=dict)  # None for a step that is left out.
 
-    def reference(self):
+    def of_kind(self, kind):
+        return {place: each for place, each in self.operands.items() if each.kind == kind}
+
+    def in_float64(self, replaced):
+        """Return the outputs. `replaced` has other values for the operands at some places."""
         tensors = {}
 
         def provide(place):
             if place not in tensors:
                 operand = self.operands[place]
-                wide = operand.values.dtype == np.float32
+                values = replaced.get(place, operand.values)
                 make = tf.Variable if operand.kind == "variable" else tf.constant
-                tensors[place] = make(np.float64(operand.values) if wide else operand.values)
+                tensors[place] = make(np.float64(values) if values.dtype == np.float32 else values)
             return tensors[place]
 
         return self.build(provide)
 
     def build(self, provide):
-        """Return the outputs, and every value. `provide` gives the operand at a place."""
+        """Return the outputs. `provide` gives the operand at a place."""
         builder = Builder(self, provide, (), self.seeds[0], [])
         shape = tuple(builder.size() for _ in range(builder.choice([1, 2, 2, 3, 3, 3, 4, 4])))
-        builder.pool.append(Value(builder.new("fed", builder.normal(shape)), shape))
-        last = builder.run(self.seeds[1:], steps.ALL)
+        builder.pool.append(Value(builder.new("fed", builder.values(shape)), shape))
+        last = builder.run(self.seeds[1:], ALL)
         others = [value for value in builder.pool if value is not last and builder.chance(0.25)]
-        return [value.tensor for value in (last, *others)], [value.tensor for value in builder.pool]
+        return [value.tensor for value in (last, *others)]
 
 
 class BatchProgram(Program):
-    """Starts with a layer that is worth sharding, and ends in a row for each example. Whether the
-    steps between them allow shards is left to chance."""
+    """Starts with a layer that two threads would shard, and ends in a row for each example. Whether
+    the steps between them allow shards is left to chance."""
 
     def build(self, provide):
         builder = Builder(self, provide, (), self.seeds[0], [])
         batch = builder.choice([4, 6])
         heavy = {
-            "examples": Operand("fed", builder.normal((batch, 64, 128)), [None, 64, 128]),
+            "examples": Operand("fed", builder.values((batch, 64, 128)), [None, 64, 128]),
             "layer": Operand("variable", builder.normal((128, 64)) / 11, [128, 64]),
         }
         self.operands.update(heavy)
@@ -81,9 +100,9 @@ class BatchProgram(Program):
         )
         first = (provide("examples") @ provide("layer"))[:, :rows, : shape[2]]
         builder.pool.append(Value(first, shape))
-        last = builder.run(self.seeds[1:], steps.ALL)
+        last = builder.run(self.seeds[1:], ALL)
         output = last.tensor if last.shape[:1] == (batch,) else first + tf.reduce_sum(last.tensor)
-        return [output], [*(value.tensor for value in builder.pool), output]
+        return [output]
 
 
 class Builder(random.Random):
@@ -121,7 +140,7 @@ class Builder(random.Random):
 
         def body(x):
             builder = Builder(self.program, self.provide, place, 0, [*pool, x])
-            return builder.run(seeds, steps.PLAIN)
+            return builder.run(seeds, PLAIN)
 
         if tf.executing_eagerly():
             body(example)  # It must be settled even if it never runs.
@@ -141,7 +160,11 @@ class Builder(random.Random):
         return [item for item in items if self.chance(0.5)]
 
     def size(self):
-        return 0 if self.chance(0.01) else self.choice([1, 1, 2, 2, 3, 4, 4, 6, 9])
+        return (
+            0
+            if self.chance(0.03 if self.program.has_hard_data else 0.005)
+            else self.choice([1, 1, 2, 2, 3, 4, 4, 6, 9])
+        )
 
     def sizes(self, x):
         """Its sizes, as numbers or as the graph finds them."""
@@ -162,11 +185,28 @@ class Builder(random.Random):
     def pick(self):
         return self.pool[-1] if self.chance(0.75) else self.choice(self.pool)
 
-    def normal(self, shape):
-        return np.random.default_rng(self.getrandbits(32)).standard_normal(shape, np.float32)
+    def generator(self):
+        return np.random.default_rng(self.getrandbits(32))
 
-    def new(self, kind, values):
-        place, hidden = self.next_place(), self.choice([0, 0.3, 0.7, 1])
+    def normal(self, shape):
+        return self.generator().standard_normal(shape, np.float32)
+
+    def selection(self, shape):
+        return data.selection(self.generator(), shape)
+
+    def offset(self):
+        """One for the whole program, so that operands that have it can cancel."""
+        return np.float32(10 ** (4 + self.program.seeds[0] % 5))
+
+    def values(self, shape, scale=1, hard=data.FOR_INPUTS, odds=0.4):
+        values = np.asarray(self.normal(shape) * np.float32(scale))
+        if self.program.has_hard_data and self.chance(odds) and values.size:
+            values = self.choice(hard)(self.generator(), values, self.offset())
+        return np.asarray(values, np.float32)
+
+    def new(self, kind, values, hidden=None):
+        place = self.next_place()
+        hidden = self.choice([0, 0.3, 0.7, 1]) if hidden is None else hidden
         known = [None if self.chance(hidden) else size for size in values.shape]
         if kind == "variable" and not self.program.has_variables:
             kind = "constant"
@@ -178,23 +218,22 @@ class Builder(random.Random):
         if earlier and self.chance(0.5):
             return self.choice(earlier).tensor
         kind = self.choice(["fed", "fed", "fed", "constant", "variable"])
-        return tf.convert_to_tensor(self.new(kind, self.normal(shape)))
+        return tf.convert_to_tensor(self.new(kind, self.values(shape)))
 
     def weights(self, shape):
-        values = self.normal(shape) / np.float32(math.sqrt(math.prod(shape[:-1]) or 1))
+        values = self.values(shape, (math.prod(shape[:-1]) or 1) ** -0.5, data.FOR_WEIGHTS, 0.25)
         return self.new(self.choice(["variable"] * 4 + ["constant", "fed"]), values)
 
     def variable(self, shape):
         return self.new("variable", self.normal(shape) / 3) if self.program.has_variables else None
 
     def ids(self, shape, below):
-        generator = np.random.default_rng(self.getrandbits(32))
-        dtype = self.choice([np.int32, np.int64])
+        generator, dtype = self.generator(), self.choice([np.int32, np.int64])
         return self.new("fed", np.asarray(generator.integers(0, below or 1, shape, dtype)))
 
 
 def attempt(step, builder, x):
-    """Run a step for the first time. None if it is invalid, or too large to be cheap and exact."""
+    """Run a step for the first time. None if it is invalid, or too large to be cheap and finite."""
     try:
         tensor = step(builder, x)
     except (tf.errors.InvalidArgumentError, ValueError):
@@ -202,5 +241,5 @@ def attempt(step, builder, x):
     if tensor is None:
         return None
     values = tensor.numpy()
-    fits = values.ndim <= 5 and values.size <= MOST_ELEMENTS and np.all(np.abs(values) < 100)
+    fits = values.ndim <= 5 and values.size <= MOST_ELEMENTS and np.all(np.abs(values) < LARGEST)
     return tensor if fits else None
