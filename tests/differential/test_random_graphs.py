@@ -39,10 +39,10 @@ def ran_on_two_threads(request):
 @pytest.mark.parametrize(
     ("seeds", "mode"),
     [
-        pytest.param([1423145533, 3246064942], "bare session", id="a regrouped epilogue"),
-        pytest.param([3861252024, 3448216497], "bare session", id="a batch norm's large mean"),
-        pytest.param([3953741229, 3722797419], "session", id="Winograd beside zeros"),
-        pytest.param([3873828856, 3680845843, 3521236391], "session", id="Winograd beside a fill"),
+        pytest.param([4030988164, 1866418233], "function", id="a regrouped epilogue"),
+        pytest.param([208529981, 347712949], "function", id="a batch norm's large mean"),
+        pytest.param([2494711552, 2218158118], "function", id="Winograd beside zeros"),
+        pytest.param([3628735802, 1736429881], "function", id="Winograd beside a fill"),
         pytest.param([2844990639, 1429270290], "misdeclared function", id="a wrong size"),
         pytest.param([1108127948, 2563350216], "function", id="a loop of no iterations"),
     ],
