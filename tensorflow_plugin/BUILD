@@ -17,6 +17,7 @@ cc_library(
     visibility = [":outside"],
     deps = [
         "//tensorflow_plugin/executor",
+        "//tensorflow_plugin/ir",
         "//tensorflow_plugin/pass",
         "//tensorflow_plugin/tf",
         "//tensorflow_plugin/tf_ops",

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <string>
@@ -14,6 +15,7 @@
 #include "tensorflow_plugin/base/log.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/ir/verify.h"
 #include "tensorflow_plugin/pass/optimize.h"
 #include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/tf/api.h"
@@ -59,6 +61,10 @@ class GraphPass {
     try {
       finished_ = Rewrite({static_cast<const char*>(input.data), input.length}, item, output);
       return finished_;
+    } catch (const ir::Unsound& fault) {
+      // Only under ZENTF_VERIFY. TensorFlow would go on, and a test would pass without us.
+      Log(LogLevel::kWarning, StrCat("ZENTF_VERIFY: ", fault.what()));
+      std::abort();
     } catch (const std::exception& error) {
       Log(LogLevel::kWarning, StrCat("leaving a graph to TensorFlow: ", error.what()));
       finished_ = true;
@@ -74,6 +80,7 @@ class GraphPass {
         .preserved = item.PreservedNodes(),
         .fetched = item.FetchedNodes(),
         .output_properties = [&](const std::string& node) { return item.OutputProperties(node); },
+        .kept = tf::IsConverting(),
     });
     if (result.graph && result.graph->size() > kMaxGraphBytes) return false;
     report_ = std::move(result.report);

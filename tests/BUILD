@@ -14,6 +14,7 @@ cc_test(
         exclude = ["cpp/pass_benchmark.cc"],
     ),
     copts = COPTS + ["-O1"],
+    env = {"ZENTF_VERIFY": "1"},
     linkopts = ["-pthread"],
     deps = [
         "//tensorflow_plugin/executor",

@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("ZENTF_VERIFY", "1")
 
 # With only the portable back end, the plugin leaves graphs alone unless it is asked.
 if not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):

@@ -62,7 +62,7 @@ def test_release(config_file: Path, turn: int, wheel: Path, jobs: int) -> list[s
 
     run(UV, "venv", "--quiet", "--clear", "--python", base_python, folder)
     install = (UV, "pip", "install", "--quiet", "--python", python)
-    run(*install, f"{TENSORFLOW}=={config['tensorflow']}", "pytest", "pytest-xdist", "hypothesis")
+    run(*install, f"{TENSORFLOW}=={config['tensorflow']}", "pytest", "pytest-xdist")
     run(*install, "--no-deps", f"tf-keras=={config['tf_keras']}")
     run(*install, wheel)
 

@@ -15,10 +15,12 @@
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/executor/executable.h"
+#include "tensorflow_plugin/executor/region.h"
 #include "tensorflow_plugin/executor/trace.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
+#include "tensorflow_plugin/schema/codec.h"
+#include "tensorflow_plugin/schema/verify.h"
 
 namespace zentf {
 namespace {
@@ -37,7 +39,7 @@ steps::Tensor Borrow(const Floats& array) {
 
 // Weights are cached by their address, so they must not be memory that Python can write to.
 steps::Tensor CopyOf(const Floats& array) {
-  steps::Tensor tensor = steps::Tensor::Allocate(DType::kFloat, Borrow(array).shape);
+  steps::Tensor tensor = steps::Tensor::Allocate(Context(), DType::kFloat, Borrow(array).shape);
   if (tensor.bytes() > 0) std::memcpy(tensor.data, array.data(), tensor.bytes());
   tensor.ours = false;
   return tensor;
@@ -54,13 +56,15 @@ Floats ToArray(const steps::Tensor& tensor) {
 class Kernel {
  public:
   Kernel(const schema::Operation& operation, int operands, const std::optional<Floats>& weights)
-      : program_(ProgramFor(operation, operands, weights.has_value())) {
+      : operands_(operands),
+        region_(std::make_unique<executor::Region>(
+            RegionFor(operation, operands, weights.has_value()))) {
     if (weights) weights_ = CopyOf(*weights);
   }
 
   Floats Run(const py::args& args, int threads) const {
     const auto arrays = args.cast<std::vector<Floats>>();
-    const int expected = program_.inputs() - (weights_ ? 1 : 0);
+    const int expected = operands_ - (weights_ ? 1 : 0);
     Require(std::ssize(arrays) == expected, "expected ", expected, " arrays, not ", arrays.size());
     Require(threads > 0, "threads must be positive");
     std::vector<steps::Tensor> inputs(arrays.size());
@@ -69,15 +73,14 @@ class Kernel {
     steps::Tensor output;
     {
       const py::gil_scoped_release unlocked;
-      const ThreadScope scope(threads);
-      program_.Run(inputs, {&output, 1});
+      region_->Run(Caller(threads).context(), inputs, {&output, 1});
     }
     return ToArray(output);
   }
 
  private:
-  static schema::Program ProgramFor(const schema::Operation& operation, int operands,
-                                    bool has_weights) {
+  static schema::Region RegionFor(const schema::Operation& operation, int operands,
+                                  bool has_weights) {
     schema::Program program{.inputs = operands, .steps = {}, .results = {}};
     std::vector<int32_t> values(operands);
     std::iota(values.begin(), values.end(), 0);
@@ -88,10 +91,12 @@ class Kernel {
     }
     program.results = {operands + static_cast<int32_t>(program.steps.size())};
     program.steps.push_back({"kernel", operation, values});
-    return program;
+    schema::Verify(program);
+    return {{{{}, program}}};
   }
 
-  executor::Executable program_;
+  int operands_;
+  std::unique_ptr<executor::Region> region_;
   std::optional<steps::Tensor> weights_;
 };
 
@@ -133,16 +138,14 @@ void DefineKernels(py::module_& module) {
 // Returns the floating-point operations done.
 double MultiplyAdd(int64_t rounds, int threads) {
   std::atomic<double> operations = 0;
-  const ThreadScope scope(threads);
-  ParallelFor(threads, threads, [&](int64_t) {
+  Caller(threads).context().ParallelFor(threads, threads, [&](int64_t) {
     operations += microkernels::ActiveKernels().probe.multiply_add_peak(rounds);
   });
   return operations;
 }
 
 void Read(const Floats& values, int threads) {
-  const ThreadScope scope(threads);
-  ParallelFor(threads, threads, [&](int64_t part) {
+  Caller(threads).context().ParallelFor(threads, threads, [&](int64_t part) {
     const Range share = EvenShare(values.size(), threads, part);
     microkernels::ActiveKernels().probe.read(values.data() + share.begin, share.size());
   });
@@ -160,6 +163,8 @@ std::map<std::string, uint64_t> KernelCalls() {
 PYBIND11_MODULE(_zentf, module) {
   DefineKernels(module);
   module.def("isa", [] { return NameOf(ActiveIsa()); });
+  module.def("schema", schema::Description, "The fields and enums of an encoded region.");
+  module.def("header", [] { return py::bytes(schema::Header()); }, "How an encoded region starts.");
   module.def("kernel_calls", KernelCalls, "How often each op has run through this module.");
   module.def("multiply_add", MultiplyAdd, "Keep the FMA units full.", "rounds"_a, "threads"_a = 1);
   module.def("read", Read, "Read an array as fast as possible.", "values"_a, "threads"_a = 1);

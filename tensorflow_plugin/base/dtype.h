@@ -3,37 +3,51 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 namespace zentf {
 
-// The element types that our ops handle, numbered as in TensorFlow's DataType.
+enum class Elements : uint8_t { kFloating, kIntegral, kTruth, kOpaque };
+
+// The types that our ops handle, as X(name, number in TensorFlow's DataType, bytes, elements).
+#define ZENTF_DTYPES(X)         \
+  X(Float, 1, 4, kFloating)     \
+  X(Int32, 3, 4, kIntegral)     \
+  X(Int64, 9, 8, kIntegral)     \
+  X(Bool, 10, 1, kTruth)        \
+  X(BFloat16, 14, 2, kFloating) \
+  X(List, 21, 0, kOpaque) /* A TensorList. It exists only inside a region. */
+
 enum class DType : int32_t {
-  kFloat = 1,
-  kInt32 = 3,
-  kInt64 = 9,
-  kBool = 10,
-  kBFloat16 = 14,
-  kList = 21,  // A TensorList. It exists only inside a region.
+#define ZENTF_ENUMERATE(name, number, ...) k##name = (number),
+  ZENTF_DTYPES(ZENTF_ENUMERATE)
+#undef ZENTF_ENUMERATE
 };
 
-constexpr bool IsIntegral(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
-constexpr bool IsFloating(DType dtype) {
-  return dtype == DType::kFloat || dtype == DType::kBFloat16;
+struct DTypeInfo {
+  std::string_view name;  // Empty for TensorFlow's other types.
+  size_t bytes = 0;
+  Elements elements = Elements::kOpaque;
+};
+
+constexpr DTypeInfo InfoOf(DType dtype) {
+  switch (dtype) {
+#define ZENTF_DESCRIBE(name, number, bytes, elements) \
+  case DType::k##name:                                \
+    return {#name, bytes, Elements::elements};
+    ZENTF_DTYPES(ZENTF_DESCRIBE)
+#undef ZENTF_DESCRIBE
+  }
+  return {};
 }
 
-constexpr size_t SizeOf(DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
-      return 1;
-    case DType::kBFloat16:
-      return 2;
-    case DType::kFloat:
-    case DType::kInt32:
-      return 4;
-    default:
-      return 8;
-  }
-}
+constexpr std::string_view NameOf(DType dtype) { return InfoOf(dtype).name; }
+constexpr size_t SizeOf(DType dtype) { return InfoOf(dtype).bytes; }
+constexpr bool IsIntegral(DType dtype) { return InfoOf(dtype).elements == Elements::kIntegral; }
+constexpr bool IsFloating(DType dtype) { return InfoOf(dtype).elements == Elements::kFloating; }
+
+// Whether a tensor of this type can cross a region's boundary.
+constexpr bool IsPlain(DType dtype) { return InfoOf(dtype).elements != Elements::kOpaque; }
 
 // The upper half of a float.
 struct BFloat16 {

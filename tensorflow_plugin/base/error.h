@@ -14,6 +14,12 @@ class InvalidArgument : public std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+// The input is sound, but TensorFlow's own kernel does not run it either.
+class Unimplemented : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 template <typename... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void Reject(const Parts&... message) {
   throw InvalidArgument(StrCat(message...));

@@ -15,7 +15,13 @@ bool LogEnabled(LogLevel level) {
 void Log(LogLevel level, std::string_view message) {
   if (!LogEnabled(level)) return;
   const char* prefix = level == LogLevel::kWarning ? "zentf: warning: " : "zentf: ";
-  std::fputs(StrCat(prefix, message, "\n").c_str(), stderr);
+  std::string lines;
+  while (!message.empty()) {
+    const std::string_view line = message.substr(0, message.find('\n'));
+    lines += StrCat(prefix, line, "\n");
+    message.remove_prefix(std::min(line.size() + 1, message.size()));
+  }
+  std::fputs(lines.c_str(), stderr);
 }
 
 }  // namespace zentf

@@ -16,10 +16,9 @@ namespace {
 constexpr std::string_view kSwitchNames[] = {"0", "1", "false", "true"};
 constexpr std::string_view kLogNames[] = {"warning", "info", "debug"};
 constexpr std::string_view kWeightNames[] = {"float32", "bf16", "int8", "int4"};
-constexpr std::string_view kFeatureNames[] = {
-    "matmul",    "conv",         "pool",     "softmax",    "norm",    "attention",
-    "embedding", "elementwise",  "epilogue", "conv_chain", "loop",    "region",
-    "winograd",  "weight_cache", "shards",   "resize",     "affinity"};
+#define ZENTF_SPELL(name, spelling) spelling,
+constexpr std::string_view kFeatureNames[] = {ZENTF_FEATURES(ZENTF_SPELL)};
+#undef ZENTF_SPELL
 
 // Lower case, without white space. Empty if the variable is not set.
 std::string ValueOf(const char* variable) {
@@ -75,6 +74,7 @@ Settings ReadSettings() {
       .eager = enable.value_or(false),
       .bfloat16 = Switch("TF_ZENDNN_PLUGIN_BF16").value_or(false),
       .dump_graphs = Switch("ZENDNN_DUMP_GRAPH").value_or(false),
+      .verify = Switch("ZENTF_VERIFY").value_or(false),
       .isa_cap = Choice<Isa>("ZENTF_ISA", kIsaNames),
       .weights = Choice<WeightFormat>("ZENTF_WEIGHTS", kWeightNames).value_or(WeightFormat::kFloat),
       .log_level = Choice<LogLevel>("ZENTF_LOG", kLogNames).value_or(LogLevel::kWarning),

@@ -9,25 +9,30 @@
 
 namespace zentf {
 
-// What ZENTF_DISABLE can turn off.
+// What ZENTF_DISABLE can turn off, as X(name, its spelling there).
+#define ZENTF_FEATURES(X)        \
+  X(MatMul, "matmul")            \
+  X(Conv, "conv")                \
+  X(Pool, "pool")                \
+  X(Softmax, "softmax")          \
+  X(Norm, "norm")                \
+  X(Attention, "attention")      \
+  X(Embedding, "embedding")      \
+  X(Elementwise, "elementwise")  \
+  X(Epilogue, "epilogue")        \
+  X(ConvChain, "conv_chain")     \
+  X(Loop, "loop")                \
+  X(Region, "region")            \
+  X(Winograd, "winograd")        \
+  X(WeightCache, "weight_cache") \
+  X(Shards, "shards")            \
+  X(Resize, "resize")            \
+  X(Affinity, "affinity")
+
 enum class Feature {
-  kMatMul,
-  kConv,
-  kPool,
-  kSoftmax,
-  kNorm,
-  kAttention,
-  kEmbedding,
-  kElementwise,
-  kEpilogue,
-  kConvChain,
-  kLoop,
-  kRegion,
-  kWinograd,
-  kWeightCache,
-  kShards,
-  kResize,
-  kAffinity,
+#define ZENTF_ENUMERATE(name, spelling) k##name,
+  ZENTF_FEATURES(ZENTF_ENUMERATE)
+#undef ZENTF_ENUMERATE
 };
 
 // How packed weights are stored.
@@ -38,6 +43,7 @@ struct Settings {
   bool eager = false;        // TF_ENABLE_ZENDNN_OPTS is 1.
   bool bfloat16 = false;     // TF_ZENDNN_PLUGIN_BF16
   bool dump_graphs = false;  // ZENDNN_DUMP_GRAPH
+  bool verify = false;       // ZENTF_VERIFY
   std::optional<Isa> isa_cap;
   WeightFormat weights = WeightFormat::kFloat;
   LogLevel log_level = LogLevel::kWarning;

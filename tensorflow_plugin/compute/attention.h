@@ -2,6 +2,7 @@
 
 #include "tensorflow_plugin/compute/epilogue.h"
 #include "tensorflow_plugin/compute/packing.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -24,6 +25,6 @@ struct Attention {
 };
 
 // Holds the scores of one block of queries at a time, so memory is linear in the length.
-void Attend(const Attention& attention);
+void Attend(const Context& context, const Attention& attention);
 
 }  // namespace zentf::compute

@@ -5,23 +5,23 @@
 #include "tensorflow_plugin/compute/depthwise.h"
 #include "tensorflow_plugin/compute/matmul.h"
 #include "tensorflow_plugin/compute/winograd.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 namespace {
 
 // One copy of the input costs little beside a product that reads it once for each tap, and spares
 // the tile every test for edges.
-std::shared_ptr<void> PadImages(const Geometry& g, const Image& input) {
+std::shared_ptr<void> PadImages(const Context& context, const Geometry& g, const Image& input) {
   const int64_t rows = g.images * g.y.extent();
   const int64_t row_floats = g.x.extent() * g.input_channels;
   size_t bytes = 0;
   if (__builtin_mul_overflow(rows, row_floats * sizeof(float), &bytes)) throw std::bad_alloc();
-  std::shared_ptr<void> padded = AllocateActivation(bytes);
+  std::shared_ptr<void> padded = context.Allocate(bytes);
   const int64_t channels = g.input_channels;
   const int64_t before = std::min(g.x.pad, g.x.extent());
   const int64_t copied = std::min(g.x.input, g.x.extent() - before);
-  ParallelRanges(rows, 0.5 * static_cast<double>(row_floats), [&](Range range) {
+  context.ParallelRanges(rows, 0.5 * static_cast<double>(row_floats), [&](Range range) {
     for (int64_t row = range.begin; row < range.end; ++row) {
       float* const begin = static_cast<float*>(padded.get()) + row * row_floats;
       float* next = begin;
@@ -55,7 +55,8 @@ Patches PatchesOf(const Convolution& conv, int64_t height, int64_t width) {
   return patches;
 }
 
-const PackedForms::Matrices& PackedFilters(const Convolution& conv, PackedForms& forms) {
+const PackedForms::Matrices& PackedFilters(const Context& context, const Convolution& conv,
+                                           PackedForms& forms) {
   const bool pairs = conv.filter.bfloat16 && conv.filter.forms != nullptr &&
                      PairsPay(conv.depth(), conv.geometry.output_channels / conv.groups);
   const WeightFormat format = pairs ? WeightFormat::kBFloat16 : WeightFormat::kFloat;
@@ -65,7 +66,8 @@ const PackedForms::Matrices& PackedFilters(const Convolution& conv, PackedForms&
     PackedForms::Matrices filters;
     for (int64_t group = 0; group < conv.groups; ++group) {
       const Matrix part = whole.Block({0, whole.rows}, EvenShare(channels, conv.groups, group));
-      filters.push_back(conv.filter.forms != nullptr ? Pack(part, format) : PackForOneCall(part));
+      filters.push_back(conv.filter.forms != nullptr ? Pack(context, part, format)
+                                                     : PackForOneCall(context, part));
     }
     return filters;
   });
@@ -80,16 +82,17 @@ bool Convolution::IsPointwise() const {
   return plain(geometry.y) && plain(geometry.x);
 }
 
-DirectConvolution::DirectConvolution(const Convolution& conv, const Image& input)
+DirectConvolution::DirectConvolution(const Context& context, const Convolution& conv,
+                                     const Image& input)
     : conv_(conv),
       image_(input),
       input_(input.Whole()),
-      filters_(
-          &PackedFilters(conv, conv.filter.forms != nullptr ? *conv.filter.forms : own_forms_)) {
+      filters_(&PackedFilters(context, conv,
+                              conv.filter.forms != nullptr ? *conv.filter.forms : own_forms_)) {
   const Geometry& g = conv.geometry;
   if (g.y.Padded() || g.x.Padded() ||
       (input_ == nullptr && (!conv.IsPointwise() || conv.groups > 1))) {
-    padded_ = PadImages(g, input);
+    padded_ = PadImages(context, g, input);
     input_ = static_cast<const float*>(padded_.get());
     patches_ = PatchesOf(conv, g.y.extent(), g.x.extent());
   } else if (!conv.IsPointwise()) {
@@ -120,32 +123,34 @@ bool MayOverwriteResidual(const Convolution& conv) {
   return conv.IsPointwise() && conv.groups == 1 && WritesOnce(conv.depth());
 }
 
-void Convolve(const Convolution& conv, const Image& input, float* output) {
+void Convolve(const Context& context, const Convolution& conv, const Image& input, float* output) {
   const Geometry& g = conv.geometry;
   const int side = WinogradSideFor(conv);
   // These two read each pixel several times, so a formula is applied once, beforehand.
   if (conv.IsDepthwise() ? input.Whole() == nullptr : side > 0 && input.prologue != nullptr) {
     const int64_t size = g.images * g.y.input * g.input_row();
-    const Scratch whole(size);
-    input.ReadAll(size, whole.data());
-    return Convolve(conv, Image(whole.data(), g.input_channels), output);
+    const Scratch whole(size, context.pool());
+    input.ReadAll(context, size, whole.data());
+    return Convolve(context, conv, Image(whole.data(), g.input_channels), output);
   }
-  if (conv.IsDepthwise()) return ConvolveDepthwise(conv, input.Whole(), output);
-  if (side > 0 && ConvolveWinograd(conv, side, input, output)) return;
-  const DirectConvolution direct(conv, input);
+  if (conv.IsDepthwise()) return ConvolveDepthwise(context, conv, input.Whole(), output);
+  if (side > 0) return ConvolveWinograd(context, conv, side, input, output);
+  const DirectConvolution direct(context, conv, input);
   const Range pixels = {0, conv.geometry.output_pixels()};
-  if (conv.groups == 1) return Multiply(direct.GemmOf(0, pixels, output));
+  if (conv.groups == 1) return Multiply(context, direct.GemmOf(0, pixels, output));
   // All the groups of a few pixels together, because neighbouring groups share cache lines.
   constexpr int64_t kPixels = 48;
   const int64_t channels = conv.geometry.output_channels;
   const double cycles = ProductCycles(kPixels, conv.depth(), channels / conv.groups);
-  ParallelRanges(CeilDiv(pixels.end, kPixels) * conv.groups, cycles, [&](Range tasks) {
-    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      const int64_t first = task / conv.groups * kPixels;
-      MultiplyHere(direct.GemmOf(task % conv.groups, {first, std::min(pixels.end, first + kPixels)},
-                                 output + first * channels));
-    }
-  });
+  context.ParallelRanges(
+      CeilDiv(pixels.end, kPixels) * conv.groups, cycles, [&](const Context& context, Range tasks) {
+        for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+          const int64_t first = task / conv.groups * kPixels;
+          MultiplyHere(context, direct.GemmOf(task % conv.groups,
+                                              {first, std::min(pixels.end, first + kPixels)},
+                                              output + first * channels));
+        }
+      });
 }
 
 }  // namespace zentf::compute

@@ -7,6 +7,7 @@
 #include "tensorflow_plugin/compute/gemm.h"
 #include "tensorflow_plugin/compute/packed_forms.h"
 #include "tensorflow_plugin/compute/window.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::compute {
@@ -24,7 +25,7 @@ struct Convolution {
 };
 
 // By the method that suits the shape.
-void Convolve(const Convolution& conv, const Image& input, float* output);
+void Convolve(const Context& context, const Convolution& conv, const Image& input, float* output);
 
 // Whether the output may be the epilogue's SoleResidual(), which saves a third of the traffic.
 bool MayOverwriteResidual(const Convolution& conv);
@@ -33,7 +34,7 @@ bool MayOverwriteResidual(const Convolution& conv);
 class DirectConvolution {
  public:
   // Copies the input if it needs padding, or does not exist yet and is read more than once.
-  DirectConvolution(const Convolution& conv, const Image& input);
+  DirectConvolution(const Context& context, const Convolution& conv, const Image& input);
 
   // For `pixels` only, the first of which goes to `output`.
   Gemm GemmOf(int64_t group, Range pixels, float* output) const;

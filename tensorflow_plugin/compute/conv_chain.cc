@@ -5,7 +5,7 @@
 #include "tensorflow_plugin/compute/depthwise.h"
 #include "tensorflow_plugin/compute/matmul.h"
 #include "tensorflow_plugin/compute/winograd.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 namespace {
@@ -21,7 +21,7 @@ int64_t WeightBytes(const Convolution* conv) {
   return conv != nullptr ? conv->depth() * conv->geometry.output_channels * 4 : 0;
 }
 
-int ThreadsForChain(const ConvChain& chain) {
+int ThreadsForChain(const Context& context, const ConvChain& chain) {
   const Geometry& g = chain.depthwise->geometry;
   double cycles = DepthwiseRowCycles(*chain.depthwise) * static_cast<double>(g.images * g.y.output);
   for (const Convolution* conv : {chain.expand, chain.project}) {
@@ -29,7 +29,7 @@ int ThreadsForChain(const ConvChain& chain) {
     cycles += ProductCycles(conv->geometry.output_pixels(), conv->depth(),
                             conv->geometry.output_channels);
   }
-  return ThreadsFor(cycles);
+  return context.ThreadsFor(cycles);
 }
 
 // How many strips of rows all the images can be cut into.
@@ -43,7 +43,7 @@ int64_t MostStrips(const ConvChain& chain) {
 
 class BandRunner {
  public:
-  BandRunner(const ConvChain& chain, const float* input, float* output)
+  BandRunner(const Context& context, const ConvChain& chain, const float* input, float* output)
       : depthwise_(*chain.depthwise),
         g_(depthwise_.geometry),
         input_(input),
@@ -51,14 +51,14 @@ class BandRunner {
         output_(output),
         band_rows_(CeilDiv(BandPixels(), g_.x.output)),
         ring_rows_(std::min(g_.y.input, (band_rows_ - 1) * g_.y.stride + g_.y.reach())) {
-    if (chain.expand != nullptr) expand_.emplace(*chain.expand, image_);
+    if (chain.expand != nullptr) expand_.emplace(context, *chain.expand, image_);
     if (chain.project == nullptr) return;
-    project_.emplace(*chain.project, image_);  // Each band brings its own input.
+    project_.emplace(context, *chain.project, image_);  // Each band brings its own input.
     output_row_ = chain.project->geometry.output_row();
   }
 
   // Output rows of one image.
-  void Run(int64_t image, Range rows) const {
+  void Run(const Context& context, int64_t image, Range rows) const {
     const Scratch ring(expand_ ? ring_rows_ * g_.input_row() : 0);
     const Scratch filtered(project_ ? band_rows_ * g_.output_row() : 0);
     const auto input_row = [&](int64_t y) {
@@ -70,7 +70,7 @@ class BandRunner {
       const int64_t height = std::min(band_rows_, rows.end - y);
       if (expand_) {
         const int64_t needed = std::min(g_.y.input, g_.y.At(y + height - 1, g_.y.taps - 1) + 1);
-        Expand(image, {std::max(expanded, g_.y.At(y, 0)), needed}, ring.data());
+        Expand(context, image, {std::max(expanded, g_.y.At(y, 0)), needed}, ring.data());
         expanded = std::max(expanded, needed);
       }
       const int64_t first = image * g_.y.output + y;
@@ -82,17 +82,17 @@ class BandRunner {
       Gemm gemm = project_->GemmOf(0, {0, height * g_.x.output}, output_ + first * output_row_);
       gemm.a.data = band;
       gemm.first_row = first * g_.x.output;
-      MultiplyHere(gemm);
+      MultiplyHere(context, gemm);
     }
   }
 
  private:
-  void Expand(int64_t image, Range rows, float* ring) const {
+  void Expand(const Context& context, int64_t image, Range rows, float* ring) const {
     for (int64_t y = rows.begin, count = 0; y < rows.end; y += count) {
       count = std::min(rows.end - y, ring_rows_ - y % ring_rows_);
       const int64_t first = (image * g_.y.input + y) * g_.x.input;
-      MultiplyHere(expand_->GemmOf(0, {first, first + count * g_.x.input},
-                                   ring + y % ring_rows_ * g_.input_row()));
+      MultiplyHere(context, expand_->GemmOf(0, {first, first + count * g_.x.input},
+                                            ring + y % ring_rows_ * g_.input_row()));
     }
   }
 
@@ -110,7 +110,7 @@ class BandRunner {
 
 }  // namespace
 
-bool BandsPay(const ConvChain& chain) {
+bool BandsPay(const Context& context, const ConvChain& chain) {
   const Geometry& g = chain.depthwise->geometry;
   const Convolution* expand = chain.expand;
   const Convolution* project = chain.project;
@@ -121,22 +121,25 @@ bool BandsPay(const ConvChain& chain) {
   }
   // Every band reads all the weights, so they must stay in L2 beside it.
   return WeightBytes(expand) + WeightBytes(project) <= GetCpu().l2_bytes / 2 &&
-         MostStrips(chain) >= ThreadsForChain(chain);
+         MostStrips(chain) >= ThreadsForChain(context, chain);
 }
 
-void ConvolveInBands(const ConvChain& chain, const float* input, float* output) {
-  const BandRunner runner(chain, input, output);
+void ConvolveInBands(const Context& context, const ConvChain& chain, const float* input,
+                     float* output) {
+  const BandRunner runner(context, chain, input, output);
   const int64_t height = chain.depthwise->geometry.y.output;
-  const int64_t threads = ThreadsForChain(chain);
+  const int64_t threads = ThreadsForChain(context, chain);
   const int64_t strips =
       threads * std::clamp<int64_t>(MostStrips(chain) / threads, 1, threads == 1 ? 1 : 4);
-  ParallelFor(static_cast<int>(threads), strips, [&](int64_t strip) {
-    const Range rows = EvenShare(chain.depthwise->geometry.images * height, strips, strip);
-    for (int64_t image = rows.begin / height; image * height < rows.end; ++image) {
-      runner.Run(image, {std::max<int64_t>(0, rows.begin - image * height),
-                         std::min(height, rows.end - image * height)});
-    }
-  });
+  context.ParallelFor(
+      static_cast<int>(threads), strips, [&](const Context& context, int64_t strip) {
+        const Range rows = EvenShare(chain.depthwise->geometry.images * height, strips, strip);
+        for (int64_t image = rows.begin / height; image * height < rows.end; ++image) {
+          runner.Run(context, image,
+                     {std::max<int64_t>(0, rows.begin - image * height),
+                      std::min(height, rows.end - image * height)});
+        }
+      });
 }
 
 }  // namespace zentf::compute

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "tensorflow_plugin/compute/conv.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -14,8 +15,9 @@ struct ConvChain {
 };
 
 // Whether ConvolveInBands can run the chain, and would beat one convolution after another.
-bool BandsPay(const ConvChain& chain);
+bool BandsPay(const Context& context, const ConvChain& chain);
 
-void ConvolveInBands(const ConvChain& chain, const float* input, float* output);
+void ConvolveInBands(const Context& context, const ConvChain& chain, const float* input,
+                     float* output);
 
 }  // namespace zentf::compute

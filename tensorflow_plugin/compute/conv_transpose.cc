@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -36,8 +36,8 @@ Range RowsBehind(const Axis& axis, Range rows) {
 
 }  // namespace
 
-void ConvolveTransposed(const Geometry& forward, const Weights& filter, const Epilogue& epilogue,
-                        const float* input, float* output) {
+void ConvolveTransposed(const Context& context, const Geometry& forward, const Weights& filter,
+                        const Epilogue& epilogue, const float* input, float* output) {
   const Axis& y = forward.y;
   const Axis& x = forward.x;
   const int64_t depth = forward.output_channels;
@@ -48,7 +48,8 @@ void ConvolveTransposed(const Geometry& forward, const Weights& filter, const Ep
       (filter.forms != nullptr ? *filter.forms : own_forms)
           .Get({PackedForms::Key::Layout::kTransposed}, [&]() -> PackedForms::Matrices {
             const Matrix matrix = {filter.data, depth, columns, 1, depth, filter.dtype};
-            return {filter.forms != nullptr ? Pack(matrix) : PackForOneCall(matrix)};
+            return {filter.forms != nullptr ? Pack(context, matrix)
+                                            : PackForOneCall(context, matrix)};
           })[0];
   std::vector<SmallVector<Contribution>> across(x.input);
   for (int64_t i = 0; i < x.input; ++i) across[i] = ContributionsTo(x, i);
@@ -58,40 +59,44 @@ void ConvolveTransposed(const Geometry& forward, const Weights& filter, const Ep
   const int64_t shared = CeilDiv(y.reach(), y.stride) - 1;
   const int64_t band_rows = y.stride * std::max({fitting, 8 * shared, CeilDiv(96, x.output + 1)});
   const int64_t bands = CeilDiv(y.input, band_rows);
-  const int threads = ThreadsFor(ProductCycles(forward.output_pixels(), depth, columns));
+  const int threads = context.ThreadsFor(ProductCycles(forward.output_pixels(), depth, columns));
   // Too few bands run one after another, each on all the threads.
   const int64_t tasks = forward.images * bands;
-  ParallelFor(tasks >= 3 * int64_t{threads} ? threads : 1, tasks, [&](int64_t task) {
-    const int64_t image = task / bands;
-    const Range rows = EvenShare(y.input, bands, task % bands);
-    const Range behind = RowsBehind(y, rows);
-    const Scratch products(behind.size() * x.output * columns);
-    Multiply({.a = {input + (image * y.output + behind.begin) * forward.output_row(),
-                    behind.size() * x.output, depth, depth},
-              .b = &packed,
-              .c = products.data(),
-              .c_stride = columns});
-    ParallelRanges(rows.size(), static_cast<double>(forward.input_row()), [&](Range some) {
-      SmallVector<const float*, 16> sources;
-      for (int64_t row = rows.begin + some.begin; row < rows.begin + some.end; ++row) {
-        const int64_t first = (image * y.input + row) * x.input;
-        const SmallVector<Contribution> down = ContributionsTo(y, row);
-        for (int64_t i = 0; i < x.input; ++i) {
-          sources.resize(0);
-          for (const Contribution& v : down) {
-            for (const Contribution& h : across[i]) {
-              const int64_t pixel = (v.position - behind.begin) * x.output + h.position;
-              sources.push_back(products.data() + pixel * columns +
-                                (v.tap * x.taps + h.tap) * channels);
-            }
-          }
-          microkernels::ActiveKernels().reduce.combine({sources.data(), std::ssize(sources)},
-                                                       channels, output + (first + i) * channels);
-        }
-        epilogue.Apply(first, 0, {output + first * channels, channels, x.input, channels});
-      }
-    });
-  });
+  context.ParallelFor(
+      tasks >= 3 * int64_t{threads} ? threads : 1, tasks,
+      [&](const Context& context, int64_t task) {
+        const int64_t image = task / bands;
+        const Range rows = EvenShare(y.input, bands, task % bands);
+        const Range behind = RowsBehind(y, rows);
+        const Scratch products(behind.size() * x.output * columns, context.pool());
+        Multiply(context, {.a = {input + (image * y.output + behind.begin) * forward.output_row(),
+                                 behind.size() * x.output, depth, depth},
+                           .b = &packed,
+                           .c = products.data(),
+                           .c_stride = columns});
+        context.ParallelRanges(
+            rows.size(), static_cast<double>(forward.input_row()), [&](Range some) {
+              SmallVector<const float*, 16> sources;
+              for (int64_t row = rows.begin + some.begin; row < rows.begin + some.end; ++row) {
+                const int64_t first = (image * y.input + row) * x.input;
+                const SmallVector<Contribution> down = ContributionsTo(y, row);
+                for (int64_t i = 0; i < x.input; ++i) {
+                  sources.resize(0);
+                  for (const Contribution& v : down) {
+                    for (const Contribution& h : across[i]) {
+                      const int64_t pixel = (v.position - behind.begin) * x.output + h.position;
+                      sources.push_back(products.data() + pixel * columns +
+                                        (v.tap * x.taps + h.tap) * channels);
+                    }
+                  }
+                  microkernels::ActiveKernels().reduce.combine(
+                      {sources.data(), std::ssize(sources)}, channels,
+                      output + (first + i) * channels);
+                }
+                epilogue.Apply(first, 0, {output + first * channels, channels, x.input, channels});
+              }
+            });
+      });
 }
 
 }  // namespace zentf::compute

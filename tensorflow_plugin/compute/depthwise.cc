@@ -2,24 +2,24 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 namespace {
 
 // With a channel multiplier, repeating each input channel gives the plain case.
-void ConvolveRepeated(Convolution conv, const float* input, float* output) {
+void ConvolveRepeated(const Context& context, Convolution conv, const float* input, float* output) {
   Geometry& g = conv.geometry;
   const int64_t multiplier = g.output_channels / g.input_channels;
   const int64_t count = g.images * g.y.input * g.input_row();
-  const Scratch repeated(count * multiplier);
-  ParallelRanges(count, static_cast<double>(multiplier), [&](Range range) {
+  const Scratch repeated(count * multiplier, context.pool());
+  context.ParallelRanges(count, static_cast<double>(multiplier), [&](Range range) {
     for (int64_t i = range.begin; i < range.end; ++i) {
       std::fill_n(repeated.data() + i * multiplier, multiplier, input[i]);
     }
   });
   g.input_channels = conv.groups = g.output_channels;
-  ConvolveDepthwise(conv, repeated.data(), output);
+  ConvolveDepthwise(context, conv, repeated.data(), output);
 }
 
 }  // namespace
@@ -61,10 +61,11 @@ void DepthwiseRow(const Convolution& conv, int64_t row,
       conv.row_means + row * channels);
 }
 
-void ConvolveDepthwise(const Convolution& conv, const float* input, float* output) {
+void ConvolveDepthwise(const Context& context, const Convolution& conv, const float* input,
+                       float* output) {
   const Geometry& g = conv.geometry;
-  if (g.output_channels != g.input_channels) return ConvolveRepeated(conv, input, output);
-  ParallelRanges(g.images * g.y.output, DepthwiseRowCycles(conv), [&](Range rows) {
+  if (g.output_channels != g.input_channels) return ConvolveRepeated(context, conv, input, output);
+  context.ParallelRanges(g.images * g.y.output, DepthwiseRowCycles(conv), [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       const float* image = input + row / g.y.output * g.y.input * g.input_row();
       DepthwiseRow(

@@ -1,11 +1,13 @@
 #pragma once
 
 #include "tensorflow_plugin/compute/conv.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
 // For a convolution that IsDepthwise(). Its filter must be float32.
-void ConvolveDepthwise(const Convolution& conv, const float* input, float* output);
+void ConvolveDepthwise(const Context& context, const Convolution& conv, const float* input,
+                       float* output);
 
 // One output row, counted over all the images, with as many outputs as inputs.
 // input_row(y) gives row y of that row's image.

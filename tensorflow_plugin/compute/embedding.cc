@@ -5,8 +5,8 @@
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -32,6 +32,13 @@ float DivisorOf(const Bags& bags, int64_t count) {
   return bags.pooling == Bags::Pooling::kMean ? size : std::sqrt(size);
 }
 
+// In the words of TensorFlow's ops on segments, or of its Gather.
+[[noreturn]] void RejectId(const Bags& bags, int64_t index, int64_t id) {
+  if (bags.starts != nullptr)
+    Reject("Bad: indices[", index, "] == ", id, " out of range [0, ", bags.table_rows, ")");
+  Reject("indices[", index, "] = ", id, " is not in [0, ", bags.table_rows, ")");
+}
+
 void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   const int64_t first = StartOf(bags, range.begin);
   const int64_t count = StartOf(bags, range.end) - first;
@@ -40,8 +47,8 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   for (int64_t i = 0; i < count; ++i) {
     int64_t id = bags.ids.data != nullptr ? bags.ids[first + i] : first + i;
     if (id < 0) id += bags.wrap;
-    Require(id >= 0 && id < bags.table_rows, "indices[", first + i, "] = ", id, " is not in [0, ",
-            bags.table_rows, ")");
+    if (id < 0 || id >= bags.table_rows) [[unlikely]]
+      RejectId(bags, first + i, id);
     rows[i] = bags.table + id * bags.width;
   }
 
@@ -66,14 +73,14 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
 
 }  // namespace
 
-void LookUp(std::span<const Bags> parts, int64_t rows, float* output) {
+void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, float* output) {
   int64_t stride = 0;
   double cycles = 0;
   for (const Bags& part : parts) {
     stride += part.width;
     cycles += static_cast<double>((part.bag_size + 1) * (part.width + 32)) * 0.5;
   }
-  ParallelRanges(rows, cycles, [&](Range range) {
+  context.ParallelRanges(rows, cycles, [&](Range range) {
     for (int64_t row = range.begin; row < range.end; row += kBagsAtOnce) {
       float* out = output;
       for (const Bags& part : parts) {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -34,6 +35,6 @@ struct Bags {
 };
 
 // Each output row has the parts side by side. Throws InvalidArgument for an id outside its table.
-void LookUp(std::span<const Bags> parts, int64_t rows, float* output);
+void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, float* output);
 
 }  // namespace zentf::compute

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "tensorflow_plugin/runtime/memory.h"
-
 namespace zentf::compute {
 namespace {
 
@@ -13,6 +11,7 @@ using microkernels::ActiveKernels;
 
 using microkernels::Source;
 using microkernels::Target;
+using microkernels::Term;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -62,16 +61,22 @@ bool Epilogue::Absorb(const Instruction& instruction, Operand value, std::span<c
   const bool adds =
       opcode == Opcode::kAdd || opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame;
   const bool affine = adds || opcode == Opcode::kMul || (opcode == Opcode::kSub && leads);
-  if (!affine || finish_.clamps) return false;
-  const Opcode plain = adds ? Opcode::kAdd : opcode;
-  if (constant) return AbsorbPerColumn(plain, {&other.constant, 0, true});
-  const View& input = inputs[other.index];
-  const int64_t size = Product(*input.shape);
-  if (size == 1) return AbsorbPerColumn(plain, {input.data, 0, true});
-  if (size == columns_ && input.shape->back() == size) return AbsorbPerColumn(plain, {input.data});
-  if (!adds || finish_.residual != nullptr || size != Product(*inputs[0].shape)) return false;
-  finish_.residual = input.data;
-  finish_.residual_stride = columns_;
+  if (!affine || finish_.clamps || finish_.term_count == microkernels::kMaxTerms) return false;
+
+  using enum Term::Kind;
+  Term term = {adds ? kAdd : opcode == Opcode::kMul ? kMultiply : kSubtract, true, &other.constant};
+  if (!constant) {
+    const View& input = inputs[other.index];
+    const int64_t size = Product(*input.shape);
+    term = {term.kind, size == 1, input.data};
+    if (size != 1 && (size != columns_ || input.shape->back() != size)) {
+      if (!adds || finish_.residual != nullptr || size != Product(*inputs[0].shape)) return false;
+      term.kind = kAddResidual;
+      finish_.residual = input.data;
+      finish_.residual_stride = columns_;
+    }
+  }
+  terms_[finish_.term_count++] = term;
   return true;
 }
 
@@ -83,38 +88,8 @@ bool Epilogue::AbsorbClamp(float low, float high) {
   return true;
 }
 
-// This is what folds a batch norm: (x * s + b) * t = x * (s * t) + b * t.
-bool Epilogue::AbsorbPerColumn(Opcode opcode, const Source& operand) {
-  const auto combine = [&](const float*& vector, int slot, float identity) {
-    if (vector == nullptr && !operand.splat && opcode != Opcode::kSub) {
-      vector = operand.data;
-      return;
-    }
-    if (!vectors_) vectors_ = AllocateActivation(2 * columns_ * sizeof(float));
-    float* own = static_cast<float*>(vectors_.get()) + slot * columns_;
-    const Source operands[] = {{vector != nullptr ? vector : &identity, 0, vector == nullptr},
-                               operand};
-    ActiveKernels().elementwise.apply(opcode, operands, {own, 0, 1, columns_});
-    vector = own;
-  };
-  if (opcode != Opcode::kMul) {
-    combine(finish_.bias, 1, -0.0F);
-    return true;
-  }
-  if (finish_.residual != nullptr) return false;
-  if (finish_.bias != nullptr) {
-    // Multiplying out an infinite factor could turn an infinity into NaN.
-    const float sum = ActiveKernels().reduce.sum(operand.data, operand.splat ? 1 : columns_);
-    if (!std::isfinite(sum)) return false;
-    combine(finish_.bias, 1, 1);
-  }
-  combine(finish_.scale, 0, 1);
-  return true;
-}
-
 void Epilogue::Apply(int64_t row, int64_t column, const Source& raw, const Target& tile) const {
-  if (raw.data != tile.data || finish_.scale != nullptr || finish_.bias != nullptr ||
-      finish_.residual != nullptr || finish_.clamps) {
+  if (raw.data != tile.data || finish_.term_count > 0 || finish_.clamps) {
     ActiveKernels().elementwise.finish(raw, FinishAt(row, column), tile);
   }
   Complete(row, column, tile);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <array>
 #include <span>
 
 #include "tensorflow_plugin/compute/formula.h"
@@ -21,17 +21,11 @@ class Epilogue {
 
   // For a kernel whose first output is at `row` and `column`. Complete must follow.
   microkernels::Finish FinishAt(int64_t row, int64_t column) const {
-    const auto at = [](const float* data, int64_t offset) {
-      return data ? data + offset : nullptr;
-    };
-    const microkernels::Finish& f = finish_;
-    return {at(f.scale, column),
-            at(f.bias, column),
-            at(f.residual, row * f.residual_stride + column),
-            f.residual_stride,
-            f.clamps,
-            f.low,
-            f.high};
+    microkernels::Finish finish = finish_;
+    finish.terms = terms_.data();
+    finish.column = column;
+    if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
+    return finish;
   }
   void Complete(int64_t row, int64_t column, const microkernels::Target& tile) const {
     rest_.Run(row, column, tile);
@@ -53,11 +47,10 @@ class Epilogue {
  private:
   bool Absorb(const Instruction& instruction, Operand value, std::span<const View> inputs);
   bool AbsorbClamp(float low, float high);
-  bool AbsorbPerColumn(Opcode opcode, const microkernels::Source& operand);
 
   int64_t columns_ = 0;
   microkernels::Finish finish_;
-  std::shared_ptr<void> vectors_;  // Scales and biases that had to be combined.
+  std::array<microkernels::Term, microkernels::kMaxTerms> terms_;
   Interpreter rest_;
 };
 

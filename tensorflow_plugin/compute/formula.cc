@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -20,20 +20,17 @@ std::span<const Operand> OperandsOf(const Instruction& instruction) {
   return std::span(instruction.operands).first(OperandCount(instruction.opcode));
 }
 
-void CheckStrictShapes(Opcode opcode, const Dims& a, const Dims& b) {
-  if (opcode == Opcode::kBiasAdd) {
-    Require(!a.empty() && b.size() == 1 && b[0] == a.back(),
-            "Must provide as many biases as the last dimension of the input tensor: ", b, " vs. ",
-            a);
-  } else if (opcode == Opcode::kAddSame) {
-    Require(a == b, "Inputs must have the same size and shape: ", a, " vs. ", b);
+void CheckStrictShapes(Shapes shapes, const Dims& a, const Dims& b) {
+  switch (shapes) {
+    case Shapes::kBroadcast:
+      return;
+    case Shapes::kBias:
+      return Require(!a.empty() && b.size() == 1 && b[0] == a.back(),
+                     "Must provide as many biases as the last dimension of the input tensor: ", b,
+                     " vs. ", a);
+    case Shapes::kEqual:
+      return Require(a == b, "Inputs must have the same size and shape: ", a, " vs. ", b);
   }
-}
-
-double CyclesPerVector(Opcode opcode) {
-  const bool costly = (opcode >= Opcode::kSqrt && opcode <= Opcode::kErfc) ||
-                      opcode == Opcode::kElu || opcode == Opcode::kSwish || opcode == Opcode::kDiv;
-  return costly ? 12 : 2;
 }
 
 }  // namespace
@@ -52,7 +49,7 @@ Dims ShapeOf(const Formula& formula, std::span<const View> inputs) {
     const Dims* shape = shape_of(instruction.operands[0]);
     for (const Operand& operand : OperandsOf(instruction).subspan(1)) {
       const Dims* other = shape_of(operand);
-      CheckStrictShapes(instruction.opcode, *shape, *other);
+      CheckStrictShapes(InfoOf(instruction.opcode).shapes, *shape, *other);
       if (other->empty() || *other == *shape) continue;
       const Dims both = Broadcast(*shape, *other);
       if (both == *other) shape = other;
@@ -144,7 +141,7 @@ void Interpreter::AssignSlots() {
 
 double Interpreter::CyclesPerElement() const {
   double cycles = 0;
-  for (const Instruction& each : formula_.subspan(first_)) cycles += CyclesPerVector(each.opcode);
+  for (const Instruction& each : formula_.subspan(first_)) cycles += InfoOf(each.opcode).cycles;
   return cycles / ActiveKernels().lanes;
 }
 
@@ -203,7 +200,8 @@ void Interpreter::Run(int64_t row, int64_t column, const Target& tile) const {
   }
 }
 
-void Evaluate(const Formula& formula, std::span<const View> inputs, const Dims& shape, float* out) {
+void Evaluate(const Context& context, const Formula& formula, std::span<const View> inputs,
+              const Dims& shape, float* out) {
   if (Product(shape) == 0) return;
   const Interpreter interpreter(formula, inputs, shape);
   const int64_t rows = interpreter.rows();
@@ -211,14 +209,14 @@ void Evaluate(const Formula& formula, std::span<const View> inputs, const Dims& 
   // A tensor outside L2 moves at about two floats a cycle.
   const double cycles = interpreter.CyclesPerElement() + 0.25 * static_cast<double>(inputs.size());
   if (rows >= CeilDiv(columns, kPieceFloats)) {
-    ParallelRanges(rows, cycles * static_cast<double>(columns), [&](Range range) {
+    context.ParallelRanges(rows, cycles * static_cast<double>(columns), [&](Range range) {
       interpreter.Run(range.begin, 0,
                       {out + range.begin * columns, columns, range.size(), columns});
     });
     return;
   }
   const double piece_cycles = cycles * static_cast<double>(rows * kPieceFloats);
-  ParallelRanges(CeilDiv(columns, kPieceFloats), piece_cycles, [&](Range pieces) {
+  context.ParallelRanges(CeilDiv(columns, kPieceFloats), piece_cycles, [&](Range pieces) {
     const int64_t begin = pieces.begin * kPieceFloats;
     const int64_t end = std::min(columns, pieces.end * kPieceFloats);
     interpreter.Run(0, begin, {out + begin, columns, rows, end - begin});

@@ -6,6 +6,7 @@
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/formula.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -19,7 +20,8 @@ struct View {
 Dims ShapeOf(const Formula& formula, std::span<const View> inputs);
 
 // `shape` is ShapeOf(formula, inputs). `out` may be an input of that shape.
-void Evaluate(const Formula& formula, std::span<const View> inputs, const Dims& shape, float* out);
+void Evaluate(const Context& context, const Formula& formula, std::span<const View> inputs,
+              const Dims& shape, float* out);
 
 // A formula tied to its inputs, with its value seen as a matrix. It makes one pass per instruction
 // over pieces small enough for L1, so interpreting costs next to nothing for each element.

@@ -112,7 +112,7 @@ Lookahead NextPanels(const Gemm& gemm, Range panels, Range words) {
           words.size() * b.panel_width * 4};
 }
 
-void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_block) {
+void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_block, bool uniform) {
   const microkernels::Kernels& kernels = ActiveKernels();
   const PackedMatrix& b = *gemm.b;
   const int64_t per_word = ValuesPerWord(b.format);
@@ -153,6 +153,7 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
           .c = TileOf(gemm, rows, columns).data,
           .c_stride = gemm.c_stride,
           .accumulate = k > 0,
+          .uniform = uniform,
           .finish = epilogue.FinishAt(first_row, gemm.first_column + columns.begin),
           .upcoming = panel + 1 < panels.end ? ahead.next : ahead.last,
           .upcoming_bytes = ahead.bytes,
@@ -181,15 +182,17 @@ int64_t BlockRows(const PackedMatrix& b) {
   return std::clamp(fitting / kTileMultiple * kTileMultiple, kTileMultiple, kMostBlockRows);
 }
 
-void MultiplyBlock(const Gemm& gemm, Range rows, Range panels) {
+void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, bool uniform) {
   if (rows.size() == 0 || panels.size() == 0) return;
-  if (rows.size() <= kFewRows && Streams(*gemm.b)) return StreamWeights(gemm, rows, panels);
+  if (rows.size() <= kFewRows && !uniform && Streams(*gemm.b))
+    return StreamWeights(gemm, rows, panels);
   const int64_t depth_block = DepthBlock(*gemm.b);
-  if (rows.size() <= 2 * kTileMultiple) return MultiplyRows(gemm, rows, panels, depth_block);
+  if (rows.size() <= 2 * kTileMultiple)
+    return MultiplyRows(gemm, rows, panels, depth_block, uniform);
   const int64_t blocks = CeilDiv(rows.size(), BlockRows(*gemm.b));
   const int64_t height = RoundUp(CeilDiv(rows.size(), blocks), kTileMultiple);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
-    MultiplyRows(gemm, {row, std::min(rows.end, row + height)}, panels, depth_block);
+    MultiplyRows(gemm, {row, std::min(rows.end, row + height)}, panels, depth_block, uniform);
   }
 }
 

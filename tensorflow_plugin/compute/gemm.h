@@ -33,11 +33,13 @@ struct Gemm {
   const void* upcoming = nullptr;  // The B that the caller will use next, if known.
 };
 
-// Some rows and panels, on this thread.
-void MultiplyBlock(const Gemm& gemm, Range rows, Range panels);
+// Some rows and panels, on this thread. With `uniform`, each sum is taken in the same order however
+// many rows there are beside it.
+void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, bool uniform);
 
-inline void MultiplyHere(const Gemm& gemm) {
-  MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()});
+// All of a product that is itself one thread's part of something.
+inline void MultiplyHere(const Context& context, const Gemm& gemm) {
+  MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()}, context.deterministic());
 }
 
 // Whether C is written only once, so that it may be the epilogue's SoleResidual().

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -20,11 +20,11 @@ void Image::Read(Range pixels, Range channels, float* to, int64_t stride) const 
   formula.Complete(pixels.begin, channels.begin, {to, stride, pixels.size(), channels.size()});
 }
 
-void Image::ReadAll(int64_t size, float* to) const {
+void Image::ReadAll(const Context& context, int64_t size, float* to) const {
   int64_t channels = 0;
   for (const Part& part : parts) channels += part.channels;
   const int64_t block = CeilDiv(4096, channels);  // Stays in L1 for the formula.
-  ParallelRanges(size / channels, 0.5 * static_cast<double>(channels), [&](Range range) {
+  context.ParallelRanges(size / channels, 0.5 * static_cast<double>(channels), [&](Range range) {
     for (int64_t pixel = range.begin; pixel < range.end; pixel += block) {
       Read({pixel, std::min(range.end, pixel + block)}, {0, channels}, to + pixel * channels,
            channels);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -40,7 +41,7 @@ struct Image {
   void Read(Range pixels, Range channels, float* to, int64_t stride) const;
 
   // Writes all its `size` values, on all threads.
-  void ReadAll(int64_t size, float* to) const;
+  void ReadAll(const Context& context, int64_t size, float* to) const;
 
   SmallVector<Part> parts;
   const Epilogue* prologue = nullptr;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -63,7 +63,12 @@ Grid ChooseGrid(const Gemm& gemm, int64_t threads) {
   return best;
 }
 
-void RunTask(const Gemm& gemm, const Grid& grid, int64_t task) {
+// A product of few rows is never cut between them.
+bool IsUniform(const Context& context, const Gemm& gemm) {
+  return context.deterministic() && gemm.a.rows > kFewRows;
+}
+
+void RunTask(const Context& context, const Gemm& gemm, const Grid& grid, int64_t task) {
   // Consecutive tasks run on one thread, which should keep to its own part of the larger operand.
   const bool by_rows = gemm.a.rows >= gemm.b->columns;
   const int64_t row_part = by_rows ? task / grid.panel_parts : task % grid.row_parts;
@@ -71,7 +76,8 @@ void RunTask(const Gemm& gemm, const Grid& grid, int64_t task) {
   const int64_t tile_rows = TileRows(*gemm.b);
   const Range tiles = EvenShare(CeilDiv(gemm.a.rows, tile_rows), grid.row_parts, row_part);
   MultiplyBlock(gemm, {tiles.begin * tile_rows, std::min(gemm.a.rows, tiles.end * tile_rows)},
-                EvenShare(gemm.b->panels(), grid.panel_parts, panel_part));
+                EvenShare(gemm.b->panels(), grid.panel_parts, panel_part),
+                IsUniform(context, gemm));
 }
 
 void ApplyEpilogue(const Gemm& gemm, Range rows, Range columns) {
@@ -81,29 +87,31 @@ void ApplyEpilogue(const Gemm& gemm, Range rows, Range columns) {
 }
 
 // Each output is the dot product of two contiguous vectors, so nothing is packed or padded.
-void MultiplyByDots(const Gemm& gemm, const Matrix& b_transposed) {
+void MultiplyByDots(const Context& context, const Gemm& gemm, const Matrix& b_transposed) {
   const auto dots = ActiveKernels().reduce.dots;
   const Matrix& a = gemm.a;
   const double cycles = 0.25 * static_cast<double>(a.columns);
   if (b_transposed.rows == 1 && gemm.c_stride == 1) {
-    ParallelRanges(a.rows, cycles, [&](Range rows) {
+    context.ParallelRanges(a.rows, cycles, [&](Range rows) {
       dots({a.floats() + rows.begin * a.row_stride, a.row_stride}, rows.size(),
            b_transposed.floats(), a.columns, gemm.c + rows.begin);
       ApplyEpilogue(gemm, rows, {0, 1});
     });
     return;
   }
-  ParallelRanges(b_transposed.rows, cycles * static_cast<double>(a.rows), [&](Range columns) {
-    constexpr int64_t kStrip = 16;  // Of B, which stays in the cache for all the rows of A.
-    for (int64_t column = columns.begin; column < columns.end; column += kStrip) {
-      for (int64_t row = 0; row < a.rows; ++row) {
-        dots({b_transposed.floats() + column * b_transposed.row_stride, b_transposed.row_stride},
-             std::min(kStrip, columns.end - column), a.floats() + row * a.row_stride, a.columns,
-             gemm.c + row * gemm.c_stride + column);
-      }
-    }
-    ApplyEpilogue(gemm, {0, a.rows}, columns);
-  });
+  context.ParallelRanges(
+      b_transposed.rows, cycles * static_cast<double>(a.rows), [&](Range columns) {
+        constexpr int64_t kStrip = 16;  // Of B, which stays in the cache for all the rows of A.
+        for (int64_t column = columns.begin; column < columns.end; column += kStrip) {
+          for (int64_t row = 0; row < a.rows; ++row) {
+            dots(
+                {b_transposed.floats() + column * b_transposed.row_stride, b_transposed.row_stride},
+                std::min(kStrip, columns.end - column), a.floats() + row * a.row_stride, a.columns,
+                gemm.c + row * gemm.c_stride + column);
+          }
+        }
+        ApplyEpilogue(gemm, {0, a.rows}, columns);
+      });
 }
 
 }  // namespace
@@ -115,16 +123,18 @@ double ProductCycles(int64_t rows, int64_t depth, int64_t columns) {
          static_cast<double>(RoundUp(columns, lanes)) / (2 * lanes);
 }
 
-void MultiplyAll(std::span<const Gemm> gemms) {
+void MultiplyAll(const Context& context, std::span<const Gemm> gemms) {
   double cycles = 0;
   for (const Gemm& gemm : gemms) {
     cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns);
     cycles +=
         gemm.epilogue->CyclesPerElement() * static_cast<double>(gemm.a.rows * gemm.b->columns);
   }
-  const int threads = ThreadsFor(cycles);
+  const int threads = context.ThreadsFor(cycles);
   if (threads == 1) {
-    for (const Gemm& gemm : gemms) MultiplyHere(gemm);
+    for (const Gemm& gemm : gemms) {
+      MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()}, IsUniform(context, gemm));
+    }
     return;
   }
   SmallVector<Grid> grids;
@@ -135,32 +145,32 @@ void MultiplyAll(std::span<const Gemm> gemms) {
     grids.back().first_task = tasks;
     tasks += grids.back().tasks();
   }
-  ParallelFor(threads, tasks, [&](int64_t task) {
+  context.ParallelFor(threads, tasks, [&](const Context& context, int64_t task) {
     const Grid* grid = std::partition_point(grids.begin(), grids.end(), [&](const Grid& each) {
       return each.first_task + each.tasks() <= task;
     });
-    RunTask(gemms[grid - grids.begin()], *grid, task - grid->first_task);
+    RunTask(context, gemms[grid - grids.begin()], *grid, task - grid->first_task);
   });
 }
 
-void MultiplyUnpacked(Gemm gemm, const Matrix& b) {
+void MultiplyUnpacked(const Context& context, Gemm gemm, const Matrix& b) {
   if (gemm.patches == nullptr && gemm.a.HasFloatRows() && b.Transposed().HasFloatRows() &&
       (gemm.a.rows <= kFewRows || (b.columns == 1 && gemm.c_stride == 1))) {
-    return MultiplyByDots(gemm, b.Transposed());
+    return MultiplyByDots(context, gemm, b.Transposed());
   }
   // Whole vectors of columns can be read in place; the others must be padded.
   const bool pack_all = !b.HasFloatRows() || gemm.a.rows > kRowsWorthPacking;
   const int64_t in_place = pack_all ? 0 : b.columns - b.columns % ActiveKernels().lanes;
-  const Scratch memory(PackedFloats(b.rows, b.columns - in_place));
+  const Scratch memory(PackedFloats(b.rows, b.columns - in_place), context.pool());
   const PackedMatrix parts[] = {
       InPlace(b.Block({0, b.rows}, {0, in_place})),
-      PackInto(b.Block({0, b.rows}, {in_place, b.columns}), memory.data())};
+      PackInto(context, b.Block({0, b.rows}, {in_place, b.columns}), memory.data())};
   Gemm gemms[] = {gemm, gemm};
   gemms[0].b = &parts[0];
   gemms[1].b = &parts[1];
   gemms[1].c += in_place;
   gemms[1].first_column += in_place;
-  MultiplyAll(gemms);
+  MultiplyAll(context, gemms);
 }
 
 }  // namespace zentf::compute

@@ -25,6 +25,17 @@ class PackedForms {
     bool operator==(const Key&) const = default;
   };
 
+  // Forms that are not `kept` serve one call, of a weight that changes too often to be cached.
+  explicit PackedForms(bool kept = true) : kept_(kept) {}
+
+  bool kept() const { return kept_; }
+
+  // What `examine` says of the tensor, which it is asked only until it has answered once.
+  bool NeedsDirectSums(FunctionRef<bool()> examine) {
+    if (direct_sums_ < 0) direct_sums_ = examine() ? 1 : 0;
+    return direct_sums_ == 1;
+  }
+
   // Takes no lock once the form exists.
   const Matrices& Get(const Key& key, FunctionRef<Matrices()> make);
 
@@ -37,6 +48,8 @@ class PackedForms {
 
   const Matrices* Find(const Key& key) const;
 
+  const bool kept_;
+  std::atomic<int> direct_sums_ = -1;
   std::atomic<const Form*> newest_ = nullptr;
   std::mutex making_;
   std::vector<std::unique_ptr<Form>> forms_;

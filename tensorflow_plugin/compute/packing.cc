@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "tensorflow_plugin/compute/compression.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -52,9 +52,10 @@ void CopyPanel(const Matrix& matrix, const PackedMatrix& packed, int64_t panel, 
   CopyPadded(matrix.Block({0, matrix.rows}, columns), to, packed.panel_width);
 }
 
-PackedMatrix PackOwning(const Matrix& matrix, std::shared_ptr<void> (*allocate)(size_t)) {
+PackedMatrix PackOwning(const Context& context, const Matrix& matrix,
+                        FunctionRef<std::shared_ptr<void>(size_t)> allocate) {
   auto memory = allocate(PackedFloats(matrix.rows, matrix.columns) * sizeof(float));
-  PackedMatrix packed = PackInto(matrix, static_cast<float*>(memory.get()));
+  PackedMatrix packed = PackInto(context, matrix, static_cast<float*>(memory.get()));
   packed.owner = std::move(memory);
   return packed;
 }
@@ -93,28 +94,30 @@ int64_t PackedFloats(int64_t depth, int64_t columns) {
   return depth * RoundUp(columns, PanelWidthFor(columns));
 }
 
-PackedMatrix PackInto(const Matrix& matrix, float* memory) {
+PackedMatrix PackInto(const Context& context, const Matrix& matrix, float* memory) {
   PackedMatrix packed = Describe(matrix, WeightFormat::kFloat);
   packed.layout.words = memory;
-  ParallelRanges(packed.panels(), 0.5 * static_cast<double>(packed.panel_stride),
-                 [&](Range panels) {
-                   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-                     CopyPanel(matrix, packed, panel, memory + panel * packed.panel_stride);
-                   }
-                 });
+  context.ParallelRanges(packed.panels(), 0.5 * static_cast<double>(packed.panel_stride),
+                         [&](Range panels) {
+                           for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+                             CopyPanel(matrix, packed, panel, memory + panel * packed.panel_stride);
+                           }
+                         });
   return packed;
 }
 
-PackedMatrix PackForOneCall(const Matrix& matrix) { return PackOwning(matrix, AllocateActivation); }
+PackedMatrix PackForOneCall(const Context& context, const Matrix& matrix) {
+  return PackOwning(context, matrix, [&](size_t bytes) { return context.Allocate(bytes); });
+}
 
 bool PairsPay(int64_t depth, int64_t columns) {
   return ActiveKernels().gemm.multiply_pairs != nullptr && depth >= 32 &&
          columns >= FullPanelWidth();
 }
 
-PackedMatrix Pack(const Matrix& matrix, WeightFormat format) {
+PackedMatrix Pack(const Context& context, const Matrix& matrix, WeightFormat format) {
   if (format == WeightFormat::kFloat || matrix.rows == 0) {
-    return PackOwning(matrix, AllocateWeights);
+    return PackOwning(context, matrix, &AllocateWeights);
   }
 
   PackedMatrix packed = Describe(matrix, format);
@@ -129,18 +132,19 @@ PackedMatrix Pack(const Matrix& matrix, WeightFormat format) {
 
   std::atomic<bool> representable = true;
   const int64_t panel_floats = matrix.rows * packed.panel_width;
-  ParallelRanges(packed.panels(), 4.0 * static_cast<double>(panel_floats), [&](Range panels) {
-    const Scratch floats(panel_floats);
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      CopyPanel(matrix, packed, panel, floats.data());
-      if (!CompressPanel(floats.data(), matrix.rows, packed.panel_width, format,
-                         reinterpret_cast<uint32_t*>(words + panel * packed.panel_stride),
-                         scales + panel * scale_stride)) {
-        representable = false;
-      }
-    }
-  });
-  return representable ? packed : Pack(matrix);
+  context.ParallelRanges(
+      packed.panels(), 4.0 * static_cast<double>(panel_floats), [&](Range panels) {
+        const Scratch floats(panel_floats);
+        for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+          CopyPanel(matrix, packed, panel, floats.data());
+          if (!CompressPanel(floats.data(), matrix.rows, packed.panel_width, format,
+                             reinterpret_cast<uint32_t*>(words + panel * packed.panel_stride),
+                             scales + panel * scale_stride)) {
+            representable = false;
+          }
+        }
+      });
+  return representable ? packed : Pack(context, matrix);
 }
 
 PackedMatrix InPlace(const Matrix& matrix) {

@@ -7,6 +7,7 @@
 #include "tensorflow_plugin/base/dtype.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -61,12 +62,14 @@ struct PackedMatrix {
 constexpr int64_t ValuesPerWord(WeightFormat format) { return 1 << static_cast<int>(format); }
 
 // For weights, in memory of its own. Stays float32 if `format` cannot hold the values (NaN, Inf).
-PackedMatrix Pack(const Matrix& matrix, WeightFormat format = WeightFormat::kFloat);
+PackedMatrix Pack(const Context& context, const Matrix& matrix,
+                  WeightFormat format = WeightFormat::kFloat);
 
 // For an operand that is used once, as float32, into PackedFloats() of the caller's memory.
 int64_t PackedFloats(int64_t depth, int64_t columns);
-PackedMatrix PackInto(const Matrix& matrix, float* memory);
-PackedMatrix PackForOneCall(const Matrix& matrix);  // The same, in the activations' pool.
+PackedMatrix PackInto(const Context& context, const Matrix& matrix, float* memory);
+PackedMatrix PackForOneCall(const Context& context,
+                            const Matrix& matrix);  // The same, in the activations' pool.
 
 // Whether this CPU multiplies bfloat16, and a matrix is large enough to repay rounding the rows.
 bool PairsPay(int64_t depth, int64_t columns);

@@ -3,6 +3,7 @@
 #include "tensorflow_plugin/compute/epilogue.h"
 #include "tensorflow_plugin/compute/image.h"
 #include "tensorflow_plugin/compute/window.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -15,6 +16,11 @@ struct Pooling {
 };
 
 // A window with a NaN gives NaN. The input has no prologue.
-void Pool(const Pooling& pooling, const Epilogue& epilogue, const Image& input, float* output);
+void Pool(const Context& context, const Pooling& pooling, const Epilogue& epilogue,
+          const Image& input, float* output);
+
+// The same in a time that does not grow with the window, in pool_wide.cc.
+void PoolWideWindows(const Context& context, const Pooling& pooling, const Epilogue& epilogue,
+                     const Image& input, float* output);
 
 }  // namespace zentf::compute

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -17,11 +17,12 @@ constexpr int64_t kChunkRows = 64;
 constexpr int64_t kStripColumns = 1024;
 
 // To [outer, chunks, inner].
-void ReduceChunks(const Reduction& r, int64_t chunks, const float* input, float* output) {
+void ReduceChunks(const Context& context, const Reduction& r, int64_t chunks, const float* input,
+                  float* output) {
   const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
   const int64_t strips = CeilDiv(r.inner, kStripColumns);
   const int64_t each = CeilDiv(r.count, chunks) * CeilDiv(r.inner, strips);
-  ParallelRanges(
+  context.ParallelRanges(
       r.outer * chunks * strips, 20 + 0.25 * static_cast<double>(each), [&](Range tasks) {
         const float* rows[kChunkRows];
         for (int64_t task = tasks.begin; task < tasks.end; ++task) {
@@ -46,32 +47,33 @@ void ReduceChunks(const Reduction& r, int64_t chunks, const float* input, float*
 
 }  // namespace
 
-void Reduce(const Reduction& reduction, const float* input, float* output) {
+void Reduce(const Context& context, const Reduction& reduction, const float* input, float* output) {
   const int64_t chunks = CeilDiv(reduction.count, reduction.inner == 1 ? kChunkValues : kChunkRows);
-  if (chunks <= 1) return ReduceChunks(reduction, 1, input, output);
-  const Scratch partial(reduction.outer * chunks * reduction.inner);
+  if (chunks <= 1) return ReduceChunks(context, reduction, 1, input, output);
+  const Scratch partial(reduction.outer * chunks * reduction.inner, context.pool());
   Reduction first = reduction;
   first.divisor = 1;
-  ReduceChunks(first, chunks, input, partial.data());
+  ReduceChunks(context, first, chunks, input, partial.data());
   Reduction rest = reduction;
   rest.count = chunks;
-  Reduce(rest, partial.data(), output);
+  Reduce(context, rest, partial.data(), output);
 }
 
-void Softmax(const float* input, int64_t rows, int64_t columns, float* output) {
-  ParallelRanges(rows, 50 + static_cast<double>(columns), [&](Range range) {
+void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
+             float* output) {
+  context.ParallelRanges(rows, 50 + static_cast<double>(columns), [&](Range range) {
     ActiveKernels().reduce.softmax(
         {input + range.begin * columns, columns},
         {output + range.begin * columns, columns, range.size(), columns});
   });
 }
 
-void Normalize(const Normalization& norm, const Epilogue& epilogue, const float* input,
-               const float* residual, float* output) {
+void Normalize(const Context& context, const Normalization& norm, const Epilogue& epilogue,
+               const float* input, const float* residual, float* output) {
   // The epilogue follows after about 8 KiB, which is still in L1.
   const int64_t group = CeilDiv(2048, norm.count);
   const int64_t lines = norm.count / norm.last_axis;
-  ParallelRanges(norm.rows, 100 + 0.75 * static_cast<double>(norm.count), [&](Range rows) {
+  context.ParallelRanges(norm.rows, 100 + 0.75 * static_cast<double>(norm.count), [&](Range rows) {
     for (int64_t first = rows.begin; first < rows.end; first += group) {
       const int64_t end = std::min(rows.end, first + group);
       for (int64_t at = first * norm.count; at < end * norm.count; at += norm.count) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -14,10 +15,11 @@ struct Reduction {
   float divisor = 1;
 };
 
-void Reduce(const Reduction& reduction, const float* input, float* output);
+void Reduce(const Context& context, const Reduction& reduction, const float* input, float* output);
 
 // `output` may be `input`.
-void Softmax(const float* input, int64_t rows, int64_t columns, float* output);
+void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
+             float* output);
 
 struct Normalization {
   int64_t rows = 0;
@@ -28,7 +30,7 @@ struct Normalization {
 };
 
 // `residual` may be null, and `output` may be either input.
-void Normalize(const Normalization& norm, const Epilogue& epilogue, const float* input,
-               const float* residual, float* output);
+void Normalize(const Context& context, const Normalization& norm, const Epilogue& epilogue,
+               const float* input, const float* residual, float* output);
 
 }  // namespace zentf::compute

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 
 namespace zentf::compute {
 namespace {
@@ -41,7 +41,8 @@ void Blend(const float* first, const float* next, float share, int64_t count, fl
 
 }  // namespace
 
-void Resize(const Resizing& resizing, const Epilogue& epilogue, const float* input, float* output) {
+void Resize(const Context& context, const Resizing& resizing, const Epilogue& epilogue,
+            const float* input, float* output) {
   const int64_t height = resizing.to[1];
   const int64_t width = resizing.to[2];
   const int64_t channels = resizing.to[3];
@@ -49,28 +50,29 @@ void Resize(const Resizing& resizing, const Epilogue& epilogue, const float* inp
   const ScratchOf<Sample> across(width);
   for (int64_t x = 0; x < width; ++x) across.data()[x] = SampleAt(resizing, 2, x);
 
-  ParallelRanges(resizing.to[0] * height, 0.5 * static_cast<double>(row_floats), [&](Range rows) {
-    const Scratch memory(2 * row_floats);
-    int64_t held[] = {-1, -1};  // An even input row and an odd one, at the new width.
-    const auto stretched = [&](int64_t row) {
-      float* to = memory.data() + row % 2 * row_floats;
-      for (int64_t x = 0; held[row % 2] != row && x < width; ++x) {
-        const Sample sample = across.data()[x];
-        const float* pixel = input + (row * resizing.from[2] + sample.first) * channels;
-        Blend(pixel, pixel + channels, sample.share, channels, to + x * channels);
-      }
-      held[row % 2] = row;
-      return to;
-    };
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const Sample sample = SampleAt(resizing, 1, row % height);
-      const int64_t first = row / height * resizing.from[1] + sample.first;
-      float* out = output + row * row_floats;
-      Blend(stretched(first), sample.share != 0 ? stretched(first + 1) : nullptr, sample.share,
-            row_floats, out);
-      epilogue.Apply(row * width, 0, {out, channels, width, channels});
-    }
-  });
+  context.ParallelRanges(
+      resizing.to[0] * height, 0.5 * static_cast<double>(row_floats), [&](Range rows) {
+        const Scratch memory(2 * row_floats);
+        int64_t held[] = {-1, -1};  // An even input row and an odd one, at the new width.
+        const auto stretched = [&](int64_t row) {
+          float* to = memory.data() + row % 2 * row_floats;
+          for (int64_t x = 0; held[row % 2] != row && x < width; ++x) {
+            const Sample sample = across.data()[x];
+            const float* pixel = input + (row * resizing.from[2] + sample.first) * channels;
+            Blend(pixel, pixel + channels, sample.share, channels, to + x * channels);
+          }
+          held[row % 2] = row;
+          return to;
+        };
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          const Sample sample = SampleAt(resizing, 1, row % height);
+          const int64_t first = row / height * resizing.from[1] + sample.first;
+          float* out = output + row * row_floats;
+          Blend(stretched(first), sample.share != 0 ? stretched(first + 1) : nullptr, sample.share,
+                row_floats, out);
+          epilogue.Apply(row * width, 0, {out, channels, width, channels});
+        }
+      });
 }
 
 }  // namespace zentf::compute

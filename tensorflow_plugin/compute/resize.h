@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tensorflow_plugin/compute/epilogue.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -13,6 +14,7 @@ struct Resizing {
   bool half_pixel_centers = false;
 };
 
-void Resize(const Resizing& resizing, const Epilogue& epilogue, const float* input, float* output);
+void Resize(const Context& context, const Resizing& resizing, const Epilogue& epilogue,
+            const float* input, float* output);
 
 }  // namespace zentf::compute

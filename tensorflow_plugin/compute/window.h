@@ -27,6 +27,13 @@ struct Axis {
   int64_t extent() const { return (output - 1) * stride + reach(); }
   bool Padded() const { return pad > 0 || extent() > input; }
 
+  // The inputs within `bounds` under a window without dilation.
+  Range Covered(int64_t position, Range bounds) const {
+    const int64_t begin = std::clamp(At(position, 0), bounds.begin, bounds.end);
+    return {begin, std::clamp(At(position, taps), begin, bounds.end)};
+  }
+  Range Covered(int64_t position) const { return Covered(position, {0, input}); }
+
   // The taps that are not over the padding.
   Range TapsInside(int64_t position) const {
     const int64_t first = At(position, 0);

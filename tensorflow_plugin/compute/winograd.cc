@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 
 #include "tensorflow_plugin/compute/matmul.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/compute/winograd_filter.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 namespace {
@@ -24,59 +24,8 @@ constexpr double kTransformCycles = 4;
 // Weights arrive from L3 or memory at about four bytes a cycle.
 constexpr double kCyclesPerWeight = 1;
 
-int64_t Positions(int64_t side) { return (side + 2) * (side + 2); }
-
-// Row i turns a filter's three taps into its value at point i, divided by the product of that
-// point's distances to the other finite points. The last row is the point at infinity.
-std::vector<std::array<double, 3>> FilterTransform(int side) {
-  using microkernels::kInnerPoint;
-  using microkernels::kOuterPoint;
-  const std::vector<double> points =
-      side == 2 ? std::vector<double>{0, 1, -1}
-                : std::vector<double>{0, kInnerPoint, -kInnerPoint, kOuterPoint, -kOuterPoint};
-  std::vector<std::array<double, 3>> rows;
-  for (const double point : points) {
-    double divisor = 1;
-    for (const double other : points) divisor *= other == point ? 1 : point - other;
-    rows.push_back({1 / divisor, point / divisor, point * point / divisor});
-  }
-  rows.push_back({0, 0, 1});
-  return rows;
-}
-
-// One [input channels, output channels] matrix for each position.
-PackedForms::Matrices TransformFilter(const Convolution& conv, int side) {
-  const int64_t depth = conv.geometry.input_channels;
-  const int64_t columns = conv.geometry.output_channels;
-  const int64_t stride = RoundUp(columns, ActiveKernels().lanes);
-  const Scratch taps(9 * depth * stride);
-  CopyPadded({conv.filter.data, 9 * depth, columns, columns, 1, conv.filter.dtype}, taps.data(),
-             stride);
-  const auto transform = FilterTransform(side);
-  const int64_t floats = PackedFloats(depth, columns);
-  const std::shared_ptr<void> memory = AllocateWeights(Positions(side) * floats * sizeof(float));
-  PackedForms::Matrices filters(Positions(side));
-  ParallelRanges(Positions(side), 4.0 * static_cast<double>(floats), [&](Range positions) {
-    const Scratch plain(depth * stride);
-    for (int64_t position = positions.begin; position < positions.end; ++position) {
-      SmallVector<const float*, 9> rows;
-      SmallVector<float, 9> factors;
-      for (int tap = 0; tap < 9; ++tap) {
-        const double factor =
-            transform[position / (side + 2)][tap / 3] * transform[position % (side + 2)][tap % 3];
-        if (factor == 0) continue;
-        rows.push_back(taps.data() + tap * depth * stride);
-        factors.push_back(static_cast<float>(factor));
-      }
-      ActiveKernels().reduce.combine({rows.data(), std::ssize(rows), factors.data()},
-                                     depth * stride, plain.data());
-      filters[position] = PackInto({plain.data(), depth, columns, stride},
-                                   static_cast<float*>(memory.get()) + position * floats);
-      filters[position].owner = memory;
-    }
-  });
-  return filters;
-}
+// With fewer, all the channels of a pixel would often be faint by chance; see the microkernel.
+constexpr int64_t kLeastOutputChannels = 4;
 
 // The output cut into square tiles, numbered over all the images.
 struct Tiling {
@@ -136,13 +85,13 @@ double EstimateCycles(const Geometry& g, int64_t side) {
 template <int kSide>
 class BlockRunner {
  public:
-  BlockRunner(const Convolution& conv, const Image& input, float* output)
+  BlockRunner(const Context& context, const Convolution& conv, const Image& input, float* output)
       : conv_(conv),
         g_(conv.geometry),
         tiling_(g_, kSide),
         kernels_(ActiveKernels().winograd[kSide / 4]),
         filters_(conv.filter.forms->Get({PackedForms::Key::Layout::kWinograd, Positions(kSide)},
-                                        [&] { return TransformFilter(conv, kSide); })),
+                                        [&] { return TransformFilter(context, conv, kSide); })),
         input_(input),
         output_(output),
         zeros_(g_.input_channels) {
@@ -152,7 +101,7 @@ class BlockRunner {
   const Tiling& tiling() const { return tiling_; }
   int64_t panels() const { return filters_[0].panels(); }
 
-  bool Run(Range tiles, Range panels) const {
+  void Run(const Context& context, Range tiles, Range panels) const {
     const int lanes = ActiveKernels().lanes;
     const Range columns = filters_[0].ColumnsOf(panels);
     const int64_t in_row = RoundUp(g_.input_channels, lanes);
@@ -168,7 +117,11 @@ class BlockRunner {
     float* inputs = products + stride;
 
     tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
-      TransformInput(corner, inputs + i * in_row, stride);
+      float* to = inputs + i * in_row;
+      ForEachPart(corner, [&](const float* const* pixels, int64_t channels) {
+        kernels_.transform_input(pixels, channels, to, stride);
+        to += channels;
+      });
     });
     for (int64_t position = 0; position < positions; ++position) {
       MultiplyBlock({.a = {inputs + position * stride, tiles.size(), g_.input_channels, in_row},
@@ -176,19 +129,79 @@ class BlockRunner {
                      .c = products + position * stride - columns.begin,
                      .c_stride = out_row,
                      .upcoming = filters_[(position + 1) % positions].From(panels.begin).words},
-                    {0, tiles.size()}, panels);
+                    {0, tiles.size()}, panels, context.deterministic());
     }
-    bool finite = true;
+    const int64_t vectors = out_row / lanes;
+    const ScratchOf<bool> doubts(tiles.size() * vectors);
+    bool any_doubt = false;
     const microkernels::Finish finish = conv_.epilogue->FinishAt(0, columns.begin);
     tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
-      finite &= TransformOutput(corner, {products + i * out_row, stride}, columns, finish);
+      any_doubt |= TransformOutput(corner, {products + i * out_row, stride}, columns, finish,
+                                   doubts.data() + i * vectors);
     });
-    return finite;
+    for (int64_t panel = panels.begin; any_doubt && panel < panels.end; ++panel) {
+      const Range own = filters_[0].ColumnsOf({panel, panel + 1});
+      std::vector<Tiling::Corner> doubtful;
+      tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
+        const bool* first = doubts.data() + i * vectors + (own.begin - columns.begin) / lanes;
+        if (std::count(first, first + CeilDiv(own.size(), lanes), true) > 0)
+          doubtful.push_back(corner);
+      });
+      if (!doubtful.empty()) SumDirectly(context, doubtful, own);
+    }
   }
 
  private:
-  void TransformInput(const Tiling::Corner& corner, float* to, int64_t stride) const {
-    constexpr int kWide = kSide + 2;
+  static constexpr int kWide = kSide + 2;
+
+  // Packs just these columns of the filter, and for this once, so that a rare doubt costs no
+  // memory.
+  void SumDirectly(const Context& context, std::span<const Tiling::Corner> corners,
+                   Range columns) const {
+    const int64_t channels = g_.input_channels;
+    const int64_t outputs = g_.output_channels;
+    const Matrix whole = {conv_.filter.data, conv_.depth(), outputs, outputs, 1,
+                          conv_.filter.dtype};
+    const Scratch memory(PackedFloats(whole.rows, columns.size()));
+    const PackedMatrix filter =
+        PackInto(context, whole.Block({0, whole.rows}, columns), memory.data());
+
+    const int64_t row = kWide * channels;
+    const Scratch tile(kWide * row);
+    const Scratch sums(kSide * kSide * columns.size());
+    Patches patches = {{kSide, kSide}, {row, channels}, {}};
+    for (int64_t y = 0; y < 3; ++y) patches.runs.push_back({y * row, y * row + 3 * channels});
+    for (const Tiling::Corner& corner : corners) {
+      float* to = tile.data();
+      ForEachPart(corner, [&](const float* const* pixels, int64_t count) {
+        for (int i = 0; i < kWide * kWide; ++i) std::copy_n(pixels[i], count, to + i * channels);
+        to += count;
+      });
+      MultiplyHere(context, {.a = {tile.data(), kSide * kSide, whole.rows, channels},
+                             .patches = &patches,
+                             .b = &filter,
+                             .c = sums.data(),
+                             .c_stride = columns.size()});
+      const auto [first, height, width] = OutputOf(corner);
+      for (int64_t y = 0; y < height; ++y) {
+        const int64_t pixel = first + y * g_.x.output;
+        conv_.epilogue->Apply(
+            pixel, columns.begin, {sums.data() + y * kSide * columns.size(), columns.size()},
+            {output_ + pixel * outputs + columns.begin, outputs, width, columns.size()});
+      }
+    }
+  }
+
+  // The number of a tile's first output pixel, and how much of it is inside the image.
+  std::array<int64_t, 3> OutputOf(const Tiling::Corner& corner) const {
+    return {(corner.image * g_.y.output + corner.top) * g_.x.output + corner.left,
+            std::min<int64_t>(kSide, g_.y.output - corner.top),
+            std::min<int64_t>(kSide, g_.x.output - corner.left)};
+  }
+
+  // Calls visit(the tile's input pixels, channels) for each part of the image.
+  template <typename Visit>
+  void ForEachPart(const Tiling::Corner& corner, Visit visit) const {
     const int64_t top = corner.top - g_.y.pad;
     const int64_t left = corner.left - g_.x.pad;
     const int64_t width = g_.x.input;
@@ -203,16 +216,13 @@ class BlockRunner {
           pixels[y * kWide + x] = static_cast<uint64_t>(left + x) < inside ? data + offset : zeros;
         }
       }
-      kernels_.transform_input(pixels, channels, to, stride);
-      to += channels;
+      visit(pixels, channels);
     }
   }
 
   bool TransformOutput(const Tiling::Corner& corner, microkernels::Source products, Range columns,
-                       const microkernels::Finish& finish) const {
-    const int64_t height = std::min<int64_t>(kSide, g_.y.output - corner.top);
-    const int64_t width = std::min<int64_t>(kSide, g_.x.output - corner.left);
-    const int64_t first = (corner.image * g_.y.output + corner.top) * g_.x.output + corner.left;
+                       const microkernels::Finish& finish, bool* doubts) const {
+    const auto [first, height, width] = OutputOf(corner);
     int64_t rows[kSide * kSide];
     for (int y = 0; y < kSide; ++y) {
       const int64_t inside = y < height ? width : 0;
@@ -222,14 +232,14 @@ class BlockRunner {
     }
     const int64_t channels = g_.output_channels;
     float* out = output_ + columns.begin;
-    const bool finite = kernels_.transform_output(products.data, products.stride, rows, finish,
-                                                  {out, channels, 0, columns.size()});
+    const bool any_doubt = kernels_.transform_output(products.data, products.stride, rows, finish,
+                                                     {out, channels, 0, columns.size()}, doubts);
     for (int64_t y = 0; y < height && conv_.epilogue->NeedsCompleting(); ++y) {
       const int64_t pixel = first + y * g_.x.output;
       conv_.epilogue->Complete(pixel, columns.begin,
                                {out + pixel * channels, channels, width, columns.size()});
     }
-    return finite;
+    return any_doubt;
   }
 
   const Convolution& conv_;
@@ -243,11 +253,12 @@ class BlockRunner {
 };
 
 template <int kSide>
-bool ConvolveInTiles(const Convolution& conv, const Image& input, float* output) {
-  const BlockRunner<kSide> runner(conv, input, output);
+void ConvolveInTiles(const Context& context, const Convolution& conv, const Image& input,
+                     float* output) {
+  const BlockRunner<kSide> runner(context, conv, input, output);
   const Geometry& g = conv.geometry;
   const int64_t tiles = runner.tiling().count;
-  const int threads = ThreadsFor(EstimateCycles(g, kSide));
+  const int threads = context.ThreadsFor(EstimateCycles(g, kSide));
   // With too few blocks for the threads, they share out the output channels, and each transforms
   // the input for itself. That is cheaper than each reading the whole filter.
   int64_t blocks = CeilDiv(tiles, MostBlockTiles(g, kSide));
@@ -255,15 +266,11 @@ bool ConvolveInTiles(const Convolution& conv, const Image& input, float* output)
   // Blocks are cut between the GEMM's own tiles of rows.
   const int64_t grains = CeilDiv(tiles, kRowGrain);
   blocks = std::min(grains, RoundUp(blocks, CeilDiv(threads, parts)));
-  std::atomic<bool> finite = true;
-  ParallelFor(threads, blocks * parts, [&](int64_t task) {
+  context.ParallelFor(threads, blocks * parts, [&](const Context& context, int64_t task) {
     const Range share = EvenShare(grains, blocks, task % blocks);
-    if (!runner.Run({share.begin * kRowGrain, std::min(tiles, share.end * kRowGrain)},
-                    EvenShare(runner.panels(), parts, task / blocks))) {
-      finite = false;
-    }
+    runner.Run(context, {share.begin * kRowGrain, std::min(tiles, share.end * kRowGrain)},
+               EvenShare(runner.panels(), parts, task / blocks));
   });
-  return finite;
 }
 
 }  // namespace
@@ -274,7 +281,7 @@ int WinogradSideFor(const Convolution& conv) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   if (!fits(g.y) || !fits(g.x) || conv.groups != 1 || conv.filter.forms == nullptr ||
-      !Enabled(Feature::kWinograd)) {
+      g.output_channels < kLeastOutputChannels || !Enabled(Feature::kWinograd)) {
     return 0;
   }
   const auto weights = static_cast<double>(conv.depth() * g.output_channels);
@@ -290,11 +297,13 @@ int WinogradSideFor(const Convolution& conv) {
       best_cycles = cycles;
     }
   }
-  return best;
+  const auto examine = [&] { return NeedsDirectSums(conv); };
+  return best > 0 && conv.filter.forms->NeedsDirectSums(examine) ? 0 : best;
 }
 
-bool ConvolveWinograd(const Convolution& conv, int side, const Image& input, float* output) {
-  return (side == 2 ? ConvolveInTiles<2> : ConvolveInTiles<4>)(conv, input, output);
+void ConvolveWinograd(const Context& context, const Convolution& conv, int side, const Image& input,
+                      float* output) {
+  (side == 2 ? ConvolveInTiles<2> : ConvolveInTiles<4>)(context, conv, input, output);
 }
 
 }  // namespace zentf::compute

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tensorflow_plugin/compute/conv.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 
@@ -10,8 +11,9 @@ namespace zentf::compute {
 int WinogradSideFor(const Convolution& conv);
 
 // For a 3 x 3 filter with packed forms, at stride 1, with no dilation, one group and no prologue.
-// Returns false if a result was not finite. An Inf or NaN spreads over its whole tile, so the
-// caller must then convolve directly.
-bool ConvolveWinograd(const Convolution& conv, int side, const Image& input, float* output);
+// A tile is summed directly too where Winograd's error, which follows its largest value, would
+// show: near exact zeros, and beside huge pixels or those that are not finite.
+void ConvolveWinograd(const Context& context, const Convolution& conv, int side, const Image& input,
+                      float* output);
 
 }  // namespace zentf::compute

@@ -11,17 +11,18 @@
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/executor/step_order.h"
 #include "tensorflow_plugin/executor/trace.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/schema/codec.h"
 
 namespace zentf::executor {
 namespace {
 
 // Where a step's argument, or a result of the program, comes from.
 struct Source {
-  enum class Kind : uint8_t { kShared, kMoved, kConstant };
+  enum class Kind : uint8_t { kShared, kMoved, kConstant, kBound };
   Kind kind = Kind::kShared;
-  int32_t index = 0;  // Of the frame's slot, or of the constant.
+  int32_t index = 0;  // Of the frame's slot, the constant or the binding's value.
 };
 
 struct PlannedStep {
@@ -35,10 +36,7 @@ struct PlannedStep {
   bool beside_next = false;
 };
 
-void Release(Tensor& tensor) {
-  tensor.owner.reset();
-  tensor.forms.reset();
-}
+void Release(Tensor& tensor) { tensor.owner.reset(); }
 
 }  // namespace
 
@@ -49,30 +47,34 @@ struct Executable::Plan {
   size_t most_arguments = 0;
   std::vector<PlannedStep> steps;
   std::vector<Source> results;
-  std::vector<int32_t> unread_inputs;
+  std::vector<int32_t> read_inputs;
+  std::vector<Recipe> recipes;
   std::vector<Tensor> constants;  // Made once, so they cost no step.
   std::vector<Operator> constant_storage;
   std::vector<std::pair<size_t, uint64_t>> calls_by_op;
 
-  std::span<Tensor> Collect(std::span<const Source> sources, std::span<Tensor> frame) const {
+  std::span<Tensor> Collect(std::span<const Source> sources, const Binding& binding,
+                            std::span<Tensor> frame) const {
     Tensor* argument = frame.data() + slots;
-    for (const Source& source : sources) {
-      if (source.kind == Source::Kind::kMoved) {
-        *argument++ = std::move(frame[source.index]);
+    for (const auto [kind, index] : sources) {
+      if (kind == Source::Kind::kMoved) {
+        *argument++ = std::move(frame[index]);
       } else {
-        *argument++ =
-            source.kind == Source::Kind::kShared ? frame[source.index] : constants[source.index];
+        *argument++ = kind == Source::Kind::kShared  ? frame[index]
+                      : kind == Source::Kind::kBound ? binding.values[index]
+                                                     : constants[index];
       }
     }
     return frame.subspan(slots, sources.size());
   }
 
-  static void Run(const PlannedStep& step, Inputs arguments, std::span<Tensor> frame, bool timed) {
+  static void Run(const Context& context, const PlannedStep& step, Inputs arguments,
+                  std::span<Tensor> frame, bool timed) {
     std::optional<StepTimer> timer;
     if (timed) [[unlikely]]
       timer.emplace();
     try {
-      step.run(arguments, frame.subspan(step.first_output, step.outputs));
+      step.run(context, arguments, frame.subspan(step.first_output, step.outputs));
     } catch (const InvalidArgument& error) {
       Reject(step.node, ": ", error.what());
     }
@@ -82,20 +84,20 @@ struct Executable::Plan {
   }
 
   // Two steps, each on one thread, unless they are large enough to use more threads than two.
-  void RunPair(const PlannedStep* pair, std::span<Tensor> frame, bool timed) const {
+  void RunPair(const Context& context, const PlannedStep* pair, const Binding& binding,
+               std::span<Tensor> frame, bool timed) const {
     std::vector<Tensor> arguments[2];
     int64_t bytes = 0;
     for (int i = 0; i < 2; ++i) {
-      for (Tensor& argument : Collect(pair[i].arguments, frame)) {
+      for (Tensor& argument : Collect(pair[i].arguments, binding, frame)) {
         bytes += static_cast<int64_t>(argument.bytes());
         arguments[i].push_back(std::move(argument));
       }
     }
-    const int threads = ThreadsFor(kUnboundedCycles);
+    const int threads = context.ThreadsFor(kUnboundedCycles);
     const bool apart = threads <= 2 || bytes <= 2 * GetCpu().l2_bytes;
-    ParallelFor(apart ? threads : 1, 2, [&](int64_t i) {
-      const PoolLease lease;
-      Run(pair[i], arguments[i], frame, timed);
+    context.ParallelPrograms(apart ? threads : 1, 2, [&](const Context& context, int64_t i) {
+      Run(context, pair[i], arguments[i], frame, timed);
     });
   }
 };
@@ -110,13 +112,15 @@ class Executable::Planner {
     for (int32_t input = 0; input < program.inputs; ++input) {
       homes_[input] = {Source::Kind::kShared, input};
       if (input >= consumed_inputs) ++readers_[input];
-      if (readers_[input] == 0) plan.unread_inputs.push_back(input);
+      if (readers_[input] > 0) plan.read_inputs.push_back(input);
     }
     std::vector<uint64_t> calls(kRegionOpIndex);
     for (const PlacedStep& placed : OrderSteps(program)) {
       ++calls[placed.step->operation.index()];
       if (std::holds_alternative<schema::Constant>(placed.step->operation)) {
         AddConstant(placed);
+      } else if (const auto* weights = std::get_if<schema::Weights>(&placed.step->operation)) {
+        AddRecipe(placed, weights->recipe);
       } else {
         AddStep(placed);
       }
@@ -129,23 +133,13 @@ class Executable::Planner {
 
  private:
   void CountReaders(const schema::Program& program) {
-    const auto define = [&](int32_t count) {
-      Require(count >= 0, "The region's program is malformed");
-      readers_.resize(readers_.size() + count);
-    };
-    const auto read = [&](const std::vector<int32_t>& values) {
-      for (const int32_t value : values) {
-        Require(value >= 0 && std::cmp_less(value, readers_.size()),
-                "The region's program reads a value that does not exist");
-        ++readers_[value];
-      }
-    };
-    define(program.inputs);
+    readers_.resize(program.inputs);
     for (const schema::Step& step : program.steps) {
-      read(step.inputs);
-      define(step.outputs);
+      readers_.resize(readers_.size() + step.outputs);
+      if (std::holds_alternative<schema::Weights>(step.operation)) continue;
+      for (const int32_t value : step.inputs) ++readers_[value];
     }
-    read(program.results);
+    for (const int32_t value : program.results) ++readers_[value];
   }
 
   std::vector<Source> Read(const std::vector<int32_t>& values) {
@@ -171,11 +165,17 @@ class Executable::Planner {
 
   void AddConstant(const PlacedStep& placed) {
     const schema::Step& step = *placed.step;
-    Require(step.inputs.empty() && step.outputs == 1, "The region's program is malformed");
     homes_[placed.first_value] = {Source::Kind::kConstant,
                                   static_cast<int32_t>(plan_.constants.size())};
     const Operator& make = plan_.constant_storage.emplace_back(MakeOperator(step.operation));
-    make({}, {&plan_.constants.emplace_back(), 1});
+    make(Context(), {}, {&plan_.constants.emplace_back(), 1});
+  }
+
+  void AddRecipe(const PlacedStep& placed, const schema::Program& recipe) {
+    plan_.recipes.push_back(
+        {Executable(recipe), placed.step->name, Fingerprint(recipe), placed.step->inputs});
+    for (int32_t i = 0; i < placed.step->outputs; ++i)
+      homes_[placed.first_value + i] = {Source::Kind::kBound, bound_++};
   }
 
   void AddStep(const PlacedStep& placed) {
@@ -199,6 +199,7 @@ class Executable::Planner {
   std::vector<int32_t> readers_;  // Of each value, among the steps not yet planned.
   std::vector<Source> homes_;
   std::vector<int32_t> free_slots_;
+  int32_t bound_ = 0;
 };
 
 Executable::Executable(const schema::Program& program, int consumed_inputs)
@@ -210,31 +211,29 @@ int Executable::inputs() const { return plan_->inputs; }
 int Executable::outputs() const { return static_cast<int>(plan_->results.size()); }
 size_t Executable::frame_size() const { return plan_->slots + plan_->most_arguments; }
 
-void Executable::Run(Inputs inputs, Outputs outputs) const {
-  Require(std::ssize(inputs) == plan_->inputs && outputs.size() == plan_->results.size(),
-          "The region's program does not fit its inputs and outputs");
+std::span<const Recipe> Executable::recipes() const { return plan_->recipes; }
+
+void Executable::Run(const Context& context, const Binding& binding, std::span<const Tensor> inputs,
+                     Outputs outputs) const {
   std::vector<Tensor> frame(frame_size());
-  std::move(inputs.begin(), inputs.end(), frame.begin());
-  const Outputs results = RunInFrame(frame);
+  for (const int32_t input : plan_->read_inputs) frame[input] = inputs[input];
+  const Outputs results = RunInFrame(context, binding, frame);
   std::move(results.begin(), results.end(), outputs.begin());
-  for (Tensor& output : outputs) {
-    if (output.owner == nullptr) output.owner = plan_;  // A constant, which may outlive us now.
-  }
   CountRuns(1);
 }
 
-Outputs Executable::RunInFrame(std::span<Tensor> frame) const {
+Outputs Executable::RunInFrame(const Context& context, const Binding& binding,
+                               std::span<Tensor> frame) const {
   const Plan& plan = *plan_;
-  for (const int32_t slot : plan.unread_inputs) Release(frame[slot]);
   const bool timed = AnyoneListening();
   for (auto step = plan.steps.begin(); step != plan.steps.end(); ++step) {
     if (step->beside_next) {
-      plan.RunPair(&*step++, frame, timed);
+      plan.RunPair(context, &*step++, binding, frame, timed);
     } else {
-      Plan::Run(*step, plan.Collect(step->arguments, frame), frame, timed);
+      Plan::Run(context, *step, plan.Collect(step->arguments, binding, frame), frame, timed);
     }
   }
-  return plan.Collect(plan.results, frame);
+  return plan.Collect(plan.results, binding, frame);
 }
 
 void Executable::CountRuns(uint64_t runs) const {
@@ -242,7 +241,16 @@ void Executable::CountRuns(uint64_t runs) const {
 }
 
 Operator MakeOperator(const schema::Operation& operation) {
-  return std::visit([](const auto& each) { return Make(each); }, operation);
+  using steps::Make, executor::Make;
+  return std::visit(
+      []<typename Each>(const Each& each) -> Operator {
+        if constexpr (std::is_same_v<Each, schema::Weights>) {
+          throw std::logic_error("Weights are bound, and not run");
+        } else {
+          return Make(each);
+        }
+      },
+      operation);
 }
 
 }  // namespace zentf::executor

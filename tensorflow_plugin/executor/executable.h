@@ -1,25 +1,33 @@
-// Runs the steps of a schema::Program in order.
+// Running has three parts. An Executable is a program, planned once and never changed. A Binding
+// holds what it derives from its weights. Run takes both, a Context and the inputs.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
+#include <vector>
 
+#include "tensorflow_plugin/schema/program.h"
 #include "tensorflow_plugin/steps/operator.h"
 
 namespace zentf::executor {
 
-using steps::Inputs, steps::Make, steps::Operator, steps::Outputs, steps::Tensor;
+using steps::Inputs, steps::Operator, steps::Outputs, steps::Tensor;
 
-Operator MakeOperator(const schema::Operation& operation);
-Operator Make(const schema::Weights& weights);
-Operator Make(const schema::Loop& loop);
+struct Recipe;
+
+// The results of an executable's Weights steps, in their order. See Binder.
+struct Binding {
+  std::vector<Tensor> values;
+  std::vector<std::shared_ptr<const void>> owners;  // The values have none of their own.
+};
 
 // Each value is moved into its last reader, so its buffer can be overwritten or returns to the pool
-// as early as possible. Errors name the step's node. Many threads may run one program at once.
+// as early as possible. Errors name the step's node. Many threads may run one executable at once.
 class Executable {
  public:
-  // Throws InvalidArgument if a step reads a value that does not exist yet.
+  // The program must have been verified; see schema/verify.h.
   explicit Executable(const schema::Program& program) : Executable(program, program.inputs) {}
 
   // RunInFrame will leave all but the first `consumed_inputs` inputs as they are.
@@ -27,14 +35,16 @@ class Executable {
 
   int inputs() const;
   int outputs() const;
+  std::span<const Recipe> recipes() const;
 
-  // Moves from `inputs`.
-  void Run(Inputs inputs, Outputs outputs) const;
+  // An output may share the memory of an input, of the binding or of this executable.
+  void Run(const Context& context, const Binding& binding, std::span<const Tensor> inputs,
+           Outputs outputs) const;
 
   // The parts of Run, for a caller that runs the program many times. The frame holds frame_size()
   // tensors, the inputs first. The results lie in the frame, after the inputs.
   size_t frame_size() const;
-  Outputs RunInFrame(std::span<Tensor> frame) const;
+  Outputs RunInFrame(const Context& context, const Binding& binding, std::span<Tensor> frame) const;
   void CountRuns(uint64_t runs) const;
 
  private:
@@ -43,5 +53,18 @@ class Executable {
 
   std::shared_ptr<Plan> plan_;
 };
+
+// A Weights step.
+struct Recipe {
+  Executable executable;
+  std::string node;
+  std::string fingerprint;
+  std::vector<int32_t> inputs;  // Among the program's.
+};
+
+// For any operation but Weights.
+Operator MakeOperator(const schema::Operation& operation);
+Operator Make(const schema::Loop& loop);
+Operator Make(const schema::MappedList& list);
 
 }  // namespace zentf::executor

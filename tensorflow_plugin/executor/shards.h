@@ -4,9 +4,11 @@
 
 namespace zentf::executor {
 
-// Runs a region's program. Where its batching allows and the batch is large enough, each thread
-// runs all the steps on its own examples. Threads then never wait for each other, and no activation
-// crosses between their caches, which is most of the time of small layers and of loops.
-Operator MakeSharded(const schema::Program& program);
+// As Executable::Run. Where `batching` allows and the batch is large enough, each thread runs all
+// the steps on its own examples. Threads then never wait for each other, and no activation crosses
+// between their caches, which is most of the time of small layers and of loops.
+void RunSharded(const Context& context, const Executable& executable,
+                const schema::Batching& batching, const Binding& binding,
+                std::span<const Tensor> inputs, Outputs outputs);
 
 }  // namespace zentf::executor

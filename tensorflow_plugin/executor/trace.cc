@@ -30,7 +30,7 @@ int64_t NowNs() {
 
 template <size_t... kIndex>
 std::vector<std::string> NamesOf(std::index_sequence<kIndex...> /*indices*/) {
-  return {schema::OpName(schema::Operation(std::in_place_index<kIndex>))..., schema::kRegionOp};
+  return {schema::OpName(kIndex)..., schema::kRegionOp};
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-#include "tensorflow_plugin/schema/program.h"
+#include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::executor {
 

@@ -12,17 +12,12 @@
 
 #include "tensorflow_plugin/base/dtype.h"
 #include "tensorflow_plugin/graphdef/wire.h"
-#include "tensorflow_plugin/schema/glue.h"
+#include "tensorflow_plugin/schema/layout.h"
 
 namespace zentf::graphdef {
 
 inline constexpr auto kNoDType = static_cast<DType>(0);
 inline constexpr auto kResourceDType = static_cast<DType>(20);
-
-// Whether a tensor of this type can cross a region's boundary.
-constexpr bool IsPlain(DType dtype) {
-  return IsFloating(dtype) || IsIntegral(dtype) || dtype == DType::kBool;
-}
 
 // None if the rank is unknown. An unknown size is negative.
 using DeclaredShape = std::optional<std::vector<int64_t>>;

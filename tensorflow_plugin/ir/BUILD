@@ -2,6 +2,6 @@ load("//tensorflow_plugin:defs.bzl", "layer")
 
 layer(
     name = "ir",
-    used_by = ["lowering", "pass", "rules"],
+    used_by = ["", "lowering", "pass", "rules"],
     deps = ["schema"],
 )

@@ -119,6 +119,10 @@ Value Builder::Canonical(Value value) {
 
 Value Builder::Apply(Opcode opcode, Values operands) {
   // The checks that are sure to pass need not be made.
+  if (opcode == Opcode::kSelectSame && SameShape(operands[0], operands[1]) &&
+      SameShape(operands[0], operands[2])) {
+    opcode = Opcode::kSelect;
+  }
   if ((opcode == Opcode::kAddSame && SameShape(operands[0], operands[1])) ||
       (opcode == Opcode::kBiasAdd && operands[1]->rank() == 1 &&
        Same(operands[0]->dim(-1), operands[1]->dim(0)))) {
@@ -133,7 +137,7 @@ Value Builder::Apply(Opcode opcode, Values operands) {
     instruction.operands[i] = Operand::Input(static_cast<int>(i));
     const auto* constant = As<schema::Constant>(operands[i]);
     if (constant && constant->bytes.size() == SizeOf(constant->dtype) &&
-        operands[i]->rank() <= rank && opcode != Opcode::kAddSame && opcode != Opcode::kBiasAdd) {
+        operands[i]->rank() <= rank && !ChecksShapes(opcode)) {
       operands[i] = Constant({constant->dtype, {}, constant->bytes});
     }
   }

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "tensorflow_plugin/ir/inference.h"
 #include "tensorflow_plugin/ir/match.h"
+#include "tensorflow_plugin/ir/ops.h"
 
 namespace zentf::ir {
 namespace {
@@ -13,16 +13,10 @@ namespace {
 // Each recipe for a weight is a copy of its ancestry, which must therefore be bounded.
 constexpr int kMaxAncestry = 256;
 
-bool IsLookup(const Node& node) {
-  return As<schema::Embedding>(node) || Is(node, LayoutKind::kGather);
-}
-
 void Summarise(Node& node) {
   if (!node.operation) return;
-  // A lookup is cheap, and caching it would hold on to its table.
-  // A list is not plain memory, which is all that the cache keeps.
-  const bool never_cached = node.body || IsLookup(node) || As<schema::List>(node);
-  node.origin = never_cached ? Origin::kData : Origin::kConstants;
+  const bool cacheable = TraitsOf(*node.operation).reuse == schema::Reuse::kAcrossCalls;
+  node.origin = cacheable ? Origin::kConstants : Origin::kData;
   node.height = node.ancestry = 1;
   for (const Value input : node.inputs) {
     node.origin = std::max(node.origin, input.node->origin);
@@ -33,18 +27,23 @@ void Summarise(Node& node) {
   if (As<schema::Weights>(node)) node.height = 0;
 }
 
-// Whether it can fail although the graph's shapes fit together. Then it may not move out of a loop,
-// which might run no iteration.
-bool CanFail(Function& function, Node& node) {
-  if (node.origin != Origin::kData || IsView(function, node)) return false;
-  if (Is(node, IntegerKind::kFloorDiv) || Is(node, IntegerKind::kFloorMod)) {
-    return IntegerOf(node.inputs[1]).value_or(0) == 0;
-  }
-  if (As<schema::Layout>(node)) {
-    return !Is(node, LayoutKind::kTranspose) && !Is(node, LayoutKind::kConcat);
-  }
-  return IsLookup(node) || As<schema::StridedSlice>(node) || As<schema::List>(node) ||
-         As<schema::Squeeze>(node) || As<schema::Resize>(node) || Is(node, IntegerKind::kRange);
+// A loop might run no iteration. What fails only on shapes leaves it all the same, since the last
+// version of a region, which moves nothing, has the last word on errors.
+bool MayLeaveLoop(Function& function, const Node& node) {
+  const schema::Traits traits = TraitsOf(*node.operation);
+  if (traits.reuse == schema::Reuse::kNever) return false;
+  if (traits.fails == schema::Fails::kOnShapes || node.origin != Origin::kData ||
+      IsView(function, node))
+    return true;
+  const bool divides = Is(node, IntegerKind::kFloorDiv) || Is(node, IntegerKind::kFloorMod);
+  return divides && IntegerOf(node.inputs[1]).value_or(0) != 0;
+}
+
+// The builder shares such nodes among all scopes.
+bool IsShapeArithmetic(const Node& node) {
+  const auto is_small = [](Value input) { return input->rank() == 0 || input->elements; };
+  return As<schema::Shape>(node) || As<schema::Cast>(node) ||
+         std::all_of(node.inputs.begin(), node.inputs.end(), is_small);
 }
 
 void EraseUser(Value value, Node* user) {
@@ -91,9 +90,8 @@ void Function::SetTypes(Node& node, const std::vector<Type>& types) {
       symbols_.NoteSize(dim);
     }
   }
-  if (scope_->depth > node.scope->depth && node.operation && CanFail(*this, node)) {
-    node.scope = scope_;
-  }
+  if (scope_->depth <= node.scope->depth || !node.operation) return;
+  if (!(speculates_ || IsShapeArithmetic(node)) || !MayLeaveLoop(*this, node)) node.scope = scope_;
 }
 
 Value Function::AddInput(const Type& type, Origin origin) {

@@ -102,6 +102,9 @@ class Function {
   }
   Scope* scope() const { return scope_; }
 
+  // From now on nothing that could fail leaves its loop.
+  void StopSpeculating() { speculates_ = false; }
+
   Value AddInput(const Type& type, Origin origin);
   // Infers the types of the outputs.
   Value Add(schema::Operation operation, Values inputs, int outputs = 1);
@@ -140,6 +143,7 @@ class Function {
   Node* results_ = nullptr;
   std::string_view name_;
   Scope* scope_ = nullptr;
+  bool speculates_ = true;
   int visits_ = 0;
   int replacements_ = 0;
 };

@@ -171,7 +171,38 @@ bool Symbols::IsSize(const Dim& dim) const {
 }
 
 void Symbols::NoteSize(const Dim& dim) {
-  if (dim.factor != 0 && !IsSize(dim)) sizes_.insert(dim);
+  if (dim.factor == 0) return;
+  if (!IsSize(dim)) sizes_.insert(dim);
+  axes_.insert(WithOffset(dim, 0));
+}
+
+bool Symbols::StaysInInt32(const Dim& dim) const {
+  constexpr int64_t kNear = 1 << 16;
+  if (dim.factor == 0) return dim.known;
+  if (std::abs(dim.offset) > kNear || !Usable(dim)) return false;
+  Dim magnitude = WithOffset(dim, 0);
+  magnitude.factor = std::abs(magnitude.factor);
+  if (axes_.contains(magnitude)) return true;
+  const Symbol* symbol = LoneSymbol(magnitude);
+  if (!symbol || magnitude.factor != 1) return false;
+  const auto is_small = [&](const Dim& term) {
+    const Symbol* lone = LoneSymbol(term);
+    return lone && std::abs(term.factor) == 1 && lone->kind == Symbol::Kind::kFloorMod &&
+           lone->operands[1].offset <= kNear;
+  };
+  const std::vector<Dim>& operands = symbol->operands;
+  switch (symbol->kind) {
+    case Symbol::Kind::kSum:  // As in padding to a multiple.
+      return (is_small(operands.back()) && StaysInInt32(operands.front())) ||
+             (is_small(operands.front()) && StaysInInt32(operands.back()));
+    case Symbol::Kind::kFloorDiv:
+      return StaysInInt32(operands[0]);
+    case Symbol::Kind::kAxis:
+    case Symbol::Kind::kFloorMod:
+    case Symbol::Kind::kBroadcast:
+      break;
+  }
+  return true;
 }
 
 }  // namespace zentf::ir

@@ -74,6 +74,10 @@ class Symbols {
   bool IsSize(const Dim& dim) const;
   void NoteSize(const Dim& dim);
 
+  // Whether arithmetic in int32 is sure to give it without wrapping round: it is near the size of a
+  // tensor's axis, or is a quotient or a remainder of such a number.
+  bool StaysInInt32(const Dim& dim) const;
+
  private:
   Dim Intern(Symbol::Kind kind, const std::vector<Dim>& operands, bool is_size);
   // To and from the form without an offset, which products need.
@@ -84,6 +88,7 @@ class Symbols {
   std::vector<Symbol> symbols_ = std::vector<Symbol>(1);
   std::map<std::pair<Symbol::Kind, std::vector<Dim>>, int32_t> interned_;
   std::set<Dim> sizes_;
+  std::set<Dim> axes_;  // The sizes of tensors, without their offsets.
 };
 
 }  // namespace zentf::ir

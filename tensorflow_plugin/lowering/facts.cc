@@ -2,27 +2,18 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <map>
+#include <set>
 #include <string>
 #include <utility>
 
-#include "tensorflow_plugin/ir/inference.h"
+#include "tensorflow_plugin/ir/ops.h"
+#include "tensorflow_plugin/lowering/placement.h"
 
 namespace zentf::lowering {
 namespace {
 
 using graphdef::Port;
 using graphdef::StockNode;
-
-bool IsPlaced(const StockNode& node) {
-  return node.device.starts_with("/job:") && node.device.find("/replica:") != std::string::npos &&
-         node.device.find("/task:") != std::string::npos;
-}
-
-bool IsOnCpu(const StockNode& node) {
-  return IsPlaced(node) && (node.device.find("/device:CPU:") != std::string::npos ||
-                            node.device.find("/cpu:") != std::string::npos);
-}
 
 bool IsClaimedByCompiler(const StockNode& node) {
   for (const auto& [name, value] : node.attributes) {
@@ -100,17 +91,13 @@ void Facts::MarkPreserved(const Request& request) {
 }
 
 void Facts::TraceVariables() {
-  std::map<std::pair<std::string_view, std::string_view>, int> named;
   for (const int id : graph_.order()) {
     const StockNode& node = graph_[id];
     int& variable = nodes_[id].variable;
     if (nodes_[id].may_be_fed) continue;
-    if (node.op == "_Arg" && node.Type("T") == graphdef::kResourceDType) {
+    if (node.op == "VarHandleOp" ||
+        (node.op == "_Arg" && node.Type("T") == graphdef::kResourceDType)) {
       variable = id;
-    } else if (node.op == "VarHandleOp") {
-      const std::string_view name = node.String("shared_name");
-      variable =
-          named.emplace(std::pair(node.device, name.empty() ? node.name : name), id).first->second;
     } else if (ForwardsHandle(node) && node.data_inputs > 0) {
       for (int i = 0; i < (node.op == "Merge" ? node.data_inputs : 1); ++i) {
         variable = std::max(variable, nodes_[node.inputs[i].node].variable);
@@ -127,6 +114,19 @@ void Facts::TraceVariables() {
       const int variable = nodes_[node.inputs[i].node].variable;
       if (variable >= 0) nodes_[variable].written = true;
     }
+  }
+
+  // Handles of one name may be one variable, since a container can be named in two ways.
+  const auto name_of = [&](int id) {
+    const std::string_view shared = graph_[id].String("shared_name");
+    return shared.empty() ? graph_[id].name : shared;
+  };
+  std::set<std::string_view> written;
+  for (int id = 0; id < graph_.size(); ++id) {
+    if (graph_[id].op == "VarHandleOp" && nodes_[id].written) written.insert(name_of(id));
+  }
+  for (int id = 0; id < graph_.size(); ++id) {
+    if (graph_[id].op == "VarHandleOp") nodes_[id].written = written.contains(name_of(id));
   }
 }
 
@@ -178,19 +178,24 @@ std::vector<bool> Facts::SureToRun(const Request& request) const {
 }
 
 void Facts::FindObstacles(const Request& request) {
-  // Freezing and converting also run Grappler, and keep its result. They do not place the graph.
-  bool placed = true;
+  // Freezing and converting also run Grappler, and keep its result. Only a user places their
+  // graphs.
+  bool placed = !request.kept;
   for (int id = 0; id < graph_.size(); ++id) {
     const bool end = nodes_[id].preserved || graph_[id].Is({"Placeholder", "_Arg", "VarHandleOp"});
-    placed &= !end || IsPlaced(graph_[id]);
+    placed &= !end || IsPlaced(graph_[id].device);
   }
+  const KnownTasks tasks;
   const bool clustered = XlaClustersCpuGraphs();
   const std::vector<bool> runs = SureToRun(request);
   for (int id = 0; id < graph_.size(); ++id) {
     std::string_view& obstacle = nodes_[id].obstacle;
     if (!runs[id]) obstacle = "it may be replaced by a feed";
     if (IsClaimedByCompiler(graph_[id])) obstacle = kClaimedByCompiler;
-    if (!IsOnCpu(graph_[id])) obstacle = "it is not placed on a CPU";
+    const std::string_view device = graph_[id].device;
+    if (!tasks.Include(device))
+      obstacle = "its task may lack the plugin; ZENTF_JOBS names those that have it";
+    if (!IsPlaced(device) || !IsCpu(device)) obstacle = "it is not placed on a CPU";
     if (clustered) obstacle = "XLA clusters CPU graphs in this process";
     if (!placed) obstacle = "the graph is being converted, not run";
   }

@@ -1,5 +1,6 @@
 // Elementwise ops. Those on floats become formulas of one instruction, and the rest Integer steps.
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "tensorflow_plugin/lowering/stock_ops.h"
@@ -116,11 +117,21 @@ Values Logic(Call& call) {
 
 Values Select(Call& call) {
   const Values& in = call.inputs;
-  Need(call.node.op == "SelectV2" ||
-           (SameShape(in[1], in[2]) && (in[0]->rank() == 0 || SameShape(in[0], in[1]))),
-       "its shapes are not known to be equal");
   if (!IsFloating(in[1]->dtype)) return OnIntegers<IntegerKind::kSelect>(call);
   return {call.builder.Apply(kSelect, {ToTruth(in[0]), call.Float(1), call.Float(2)})};
+}
+
+// The older op does not broadcast, but for a condition that is a scalar or has one flag for a row.
+Values SelectAmongEqual(Call& call) {
+  const Values& in = call.inputs;
+  if (SameShape(in[1], in[2]) && SameShape(in[0], in[1])) return Select(call);
+  Need(IsFloating(in[1]->dtype) && in[1]->shape &&
+           (in[0]->rank() == 0 || in[0]->rank() == in[1]->rank()),
+       "its shapes are not known to be equal");
+  Value truth = ToTruth(in[0]);
+  if (truth->rank() == 0 && SameShape(in[1], in[2])) return Select(call);
+  if (truth->rank() == 0) truth = call.builder.BroadcastTo(truth, *in[1]->shape);
+  return {call.builder.Apply(kSelectSame, {truth, call.Float(1), call.Float(2)})};
 }
 
 Values AddN(Call& call) {
@@ -170,8 +181,17 @@ Values Count(Call& call) {
 
 Values Clip(Call& call) {
   Need(call.inputs[1]->rank() == 0 && call.inputs[2]->rank() == 0, "its bounds are not scalars");
-  const Value capped = call.builder.Apply(kMin, {call.Float(0), call.Float(2)});
-  return {call.builder.Apply(kMax, {capped, call.Float(1)})};
+  // A bound that is NaN has no effect, whereas Minimum and Maximum would give NaN.
+  Builder& builder = call.builder;
+  const auto or_else = [&](Value bound, float none) {
+    if (const std::optional<float> known = ScalarOf(bound))
+      return std::isnan(*known) ? builder.Scalar(none) : bound;
+    return builder.Apply(kSelect,
+                         {builder.Apply(kEqual, {bound, bound}), bound, builder.Scalar(none)});
+  };
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Value capped = builder.Apply(kMin, {call.Float(0), or_else(call.Float(2), kInfinity)});
+  return {builder.Apply(kMax, {capped, or_else(call.Float(1), -kInfinity)})};
 }
 
 Values Cast(Call& call) {
@@ -236,7 +256,7 @@ constexpr StockOp kOps[] = {
     {"LogicalAnd", 2, Logic<IntegerKind::kLogicalAnd>},
     {"LogicalOr", 2, Logic<IntegerKind::kLogicalOr>},
     {"LogicalNot", 1, Logic<IntegerKind::kLogicalNot>},
-    {"Select", 3, Select},
+    {"Select", 3, SelectAmongEqual},
     {"SelectV2", 3, Select},
     {"AddN", StockOp::kAnyNumber, AddN},
     {"BiasAdd", 2, BiasAdd},
@@ -256,9 +276,8 @@ Value ApplyBatchNorm(Call& call, Value value, size_t first) {
   const Value spread =
       builder.Apply(kRsqrt, {builder.Apply(kAdd, {call.Float(first + 3), epsilon})});
   const Value scale = builder.Apply(kMul, {call.Float(first), spread});
-  const Value centre = builder.Apply(kMul, {call.Float(first + 2), scale});
-  const Value shift = builder.Apply(kSub, {call.Float(first + 1), centre});
-  return builder.Apply(kBiasAdd, {builder.Apply(kMul, {value, scale}), shift});
+  const Value centred = builder.Apply(kSub, {value, call.Float(first + 2)});
+  return builder.Apply(kBiasAdd, {builder.Apply(kMul, {centred, scale}), call.Float(first + 1)});
 }
 
 Value ApplyFusedOps(Call& call, Value value) {
@@ -268,7 +287,9 @@ Value ApplyFusedOps(Call& call, Value value) {
       value = ApplyBatchNorm(call, value, next);
       next += 4;
     } else if (name == "BiasAdd" || name == "Add" || name == "Mul") {
-      const Value operand = call.Float(next++);
+      Value operand = call.Float(next++);
+      if (name == "BiasAdd" && !operand->shape)
+        operand = call.builder.Apply(LayoutKind::kReshape, {operand, call.builder.Integers({-1})});
       // With oneDNN, any Add of a bias's size counts as BiasAdd. Grappler may also have swapped the
       // bias for a constant of one element that was added after it.
       const bool bias = name == "BiasAdd" && operand->rank() == 1 && operand->dim(0) != 1;

@@ -1,5 +1,5 @@
 // Ops that move elements, ask about shapes or handle lists.
-#include "tensorflow_plugin/ir/inference.h"
+#include "tensorflow_plugin/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tensorflow_plugin/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {
@@ -66,7 +67,10 @@ Values Conv(Call& call) {
 Values ConvTranspose(Call& call) {
   NeedFeature(Feature::kConv);
   const Value sizes = call.inputs[0];
-  Need(sizes->rank() == 1 && sizes->dim(0) == 4, "its output shape may lack axes");
+  Need(ShapeIn(sizes) && sizes->dim(0) == 4, "its output shape may lack axes");
+  const Dim channels = (*ShapeIn(sizes))[3];
+  const Dim in_group = call.inputs[1]->dim(2);
+  Need(!channels.is_constant() || !in_group.is_constant() || channels == in_group, "it has groups");
   return {call.builder.Add(schema::ConvTranspose{WindowOf(call.node), {}},
                            {sizes, call.Float(1), call.Float(2)})};
 }

@@ -27,6 +27,13 @@ Type TypeFrom(const Declaration& declaration) {
   return type;
 }
 
+Type Trusted(Type type, Trust trust, bool weight) {
+  if (trust >= (weight ? Trust::kSizesOfWeights : Trust::kEverything)) return type;
+  if (trust == Trust::kNothing || !type.shape) return {type.dtype};
+  // Integers that are followed are sizes, and how many there are is a matter of ranks.
+  return {type.dtype, type.elements ? *type.shape : Shape(type.rank(), Dim::Unknown())};
+}
+
 const StockOp* FindStockOp(std::string_view op) {
   static const auto* const kByOp = [] {
     auto* table = new std::unordered_map<std::string_view, const StockOp*>;
@@ -86,7 +93,9 @@ Value Lowering::InputFor(Source source, const Declaration& declaration) {
   Value& input = sources_[source];
   if (!input) {
     const bool weight = facts_.caches_weights();
-    input = builder_.AddInput(TypeFrom(declaration), weight ? Origin::kWeights : Origin::kData);
+    const Trust trust = source.kind == Source::Kind::kConstant ? Trust::kEverything : trust_;
+    input = builder_.AddInput(Trusted(TypeFrom(declaration), trust, true),
+                              weight ? Origin::kWeights : Origin::kData);
   }
   return input;
 }

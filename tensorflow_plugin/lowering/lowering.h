@@ -43,13 +43,18 @@ struct Source {
 
 ir::Type TypeFrom(const graphdef::Declaration& declaration);
 
+// How much is taken on trust of what a graph declares about a region's inputs.
+enum class Trust : uint8_t { kNothing, kRanks, kSizesOfWeights, kEverything };
+
+ir::Type Trusted(ir::Type type, Trust trust, bool weight);
+
 class Lowering {
  public:
   // Adds an input to the function, for a port whose node has not been lowered.
   using Import = std::function<ir::Value(graphdef::Port, ir::Origin)>;
 
-  Lowering(const Facts& facts, ir::Builder& builder, Import import)
-      : facts_(facts), builder_(builder), import_(std::move(import)) {}
+  Lowering(const Facts& facts, ir::Builder& builder, Trust trust, Import import)
+      : facts_(facts), builder_(builder), trust_(trust), import_(std::move(import)) {}
 
   // Throws Refusal.
   void Lower(graphdef::Unit unit);
@@ -84,6 +89,7 @@ class Lowering {
 
   const Facts& facts_;
   ir::Builder& builder_;
+  Trust trust_;
   Import import_;
   std::string_view device_;
   std::unordered_map<int, ir::Values> lowered_;

@@ -15,6 +15,8 @@ struct Request {
   // TensorFlow's static inference: a serialised OpInfo.TensorProperties for each output of the
   // named node, or none. The first call pays for inferring the whole graph. May be empty.
   std::function<std::vector<std::string>(const std::string& node)> output_properties;
+
+  bool kept = false;  // The caller will keep the result, and not run it.
 };
 
 }  // namespace zentf::lowering

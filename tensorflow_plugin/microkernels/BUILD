@@ -21,7 +21,7 @@ cc_library(
     srcs = [DISPATCH],
     hdrs = HEADERS,
     copts = COPTS,
-    visibility = visible_to(["compute"]),
+    visibility = visible_to(["compute", "steps"]),
     deps = [":portable"] + on_x86([":" + isa for isa in X86_COPTS]),
 )
 

@@ -38,19 +38,23 @@ struct Integers {
 // further panels give a single row enough independent sums.
 constexpr int Streams(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
 constexpr int64_t kPrefetchFloats = 256;
+constexpr int64_t kUnscaledGroupRows = 1024;
 
 // Panel 0, `apart`, 2 * `apart` and so on. `a_sums` has each row's sum over each group.
 template <typename Format, int kRows, int kStreams>
 void StreamPanels(const Panels& panels, int64_t apart, const float* a, const float* a_sums,
                   float* out, int64_t out_stride) {
   const int64_t depth = panels.word_rows * Format::kPerWord;
-  const int64_t groups = panels.word_rows / panels.group_rows;
+  // Without scales the groups are ours to choose. Summing each afresh keeps a long sum accurate.
+  const int64_t group_rows = Format::kScaled ? panels.group_rows : kUnscaledGroupRows;
+  const int64_t groups = (panels.word_rows + group_rows - 1) / group_rows;
   const int64_t words_apart = apart * panels.word_rows * kPanelWidth;
   const float* words = panels.words;
   for (int64_t group = 0; group < groups; ++group) {
     Vec sums[kStreams * kRows][kPanelVectors];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
-    for (int64_t step = 0; step < panels.group_rows; ++step) {
+    const int64_t left = panels.word_rows - group * group_rows;
+    for (int64_t steps = left < group_rows ? left : group_rows; steps > 0; --steps) {
       const float* stream = words;
       ZENTF_UNROLL for (int s = 0; s < kStreams; ++s, Advance(stream, words_apart)) {
         Words row[kPanelVectors];
@@ -89,6 +93,8 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
         const Vec before = group == 0 ? Vec{} : Load(to);
         const Vec offset = Load(scale + kPanelWidth);
         sum = MulAdd(sum, Load(scale), MulAdd(offset, Splat(a_sums[r * groups + group]), before));
+      } else if (group > 0) {
+        sum += Load(to);
       }
       Store(to, sum);
     });

@@ -75,6 +75,7 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kLessEqual:         ZENTF_BINARY(Truth(a <= b));
     case Opcode::kEqual:             ZENTF_BINARY(Truth(a == b));
     case Opcode::kSelect:
+    case Opcode::kSelectSame:
       return Map<3>([](Vec a, Vec b, Vec c) { return a != 0 ? b : c; }, operands, to);
   }
     // clang-format on
@@ -118,7 +119,7 @@ class JoinedRows {
 
   Target target() const { return {to_.data, width(), whole_ / kLanes, width()}; }
   Source Join(const Source& from) {
-    if (from.data == nullptr || from.splat) return from;
+    if (from.splat) return from;
     if (from.stride != 0) return {from.data, width()};
     float* copies = copies_[count_++];
     for (int64_t i = 0; i < width(); i += to_.columns) {
@@ -140,7 +141,7 @@ class JoinedRows {
 
   const Target to_;
   const int64_t whole_;
-  float copies_[3][kLanes * kLanes];  // Of operands that are the same in every row.
+  float copies_[kMaxTerms][kLanes * kLanes];  // Of operands that are the same in every row.
   int count_ = 0;
 };
 
@@ -163,9 +164,14 @@ void FinishBlock(const Source& from, const Finish& finish, const Target& to) {
     return FinishRows(from, finish, to);
   }
   JoinedRows rows(to);
+  Term terms[kMaxTerms];
+  for (int64_t i = 0; i < finish.term_count; ++i) {
+    terms[i] = finish.terms[i];
+    if (!terms[i].splat) terms[i].data = rows.Join({terms[i].data + finish.column}).data;
+  }
   Finish joined = finish;
-  joined.scale = rows.Join({finish.scale}).data;
-  joined.bias = rows.Join({finish.bias}).data;
+  joined.terms = terms;
+  joined.column = 0;
   FinishRows(rows.Join(from), joined, rows.target());
   FinishRows(rows.RestOf(from), finish, rows.rest());
 }

@@ -60,22 +60,24 @@ template <int kRows, int kVectors, typename Lanes, typename ResidualRows>
 ZENTF_INLINE void FinishTileWith(Vec (&tile)[kRows][kVectors], const Finish& finish, int64_t column,
                                  Lanes last, ResidualRows residual_rows) {
   const TileRow<kVectors, Lanes> lanes{last};
-  if (finish.scale != nullptr) {
-    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec scale = lanes.Get(finish.scale + column, v);
-      const Vec bias = finish.bias != nullptr ? lanes.Get(finish.bias + column, v) : -Vec{};
-      ZENTF_UNROLL for (int r = 0; r < kRows; ++r) tile[r][v] = MulAdd(tile[r][v], scale, bias);
+  for (const Term *term = finish.terms, *end = term + finish.term_count; term != end; ++term) {
+    const auto apply = [&](auto operation) ZENTF_INLINE_LAMBDA {
+      ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vec operand =
+            term->splat ? Splat(*term->data) : lanes.Get(term->data + finish.column + column, v);
+        ZENTF_UNROLL for (int r = 0; r < kRows; ++r) tile[r][v] = operation(tile[r][v], operand);
+      }
+    };
+    if (term->kind == Term::Kind::kMultiply) {
+      apply([](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return a * b; });
+    } else if (term->kind != Term::Kind::kAddResidual) {
+      const uint32_t sign = term->kind == Term::Kind::kSubtract ? 0x80000000 : 0;
+      apply([sign](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return a + FromBits(BitsOf(b) ^ sign); });
+    } else {
+      ForTileAt(tile, residual_rows(),
+                [&](Vec& value, const float* row, int v)
+                    ZENTF_INLINE_LAMBDA { value += lanes.Get(row, v); });
     }
-  } else if (finish.bias != nullptr) {
-    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec bias = lanes.Get(finish.bias + column, v);
-      ZENTF_UNROLL for (int r = 0; r < kRows; ++r) tile[r][v] += bias;
-    }
-  }
-  if (finish.residual != nullptr) {
-    ForTileAt(tile, residual_rows(), [&](Vec& value, const float* row, int v) ZENTF_INLINE_LAMBDA {
-      value += lanes.Get(row, v);
-    });
   }
   if (finish.clamps) {
     // Each bound takes an FMA's slot, and a ReLU has only one.

@@ -62,8 +62,12 @@ ZENTF_INLINE void PrefetchTile(const float* at, int64_t stride) {
   }
 }
 
-template <MultiplyAdd kMulAdd, int kRows, int kVectors>
+// Eight sums in flight hide the latency of an FMA, so a small tile keeps two sets.
+template <MultiplyAdd kMulAdd, int kRows, int kVectors, int kSets = (kRows * kVectors <= 4 ? 2 : 1)>
 void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
+  if constexpr (kSets > 1) {
+    if (product.uniform) return Tile<kMulAdd, kRows, kVectors, 1>(product, row, prefetcher);
+  }
   // The lines that the tile will end on arrive while it computes.
   PrefetchTile<kRows, kVectors>(product.c + row * product.c_stride, product.c_stride);
   if (const Finish& finish = product.finish;
@@ -72,8 +76,6 @@ void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
                                   finish.residual_stride);
   }
 
-  // Eight sums in flight hide the latency of an FMA, so a small tile keeps two sets.
-  constexpr int kSets = kRows * kVectors <= 4 ? 2 : 1;
   constexpr int kLines = PrefetchLines(kVectors);
   Vec sums[kSets][kRows][kVectors];
   ZENTF_UNROLL for (int set = 0; set < kSets; ++set) {

@@ -10,12 +10,25 @@
 
 namespace zentf::microkernels {
 
-// The part of an epilogue that is done in registers: clamp(x * scale + bias + residual).
-// Each pointer is null, or points at the value for the kernel's first output.
+// One operation of an epilogue that is done in registers.
+struct Term {
+  enum class Kind : uint8_t { kAdd, kSubtract, kMultiply, kAddResidual };
+
+  Kind kind = Kind::kAdd;
+  bool splat = false;
+  const float* data = nullptr;  // One for each column, or one for all if `splat`.
+};
+
+// A bias, a batch norm's three operations and a residual.
+inline constexpr int kMaxTerms = 5;
+
+// The part of an epilogue that is done in registers: terms, and then a clamp. Each term is rounded
+// by itself, in the order of the program, so what cancels or overflows there does so here.
 struct Finish {
-  const float* scale = nullptr;  // One for each column.
-  const float* bias = nullptr;   // One for each column.
-  const float* residual = nullptr;
+  const Term* terms = nullptr;
+  int64_t term_count = 0;
+  int64_t column = 0;               // Of the kernel's first output.
+  const float* residual = nullptr;  // If a term adds it: its value for that output.
   int64_t residual_stride = 0;
   bool clamps = false;
   float low = 0;
@@ -42,6 +55,7 @@ struct PanelProduct {
   float* c = nullptr;
   int64_t c_stride = 0;
   bool accumulate = false;  // Add to C, before finishing.
+  bool uniform = false;     // Sum in one order, whatever the height of the tile.
   Finish finish;
   // What the next product will read. It is fetched a little at a time under this one's arithmetic.
   const void* upcoming = nullptr;
@@ -104,6 +118,8 @@ struct PackKernels {
   // Copy, and fill each row of the target with zeros up to a whole vector.
   void (*copy_padded)(const Source& from, const Target& to);
   void (*transpose_padded)(const Source& from, const Target& to);
+  // Writes nothing beyond the rows, and keeps the bits of any four-byte elements.
+  void (*transpose)(const Source& from, const Target& to);
 };
 
 struct ElementwiseKernels {
@@ -164,9 +180,10 @@ struct WinogradKernels {
   // `pixels` has the (m + 2)^2 inputs in row-major order.
   void (*transform_input)(const float* const* pixels, int64_t channels, float* out, int64_t stride);
   // Output pixel i goes to row `rows[i]` of the target, or nowhere if that is negative.
-  // Returns whether all were finite before `finish`.
+  // Sets a flag for each vector of columns: whether a direct sum may differ from one of its
+  // outputs in more than the last digits. Returns whether any is set.
   bool (*transform_output)(const float* products, int64_t stride, const int64_t* rows,
-                           const Finish& finish, const Target& to);
+                           const Finish& finish, const Target& to, bool* doubts);
 };
 
 // The finite interpolation points of F(4 x 4) are 0, +-kInner and +-kOuter. They are exact in

@@ -14,7 +14,8 @@ void CopyPadded(const Source& from, const Target& to) {
 
 int UpToLanes(int64_t count) { return static_cast<int>(count < kLanes ? count : kLanes); }
 
-void TransposePadded(const Source& from, const Target& to) {
+template <bool kPadded>
+void TransposeBlock(const Source& from, const Target& to) {
   for (int64_t column = 0; column < to.columns; column += kLanes) {
     const int columns = UpToLanes(to.columns - column);
     for (int64_t row = 0; row < to.rows; row += kLanes) {
@@ -25,7 +26,9 @@ void TransposePadded(const Source& from, const Target& to) {
       }
       Transpose(block);
       ZENTF_UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (i < rows.count) Store(to.data + (row + i) * to.stride + column, block[i]);
+        if (i >= rows.count) break;
+        float* out = to.data + (row + i) * to.stride + column;
+        kPadded ? Store(out, block[i]) : Store(out, block[i], Part(columns));
       }
     }
   }
@@ -33,6 +36,6 @@ void TransposePadded(const Source& from, const Target& to) {
 
 }  // namespace
 
-constinit const PackKernels kPack = {CopyPadded, TransposePadded};
+constinit const PackKernels kPack = {CopyPadded, TransposeBlock<true>, TransposeBlock<false>};
 
 }  // namespace zentf::ZENTF_ISA

@@ -8,6 +8,8 @@ constexpr auto kAdd = [](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return a + b; };
 constexpr auto kMax = [](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return Max(a, b); };
 constexpr auto kMaxOrNan = [](Vec a, Vec b) ZENTF_INLINE_LAMBDA { return MaxOrNan(a, b); };
 
+constexpr int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
+
 // Folds term(index, lanes) over `count` floats, and leaves the result in every lane. Four partial
 // results hide the latency, and starting them afresh for each block keeps long sums accurate.
 template <typename Combine, typename Term>
@@ -75,58 +77,97 @@ ZENTF_INLINE void CombineColumns(const RowCombination& combination, int64_t colu
   });
 }
 
-void Combine(const RowCombination& combination, int64_t columns, float* out) {
+void CombineInTurn(const RowCombination& combination, int64_t first, int64_t columns, float* out) {
+  int64_t column = 0;
+  for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
+    CombineColumns<4>(combination, first + column, Whole(), out + column);
+  }
+  ForEachVector(columns - column, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    CombineColumns<1>(combination, first + column + i, lanes, out + column + i);
+  });
+}
+
+// More rows go by halves, which keeps the error of a long sum near that of a short one. A strip of
+// that many rows and columns stays in L2 while each vector passes over it.
+constexpr int64_t kMostRowsInTurn = 128;
+constexpr int64_t kStripColumns = 256;
+
+[[gnu::noinline]] void CombineByHalves(const RowCombination& whole, int64_t first, int64_t columns,
+                                       float* out) {
+  if (whole.count <= kMostRowsInTurn) return CombineInTurn(whole, first, columns, out);
+  RowCombination half = whole;
+  half.divisor = 1;
+  half.count = whole.count / 2;
+  CombineByHalves(half, first, columns, out);
+  half.rows += half.count;
+  if (half.weights != nullptr) half.weights += half.count;
+  half.count = whole.count - half.count;
+  float other[kStripColumns];
+  CombineByHalves(half, first, columns, other);
+  const float* halves[] = {out, other};
+  CombineInTurn({halves, 2, nullptr, whole.divisor, whole.maximum}, 0, columns, out);
+}
+
+[[gnu::flatten]] void Combine(const RowCombination& combination, int64_t columns, float* out) {
   for (int64_t repeat = 0; repeat < combination.repeats; ++repeat, out += combination.out_step) {
     const int64_t first = repeat * combination.row_step;
-    int64_t column = 0;
-    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
-      CombineColumns<4>(combination, first + column, Whole(), out + column);
+    if (combination.count <= kMostRowsInTurn) {
+      CombineInTurn(combination, first, columns, out);
+      continue;
     }
-    ForEachVector(columns - column, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-      CombineColumns<1>(combination, first + column + i, lanes, out + column + i);
-    });
+    for (int64_t at = 0; at < columns; at += kStripColumns) {
+      CombineByHalves(combination, first + at, Least(kStripColumns, columns - at), out + at);
+    }
   }
 }
 
-// kLanes rows at a time, so that one transpose does the work of kLanes sums across lanes.
+// kLanes rows at a time, so that one transpose does the work of kLanes sums across lanes. The last
+// row stands in for missing ones, so that each is summed in the same order.
 void Dots(const Source& matrix, int64_t rows, const float* vector, int64_t depth, float* out) {
-  int64_t row = 0;
-  for (; row + kLanes <= rows; row += kLanes) {
-    Vec sums[kLanes];
-    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r) sums[r] = Vec{};
-    ForEachVector(depth, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-      const Vec factor = Load(vector + i, lanes);
-      const float* at = matrix.data + row * matrix.stride + i;
-      ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, at += matrix.stride) {
-        sums[r] = MulAdd(Load(at, lanes), factor, sums[r]);
+  constexpr int64_t kBlock = 256 * kLanes;  // As in Fold.
+  for (int64_t row = 0; row < rows; row += kLanes) {
+    const Part present(static_cast<int>(Least(kLanes, rows - row)));
+    Vec total{};
+    for (int64_t begin = 0; begin < depth; begin += kBlock) {
+      Vec sums[kLanes];
+      ZENTF_UNROLL for (int r = 0; r < kLanes; ++r) sums[r] = Vec{};
+      const auto accumulate = [&](auto step_after) ZENTF_INLINE_LAMBDA {
+        ForEachVector(Least(kBlock, depth - begin), [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+          const Vec factor = Load(vector + begin + i, lanes);
+          const float* at = matrix.data + row * matrix.stride + begin + i;
+          ZENTF_UNROLL for (int r = 0; r < kLanes; at += step_after(r++)) {
+            sums[r] = MulAdd(Load(at, lanes), factor, sums[r]);
+          }
+        });
+      };
+      if (present.count == kLanes) {
+        accumulate([&](int /*r*/) { return matrix.stride; });
+      } else {
+        accumulate([&](int r) { return r + 1 < present.count ? matrix.stride : 0; });
       }
-    });
-    Transpose(sums);
-    ZENTF_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
-      ZENTF_UNROLL for (int r = 0; r < half; ++r) sums[r] += sums[r + half];
+      Transpose(sums);
+      ZENTF_UNROLL for (int half = kLanes / 2; half > 0; half /= 2) {
+        ZENTF_UNROLL for (int r = 0; r < half; ++r) sums[r] += sums[r + half];
+      }
+      total += sums[0];
     }
-    Store(out + row, sums[0]);
-  }
-  for (; row < rows; ++row) {
-    const float* values = matrix.data + row * matrix.stride;
-    out[row] = Fold(depth, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-      return Load(values + i, lanes) * Load(vector + i, lanes);
-    })[0];
+    Store(out + row, total, present);
   }
 }
 
 // Up to here, sums across lanes and half-empty vectors cost more than transposing.
 constexpr int kNarrowColumns = 2 * kLanes;
 
-// kLanes rows, each in a lane of its own: the classes of a pixel, say.
+// Up to kLanes rows, each in a lane of its own: the classes of a pixel, say.
 void SoftmaxInLanes(const Source& from, const Target& to) {
   Vec columns[kNarrowColumns / kLanes][kLanes];
   const auto column = [&](int64_t i) -> Vec& { return columns[i / kLanes][i % kLanes]; };
   ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
     Vec block[kLanes];
     const float* in = from.data + i;
-    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, Advance(in, from.stride)) block[r] =
-        Load(in, lanes);
+    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, Advance(in, from.stride)) {
+      block[r] = r < to.rows ? Load(in, lanes) : Vec{};
+    }
     Transpose(block);
     ZENTF_UNROLL for (int c = 0; c < kLanes; ++c) columns[i / kLanes][c] = block[c];
   });
@@ -140,8 +181,9 @@ void SoftmaxInLanes(const Source& from, const Target& to) {
     ZENTF_UNROLL for (int c = 0; c < kLanes; ++c) block[c] = columns[i / kLanes][c] * scale;
     Transpose(block);
     float* out = to.data + i;
-    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, Advance(out, to.stride))
-        Store(out, block[r], lanes);
+    ZENTF_UNROLL for (int r = 0; r < kLanes; ++r, Advance(out, to.stride)) {
+      if (r < to.rows) Store(out, block[r], lanes);
+    }
   });
 }
 
@@ -150,10 +192,10 @@ void SoftmaxInLanes(const Source& from, const Target& to) {
 void Softmax(const Source& from, const Target& to) {
   constexpr int64_t kGroup = 4;
   int64_t first = 0;
-  for (; to.columns > 0 && to.columns <= kNarrowColumns && first + kLanes <= to.rows;
-       first += kLanes) {
-    SoftmaxInLanes({from.data + first * from.stride, from.stride},
-                   {to.data + first * to.stride, to.stride, kLanes, to.columns});
+  for (; to.columns > 0 && to.columns <= kNarrowColumns && first < to.rows; first += kLanes) {
+    SoftmaxInLanes(
+        {from.data + first * from.stride, from.stride},
+        {to.data + first * to.stride, to.stride, Least(kLanes, to.rows - first), to.columns});
   }
   for (; first < to.rows; first += kGroup) {
     const int64_t rows = to.rows - first < kGroup ? to.rows - first : kGroup;

@@ -90,16 +90,56 @@ void TransformInput(const float* const* pixels, int64_t channels, float* out, in
   });
 }
 
+// The error of every output of a tile follows the largest of its products, whatever lies in that
+// output's own window. This watches for outputs that are too small to bear that error.
+template <int kSide>
+class Doubt {
+ public:
+  ZENTF_INLINE void NoteProduct(Vec product) { level_ = Max(level_, Abs(product)); }
+
+  // After all the products.
+  ZENTF_INLINE void NoteOutput(int pixel, Vec output) {
+    const Vec size = Abs(output);
+    clear_ &= size >= level_ * kNoise;
+    strong_ |= (size > level_ * kFaint) & (1 << pixel);
+    pixels_ |= 1 << pixel;
+  }
+
+  // Whether an output is NaN or lost in the noise, as an exact zero is, or a pixel is faint in all
+  // these channels, as it is beside a huge one. Products that are all zero give exact zeros.
+  ZENTF_INLINE bool Arises() const {
+    constexpr int kLost = 1 << 16, kNotZero = 1 << 17;
+    const Ints flags = strong_ | (~(clear_ & (level_ < kHuge)) & kLost) | ((level_ > 0) & kNotZero);
+    const auto either = [](Vec a, Vec b) { return FromBits(BitsOf(a) | BitsOf(b)); };
+    const uint32_t any = BitsOf(AcrossLanes(reinterpret_cast<Vec>(flags), either))[0];
+    return (any & kLost) != 0 || ((any & kNotZero) != 0 && (any & pixels_) != pixels_);
+  }
+
+ private:
+  // Shares of the level. With 512 input channels the error's RMS is 4e-7 to 6e-7 of it.
+  static constexpr float kNoise = 4e-6F;
+  // An eighth of a typical output, which is about the level for F(2 x 2) and a fifth of it for
+  // F(4 x 4). Eight channels are that small together by chance once in ten million times.
+  static constexpr float kFaint = kSide == 2 ? 1.0F / 8 : 1.0F / 40;
+  static constexpr float kHuge = 1e36F;  // The transform might overflow.
+
+  Vec level_{};
+  Ints clear_ = ~Ints{};
+  Ints strong_{};  // A bit for each pixel.
+  uint32_t pixels_ = 0;
+};
+
 template <int kSide>
 bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
-                     const Finish& shared, const Target& target) {
+                     const Finish& shared, const Target& target, bool* doubts) {
   // Copies cannot alias the stores.
   const Finish finish = shared;
   const Target to = target;
-  Vec poison{};  // Zero times anything but a finite number is NaN.
+  bool any = false;
   ForEachVector(to.columns, [&](int64_t channel, auto lanes) ZENTF_INLINE_LAMBDA {
     const float* column = products + channel;
     const float* at = column;
+    Doubt<kSide> doubt;
     TransformSquare<kSide + 2, kSide>(
         [&](int i) ZENTF_INLINE_LAMBDA {
           if (i < kSide + 2) {
@@ -108,14 +148,17 @@ bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
           } else {
             Advance(at, (kSide + 2) * stride);
           }
-          return Load(at, lanes);
+          const Vec product = Load(at, lanes);
+          doubt.NoteProduct(product);
+          return product;
         },
         [&](int y, const Vec(&row)[kSide]) ZENTF_INLINE_LAMBDA {
           const int64_t* targets = rows + y * kSide;
           Vec pixels[kSide][1];
-          Vec total{};
-          ZENTF_UNROLL for (int x = 0; x < kSide; ++x) total += pixels[x][0] = row[x];
-          poison = MulAdd(total, Vec{}, poison);
+          ZENTF_UNROLL for (int x = 0; x < kSide; ++x) {
+            pixels[x][0] = row[x];
+            if (targets[x] >= 0) doubt.NoteOutput(y * kSide + x, row[x]);
+          }
           FinishTileWith(pixels, finish, channel, lanes, [&] {
             return [&](int x) {
               return finish.residual +
@@ -127,8 +170,9 @@ bool TransformOutput(const float* products, int64_t stride, const int64_t* rows,
               Store(to.data + targets[x] * to.stride + channel, pixels[x][0], lanes);
           }
         });
+    any |= doubts[channel / kLanes] = doubt.Arises();
   });
-  return SumOfLanes(poison)[0] == 0;
+  return any;
 }
 
 }  // namespace

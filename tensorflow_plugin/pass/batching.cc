@@ -1,7 +1,7 @@
 // Sizes are symbols, so the batch can be followed by its size: a tensor that is made from the
 // examples must have just one axis whose size depends on theirs. That alone rules out reducing,
-// slicing or concatenating across examples. The few operations that mix them and keep the size
-// are looked at by name.
+// slicing or concatenating across examples. Each operation says whether it mixes them and keeps the
+// size.
 #include "tensorflow_plugin/pass/batching.h"
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include <map>
 
 #include "tensorflow_plugin/ir/match.h"
+#include "tensorflow_plugin/ir/ops.h"
 
 namespace zentf::pass {
 namespace {
@@ -24,21 +25,6 @@ constexpr double kLeastShardProducts = 1 << 20;
 // Guesses for what is not known until the call.
 constexpr double kTypicalSize = 16;
 constexpr double kTypicalIterations = 32;
-
-// How a value in a shard relates to the same value in the whole batch.
-struct Role {
-  enum Kind : uint8_t {
-    kEntangled,  // Not known.
-    kShared,     // Equal.
-    kSizes,      // Known integers, some of which depend on the number of examples.
-    kExamples,   // A slice along `axis`, or a list of such.
-    kEmptyList,
-  };
-  Kind kind = kEntangled;
-  int axis = 0;
-
-  bool operator==(const Role&) const = default;
-};
 
 class Analysis {
  public:
@@ -143,6 +129,8 @@ class Analysis {
     if (!node.operation) return roles_.contains(value) ? roles_[value] : Role{Role::kShared};
     if (const auto* list = As<schema::List>(node))
       return Adopt(value, RoleOfList(node, list->kind));
+    // It would run once for each shard.
+    if (TraitsOf(*node.operation).reuse == schema::Reuse::kNever) return {};
     const auto shared = [&](Value input) { return roles_[input].kind == Role::kShared; };
     if (std::all_of(node.inputs.begin(), node.inputs.end(), shared)) return {Role::kShared};
     const Role role = RoleByShape(value);
@@ -199,92 +187,13 @@ class Analysis {
   // For a value whose shape has the examples along `axis`.
   bool KeepsExamplesApart(Value value, int axis) {
     const Node& node = *value.node;
-    const auto is = [&](size_t input, Role::Kind kind) {
-      return roles_[node.inputs[input]].kind == kind;
-    };
-    const auto is_shape = [&](size_t input) {
-      return is(input, Role::kSizes) || is(input, Role::kShared);
-    };
-    const auto examples_of = [&](size_t input) {
-      return node.inputs[input]->dim(roles_[node.inputs[input]].axis);
-    };
-    const auto lines_up = [&](Value input) {
-      const Role role = roles_[input];
-      return role.kind == Role::kShared || input->rank() - role.axis == value->rank() - axis;
-    };
     // A size that the node is first to know might depend on the examples. Those of a slice that
     // keeps all the examples follow from its bounds and the other axes.
     if (node.owns_dims && !As<schema::StridedSlice>(node)) return false;
-
-    // These may repeat one tensor for every example.
-    if (Is(node, LayoutKind::kFill)) return is_shape(0) && is(1, Role::kShared);
-    if (Is(node, LayoutKind::kTile) || Is(node, LayoutKind::kBroadcastTo)) {
-      const int back = value->rank() - axis;
-      const Value source = node.inputs[0];
-      if (!source->shape || !is_shape(1)) return false;
-      if (is(0, Role::kShared)) return back > source->rank() || source->dim(-back) == 1;
-      return is(0, Role::kExamples) && examples_of(0) == value->dim(axis) && lines_up(source);
-    }
-    if (Is(node, LayoutKind::kReshape)) {
-      if (!is(0, Role::kExamples) || !is_shape(1)) return false;
-      const auto before = [&](Value tensor, int end) {
-        return symbols_.Product(std::span(*tensor->shape).first(end));
-      };
-      return Same(before(node.inputs[0], roles_[node.inputs[0]].axis), before(value, axis));
-    }
-    if (As<schema::ConvTranspose>(node)) {
-      return axis == 0 && is_shape(0) && is(1, Role::kShared) &&
-             roles_[node.inputs[2]] == Role{Role::kExamples, 0};
-    }
-
-    int sliced = 0;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (is(i, Role::kShared)) continue;
-      if (!is(i, Role::kExamples)) return false;
-      const bool same = examples_of(i) == value->dim(axis) ||
-                        (IsBatchSize(examples_of(i)) && IsBatchSize(value->dim(axis)));
-      if (!same) return false;
-      ++sliced;
-    }
-
-    if (As<schema::Elementwise>(node) || As<schema::Cast>(node) ||
-        (As<schema::Integer>(node) && !Is(node, IntegerKind::kRange))) {
-      return std::all_of(node.inputs.begin(), node.inputs.end(), lines_up);
-    }
-    if (As<schema::MatMul>(node)) {
-      return sliced == 1 || (axis < value->rank() - 2 &&
-                             std::all_of(node.inputs.begin(), node.inputs.end(), lines_up));
-    }
-    if (As<schema::Pack>(node) || Is(node, LayoutKind::kConcat)) {
-      const auto parts = node.inputs.end() - (As<schema::Pack>(node) ? 0 : 1);
-      const auto like_first = [&](Value part) { return roles_[part] == roles_[node.inputs[0]]; };
-      return sliced == parts - node.inputs.begin() &&
-             std::all_of(node.inputs.begin(), parts, like_first);
-    }
-    if (sliced != 1) return false;
-    if (Is(node, LayoutKind::kGather) || Is(node, LayoutKind::kSplit)) return true;
-    return is(0, Role::kExamples) && !MixesAlong(node, axis);
-  }
-
-  // For an operation of one tensor, along an axis that keeps its size.
-  static bool MixesAlong(const Node& node, int axis) {
-    const int rank = node.outputs[0].rank();
-    if (As<schema::Conv>(node) || As<schema::Pool>(node) || As<schema::Resize>(node)) {
-      return axis != 0;
-    }
-    if (As<schema::Softmax>(node)) return axis == rank - 1;
-    if (const auto* norm = As<schema::Norm>(node)) return axis >= rank - norm->axes;
-    if (As<schema::StridedSlice>(node)) {
-      const auto strides = IntegersOf(node.inputs[3]);
-      return !strides ||
-             std::any_of(strides->begin(), strides->end(), [](auto s) { return s < 0; });
-    }
-    if (Is(node, LayoutKind::kReverse)) {
-      const auto axes = IntegersOf(node.inputs[1]);
-      const auto is_ours = [&](int64_t each) { return each == axis || each == axis - rank; };
-      return !axes || std::any_of(axes->begin(), axes->end(), is_ours);
-    }
-    return As<schema::Embedding>(node) != nullptr || As<schema::Integer>(node) != nullptr;
+    const auto is_batch_size = [&](const Dim& dim) { return IsBatchSize(dim); };
+    Batched batched = {symbols_, value, axis, {}, is_batch_size};
+    for (const Value input : node.inputs) batched.roles.push_back(roles_[input]);
+    return ir::KeepsExamplesApart(batched);
   }
 
   double TypicalCount(std::span<const Dim> dims) {
@@ -298,9 +207,11 @@ class Analysis {
   }
 
   void CountWork(Node& node) {
-    if (!As<schema::MatMul>(node) && !As<schema::Conv>(node)) return;
+    const int packed =
+        node.operation ? TraitsOf(*node.operation).packed_input : schema::kPacksNothing;
+    if (packed == schema::kPacksNothing) return;
     const Value result = node.output();
-    const Value weights = node.inputs[1];
+    const Value weights = node.inputs[packed];
     if (roles_[result].kind != Role::kExamples || roles_[weights].kind != Role::kShared ||
         !weights->shape) {
       return;

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/ir/emit.h"
 #include "tensorflow_plugin/pass/batching.h"
+#include "tensorflow_plugin/pass/importer.h"
 #include "tensorflow_plugin/rules/rules.h"
+#include "tensorflow_plugin/schema/print.h"
+#include "tensorflow_plugin/schema/verify.h"
 
 namespace zentf::pass {
 namespace {
@@ -17,77 +23,7 @@ using namespace graphdef;
 using namespace ir;
 using namespace lowering;
 
-// Gives each input the survey's type, in the region's own symbols. What the survey knew of how the
-// sizes relate then still holds for shape arithmetic that was begun in another region.
-class Importer {
- public:
-  Importer(const Facts& facts, Survey& survey, const Region& region, Builder& builder)
-      : survey_(survey), builder_(builder) {
-    const std::unordered_set<int> members(region.begin(), region.end());
-    for (const int entry : region) {
-      for (const int id : survey.entries()[entry].nodes) {
-        for (const Port input : facts.graph()[id].inputs) {
-          if (input.index == kControl || members.contains(survey.EntryOf(input.node))) continue;
-          NameSymbols(input);
-        }
-      }
-    }
-  }
-
-  Value Import(Port port, Origin origin) {
-    const Value input = Input(port);
-    const Type& surveyed = survey_.TypeOf(port);
-    input.node->origin = origin;
-    for (int axis = 0; axis < surveyed.rank(); ++axis) {
-      const Dim dim = Rename(surveyed.dim(axis));
-      (*input->shape)[axis] =
-          dim.known ? dim : renamed_.emplace(surveyed.dim(axis), input->dim(axis)).first->second;
-    }
-    input->elements = surveyed.elements;
-    if (!input->elements) return input;
-    for (Dim& element : *input->elements) element = Rename(element);
-    return input;
-  }
-
- private:
-  Value Input(Port port) {
-    Value& input = inputs_[port];
-    if (input) return input;
-    Type type = {survey_.TypeOf(port).dtype, survey_.TypeOf(port).shape};
-    for (int axis = 0; axis < type.rank(); ++axis) {
-      if (!type.dim(axis).is_constant()) (*type.shape)[axis] = Dim::Unknown();
-    }
-    return input = builder_.AddInput(type, Origin::kData);
-  }
-
-  void NameSymbols(Port port) {
-    const Type& surveyed = survey_.TypeOf(port);
-    for (int axis = 0; axis < surveyed.rank() && IsPlain(surveyed.dtype); ++axis) {
-      const Dim dim = surveyed.dim(axis);
-      if (dim == Dim::Of(dim.symbols[0])) renamed_.emplace(dim, Input(port)->dim(axis));
-    }
-  }
-
-  Dim Rename(const Dim& dim) {
-    if (!dim.known || dim.is_constant()) return dim;
-    if (const auto found = renamed_.find(dim); found != renamed_.end()) return found->second;
-    Dim product = dim.factor;
-    for (const int32_t symbol : dim.symbols) {
-      if (symbol == 0) break;
-      const auto found = renamed_.find(Dim::Of(symbol));
-      if (found == renamed_.end()) return Dim::Unknown();
-      product = builder_.symbols().Multiply(product, found->second);
-    }
-    return builder_.symbols().Add(product, dim.offset);
-  }
-
-  Survey& survey_;
-  Builder& builder_;
-  std::map<Port, Value> inputs_;
-  std::map<Dim, Dim> renamed_;
-};
-
-// Fills in the results and the control inputs.
+// Fills in the results, which of them are views, and the control inputs.
 void FindBoundary(const Facts& facts, Survey& survey, const Region& region,
                   CompiledRegion& compiled) {
   const std::unordered_set<int> members(region.begin(), region.end());
@@ -109,21 +45,24 @@ void FindBoundary(const Facts& facts, Survey& survey, const Region& region,
     }
   }
   compiled.results.assign(results.begin(), results.end());
+
+  for (int32_t i = 0; i < std::ssize(compiled.results); ++i) {
+    int id = compiled.results[i].node;
+    while (!outside(id) && facts.graph()[id].data_inputs > 0 &&
+           facts.graph()[id].Is({"Identity", "Reshape", "ExpandDims", "Squeeze", "StopGradient",
+                                 "PreventGradient"})) {
+      id = facts.graph()[id].inputs[0].node;
+    }
+    if (outside(id)) compiled.region.views.push_back(i);
+  }
 }
 
 // An input whose value is no longer needed still decides when, and whether, the region runs.
-Values ChooseInputs(const Facts& facts, const Lowering& lowering, const Values& needed,
-                    CompiledRegion& compiled) {
-  const std::set<Value> used(needed.begin(), needed.end());
-  Values inputs;
+void ChooseInputs(const Facts& facts, const Lowering& lowering, CompiledRegion& compiled) {
   for (const auto& [source, value] : lowering.sources()) {
     const int node = source.port.node;
-    const bool plain = IsPlain(value->dtype);
-    if (used.contains(value) ||
-        (plain && !(facts[node].source && facts.graph()[node].op == "Const"))) {
-      Need(plain, "one of its inputs cannot enter a region");
+    if (IsPlain(value->dtype) && !(facts[node].source && facts.SmallConstant(node))) {
       compiled.inputs.push_back(source);
-      inputs.push_back(value);
     } else if (!facts[node].source) {
       // A control edge cannot tell the outputs of a Switch apart, but a read of the handle does.
       Need(facts.graph()[node].op != "Switch" ||
@@ -133,7 +72,6 @@ Values ChooseInputs(const Facts& facts, const Lowering& lowering, const Values& 
       compiled.controls.push_back(node);
     }
   }
-  return inputs;
 }
 
 // The living node that does the work of `node`, or null.
@@ -153,19 +91,94 @@ std::vector<FusedStep> DescribeSteps(Builder& builder) {
   std::unordered_map<const Node*, size_t> places;
   std::unordered_set<std::string_view> listed;
   for (const Node* node : builder.Sweep()) {
-    if (!node->operation || !IsFused(*node->operation)) continue;
-    places.emplace(node, steps.size());
-    steps.push_back({node->name, schema::OpName(*node->operation), {}});
-    if (listed.insert(node->name).second) steps.back().nodes.push_back(node->name);
+    const auto describe = [&](std::string_view name, const schema::Operation& operation) {
+      if (!IsFused(operation)) return;
+      places.emplace(node, steps.size());
+      steps.push_back({std::string(name), schema::OpName(operation), {}});
+      if (listed.insert(name).second) steps.back().nodes.emplace_back(name);
+    };
+    if (node->operation) describe(node->name, *node->operation);
+    if (const auto* list = As<schema::MappedList>(*node)) {
+      for (const schema::Step& step : list->map.steps) describe(step.name, step.operation);
+    }
   }
   for (Node& node : builder.nodes()) {
     if (!node.operation || node.name.empty() || As<schema::Constant>(node)) continue;
     const auto place = places.find(HeirOf(node));
     if (place != places.end() && listed.insert(node.name).second) {
-      steps[place->second].nodes.push_back(node.name);
+      steps[place->second].nodes.emplace_back(node.name);
     }
   }
   return steps;
+}
+
+// A region, lowered with some trust in what is declared of its inputs.
+class Draft {
+ public:
+  // Throws Refusal.
+  Draft(const Facts& facts, Survey& survey, const Region& region, const CompiledRegion& compiled,
+        Trust trust)
+      : importer_(facts, survey, region, trust, builder_),
+        lowering_(facts, builder_, trust,
+                  [this](Port port, Origin origin) { return importer_.Import(port, origin); }) {
+    if (trust <= Trust::kRanks) builder_.StopSpeculating();
+    for (const int entry : region) lowering_.Lower(survey.entries()[entry].unit);
+    Values results;
+    for (const Port port : compiled.results) {
+      results.push_back(lowering_.ValueOf(port));
+      Need(IsPlain(results.back()->dtype), "one of its results cannot leave a region");
+    }
+    builder_.SetResults(results);
+  }
+
+  Builder& builder() { return builder_; }
+  const Lowering& lowering() const { return lowering_; }
+
+  void Optimise() {
+    if (Enabled(Feature::kShards)) batching_ = FindBatching(builder_);
+    rules::ApplyRules(builder_);
+  }
+
+  // Adds it as the next version. Gives the type of each of its values.
+  std::vector<DType> AddTo(CompiledRegion& compiled) {
+    Values inputs;
+    for (const Source& source : compiled.inputs) inputs.push_back(lowering_.sources().at(source));
+    for (const Value needed : InputsBehind(builder_, builder_.results())) {
+      Need(IsPlain(needed->dtype), "one of its inputs cannot enter a region");
+    }
+    Emitted emitted = Emit(builder_, inputs, builder_.results());
+    emitted.program.batching.least_shard = batching_.least_shard;
+    for (int32_t i = 0; i < std::ssize(inputs); ++i) {
+      if (batching_.inputs.contains(inputs[i])) emitted.program.batching.inputs.push_back(i);
+    }
+    compiled.region.versions.push_back(
+        {AssumptionsOf(builder_.symbols(), inputs), std::move(emitted.program)});
+    return std::move(emitted.dtypes);
+  }
+
+ private:
+  Builder builder_;
+  Importer importer_;
+  Lowering lowering_;
+  Batching batching_;
+};
+
+bool AssumesSizesOfData(const Facts& facts, const CompiledRegion& compiled) {
+  const std::vector<schema::Assumption>& all = compiled.region.versions.back().assumptions;
+  return std::any_of(all.begin(), all.end(), [&](const schema::Assumption& assumption) {
+    const auto [kind, port] = compiled.inputs[assumption.measure.input];
+    return assumption.measure.kind != schema::Measure::Kind::kRank &&
+           kind == Source::Kind::kTensor && !facts[port.node].weight;
+  });
+}
+
+void LogVersions(const schema::Region& region) {
+  for (const auto& [assumptions, program] : region.versions) {
+    std::string text = "a version of the region:\n";
+    for (const schema::Assumption& each : assumptions)
+      text += StrCat("assume ", ToText(each), "\n");
+    Log(LogLevel::kDebug, text + ToText(program));
+  }
 }
 
 }  // namespace
@@ -174,31 +187,34 @@ CompiledRegion Compile(const Facts& facts, Survey& survey, const Region& region)
   CompiledRegion compiled;
   FindBoundary(facts, survey, region, compiled);
   Need(!compiled.results.empty(), "nothing reads its result");
+  const auto draft = [&](Trust trust) {
+    return std::make_unique<Draft>(facts, survey, region, compiled, trust);
+  };
 
-  Builder builder;
-  Importer importer(facts, survey, region, builder);
-  Lowering lowering(facts, builder,
-                    [&](Port port, Origin origin) { return importer.Import(port, origin); });
-  for (const int entry : region) lowering.Lower(survey.entries()[entry].unit);
-  Values results;
-  for (const Port port : compiled.results) {
-    results.push_back(lowering.ValueOf(port));
-    Need(IsPlain(results.back()->dtype), "one of its results cannot leave a region");
+  // The last version comes first, so that a node which needs more than ranks is refused early.
+  std::unique_ptr<Draft> literal;
+  try {
+    literal = draft(Trust::kNothing);
+  } catch (const Refusal&) {
+    literal = draft(Trust::kRanks);
   }
-  builder.SetResults(results);
+  ChooseInputs(facts, literal->lowering(), compiled);
 
-  const Batching batching = Enabled(Feature::kShards) ? FindBatching(builder) : Batching();
-  rules::ApplyRules(builder);
-
-  const Values needed = InputsBehind(builder, builder.results());
-  const Values inputs = ChooseInputs(facts, lowering, needed, compiled);
-  compiled.emitted = Emit(builder, inputs, builder.results());
-  schema::Batching& batched = compiled.emitted.program.batching;
-  batched.least_shard = batching.least_shard;
-  for (int32_t i = 0; i < std::ssize(inputs); ++i) {
-    if (batching.inputs.contains(inputs[i])) batched.inputs.push_back(i);
+  // The pieces of a program have no other version to turn to, so they trust less.
+  const Trust most = Enabled(Feature::kRegion) ? Trust::kEverything : Trust::kSizesOfWeights;
+  const std::unique_ptr<Draft> first = draft(most);
+  first->Optimise();
+  compiled.dtypes = first->AddTo(compiled);
+  compiled.fused = DescribeSteps(first->builder());
+  if (most == Trust::kEverything && AssumesSizesOfData(facts, compiled)) {
+    const std::unique_ptr<Draft> any_size = draft(Trust::kSizesOfWeights);
+    any_size->Optimise();
+    any_size->AddTo(compiled);
   }
-  compiled.fused = DescribeSteps(builder);
+  literal->AddTo(compiled);
+
+  if (LogEnabled(LogLevel::kDebug)) LogVersions(compiled.region);
+  schema::Verify(compiled.region);
   return compiled;
 }
 

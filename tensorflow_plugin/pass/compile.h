@@ -1,18 +1,18 @@
 // From a region of stock nodes to the program that replaces them.
 #pragma once
 
-#include <string_view>
+#include <string>
 #include <vector>
 
-#include "tensorflow_plugin/ir/emit.h"
 #include "tensorflow_plugin/pass/regions.h"
+#include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::pass {
 
 struct FusedStep {
-  std::string_view name;
+  std::string name;
   std::string op;
-  std::vector<std::string_view> nodes;  // Those of the user's whose work it does.
+  std::vector<std::string> nodes;  // Those of the user's whose work it does.
 };
 
 struct CompiledRegion {
@@ -20,7 +20,8 @@ struct CompiledRegion {
   std::vector<lowering::Source> inputs;
   std::vector<int> controls;
   std::vector<graphdef::Port> results;
-  ir::Emitted emitted;
+  schema::Region region;
+  std::vector<DType> dtypes;  // Of each value of the first version's program.
   std::vector<FusedStep> fused;
 };
 

@@ -5,10 +5,11 @@
 
 namespace zentf::pass {
 
-std::vector<Piece> CutIntoPieces(const ir::Emitted& emitted, bool cut) {
-  const schema::Program& whole = emitted.program;
+std::vector<Piece> CutIntoPieces(const schema::Region& region, const std::vector<DType>& dtypes,
+                                 bool cut) {
+  const schema::Program& whole = region.versions[0].program;
   const size_t count = whole.steps.size();
-  std::vector<size_t> last_read(emitted.dtypes.size());
+  std::vector<size_t> last_read(dtypes.size());
   size_t last_fused = 0;
   for (size_t i = 0; i < count; ++i) {
     for (const int32_t value : whole.steps[i].inputs) last_read[value] = i;
@@ -25,7 +26,7 @@ std::vector<Piece> CutIntoPieces(const ir::Emitted& emitted, bool cut) {
     for (size_t listed = 0; end < count;) {
       const schema::Step& step = whole.steps[end++];
       for (const int32_t stop = next + step.outputs; next < stop; ++next) {
-        if (emitted.dtypes[next] == DType::kList) listed = std::max(listed, last_read[next]);
+        if (dtypes[next] == DType::kList) listed = std::max(listed, last_read[next]);
       }
       if (cut && IsFused(step.operation) && listed < end && end <= last_fused) break;
     }
@@ -46,7 +47,9 @@ std::vector<Piece> CutIntoPieces(const ir::Emitted& emitted, bool cut) {
     if (end == count) piece.outputs = whole.results;
     std::for_each(piece.outputs.begin(), piece.outputs.end(), take);
 
-    schema::Program& program = piece.program;
+    piece.region.versions.resize(1);
+    if (begin == 0) piece.region.versions[0].assumptions = region.versions[0].assumptions;
+    schema::Program& program = piece.region.versions[0].program;
     program = {static_cast<int32_t>(places.size()),
                {whole.steps.begin() + static_cast<ptrdiff_t>(begin),
                 whole.steps.begin() + static_cast<ptrdiff_t>(end)},
@@ -58,7 +61,7 @@ std::vector<Piece> CutIntoPieces(const ir::Emitted& emitted, bool cut) {
     };
     for (schema::Step& step : program.steps) renumber(step.inputs);
     renumber(program.results);
-    if (begin == 0 && end == count) program.batching = whole.batching;
+    if (begin == 0 && end == count) piece.region = region;
     begin = end;
   }
   return pieces;

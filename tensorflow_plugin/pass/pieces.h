@@ -3,18 +3,20 @@
 
 #include <vector>
 
-#include "tensorflow_plugin/ir/emit.h"
+#include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::pass {
 
 // Consecutive steps of a program. Its inputs and outputs are values of the whole program.
 struct Piece {
-  schema::Program program;
+  schema::Region region;
   std::vector<int32_t> inputs;
   std::vector<int32_t> outputs;
 };
 
-// The first piece takes all the inputs, and the last gives the results. One piece unless `cut`.
-std::vector<Piece> CutIntoPieces(const ir::Emitted& emitted, bool cut);
+// Cuts the first version, whose values have `dtypes`. The first piece takes all the inputs, and the
+// last gives the results. Unless `cut`, the one piece is the whole region.
+std::vector<Piece> CutIntoPieces(const schema::Region& region, const std::vector<DType>& dtypes,
+                                 bool cut);
 
 }  // namespace zentf::pass

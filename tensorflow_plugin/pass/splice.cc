@@ -7,6 +7,7 @@
 
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/pass/pieces.h"
+#include "tensorflow_plugin/schema/codec.h"
 
 namespace zentf::pass {
 namespace {
@@ -90,13 +91,13 @@ class Splicer {
         Add(NodeWriter(node.name, "NoOp", node.device).Inputs(Names{ControlOn(name)}));
       }
     }
-    const Emitted& emitted = region.emitted;
+
     for (size_t i = 0; i < region.results.size(); ++i) {
       const StockNode& node = graph_[region.results[i].node];
       if (!facts_[region.results[i].node].fetched) continue;
       Add(NodeWriter(node.name, "Identity", node.device)
               .Inputs(Names{OutputName(name, i)})
-              .Type("T", emitted.dtypes[emitted.program.results[i]]));
+              .Type("T", region.dtypes[region.region.versions[0].program.results[i]]));
     }
     return name;
   }
@@ -171,7 +172,7 @@ class Splicer {
         inputs.push_back(NewName(name + "/constant"));
         Add(NodeWriter(inputs.back(), graph_[port.node]).Inputs(gates));
       } else {
-        dtypes.push_back(region.emitted.dtypes[inputs.size()]);
+        dtypes.push_back(region.dtypes[inputs.size()]);
         inputs.push_back(OutputName(reads, handles.size()));
         handles.push_back(NameOf(port));
       }
@@ -191,7 +192,7 @@ class Splicer {
 
   void AddRegion(const CompiledRegion& region, const std::string& name) {
     const std::string_view device = graph_[region.nodes[0]].device;
-    const Emitted& emitted = region.emitted;
+
     Names values = ProvideInputs(region, name, device);
     std::unordered_set<std::string> implied;
     for (const std::string& input : values) implied.insert(ControlOn(input));
@@ -201,25 +202,26 @@ class Splicer {
       if (implied.insert(control).second) controls.push_back(std::move(control));
     }
 
-    values.resize(emitted.dtypes.size());
-    const std::vector<Piece> pieces = CutIntoPieces(emitted, !Enabled(Feature::kRegion));
+    values.resize(region.dtypes.size());
+    const std::vector<Piece> pieces =
+        CutIntoPieces(region.region, region.dtypes, !Enabled(Feature::kRegion));
     for (const Piece& piece : pieces) {
       const std::string piece_name = &piece == &pieces.back() ? name : NewName(name + "/piece");
       Names inputs = std::exchange(controls, {ControlOn(piece_name)});
       std::vector<DType> input_types, output_types;
       for (const int32_t value : piece.inputs) {
         inputs.push_back(values[value]);
-        input_types.push_back(emitted.dtypes[value]);
+        input_types.push_back(region.dtypes[value]);
       }
       for (const int32_t value : piece.outputs) {
         values[value] = OutputName(piece_name, output_types.size());
-        output_types.push_back(emitted.dtypes[value]);
+        output_types.push_back(region.dtypes[value]);
       }
       Add(NodeWriter(piece_name, schema::kRegionOp, device)
               .Inputs(inputs)
               .Types(schema::kInputTypesAttr, input_types)
               .Types(schema::kOutputTypesAttr, output_types)
-              .String(schema::kProgramAttr, schema::Encode(piece.program)));
+              .String(schema::kProgramAttr, schema::Encode(piece.region)));
     }
   }
 

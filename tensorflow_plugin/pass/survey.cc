@@ -21,9 +21,7 @@ bool IsCostly(const Node& node) {
            (table->dtype == DType::kFloat || As<schema::Cast>(table)) &&
            Enabled(Feature::kEmbedding);
   }
-  return As<schema::MatMul>(node) || As<schema::Conv>(node) || As<schema::ConvTranspose>(node) ||
-         As<schema::Pool>(node) || As<schema::Softmax>(node) || As<schema::Norm>(node) ||
-         As<schema::Embedding>(node) || As<schema::Resize>(node);
+  return node.operation && TraitsOf(*node.operation).work == schema::Work::kLayer;
 }
 
 bool ForwardsInput(const StockNode& node) {
@@ -46,6 +44,10 @@ bool CallsConvolution(const StockNode& node) {
           name.starts_with("__inference__jit_compiled_convolution_op_"));
 }
 
+std::string_view LayerOf(const StockNode& node) {
+  return node.name.substr(0, node.name.rfind('/') + 1);
+}
+
 // All that a feed is sure to share with the tensor that it replaces.
 Type AsFed(Type type) {
   if (type.shape) type.shape->assign(type.rank(), Dim::Unknown());
@@ -60,7 +62,7 @@ Survey::Survey(const Facts& facts, const Request& request, const Bars& bars)
       graph_(facts.graph()),
       request_(request),
       bars_(bars),
-      lowering_(facts, builder_,
+      lowering_(facts, builder_, Trust::kEverything,
                 [this](Port port, Origin origin) {
                   const Type type = Describe(port);
                   return builder_.AddInput(facts_[port.node].may_be_fed ? AsFed(type) : type,
@@ -152,19 +154,40 @@ bool Survey::OnlyRelaysStockNodes(const StockNode& node) const {
   });
 }
 
-// The same wrapper serves NCHW and 3-D, which only XLA can run. The reader tells the layout.
+// The same wrapper serves NCHW and 3-D, which only XLA can run, and hides the layout.
 bool Survey::CanReclaim(int id) {
   const StockNode& node = graph_[id];
   if (facts_[id].obstacle != kClaimedByCompiler || !CallsConvolution(node)) return false;
-  const auto has_channels_last = [&](Use use) {
+  const auto is_own_bias = [&](Use use) {
     const StockNode& reader = graph_[use.node];
-    return use.index == 0 && reader.Is({"BiasAdd", "FusedBatchNormV3"}) &&
-           reader.String("data_format", "NHWC") == "NHWC";
+    return use.index == 0 && reader.op == "BiasAdd" &&
+           reader.String("data_format", "NHWC") == "NHWC" && !LayerOf(node).empty() &&
+           LayerOf(reader) == LayerOf(node);
   };
-  if (std::none_of(node.uses.begin(), node.uses.end(), has_channels_last)) return false;
   const Type& type = TypeOf({id, 0});
   return Enabled(Feature::kConv) && (type.rank() == 3 || type.rank() == 4) &&
-         IsFloating(type.dtype);
+         IsFloating(type.dtype) &&
+         (std::any_of(node.uses.begin(), node.uses.end(), is_own_bias) || HasChannelsLast(node));
+}
+
+// Whether the sizes that the convolution was traced with rule out that its channels come first.
+bool Survey::HasChannelsLast(const StockNode& call) {
+  if (call.data_inputs != 2) return false;
+  const auto is_filter = [&](int i) {
+    return facts_[call.inputs[i].node].variable >= 0 || facts_[call.inputs[i].node].weight;
+  };
+  if (is_filter(0) == is_filter(1)) return false;
+  const Port weights = call.inputs[is_filter(0) ? 0 : 1];
+  const Type filter = facts_[weights.node].variable < 0
+                          ? TypeOf(weights)
+                          : TypeFrom({DType::kFloat, facts_.VariableShape(weights)});
+  const Dim channels = TypeOf(call.inputs[is_filter(0) ? 1 : 0]).dim(1);
+  const Dim in_group = filter.dim(-2);
+  const Dim outputs = filter.dim(-1);
+  const auto is_known = [](const Dim& dim) { return dim.is_constant() && dim.offset > 0; };
+  return is_known(channels) && is_known(in_group) && is_known(outputs) &&
+         (channels.offset % in_group.offset != 0 ||
+          outputs.offset % (channels.offset / in_group.offset) != 0);
 }
 
 void Survey::DecideSharing(Entry& entry) {

@@ -49,6 +49,7 @@ class Survey {
   void TryToLower(Entry& entry);
   bool OnlyRelaysStockNodes(const graphdef::StockNode& node) const;
   bool CanReclaim(int id);
+  bool HasChannelsLast(const graphdef::StockNode& call);
   void DecideSharing(Entry& entry);
   ir::Type Describe(graphdef::Port port);
   ir::Type AskTensorFlow(graphdef::Port port);

@@ -31,20 +31,19 @@ struct Arranged {
   int positions_axis() const { return axes[axes.size() - 2]; }
   int heads_axis() const { return axes[axes.size() - 3]; }
 
-  // Takes out multiplications by a constant that only attention reads, and gives their product.
-  float SkipScale() {
-    float scale = 1;
-    while (const Values* product = SoleUser(value) ? Match(value, Opcode::kMul) : nullptr) {
-      const int side = ScalarOf((*product)[0]) ? 0 : 1;
-      const std::optional<float> factor = ScalarOf((*product)[side]);
-      const Value rest = (*product)[1 - side];
-      // Left where it is, it costs least in the epilogue of a projection.
-      if (!factor || !PermutationOf(*rest.node) || rest->dtype != DType::kFloat) break;
-      scale *= *factor;
-      value = rest;
-      SkipTransposes();
-    }
-    return scale;
+  // Transpose(x) * constant -> Transpose(x * constant), where it joins the epilogue of a
+  // projection. On the scores instead, it would come too late to keep them from overflowing.
+  void SkipScale(Builder& builder) {
+    const Values* product = SoleUser(value) ? Match(value, Opcode::kMul) : nullptr;
+    if (!product) return;
+    const int side = ScalarOf((*product)[0]) ? 0 : 1;
+    const Value factor = (*product)[side];
+    const Value rest = (*product)[1 - side];
+    if (!ScalarOf(factor) || !PermutationOf(*rest.node) || rest->dtype != DType::kFloat) return;
+    builder.SetContext(value.node->name, builder.scope());
+    value = rest;
+    SkipTransposes();
+    value = builder.Apply(Opcode::kMul, {value, factor});
   }
 };
 
@@ -106,12 +105,9 @@ bool FlowsOnlyTo(Value value, const Node& reader) {
   return next == &reader;
 }
 
-Formula BuildFormula(Builder& builder, Value start, const Tail& tail, float scale, Values& inputs) {
+Formula BuildFormula(Builder& builder, Value start, const Tail& tail, Values& inputs) {
   FormulaBuilder formula(start);
-  if (scale != 1) {
-    formula.Bind(start, formula.Emit(Opcode::kMul, {Operand::Input(0), Operand::Constant(scale)}));
-  }
-  int room = kMaxFormulaLength - formula.length() - static_cast<int>(tail.nodes.size());
+  int room = kMaxFormulaLength - static_cast<int>(tail.nodes.size());
   for (Node* node : tail.nodes) {
     for (const Value input : node->inputs) room -= InlineMask(builder, formula, input, room);
     formula.Append(*node);
@@ -221,7 +217,9 @@ Value FuseAttention(Builder& builder, Node& node) {
   Arranged q(node.inputs[0], first->transpose_a);
   Arranged k(node.inputs[1], !first->transpose_b);
   Arranged v(mix->inputs[1], second->transpose_b);
-  const float scale = q.SkipScale() * k.SkipScale();
+  q.SkipScale(builder);
+  k.SkipScale(builder);
+  builder.SetContext(node.name, node.scope);
   schema::Attention attention;
   SkipRepeats(builder, q, k, v, attention);
 
@@ -236,8 +234,8 @@ Value FuseAttention(Builder& builder, Node& node) {
   attention.q_axes = q.axes;
   attention.k_axes = k.axes;
   attention.v_axes = v.axes;
-  attention.scores = BuildFormula(builder, node.output(), scores, scale, inputs);
-  attention.weights = BuildFormula(builder, softmax->output(), weights, 1, inputs);
+  attention.scores = BuildFormula(builder, node.output(), scores, inputs);
+  attention.weights = BuildFormula(builder, softmax->output(), weights, inputs);
 
   Value end = mix->output();
   Node* last = SoleUser(end);

@@ -77,8 +77,8 @@ Operand FormulaBuilder::Emit(Opcode opcode, std::array<Operand, 3> operands) {
 void FormulaBuilder::Append(Node& node) {
   const Opcode opcode = *OpcodeOf(node);
   // Shapes are checked on tensors, and every formula has an input.
-  const bool as_tensors = opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame ||
-                          std::all_of(node.inputs.begin(), node.inputs.end(), ScalarOf);
+  const bool as_tensors =
+      ChecksShapes(opcode) || std::all_of(node.inputs.begin(), node.inputs.end(), ScalarOf);
   std::array<Operand, 3> operands = {};
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     operands[i] = as_tensors ? InputFor(node.inputs[i]) : OperandOf(node.inputs[i]);

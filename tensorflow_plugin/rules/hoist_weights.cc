@@ -12,10 +12,8 @@ namespace {
 
 using namespace ir;
 
-constexpr size_t kPackedInput = 1;
-
-bool PacksWeights(const Node& node) {
-  return As<schema::MatMul>(node) || As<schema::Conv>(node) || As<schema::ConvTranspose>(node);
+int PackedInput(const Node& node) {
+  return node.operation ? TraitsOf(*node.operation).packed_input : schema::kPacksNothing;
 }
 
 // Holding a table would make its next update copy it, and a view of it saves nothing.
@@ -38,7 +36,8 @@ void CacheWeights(Builder& builder) {
   std::unordered_set<const Node*> layers;
   for (const Node* node : order) {
     const auto is_layer = [&](Value input) { return layers.contains(input.node); };
-    if (PacksWeights(*node) || std::any_of(node->inputs.begin(), node->inputs.end(), is_layer)) {
+    if (PackedInput(*node) != schema::kPacksNothing ||
+        std::any_of(node->inputs.begin(), node->inputs.end(), is_layer)) {
       layers.insert(node);
     }
   }
@@ -53,7 +52,7 @@ void CacheWeights(Builder& builder) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value input = node.inputs[i];
       if (input.node->origin != Origin::kWeights || input.node->scope != builder.top()) continue;
-      if (i == kPackedInput && PacksWeights(node)) {
+      if (std::cmp_equal(i, PackedInput(node))) {
         Value& marked = packed[input];
         if (!marked) marked = Derive(builder, {input}).output();
         marked.node->name = node.name;

@@ -54,8 +54,7 @@ struct Equivalent {
 // The instruction that does on floats what the node does.
 std::optional<Equivalent> EquivalentOf(Builder& builder, const Node& node) {
   if (const std::optional<Opcode> opcode = OpcodeOf(node)) {
-    const bool checks_shapes = opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame;
-    return checks_shapes ? std::nullopt : std::optional(Equivalent{*opcode});
+    return ChecksShapes(*opcode) ? std::nullopt : std::optional(Equivalent{*opcode});
   }
   if (As<schema::Cast>(node)) {
     const DType from = node.inputs[0]->dtype;

@@ -41,7 +41,7 @@ Rule FuseAttention;
 Rule FuseLookup, PoolLookup, JoinLookups;
 
 // loops.cc
-Rule HoistOverItems;
+Rule HoistOverItems, DeferItems;
 
 // formulas.cc
 Rule FuseEpilogue, MergeFormulas;

@@ -5,6 +5,7 @@
 
 #include "tensorflow_plugin/rules/formulas.h"
 #include "tensorflow_plugin/rules/rules.h"
+#include "tensorflow_plugin/schema/codec.h"
 
 namespace zentf::rules {
 namespace {
@@ -54,9 +55,10 @@ Value SinkBroadcastBelowView(Builder& builder, Node& view) {
 
 bool Broadcasts(const Node& node) {
   if (const std::optional<Opcode> opcode = OpcodeOf(node)) {
-    return opcode != kBiasAdd && opcode != kAddSame;
+    return !ChecksShapes(*opcode);
   }
-  return As<schema::Cast>(node) || (As<schema::Integer>(node) && !Is(node, IntegerKind::kRange));
+  const auto* integer = As<schema::Integer>(node);
+  return As<schema::Cast>(node) || (integer && integer->IsElementwise());
 }
 
 // Whether a formula on `operands` would leave a broadcast that does nothing unless some size turns
@@ -165,14 +167,17 @@ Value SimplifyArithmetic(Builder& builder, Node& node) {
 void MergeDuplicates(Builder& builder) {
   std::unordered_map<std::string, Node*> seen;
   for (Node* node : builder.Sweep()) {
-    if (!node->operation || node->body || node->inputs.empty() || !node->attached) continue;
+    if (!node->operation || node->inputs.empty() || !node->attached ||
+        TraitsOf(*node->operation).reuse == schema::Reuse::kNever) {
+      continue;
+    }
     schema::Program identity = {node->scope->state ? node->scope->state->id : 0, {}, {}};
     identity.steps.push_back(
         {{}, *node->operation, {}, static_cast<int32_t>(node->outputs.size())});
     for (const Value input : node->inputs) {
       identity.results.insert(identity.results.end(), {input.node->id, input.port});
     }
-    Node* first = seen.emplace(schema::Encode(identity), node).first->second;
+    Node* first = seen.emplace(schema::Fingerprint(identity), node).first->second;
     for (int port = 0; first != node && port < std::ssize(node->outputs); ++port) {
       builder.Replace(node->output(port), first->output(port));
     }

@@ -36,7 +36,7 @@ std::optional<Shape> ShapeAgainst(Builder& builder, Value operand, Value view, V
 // f(View(x), y) -> View(f(x, View(y)))
 Value SinkViewBelowFormula(Builder& builder, Node& node) {
   const std::optional<Opcode> opcode = OpcodeOf(node);
-  if (!opcode || opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame) return {};
+  if (!opcode || ChecksShapes(*opcode)) return {};
   for (const Value view : node.inputs) {
     if (!SameShape(view, node.output()) || !IsView(builder, *view.node)) continue;
     const Value source = view.node->inputs[0];

@@ -1,10 +1,12 @@
 #include "tensorflow_plugin/runtime/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <new>
+#include <utility>
 
 namespace zentf {
 namespace {
@@ -34,14 +36,16 @@ char* MapHugePages(size_t bytes) {
 
 char* Arena::Allocate(size_t bytes) {
   const std::scoped_lock lock(mutex_);
-  for (size_t index = 0;; ++index) {
+  for (size_t index = 0, before = 0;; before += mappings_[index++].whole.size()) {
     if (index == mappings_.size()) {
       // The idle mappings are all too small. Keeping them would grow memory with every new size.
       UnmapIdle(0);
       const size_t size = std::max(kLeastMapping, bytes + PaddingToHugePage(bytes));
       char* begin = MapHugePages(size);
+      const Span whole = {begin, begin + size, begin};
       index = mappings_.size();
-      mappings_.push_back({{begin, begin + size}, {{begin, begin + size}}});
+      mappings_.push_back({whole, {whole}});
+      before = std::exchange(mapped_bytes_, mapped_bytes_ + size);
     }
     std::vector<Span>& free = mappings_[index].free;
     const auto span =
@@ -49,6 +53,8 @@ char* Arena::Allocate(size_t bytes) {
     if (span == free.end()) continue;
     char* address = span->begin;
     span->begin += bytes;
+    span->touched_end = std::max(span->touched_end, span->begin);
+    reach_ = std::max(reach_, before + (span->begin - mappings_[index].whole.begin));
     if (span->size() == 0) free.erase(span);
     live_bytes_ += bytes;
     return address;
@@ -65,35 +71,64 @@ void Arena::Free(char* address, size_t bytes) {
   auto span =
       std::partition_point(free.begin(), free.end(), [&](Span each) { return each.end < address; });
   if (span != free.end() && span->end == address) {
-    span->end += bytes;
+    span->touched_end = span->end += bytes;
   } else {
-    span = free.insert(span, {address, address + bytes});
+    span = free.insert(span, {address, address + bytes, address + bytes});
   }
   if (const auto next = span + 1; next != free.end() && next->begin == span->end) {
-    span->end = next->end;
+    *span = {span->begin, next->end, next->touched_end};
     free.erase(next);
   }
-  if (mapping.idle()) UnmapIdle(idle_limit_);
+  if (mapped_bytes_ - live_bytes_ > idle_limit_) GiveBackExcess();
 }
 
-void Arena::UnmapIdle(size_t keep_bytes) {
-  size_t idle_bytes = 0;
+void Arena::GiveBack(Span& span, char* from) {
+  const auto page = static_cast<uintptr_t>(getpagesize());
+  char* begin = from + (page - reinterpret_cast<uintptr_t>(from) % page) % page;
+  // Touching any part of a huge page makes all of it resident.
+  char* end = std::min(span.end, NextHugePage(span.touched_end));
+  if (begin < end) madvise(begin, (end - begin) / page * page, MADV_DONTNEED);
+  span.touched_end = std::min(span.touched_end, from);
+}
+
+void Arena::GiveBackExcess() {
+  size_t kept = 0;
+  for (Mapping& mapping : mappings_) {
+    for (Span& span : mapping.free) {
+      if (kept + span.touched() > idle_limit_) GiveBack(span, span.begin);
+      kept += span.touched();
+    }
+  }
+}
+
+void Arena::UnmapIdle(size_t reach) {
+  size_t position = 0;
   std::erase_if(mappings_, [&](const Mapping& mapping) {
-    if (!mapping.idle()) return false;
-    idle_bytes += mapping.whole.size();
-    return idle_bytes > keep_bytes && munmap(mapping.whole.begin, mapping.whole.size()) == 0;
+    const size_t size = mapping.whole.size();
+    const bool beyond = std::exchange(position, position + size) >= reach;
+    if (!beyond || !mapping.idle() || munmap(mapping.whole.begin, size) != 0) return false;
+    mapped_bytes_ -= size;
+    return true;
   });
 }
 
-void Arena::Trim() {
+size_t Arena::TakeReach() {
   const std::scoped_lock lock(mutex_);
-  UnmapIdle(0);
-  for (const Mapping& mapping : mappings_) {
-    for (const Span span : mapping.free) {
-      char* begin = NextHugePage(span.begin);
-      if (begin >= span.end) continue;
-      madvise(begin, (span.end - begin) / kHugePage * kHugePage, MADV_DONTNEED);
+  return std::exchange(reach_, 0);
+}
+
+void Arena::Trim(size_t reach) {
+  const std::scoped_lock lock(mutex_);
+  UnmapIdle(reach);
+  for (Mapping& mapping : mappings_) {
+    const size_t kept = std::min(reach, mapping.whole.size());
+    // A huge page that is still needed stays in one piece.
+    char* first = NextHugePage(mapping.whole.begin + kept);
+    for (Span& span : mapping.free) {
+      if (first < span.touched_end && span.touched() > 0)
+        GiveBack(span, std::max(first, span.begin));
     }
+    reach -= kept;
   }
 }
 

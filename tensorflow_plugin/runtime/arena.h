@@ -11,14 +11,19 @@ namespace zentf {
 // likely still in the cache. Only as much is ever touched as was live at one time, plus gaps.
 class Arena {
  public:
-  // Mappings that are wholly free are returned once they add up to more than `idle_limit` bytes.
+  // Free pages beyond `idle_limit` bytes go back to the system, wherever they lie.
   explicit Arena(size_t idle_limit) : idle_limit_(idle_limit) {}
 
   // `bytes` is a multiple of the cache line, and the same in both calls.
   char* Allocate(size_t bytes);
   void Free(char* address, size_t bytes);
 
-  void Trim();
+  // How far into the arena it has allocated since the last time that this was asked.
+  size_t TakeReach();
+
+  // Gives back every free page that lies further in than `reach`.
+  void Trim(size_t reach = 0);
+
   size_t live_bytes();
 
   // A fork must not copy the arena in the middle of a change.
@@ -29,7 +34,10 @@ class Arena {
     char* begin;
     char* end;
 
+    char* touched_end;  // No page after it is resident.
+
     size_t size() const { return end - begin; }
+    size_t touched() const { return touched_end - begin; }
   };
   struct Mapping {
     Span whole;
@@ -38,12 +46,16 @@ class Arena {
     bool idle() const { return free.size() == 1 && free[0].size() == whole.size(); }
   };
 
-  void UnmapIdle(size_t keep_bytes);
+  static void GiveBack(Span& span, char* from);
+  void GiveBackExcess();
+  void UnmapIdle(size_t reach);
 
   const size_t idle_limit_;
   std::mutex mutex_;
   std::vector<Mapping> mappings_;
   size_t live_bytes_ = 0;
+  size_t mapped_bytes_ = 0;
+  size_t reach_ = 0;
 };
 
 inline constexpr size_t kHugePage = size_t{2} << 20;

@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <new>
+#include <unordered_set>
 #include <utility>
 
 #include "tensorflow_plugin/base/dims.h"
@@ -24,8 +25,8 @@ constexpr size_t kSmallBytes = 4096;
 // Tasks size their scratch for L2, so this rarely overflows.
 constexpr size_t kStackBytes = 2 * kHugePage;
 
-// Further threads share these.
-constexpr size_t kPools = 32;
+// Weights that change are packed again into the pages of the old ones.
+constexpr size_t kIdleWeightBytes = size_t{64} << 20;
 
 struct alignas(kCacheLine) Pool {
   Arena arena{kIdleActivationBytes};
@@ -34,7 +35,9 @@ struct alignas(kCacheLine) Pool {
 
 struct Arenas {
   std::array<Pool, kPools> activations;
-  Arena weights{0};
+  Arena weights{kIdleWeightBytes};
+  std::mutex footprints_mutex;
+  std::unordered_set<const Footprint*> footprints;
 
   void ForEach(void (*visit)(Arena&)) {
     for (Pool& pool : activations) visit(pool.arena);
@@ -44,8 +47,14 @@ struct Arenas {
 
 Arenas& GetArenas() {
   static Arenas& arenas = []() -> Arenas& {
-    const auto lock = [] { arenas.ForEach([](Arena& arena) { arena.mutex().lock(); }); };
-    const auto unlock = [] { arenas.ForEach([](Arena& arena) { arena.mutex().unlock(); }); };
+    const auto lock = [] {
+      arenas.footprints_mutex.lock();
+      arenas.ForEach([](Arena& arena) { arena.mutex().lock(); });
+    };
+    const auto unlock = [] {
+      arenas.ForEach([](Arena& arena) { arena.mutex().unlock(); });
+      arenas.footprints_mutex.unlock();
+    };
     auto* made = new Arenas;  // Never freed: TensorFlow may drop tensors while the process exits.
     pthread_atfork(lock, unlock, unlock);
     return *made;
@@ -53,7 +62,16 @@ Arenas& GetArenas() {
   return arenas;
 }
 
-thread_local Pool* leased = nullptr;
+// The first of the least used, so that only as many pools grow as there are threads at one time.
+int LeasePool() {
+  for (int others = 0;; ++others) {
+    for (int pool = 0; pool < kPools; ++pool) {
+      std::atomic<int>& leases = GetArenas().activations[pool].leases;
+      int seen = leases.load(std::memory_order_relaxed);
+      if (seen <= others && leases.compare_exchange_strong(seen, seen + 1)) return pool;
+    }
+  }
+}
 
 size_t WholeLines(size_t bytes) {
   if (bytes > size_t{1} << 56) throw std::bad_alloc();
@@ -104,33 +122,47 @@ void UseAllocator(Allocator allocator) {
   replacement = allocator != nullptr ? allocator : kDefaultAllocator;
 }
 
-std::shared_ptr<void> AllocateActivation(size_t bytes) {
-  return AllocateFrom((leased != nullptr ? *leased : GetArenas().activations[0]).arena, bytes);
+std::shared_ptr<void> AllocateActivation(size_t bytes, int pool) {
+  return AllocateFrom(GetArenas().activations[pool].arena, bytes);
 }
 
-// The first of the least used, so that only as many pools grow as there are threads at one time.
-PoolLease::PoolLease() : outermost_(leased == nullptr) {
-  for (int others = 0; leased == nullptr; ++others) {
-    for (Pool& pool : GetArenas().activations) {
-      int seen = pool.leases.load(std::memory_order_relaxed);
-      if (seen <= others && pool.leases.compare_exchange_strong(seen, seen + 1)) {
-        leased = &pool;
-        break;
-      }
-    }
+Footprint::Footprint() {
+  const std::scoped_lock lock(GetArenas().footprints_mutex);
+  GetArenas().footprints.insert(this);
+}
+
+Footprint::~Footprint() {
+  Arenas& arenas = GetArenas();
+  const std::scoped_lock lock(arenas.footprints_mutex);
+  arenas.footprints.erase(this);
+  arenas.weights.Trim();
+  for (int pool = 0; pool < kPools; ++pool) {
+    // Scratch that outgrows its stack may have gone to the first pool.
+    if (reaches_[pool] == 0 && pool > 0) continue;
+    size_t needed = 0;
+    for (const Footprint* other : arenas.footprints)
+      needed = std::max(needed, other->reaches_[pool].load());
+    arenas.activations[pool].arena.Trim(needed);
   }
 }
 
+void Footprint::Note(int pool, size_t reach) {
+  size_t known = reaches_[pool].load(std::memory_order_relaxed);
+  while (known < reach && !reaches_[pool].compare_exchange_weak(known, reach)) {
+  }
+}
+
+PoolLease::PoolLease(Footprint* footprint) : footprint_(footprint), pool_(LeasePool()) {}
+
 PoolLease::~PoolLease() {
-  if (outermost_) --std::exchange(leased, nullptr)->leases;
+  Pool& pool = GetArenas().activations[pool_];
+  const size_t reach = pool.arena.TakeReach();
+  if (footprint_ != nullptr) footprint_->Note(pool_, reach);
+  --pool.leases;
 }
 
 std::shared_ptr<void> AllocateWeights(size_t bytes) {
   return AllocateFrom(GetArenas().weights, bytes);
-}
-
-void TrimMemory() {
-  GetArenas().ForEach([](Arena& arena) { arena.Trim(); });
 }
 
 size_t LiveActivationBytes() {
@@ -140,11 +172,11 @@ size_t LiveActivationBytes() {
 }
 size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
 
-ScratchBytes::ScratchBytes(size_t bytes) {
+ScratchBytes::ScratchBytes(size_t bytes, int pool) {
   if (bytes == 0) return;
   Stack& own = stack;
   if (replacement != nullptr || own.used + WholeLines(bytes) > kStackBytes) {
-    overflow_ = AllocateActivation(bytes);
+    overflow_ = AllocateActivation(bytes, pool);
     data_ = overflow_.get();
     return;
   }

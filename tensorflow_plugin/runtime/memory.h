@@ -2,6 +2,8 @@
 // failed allocation throws std::bad_alloc.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,37 +12,55 @@ namespace zentf {
 
 inline constexpr int64_t kCacheLine = 64;
 
-// Activations come from a bounded pool, so a call reuses the pages of the call before it.
-std::shared_ptr<void> AllocateActivation(size_t bytes);
+// Activations come from bounded pools, so a call reuses the pages of the call before it. There is
+// one for each thread that is running a program, up to this many. Further threads share them.
+inline constexpr int kPools = 32;
 
-// Gives this thread a pool that no other is using, while there is one. A buffer that another core
-// has just freed would have to be fetched from that core's cache before it could be written.
+std::shared_ptr<void> AllocateActivation(size_t bytes, int pool = 0);
+
+// How much of each pool the calls of one program have used. When it goes, so do the free pages
+// that no other program has used.
+class Footprint {
+ public:
+  Footprint();
+  ~Footprint();
+  Footprint(const Footprint&) = delete;
+  Footprint& operator=(const Footprint&) = delete;
+
+  void Note(int pool, size_t reach);
+
+ private:
+  std::array<std::atomic<size_t>, kPools> reaches_ = {};
+};
+
+// A pool that no other thread is using, while there is one. A buffer that another core has just
+// freed would have to be fetched from that core's cache before it could be written.
 class PoolLease {
  public:
-  PoolLease();
+  explicit PoolLease(Footprint* footprint);  // Which may be null.
   ~PoolLease();
   PoolLease(const PoolLease&) = delete;
   PoolLease& operator=(const PoolLease&) = delete;
 
+  int pool() const { return pool_; }
+
  private:
-  bool outermost_;
+  Footprint* footprint_;
+  int pool_;
 };
 
 // Long-lived memory on huge pages, kept apart so that it does not fragment the activations' pool.
 std::shared_ptr<void> AllocateWeights(size_t bytes);
-
-// Gives every idle page of every pool back to the operating system.
-void TrimMemory();
 
 // Bytes that are allocated and not yet freed.
 size_t LiveActivationBytes();
 size_t LiveWeightBytes();
 
 // Memory for the length of a scope. It comes from a small stack that belongs to the thread, which
-// takes no lock and stays in that core's cache, or from the pool if it does not fit there.
+// takes no lock and stays in that core's cache, or from `pool` if it does not fit there.
 class ScratchBytes {
  public:
-  explicit ScratchBytes(size_t bytes);
+  explicit ScratchBytes(size_t bytes, int pool = 0);
   ~ScratchBytes();
   ScratchBytes(const ScratchBytes&) = delete;
   ScratchBytes& operator=(const ScratchBytes&) = delete;
@@ -56,7 +76,7 @@ class ScratchBytes {
 template <typename T>
 class ScratchOf : ScratchBytes {
  public:
-  explicit ScratchOf(int64_t count) : ScratchBytes(count * sizeof(T)) {}
+  explicit ScratchOf(int64_t count, int pool = 0) : ScratchBytes(count * sizeof(T), pool) {}
 
   T* data() const { return static_cast<T*>(data_); }
 };

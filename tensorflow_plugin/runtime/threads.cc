@@ -13,17 +13,12 @@
 #include <exception>
 #include <optional>
 
+#include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf {
 namespace {
-
-constexpr int kMaxThreads = 256;
-
-// Handing work to a spinning thread and waiting for it costs about 2,000 cycles, and the data then
-// crosses between caches, so a share should be several times that.
-constexpr double kCyclesPerThread = 12'000;
 
 // Waking a sleeper takes 50 microseconds or more, as long as a small layer. So workers wait through
 // the serial steps of a region, but give the core back soon after it, when TensorFlow needs it.
@@ -98,7 +93,6 @@ struct Job {
 };
 
 alignas(kCacheLine) std::atomic<int> callers = 0;
-thread_local int thread_budget = 0;  // 0 outside a scope and inside a task.
 
 // A caller offers a share and may withdraw it until the worker accepts, so a worker that is slow to
 // wake, or that does not exist after a fork, delays nobody.
@@ -215,37 +209,21 @@ std::span<Worker> Workers() {
   return workers;
 }
 
-int CallerCount() { return std::max(1, callers.load(std::memory_order_relaxed)); }
-
 }  // namespace
 
-ThreadScope::ThreadScope(int budget)
-    : outer_budget_(thread_budget), outer_float_mode_(FloatMode()) {
-  if (outer_budget_ == 0) ++callers;
-  thread_budget = std::clamp(budget, 1, kMaxThreads);
+CallerScope::CallerScope() : outer_float_mode_(FloatMode()) {
+  ++callers;
   SetFloatMode(outer_float_mode_ | kFlushDenormals);
 }
 
-ThreadScope::~ThreadScope() {
+CallerScope::~CallerScope() {
   SetFloatMode(outer_float_mode_);
-  thread_budget = outer_budget_;
-  if (outer_budget_ == 0) --callers;
+  --callers;
 }
 
-int ThreadsFor(double cycles) {
-  if (cycles < 2 * kCyclesPerThread) return 1;
-  const int fair_share = std::max(1, thread_budget / CallerCount());
-  return static_cast<int>(std::min<double>(fair_share, cycles / kCyclesPerThread));
-}
+int CallerCount() { return std::max(1, callers.load(std::memory_order_relaxed)); }
 
-void ParallelFor(int threads, int64_t count, FunctionRef<void(int64_t)> task) {
-  const int budget = thread_budget;
-  const int64_t parts = std::min<int64_t>({threads, count, budget});
-  if (parts <= 1 || count > UINT32_MAX) {
-    for (int64_t index = 0; index < count; ++index) task(index);
-    return;
-  }
-
+void ShareOut(int budget, int parts, uint32_t count, FunctionRef<void(int64_t)> task) {
   // Constructing all kMaxThreads shares would write 16 KiB for every layer.
   alignas(Share) std::byte storage[kMaxThreads * sizeof(Share)];
   auto* shares = reinterpret_cast<Share*>(storage);
@@ -260,19 +238,11 @@ void ParallelFor(int threads, int64_t count, FunctionRef<void(int64_t)> task) {
     if (worker.Offer(shares + helpers.size() + 1, budget <= kFewCpus)) helpers.push_back(&worker);
     if (helpers.size() + 1 == job.shares.size()) break;
   }
-  thread_budget = 0;
+
   job.Work(0, job.shares.size());
-  thread_budget = budget;
+
   for (size_t i = 0; i < helpers.size(); ++i) helpers[i]->WithdrawOrAwait(shares + i + 1);
   if (job.error) std::rethrow_exception(job.error);
-}
-
-void ParallelRanges(int64_t count, double cycles_each, FunctionRef<void(Range)> task) {
-  if (count <= 0) return;
-  const int threads = ThreadsFor(static_cast<double>(count) * cycles_each);
-  // Several ranges each, so that a thread which starts late or runs slowly can be helped.
-  const int64_t parts = threads == 1 ? 1 : std::min(count, int64_t{4} * threads);
-  ParallelFor(threads, parts, [&](int64_t part) { task(EvenShare(count, parts, part)); });
 }
 
 }  // namespace zentf

@@ -1,24 +1,40 @@
-// What the graph pass hands to the kernels. TensorFlow sees one op of ours, a region, whose
-// attribute holds a program: a list of fused operations that runs without the executor.
+// A list of fused operations that runs without TensorFlow's executor.
+//
+// Tensors are float32 unless a comment says otherwise. An `epilogue` is a formula whose input 0 is
+// the operation's own result. Its other inputs follow the operation's inputs, in order. Any input
+// of a formula may be of any DType but kList (it is converted to float32) and of any shape that
+// broadcasts, even one that enlarges the result.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <variant>
 #include <vector>
 
-#include "tensorflow_plugin/schema/glue.h"
-#include "tensorflow_plugin/schema/math.h"
+#include "tensorflow_plugin/schema/attention.h"
+#include "tensorflow_plugin/schema/elementwise.h"
+#include "tensorflow_plugin/schema/embedding.h"
+#include "tensorflow_plugin/schema/layout.h"
+#include "tensorflow_plugin/schema/list.h"
+#include "tensorflow_plugin/schema/products.h"
+#include "tensorflow_plugin/schema/reductions.h"
+#include "tensorflow_plugin/schema/resize.h"
+#include "tensorflow_plugin/schema/windows.h"
 
 namespace zentf::schema {
 
-// _ZentfRegion(inputs: Tin) -> (outputs: Tout), with the encoded program as a string attribute.
-inline constexpr const char* kRegionOp = "_ZentfRegion";
-inline constexpr const char* kInputTypesAttr = "Tin";
-inline constexpr const char* kOutputTypesAttr = "Tout";
-inline constexpr const char* kProgramAttr = "program";
+// The one list of operations. Each needs traits() here, Infer and KeepsExamplesApart in ir/ops, and
+// Make in steps; the plugin does not build until it has them.
+// clang-format off
+#define ZENTF_STEP_OPERATIONS(X) \
+  X(Elementwise) X(MatMul) X(MatMulGroup) X(Conv) X(ConvChain) X(ConvTranspose) X(Pool) X(Resize) \
+  X(Softmax) X(Reduce) X(Norm) X(Attention) X(Embedding) X(Constant) X(Layout) X(Squeeze) X(Pack) \
+  X(Unpack) X(StridedSlice) X(Shape) X(Cast) X(Integer) X(List)
+
+// With those that hold programs, which the executor runs.
+#define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(MappedList)
+// clang-format on
 
 struct Step;
 
@@ -27,7 +43,7 @@ struct Step;
 struct Batching {
   std::vector<int32_t> inputs;
   int64_t least_shard = 0;  // The fewest examples that are worth a run of their own.
-  auto Fields() { return std::tie(inputs, least_shard); }
+  ZENTF_FIELDS(inputs, least_shard)
 };
 
 // Values are numbered as they appear: the program's inputs, then each step's outputs.
@@ -36,52 +52,83 @@ struct Program {
   std::vector<Step> steps;
   std::vector<int32_t> results;  // Any values, inputs and repeats included.
   Batching batching = {};
-  auto Fields() { return std::tie(inputs, steps, results, batching); }
+  ZENTF_FIELDS(inputs, steps, results, batching)
+
+  int64_t outputs() const { return std::ssize(results); }
 };
 
-// Runs `recipe` once for as long as the inputs keep their addresses, and marks the results as
-// weights, whose packed forms the kernels then keep. Every input must come straight from
-// TensorFlow, from a resource variable or a Const that is not fed. A recipe without steps only
-// marks. The mark survives Layout::kIdentity and a Loop's invariants, and nothing else.
+// Runs `recipe` once for as long as its inputs stay the same, and marks the results as weights,
+// whose packed forms the kernels then keep. It lies in no other step, and reads only the program's
+// inputs: resource variables, and Consts that are not fed. A recipe without steps only marks. The
+// mark survives Layout::kIdentity and being an invariant, and nothing else.
 struct Weights {
-  static constexpr std::string_view kName = "Weights";
   Program recipe;
-  auto Fields() { return std::tie(recipe); }
+  ZENTF_FIELDS(recipe)
+
+  Traits traits() const {
+    return {recipe.inputs,       recipe.outputs(), Work::kGlue,
+            Reuse::kAcrossCalls, Fails::kOnShapes, kPacksNothing};
+  }
 };
 
 // A while loop. Inputs: the first state, then invariants. Outputs: the last state.
 // Both programs take the state and the invariants.
 struct Loop {
-  static constexpr std::string_view kName = "Loop";
   Program condition;  // Gives one bool.
   Program body;       // Gives the next state.
-  auto Fields() { return std::tie(condition, body); }
+  ZENTF_FIELDS(condition, body)
+
+  bool IsSound() const {
+    return condition.inputs == body.inputs && condition.outputs() == 1 &&
+           body.outputs() <= body.inputs;
+  }
+  Traits traits() const {
+    return {body.inputs,   body.outputs(),   Work::kArithmetic,
+            Reuse::kNever, Fails::kOnValues, kPacksNothing};
+  }
 };
 
-// Those before Constant do a model's arithmetic.
-using Operation =
-    std::variant<Elementwise, MatMul, MatMulGroup, Conv, ConvChain, ConvTranspose, Pool, Resize,
-                 Softmax, Reduce, Norm, Attention, Embedding, Constant, Layout, Squeeze, Pack,
-                 Unpack, StridedSlice, Shape, Cast, Integer, List, Weights, Loop>;
+// The list of the items of `map`(sequence, invariants), for List::kGetItem alone. `map` treats each
+// index of the first axis by itself, so it runs on one block of them at a time, as they are read.
+struct MappedList {
+  Program map;
+  ZENTF_FIELDS(map)
+
+  bool IsSound() const { return map.inputs >= 1 && map.outputs() == 1; }
+  Traits traits() const {
+    return {map.inputs, 1, Work::kGlue, Reuse::kInCall, Fails::kOnValues, kPacksNothing};
+  }
+};
+
+template <typename Unused, typename... Types>
+using VariantOfRest = std::variant<Types...>;
+
+#define ZENTF_AFTER_COMMA(Name) , Name
+using Operation = VariantOfRest<void ZENTF_OPERATIONS(ZENTF_AFTER_COMMA)>;
+#undef ZENTF_AFTER_COMMA
+
+#define ZENTF_QUOTE(Name) #Name,
+inline constexpr std::string_view kOperationNames[] = {ZENTF_OPERATIONS(ZENTF_QUOTE)};
+#undef ZENTF_QUOTE
 
 struct Step {
   std::string name;  // Of the user's node, for errors and profiles.
   Operation operation;
   std::vector<int32_t> inputs;
   int32_t outputs = 1;
-  auto Fields() { return std::tie(name, operation, inputs, outputs); }
+  ZENTF_FIELDS(name, operation, inputs, outputs)
 };
 
+Traits TraitsOf(const Operation& operation);
+
 // Whether it does a model's arithmetic, rather than being glue or a mark.
-bool IsFused(const Operation& operation);
+inline bool IsFused(const Operation& operation) { return TraitsOf(operation).work != Work::kGlue; }
 
 // "_ZentfMatMul" and so on: the name under which an operation is counted and profiled.
-std::string OpName(const Operation& operation);
+std::string OpName(size_t index);
+inline std::string OpName(const Operation& operation) { return OpName(operation.index()); }
 
-// The encoding lives only as long as a process's optimised graph and is never stored.
-std::string Encode(const Program& program);
-
-// Throws InvalidArgument if the bytes are cut short or come from another version of the plugin.
-Program Decode(std::string_view bytes);
+// The operation with that place in the list, with the defaults of its fields.
+Operation BlankOperation(size_t index);
 
 }  // namespace zentf::schema

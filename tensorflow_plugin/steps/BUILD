@@ -3,5 +3,5 @@ load("//tensorflow_plugin:defs.bzl", "layer")
 layer(
     name = "steps",
     used_by = ["executor", "tf_ops"],
-    deps = ["compute", "runtime", "schema"],
+    deps = ["compute", "microkernels",  "runtime", "schema"],
 )

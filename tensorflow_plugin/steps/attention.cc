@@ -58,7 +58,8 @@ struct Sequence {
   Transposed past;
 };
 
-void Attend(const schema::Attention& schema, Inputs inputs, Outputs outputs) {
+void Attend(const Context& context, const schema::Attention& schema, Inputs inputs,
+            Outputs outputs) {
   const Inputs operands = Take(inputs, schema.past ? 5 : 3);
   Transposed q(operands[0], schema.q_axes);
   const Sequence k(operands[1], schema.past ? &operands[3] : nullptr, schema.k_axes);
@@ -72,8 +73,8 @@ void Attend(const schema::Attention& schema, Inputs inputs, Outputs outputs) {
                           Repeated(v.present.heads, repeats));
   scores.push_back(q.matrix.rows);
   scores.push_back(k.length());
-  const auto score_inputs = ViewsOf(&scores, Take(inputs, EpilogueInputs(schema.scores)));
-  const auto weight_inputs = ViewsOf(&scores, inputs);
+  const auto score_inputs = ViewsOf(context, &scores, Take(inputs, EpilogueInputs(schema.scores)));
+  const auto weight_inputs = ViewsOf(context, &scores, inputs);
   scores = compute::ShapeOf(schema.scores, score_inputs);
   scores = compute::ShapeOf(schema.weights, weight_inputs);
   Require(scores.size() == schema.q_axes.size() && scores.back() == k.length(), "A mask of shape ",
@@ -89,7 +90,7 @@ void Attend(const schema::Attention& schema, Inputs inputs, Outputs outputs) {
     output_axes[axis] = static_cast<int32_t>(shape.size());
     shape.push_back(axis + 1 == std::ssize(scores) ? v.present.matrix.columns : scores[axis]);
   }
-  outputs[0] = Tensor::Allocate(DType::kFloat, shape);
+  outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
   if (outputs[0].size() == 0) return;
 
   Dims heads(scores.begin(), scores.end() - 2);
@@ -99,7 +100,8 @@ void Attend(const schema::Attention& schema, Inputs inputs, Outputs outputs) {
   }
   const compute::Epilogue before(schema.scores, score_inputs);
   const compute::Epilogue after(schema.weights, weight_inputs);
-  compute::Attend({.heads = heads,
+  compute::Attend(context,
+                  {.heads = heads,
                    .queries = q.Grouped(repeats, false),
                    .keys = {k.past.Grouped(repeats, true), k.present.Grouped(repeats, true)},
                    .values = {v.past.Grouped(repeats, true), v.present.Grouped(repeats, true)},
@@ -111,7 +113,9 @@ void Attend(const schema::Attention& schema, Inputs inputs, Outputs outputs) {
 }  // namespace
 
 Operator Make(const schema::Attention& attention) {
-  return [attention](Inputs inputs, Outputs outputs) { Attend(attention, inputs, outputs); };
+  return [attention](const Context& context, Inputs inputs, Outputs outputs) {
+    Attend(context, attention, inputs, outputs);
+  };
 }
 
 }  // namespace zentf::steps

@@ -46,21 +46,21 @@ To Converted(From value) {
 
 }  // namespace
 
-Tensor Convert(const Tensor& tensor, DType dtype) {
+Tensor Convert(const Context& context, const Tensor& tensor, DType dtype) {
   if (tensor.dtype == dtype) return tensor;
-  Tensor result = Tensor::Allocate(dtype, tensor.shape);
+  Tensor result = Tensor::Allocate(context, dtype, tensor.shape);
   WithElement(tensor.dtype, [&]<typename From>(From) {
     WithElement(dtype, [&]<typename To>(To) {
-      Map(result, [](From value) { return Converted<To>(value); }, Blocks<From>(tensor));
+      Map(context, result, [](From value) { return Converted<To>(value); }, Blocks<From>(tensor));
     });
   });
   return result;
 }
 
 Operator Make(const schema::Cast& cast) {
-  return [cast](Inputs inputs, Outputs outputs) {
-    outputs[0] = Convert(inputs[0], cast.dtype);
-    outputs[0].forms.reset();
+  return [cast](const Context& context, Inputs inputs, Outputs outputs) {
+    outputs[0] = Convert(context, inputs[0], cast.dtype);
+    outputs[0].forms = nullptr;
   };
 }
 

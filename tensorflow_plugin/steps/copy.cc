@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "tensorflow_plugin/base/small_vector.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::steps {
 namespace {
@@ -54,37 +55,21 @@ void CopyRuns(Tile tile) {
   }
 }
 
-// For four-byte runs that are consecutive down the source's rows and along the target's columns.
+// Whether its runs are words, consecutive down the source's rows and along the target's columns.
+bool TransposesWords(const Tile& tile) {
+  const auto misfits =
+      (reinterpret_cast<intptr_t>(tile.source) | reinterpret_cast<intptr_t>(tile.target) |
+       tile.columns.from | tile.rows.to) %
+      4;
+  // A narrower tile would leave most lanes of the vectors empty.
+  return tile.rows.from == 4 && tile.columns.to == 4 && tile.columns.from != 0 && misfits == 0 &&
+         std::min(tile.rows.size, tile.columns.size) >= 4;
+}
+
 void TransposeWords(const Tile& tile) {
-  using Words = uint32_t __attribute__((vector_size(16)));
-  const Axis rows = tile.rows;
-  const Axis columns = tile.columns;
-  const int64_t height = rows.size / 4 * 4;
-  const int64_t width = columns.size / 4 * 4;
-  for (int64_t row = 0; row < height; row += 4) {
-    const char* source = tile.source + row * 4;
-    char* target = tile.target + row * rows.to;
-    for (int64_t column = 0; column < width; column += 4) {
-      Words in[4];
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) std::memcpy(&in[i], source + (column + i) * columns.from, 16);
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) {
-        const Words out = {in[0][i], in[1][i], in[2][i], in[3][i]};
-        std::memcpy(target + i * rows.to + column * 4, &out, 16);
-      }
-    }
-  }
-  const auto copy_edge = [&](int64_t row, int64_t column, int64_t edge_height) {
-    if (edge_height == 0 || column == columns.size) return;
-    CopyRuns<4>({tile.source + row * 4 + column * columns.from,
-                 tile.target + row * rows.to + column * 4,
-                 {edge_height, rows.from, rows.to},
-                 {columns.size - column, columns.from, columns.to},
-                 4});
-  };
-  copy_edge(0, width, height);
-  copy_edge(height, 0, rows.size - height);
+  microkernels::ActiveKernels().pack.transpose(
+      {reinterpret_cast<const float*>(tile.source), tile.columns.from / 4},
+      {reinterpret_cast<float*>(tile.target), tile.rows.to / 4, tile.rows.size, tile.columns.size});
 }
 
 void CopyTile(const Tile& tile) {
@@ -94,9 +79,7 @@ void CopyTile(const Tile& tile) {
     case 2:
       return CopyRuns<2>(tile);
     case 4:
-      return tile.rows.from == 4 && tile.columns.to == 4 && tile.columns.from != 0
-                 ? TransposeWords(tile)
-                 : CopyRuns<4>(tile);
+      return TransposesWords(tile) ? TransposeWords(tile) : CopyRuns<4>(tile);
     case 8:
       return CopyRuns<8>(tile);
     case 16:
@@ -125,7 +108,7 @@ Axes MergedAxes(const Selection& from, const Selection& to, int64_t element) {
 }
 
 // Cuts the last two axes into tiles, and visits those in the target's order.
-void CopyTiles(const char* source, char* target, Axes axes, int64_t run) {
+void CopyTiles(const Context& context, const char* source, char* target, Axes axes, int64_t run) {
   while (axes.size() < 2) axes.insert(0, {1, 0, 0});
   const size_t last = axes.size() - 1;
   // In a transposition a tile must span the source's fastest axis too, to use whole cache lines.
@@ -144,7 +127,7 @@ void CopyTiles(const char* source, char* target, Axes axes, int64_t run) {
   for (const Axis& axis : axes) tiles *= axis.size;
 
   const double cycles = CyclesToMove(height * width * std::max<int64_t>(run, 8)) + 20;
-  ParallelRanges(tiles, cycles, [&](Range range) {
+  context.ParallelRanges(tiles, cycles, [&](Range range) {
     Dims index(axes.size());
     for (int64_t rest = range.begin, axis = std::ssize(axes) - 1; rest > 0; --axis) {
       index[axis] = rest % axes[axis].size;
@@ -175,7 +158,8 @@ bool IsConsecutive(const Selection& selection) {
 }
 
 // Works through the whole in bands of rows, so that each of its cache lines is visited once.
-void Interleave(std::span<const Tensor> parts, int64_t rows, const Tensor& whole, bool joining) {
+void Interleave(const Context& context, std::span<const Tensor> parts, int64_t rows,
+                const Tensor& whole, bool joining) {
   const auto bytes = static_cast<int64_t>(whole.bytes());
   if (bytes == 0) return;
   const int64_t pitch = bytes / rows;
@@ -183,7 +167,7 @@ void Interleave(std::span<const Tensor> parts, int64_t rows, const Tensor& whole
   for (const Tensor& part : parts) {
     starts.push_back(starts.back() + static_cast<int64_t>(part.bytes()) / rows);
   }
-  const auto copy = [&](int64_t index, Range band) {
+  const auto copy = [&](const Context& context, int64_t index, Range band) {
     const int64_t run = starts[index + 1] - starts[index];
     if (run == 0) return;
     char* source = parts[index].as<char>() + band.begin * run;
@@ -193,36 +177,37 @@ void Interleave(std::span<const Tensor> parts, int64_t rows, const Tensor& whole
       std::swap(source, target);
       std::swap(axis.from, axis.to);
     }
-    if (band.size() == 1) return CopyBytes(target, source, run);
+    if (band.size() == 1) return CopyBytes(context, target, source, run);
     CopyTile({source, target, {1, 0, 0}, axis, run});
   };
 
   const int64_t count = std::ssize(parts);
   if (bytes <= kTileBytes || (rows == 1 && count < 8)) {
-    for (int64_t index = 0; index < count; ++index) copy(index, {0, rows});
+    for (int64_t index = 0; index < count; ++index) copy(context, index, {0, rows});
     return;
   }
   const int64_t height = CeilDiv(kTileBytes, pitch);
   const double cycles = CyclesToMove(height * pitch / count) + 20;
-  ParallelRanges(CeilDiv(rows, height) * count, cycles, [&](Range tasks) {
-    int64_t row = tasks.begin / count * height;
-    int64_t index = tasks.begin % count;
-    for (int64_t left = tasks.size(); left > 0; --left) {
-      copy(index, {row, std::min(row + height, rows)});
-      if (++index == count) index = 0, row += height;
-    }
-  });
+  context.ParallelRanges(CeilDiv(rows, height) * count, cycles,
+                         [&](const Context& context, Range tasks) {
+                           int64_t row = tasks.begin / count * height;
+                           int64_t index = tasks.begin % count;
+                           for (int64_t left = tasks.size(); left > 0; --left) {
+                             copy(context, index, {row, std::min(row + height, rows)});
+                             if (++index == count) index = 0, row += height;
+                           }
+                         });
 }
 
 }  // namespace
 
-void CopyBytes(void* target, const void* source, int64_t bytes) {
+void CopyBytes(const Context& context, void* target, const void* source, int64_t bytes) {
   const auto copy = [&](int64_t begin, int64_t end) {
     std::memcpy(static_cast<char*>(target) + begin, static_cast<const char*>(source) + begin,
                 end - begin);
   };
   if (bytes > kTileBytes) {
-    ParallelRanges(CeilDiv(bytes, kTileBytes), CyclesToMove(kTileBytes), [&](Range tiles) {
+    context.ParallelRanges(CeilDiv(bytes, kTileBytes), CyclesToMove(kTileBytes), [&](Range tiles) {
       copy(tiles.begin * kTileBytes, std::min(tiles.end * kTileBytes, bytes));
     });
   } else if (bytes > 0) {
@@ -230,7 +215,8 @@ void CopyBytes(void* target, const void* source, int64_t bytes) {
   }
 }
 
-void Copy(const Tensor& source, const Selection& from, const Tensor& target, const Selection& to) {
+void Copy(const Context& context, const Tensor& source, const Selection& from, const Tensor& target,
+          const Selection& to) {
   const int64_t count = Product(from.shape);
   if (count == 0) return;
   const auto element = static_cast<int64_t>(SizeOf(source.dtype));
@@ -243,40 +229,43 @@ void Copy(const Tensor& source, const Selection& from, const Tensor& target, con
     axes.pop_back();
   }
   if (axes.empty()) {
-    CopyBytes(first_target, first_source, run);
+    CopyBytes(context, first_target, first_source, run);
   } else if (axes.size() == 1 && count * element <= kTileBytes) {
     CopyTile({first_source, first_target, {1, 0, 0}, axes[0], run});
   } else {
-    CopyTiles(first_source, first_target, axes, run);
+    CopyTiles(context, first_source, first_target, axes, run);
   }
 }
 
-Tensor Select(const Tensor& source, const Selection& from, const Dims& shape) {
+Tensor Select(const Context& context, const Tensor& source, const Selection& from,
+              const Dims& shape) {
   if (Product(from.shape) > 0 && IsConsecutive(from)) return source.View(shape, from.offset);
-  Tensor result = Tensor::Allocate(source.dtype, shape);
-  Copy(source, from, result, Selection::All(from.shape));
+  Tensor result = Tensor::Allocate(context, source.dtype, shape);
+  Copy(context, source, from, result, Selection::All(from.shape));
   return result;
 }
 
-Tensor Expand(const Tensor& tensor, const Dims& shape) {
+Tensor Expand(const Context& context, const Tensor& tensor, const Dims& shape) {
   if (tensor.shape == shape) return tensor.View(shape);
-  Tensor result = Tensor::Allocate(tensor.dtype, shape);
-  Copy(tensor, {shape, BroadcastStrides(tensor.shape, shape.size())}, result,
+  Tensor result = Tensor::Allocate(context, tensor.dtype, shape);
+  Copy(context, tensor, {shape, BroadcastStrides(tensor.shape, shape.size())}, result,
        Selection::All(shape));
   return result;
 }
 
-Tensor Zeros(DType dtype, const Dims& shape) {
+Tensor Zeros(const Context& context, DType dtype, const Dims& shape) {
   static int64_t zero = 0;
-  return Expand({dtype, {}, &zero, nullptr, false, nullptr}, shape);
+  return Expand(context, {dtype, {}, &zero, nullptr, false, nullptr}, shape);
 }
 
-void Join(std::span<const Tensor> parts, int64_t rows, const Tensor& whole) {
-  Interleave(parts, rows, whole, true);
+void Join(const Context& context, std::span<const Tensor> parts, int64_t rows,
+          const Tensor& whole) {
+  Interleave(context, parts, rows, whole, true);
 }
 
-void Separate(const Tensor& whole, int64_t rows, std::span<const Tensor> parts) {
-  Interleave(parts, rows, whole, false);
+void Separate(const Context& context, const Tensor& whole, int64_t rows,
+              std::span<const Tensor> parts) {
+  Interleave(context, parts, rows, whole, false);
 }
 
 }  // namespace zentf::steps

@@ -20,21 +20,24 @@ struct Selection {
 };
 
 // Both selections have the same shape.
-void Copy(const Tensor& source, const Selection& from, const Tensor& target, const Selection& to);
+void Copy(const Context& context, const Tensor& source, const Selection& from, const Tensor& target,
+          const Selection& to);
 
 // The selected elements under `shape`: a view if they are consecutive, or else a copy.
-Tensor Select(const Tensor& source, const Selection& from, const Dims& shape);
+Tensor Select(const Context& context, const Tensor& source, const Selection& from,
+              const Dims& shape);
 
 // `tensor` repeated to fill `shape`, to which it must broadcast.
-Tensor Expand(const Tensor& tensor, const Dims& shape);
+Tensor Expand(const Context& context, const Tensor& tensor, const Dims& shape);
 
-Tensor Zeros(DType dtype, const Dims& shape);
+Tensor Zeros(const Context& context, DType dtype, const Dims& shape);
 
 // Seen as matrices of `rows` rows each, the parts lie side by side in the whole.
-void Join(std::span<const Tensor> parts, int64_t rows, const Tensor& whole);
-void Separate(const Tensor& whole, int64_t rows, std::span<const Tensor> parts);
+void Join(const Context& context, std::span<const Tensor> parts, int64_t rows, const Tensor& whole);
+void Separate(const Context& context, const Tensor& whole, int64_t rows,
+              std::span<const Tensor> parts);
 
-void CopyBytes(void* target, const void* source, int64_t bytes);
+void CopyBytes(const Context& context, void* target, const void* source, int64_t bytes);
 
 // About what one thread takes to move `bytes` that are not in its own cache.
 inline double CyclesToMove(int64_t bytes) { return static_cast<double>(bytes) / 8; }

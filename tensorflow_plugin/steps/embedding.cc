@@ -19,16 +19,32 @@ compute::Indices IndicesOf(const Tensor& tensor) {
   return {tensor.data, tensor.dtype == DType::kInt64};
 }
 
-// Where each segment's ids start, and where the last one's end.
-std::vector<int64_t> SegmentStarts(const Tensor& segments) {
-  std::vector<int64_t> starts;
+// Gives how many there are. Faults are found in TensorFlow's order, and told in its words.
+int64_t CheckSegments(const Tensor& segments, int64_t width) {
   const compute::Indices ids = IndicesOf(segments);
-  for (int64_t i = 0; i < segments.size(); ++i) {
-    Require(ids[i] >= 0, "segment ids must be >= 0");
-    Require(i == 0 || ids[i] >= ids[i - 1], "segment ids are not increasing");
-    if (ids[i] >= int64_t{1} << 56) throw std::bad_alloc();
-    starts.resize(ids[i] + 1, i);
+  const int64_t size = segments.size();
+  if (size == 0) return 0;
+  const int64_t last = ids[size - 1];
+  Require(last >= 0 && last < INT64_MAX, "segment ids must be >= 0");
+  int64_t elements = 0;
+  Require(!__builtin_mul_overflow(last + 1, width, &elements),
+          "Encountered overflow when multiplying ", last + 1, " segments with ", width, " columns");
+  for (int64_t i = 1; i < size; ++i) {
+    if (ids[i] == ids[i - 1]) continue;
+    Require(ids[i] > ids[i - 1], "segment ids are not increasing");
+    Require(ids[i - 1] >= 0 && ids[i - 1] <= last, "Segment id ", ids[i - 1], " out of range [0, ",
+            last + 1, "), possibly because 'segment_ids' input is not sorted.");
   }
+  return last + 1;
+}
+
+// Where each segment's ids start, and where the last one's end.
+std::vector<int64_t> SegmentStarts(const Tensor& segments, int64_t count) {
+  if (count > int64_t{1} << 56) throw std::bad_alloc();
+  std::vector<int64_t> starts;
+  starts.reserve(count + 1);
+  const compute::Indices ids = IndicesOf(segments);
+  for (int64_t i = 0; i < segments.size(); ++i) starts.resize(ids[i] + 1, i);
   starts.push_back(segments.size());
   return starts;
 }
@@ -61,9 +77,9 @@ struct Part {
 
     const Tensor& segments = Take(inputs, 1)[0];
     Require(ids.rank() == 1 && segments.shape == ids.shape, "The ids ", ids.shape,
-            " and the segment ids ", segments.shape, " must be vectors of one size");
-    starts = SegmentStarts(segments);
-    shape = {std::ssize(starts) - 1};
+            " and the segment ids ", segments.shape, " must be vectors of the same size");
+    shape = {CheckSegments(segments, bags.width)};
+    starts = bags.width > 0 ? SegmentStarts(segments, shape[0]) : std::vector<int64_t>(1);
     bags.starts = starts.data();
     bags.bag_size = ids.size() / std::ssize(starts);
     if (lookup.kind != Kind::kWeightedSegments) return;
@@ -82,7 +98,7 @@ struct Part {
 }  // namespace
 
 Operator Make(const schema::Embedding& embedding) {
-  return [embedding](Inputs inputs, Outputs outputs) {
+  return [embedding](const Context& context, Inputs inputs, Outputs outputs) {
     std::vector<Part> parts;
     parts.reserve(embedding.parts.size());
     SmallVector<Bags> bags;
@@ -93,14 +109,14 @@ Operator Make(const schema::Embedding& embedding) {
                   (!embedding.stack || part.bags.width == parts[0].bags.width),
               "Cannot join rows of ", parts[0].bags.width, " in the shape ", parts[0].shape,
               " with rows of ", part.bags.width, " in the shape ", part.shape);
-      bags.push_back(part.bags);
+      if (part.bags.width > 0) bags.push_back(part.bags);
       width += part.bags.width;
     }
     Dims shape = parts[0].shape;
     if (embedding.stack) shape.push_back(std::ssize(parts));
-    shape.push_back(embedding.stack ? bags[0].width : width);
-    outputs[0] = Tensor::Allocate(DType::kFloat, shape);
-    compute::LookUp(bags, Product(parts[0].shape), outputs[0].as<float>());
+    shape.push_back(embedding.stack ? parts[0].bags.width : width);
+    outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
+    if (width > 0) compute::LookUp(context, bags, Product(parts[0].shape), outputs[0].as<float>());
   };
 }
 

@@ -4,51 +4,53 @@
 
 namespace zentf::steps {
 
-SmallVector<compute::View> ViewsOf(const Dims* first_shape, Inputs inputs) {
+SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs) {
   SmallVector<compute::View> views;
   if (first_shape != nullptr) views.push_back({nullptr, first_shape});
   for (Tensor& input : inputs) {
-    if (input.dtype != DType::kFloat) input = ToFloat(input);
+    if (input.dtype != DType::kFloat) input = ToFloat(context, input);
     views.push_back({input.as<float>(), &input.shape});
   }
   return views;
 }
 
-Tensor ReuseOrAllocate(const Dims& shape, Inputs inputs) {
+Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs) {
   for (const Tensor& input : inputs) {
     if (input.CanOverwrite() && input.shape == shape) return input;
   }
-  return Tensor::Allocate(DType::kFloat, shape);
+  return Tensor::Allocate(context, DType::kFloat, shape);
 }
 
-Result::Result(const Dims& shape, const Formula& epilogue, Inputs epilogue_inputs)
-    : shape_(shape),
+Result::Result(const Context& context, const Dims& shape, const Formula& epilogue,
+               Inputs epilogue_inputs)
+    : context_(context),
+      shape_(shape),
       formula_(epilogue),
-      views_(ViewsOf(&shape_, epilogue_inputs)),
+      views_(ViewsOf(context, &shape_, epilogue_inputs)),
       final_shape_(compute::ShapeOf(epilogue, views_)),
       epilogue_(enlarges() ? compute::Epilogue() : compute::Epilogue(epilogue, views_)) {}
 
 float* Result::Allocate(Inputs overwritable) {
-  raw_ = ReuseOrAllocate(shape_, overwritable);
+  raw_ = ReuseOrAllocate(context_, shape_, overwritable);
   return raw_.as<float>();
 }
 
 Tensor Result::Finish() {
   if (raw_.data == nullptr) Allocate();
   if (!enlarges()) return std::move(raw_);
-  Tensor enlarged = Tensor::Allocate(DType::kFloat, final_shape_);
+  Tensor enlarged = Tensor::Allocate(context_, DType::kFloat, final_shape_);
   views_[0].data = raw_.as<float>();
-  compute::Evaluate(formula_, views_, final_shape_, enlarged.as<float>());
+  compute::Evaluate(context_, formula_, views_, final_shape_, enlarged.as<float>());
   return enlarged;
 }
 
 Operator Make(const schema::Elementwise& elementwise) {
   const Instruction copy = {Opcode::kCopy, {Operand::Input(0)}};
   const Formula formula = elementwise.formula.empty() ? Formula{copy} : elementwise.formula;
-  return [formula](Inputs inputs, Outputs outputs) {
-    const SmallVector<compute::View> views = ViewsOf(nullptr, inputs);
-    outputs[0] = ReuseOrAllocate(compute::ShapeOf(formula, views), inputs);
-    compute::Evaluate(formula, views, outputs[0].shape, outputs[0].as<float>());
+  return [formula](const Context& context, Inputs inputs, Outputs outputs) {
+    const SmallVector<compute::View> views = ViewsOf(context, nullptr, inputs);
+    outputs[0] = ReuseOrAllocate(context, compute::ShapeOf(formula, views), inputs);
+    compute::Evaluate(context, formula, views, outputs[0].shape, outputs[0].as<float>());
   };
 }
 

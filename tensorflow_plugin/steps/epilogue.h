@@ -7,9 +7,6 @@
 
 namespace zentf::steps {
 
-// How many inputs of a step its epilogue takes.
-inline size_t EpilogueInputs(const Formula& epilogue) { return InputCount(epilogue) - 1; }
-
 // Takes `count` inputs off the front.
 inline Inputs Take(Inputs& inputs, size_t count) {
   const Inputs taken = inputs.first(count);
@@ -18,16 +15,17 @@ inline Inputs Take(Inputs& inputs, size_t count) {
 }
 
 // `first_shape` as input 0 if there is one, then `inputs`, which are converted to float32 in place.
-SmallVector<compute::View> ViewsOf(const Dims* first_shape, Inputs inputs);
+SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs);
 
 // An input of that shape which may be overwritten, or else a new tensor.
-Tensor ReuseOrAllocate(const Dims& shape, Inputs inputs);
+Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs);
 
 // The result of an operation, with its epilogue. The kernel applies that, unless an input
 // broadcasts the result to a larger shape: then it runs afterwards, by itself.
 class Result {
  public:
-  Result(const Dims& shape, const Formula& epilogue, Inputs epilogue_inputs);
+  Result(const Context& context, const Dims& shape, const Formula& epilogue,
+         Inputs epilogue_inputs);
   Result(const Result&) = delete;
   Result& operator=(const Result&) = delete;
 
@@ -43,6 +41,7 @@ class Result {
   Tensor Finish();
 
  private:
+  const Context& context_;
   const Dims shape_;
   const Formula& formula_;
   SmallVector<compute::View> views_;
@@ -51,8 +50,16 @@ class Result {
   Tensor raw_;
 };
 
-inline compute::Weights WeightsOf(const Tensor& tensor, bool bfloat16) {
-  return {tensor.data, tensor.dtype, tensor.forms.get(), bfloat16};
+// Packing a weight for a single call does not pay. It is done all the same if the answer could
+// otherwise tell whether the weight is cached: by its number format, or by bits that must repeat.
+inline compute::PackedForms* FormsOf(const Context& context, const Tensor& tensor, bool rounds) {
+  const bool packs =
+      tensor.forms != nullptr && (tensor.forms->kept() || rounds || context.deterministic());
+  return packs ? tensor.forms : nullptr;
+}
+
+inline compute::Weights WeightsOf(const Context& context, const Tensor& tensor, bool bfloat16) {
+  return {tensor.data, tensor.dtype, FormsOf(context, tensor, bfloat16), bfloat16};
 }
 
 }  // namespace zentf::steps

@@ -56,27 +56,27 @@ struct FloorMod {
 };
 
 // Leaves each input with one element or with all of the result's, and returns the result's shape.
-Dims BroadcastInputs(Inputs inputs) {
+Dims BroadcastInputs(const Context& context, Inputs inputs) {
   Dims shape = inputs[0].shape;
   for (const Tensor& input : inputs.subspan(1)) {
     if (input.shape != shape) shape = Broadcast(shape, input.shape);
   }
   for (Tensor& input : inputs) {
-    if (input.size() != 1 && input.size() != Product(shape)) input = Expand(input, shape);
+    if (input.size() != 1 && input.size() != Product(shape)) input = Expand(context, input, shape);
   }
   return shape;
 }
 
 // Reuses an input's buffer where it can, as for a loop's counter.
-Tensor OutputFor(Inputs inputs, DType dtype, const Dims& shape) {
+Tensor OutputFor(const Context& context, Inputs inputs, DType dtype, const Dims& shape) {
   for (const Tensor& input : inputs) {
     if (input.dtype == dtype && input.shape == shape && input.CanOverwrite()) return input;
   }
-  return Tensor::Allocate(dtype, shape);
+  return Tensor::Allocate(context, dtype, shape);
 }
 
 template <typename T, typename Function>
-void BinaryOn(Inputs inputs, Tensor& output) {
+void BinaryOn(const Context& context, Inputs inputs, Tensor& output) {
   constexpr bool kGivesTruth = std::is_same_v<std::invoke_result_t<Function, T, T>, Truth>;
   if (kGivesTruth && inputs[0].rank() == 0 && inputs[1].rank() == 0) {
     // A loop's condition needs no memory.
@@ -85,62 +85,62 @@ void BinaryOn(Inputs inputs, Tensor& output) {
     output = {DType::kBool, {}, truth, nullptr, false, nullptr};
     return;
   }
-  const Dims shape = BroadcastInputs(inputs);
-  output = OutputFor(inputs, kGivesTruth ? DType::kBool : inputs[0].dtype, shape);
-  Map(output, Function(), Blocks<T>(inputs[0]), Blocks<T>(inputs[1]));
+  const Dims shape = BroadcastInputs(context, inputs);
+  output = OutputFor(context, inputs, kGivesTruth ? DType::kBool : inputs[0].dtype, shape);
+  Map(context, output, Function(), Blocks<T>(inputs[0]), Blocks<T>(inputs[1]));
 }
 
 template <typename Function>
-void Binary(Inputs inputs, Outputs outputs) {
+void Binary(const Context& context, Inputs inputs, Outputs outputs) {
   Require(inputs[0].dtype == inputs[1].dtype, "The operands differ in type");
   switch (inputs[0].dtype) {
     case DType::kInt32:
-      return BinaryOn<int32_t, Function>(inputs, outputs[0]);
+      return BinaryOn<int32_t, Function>(context, inputs, outputs[0]);
     case DType::kInt64:
-      return BinaryOn<int64_t, Function>(inputs, outputs[0]);
+      return BinaryOn<int64_t, Function>(context, inputs, outputs[0]);
     case DType::kBool:
-      return BinaryOn<Truth, Function>(inputs, outputs[0]);
+      return BinaryOn<Truth, Function>(context, inputs, outputs[0]);
     default:
       Reject("The operands must be int32, int64 or bool");
   }
 }
 
-void LogicalNot(Inputs inputs, Outputs outputs) {
+void LogicalNot(const Context& context, Inputs inputs, Outputs outputs) {
   Require(inputs[0].dtype == DType::kBool, "The operand must be bool");
-  outputs[0] = OutputFor(inputs, DType::kBool, inputs[0].shape);
-  Map(outputs[0], [](Truth a) -> Truth { return a == 0; }, Blocks<Truth>(inputs[0]));
+  outputs[0] = OutputFor(context, inputs, DType::kBool, inputs[0].shape);
+  Map(context, outputs[0], [](Truth a) -> Truth { return a == 0; }, Blocks<Truth>(inputs[0]));
 }
 
 template <typename T>
-void ChooseOn(Inputs inputs, const Tensor& output) {
+void ChooseOn(const Context& context, Inputs inputs, const Tensor& output) {
   Map(
-      output, [](Truth condition, T a, T b) { return condition != 0 ? a : b; },
+      context, output, [](Truth condition, T a, T b) { return condition != 0 ? a : b; },
       Blocks<Truth>(inputs[0]), Blocks<T>(inputs[1]), Blocks<T>(inputs[2]));
 }
 
-void Choose(Inputs inputs, Outputs outputs) {
+void Choose(const Context& context, Inputs inputs, Outputs outputs) {
   const DType dtype = inputs[1].dtype;
   Require(inputs[0].dtype == DType::kBool && inputs[2].dtype == dtype,
           "The operands have the wrong types");
-  const Dims shape = BroadcastInputs(inputs);
-  outputs[0] = OutputFor(inputs, dtype, shape);
+  const Dims shape = BroadcastInputs(context, inputs);
+  outputs[0] = OutputFor(context, inputs, dtype, shape);
   switch (dtype) {
     case DType::kInt32:
-      return ChooseOn<int32_t>(inputs, outputs[0]);
+      return ChooseOn<int32_t>(context, inputs, outputs[0]);
     case DType::kInt64:
-      return ChooseOn<int64_t>(inputs, outputs[0]);
+      return ChooseOn<int64_t>(context, inputs, outputs[0]);
     case DType::kBool:
-      return ChooseOn<Truth>(inputs, outputs[0]);
+      return ChooseOn<Truth>(context, inputs, outputs[0]);
     case DType::kFloat:
-      return ChooseOn<float>(inputs, outputs[0]);
+      return ChooseOn<float>(context, inputs, outputs[0]);
     case DType::kBFloat16:
-      return ChooseOn<uint16_t>(inputs, outputs[0]);
+      return ChooseOn<uint16_t>(context, inputs, outputs[0]);
     default:
       Reject("Cannot select among lists");
   }
 }
 
-void Count(Inputs inputs, Outputs outputs) {
+void Count(const Context& context, Inputs inputs, Outputs outputs) {
   for (const Tensor& input : inputs) {
     Require(input.rank() <= 1, "A range takes scalars, not the shape ", input.shape);
   }
@@ -152,7 +152,7 @@ void Count(Inputs inputs, Outputs outputs) {
   const uint64_t distance = static_cast<uint64_t>(std::max(start, limit)) - std::min(start, limit);
   const uint64_t step = delta > 0 ? delta : -static_cast<uint64_t>(delta);
   const auto count = static_cast<int64_t>(distance == 0 ? 0 : (distance - 1) / step + 1);
-  const Tensor& output = outputs[0] = Tensor::Allocate(inputs[0].dtype, {count});
+  const Tensor& output = outputs[0] = Tensor::Allocate(context, inputs[0].dtype, {count});
   const auto fill = [&]<typename T>(T* values) {
     for (int64_t i = 0; i < count; ++i) {
       values[i] = static_cast<T>(start + static_cast<uint64_t>(delta) * i);

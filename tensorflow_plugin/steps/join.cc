@@ -9,7 +9,7 @@ namespace {
 
 // Takes `whole` apart into outputs whose shapes are set. They are views if nothing comes before
 // the axis.
-void TakeApart(const Tensor& whole, size_t axis, Outputs outputs) {
+void TakeApart(const Context& context, const Tensor& whole, size_t axis, Outputs outputs) {
   const int64_t rows = ProductBefore(whole.shape, axis);
   if (rows == 1 || outputs.size() == 1) {
     int64_t offset = 0;
@@ -19,20 +19,20 @@ void TakeApart(const Tensor& whole, size_t axis, Outputs outputs) {
     }
     return;
   }
-  for (Tensor& part : outputs) part = Tensor::Allocate(whole.dtype, part.shape);
-  Separate(whole, rows, outputs);
+  for (Tensor& part : outputs) part = Tensor::Allocate(context, whole.dtype, part.shape);
+  Separate(context, whole, rows, outputs);
 }
 
-Tensor PutTogether(Inputs parts, size_t axis, const Dims& shape) {
+Tensor PutTogether(const Context& context, Inputs parts, size_t axis, const Dims& shape) {
   if (parts.size() == 1) return parts[0].View(shape);
-  Tensor whole = Tensor::Allocate(parts[0].dtype, shape);
-  Join(parts, ProductBefore(shape, axis), whole);
+  Tensor whole = Tensor::Allocate(context, parts[0].dtype, shape);
+  Join(context, parts, ProductBefore(shape, axis), whole);
   return whole;
 }
 
 }  // namespace
 
-void Concat(Inputs inputs, Outputs outputs) {
+void Concat(const Context& context, Inputs inputs, Outputs outputs) {
   const Inputs parts = inputs.first(inputs.size() - 1);
   Require(inputs.back().rank() <= 1, "The axis must be a scalar, but it has shape ",
           inputs.back().shape);
@@ -46,10 +46,10 @@ void Concat(Inputs inputs, Outputs outputs) {
             "Cannot concatenate ", parts[0].shape, " and ", part.shape, " along axis ", axis);
   }
   shape[axis] = total;
-  outputs[0] = PutTogether(parts, axis, shape);
+  outputs[0] = PutTogether(context, parts, axis, shape);
 }
 
-void Split(Inputs inputs, Outputs outputs) {
+void Split(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& whole = inputs[1];
   Require(inputs[0].rank() == 0, "The axis must be a scalar, but it has shape ", inputs[0].shape);
   const size_t axis = AxisIn(IntegerOf(inputs[0], "The axis"), whole.rank());
@@ -60,10 +60,10 @@ void Split(Inputs inputs, Outputs outputs) {
     part.shape = whole.shape;
     part.shape[axis] /= count;
   }
-  TakeApart(whole, axis, outputs);
+  TakeApart(context, whole, axis, outputs);
 }
 
-void SplitV(Inputs inputs, Outputs outputs) {
+void SplitV(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& whole = inputs[0];
   const Dims sizes = VectorOf(inputs[1], "The sizes");
   const size_t axis = AxisIn(IntegerOf(inputs[2], "The axis"), whole.rank());
@@ -81,11 +81,11 @@ void SplitV(Inputs inputs, Outputs outputs) {
     outputs[i].shape = whole.shape;
     outputs[i].shape[axis] = sizes[i] == -1 ? rest : sizes[i];
   }
-  TakeApart(whole, axis, outputs);
+  TakeApart(context, whole, axis, outputs);
 }
 
 Operator Make(const schema::Pack& pack) {
-  return [pack](Inputs inputs, Outputs outputs) {
+  return [pack](const Context& context, Inputs inputs, Outputs outputs) {
     Dims shape = inputs[0].shape;
     for (const Tensor& part : inputs) {
       Require(part.shape == shape && part.dtype == inputs[0].dtype,
@@ -93,12 +93,12 @@ Operator Make(const schema::Pack& pack) {
     }
     const size_t axis = AxisIn(pack.axis, inputs[0].rank() + 1);
     shape.insert(axis, std::ssize(inputs));
-    outputs[0] = PutTogether(inputs, axis, shape);
+    outputs[0] = PutTogether(context, inputs, axis, shape);
   };
 }
 
 Operator Make(const schema::Unpack& unpack) {
-  return [unpack](Inputs inputs, Outputs outputs) {
+  return [unpack](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& whole = inputs[0];
     const size_t axis = AxisIn(unpack.axis, whole.rank());
     Require(whole.shape[axis] == std::ssize(outputs), "Cannot unpack axis ", axis, " of ",
@@ -106,7 +106,7 @@ Operator Make(const schema::Unpack& unpack) {
     Dims shape = whole.shape;
     shape.erase(axis);
     for (Tensor& part : outputs) part.shape = shape;
-    TakeApart(whole, axis, outputs);
+    TakeApart(context, whole, axis, outputs);
   };
 }
 

@@ -12,7 +12,7 @@ namespace {
 void Relabel(Tensor& input, const Dims& shape, Tensor& output) {
   output = std::move(input);
   output.shape = shape;
-  output.forms.reset();
+  output.forms = nullptr;
 }
 
 // TensorFlow still takes a scalar for a shape of rank 1.
@@ -20,9 +20,11 @@ Dims ShapeFrom(const Tensor& tensor) {
   return tensor.rank() == 0 ? IntegersOf(tensor) : VectorOf(tensor, "The shape");
 }
 
-void Identity(Inputs inputs, Outputs outputs) { outputs[0] = std::move(inputs[0]); }
+void Identity(const Context& /*context*/, Inputs inputs, Outputs outputs) {
+  outputs[0] = std::move(inputs[0]);
+}
 
-void Reshape(Inputs inputs, Outputs outputs) {
+void Reshape(const Context& /*context*/, Inputs inputs, Outputs outputs) {
   const Dims wanted = ShapeFrom(inputs[1]);
   const auto require = [&](bool condition) {
     Require(condition, "Cannot reshape ", inputs[0].shape, " to ", wanted);
@@ -49,13 +51,13 @@ void Reshape(Inputs inputs, Outputs outputs) {
   Relabel(inputs[0], shape, outputs[0]);
 }
 
-void ExpandDims(Inputs inputs, Outputs outputs) {
+void ExpandDims(const Context& /*context*/, Inputs inputs, Outputs outputs) {
   Dims shape = inputs[0].shape;
   shape.insert(AxisIn(IntegerOf(inputs[1], "The axis"), inputs[0].rank() + 1), 1);
   Relabel(inputs[0], shape, outputs[0]);
 }
 
-void Transpose(Inputs inputs, Outputs outputs) {
+void Transpose(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& input = inputs[0];
   const Dims order = PerAxis(inputs[1], "The permutation", input);
   const Dims strides = StridesOf(input.shape);
@@ -67,11 +69,11 @@ void Transpose(Inputs inputs, Outputs outputs) {
     from.shape.push_back(input.shape[axis]);
     from.strides.push_back(strides[axis]);
   }
-  outputs[0] = Select(input, from, from.shape);
+  outputs[0] = Select(context, input, from, from.shape);
 }
 
 // Each axis becomes two, of which the outer repeats the inner.
-void Repeat(Inputs inputs, Outputs outputs) {
+void Repeat(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& input = inputs[0];
   const Dims multiples = PerAxis(inputs[1], "The multiples", input);
   const Dims strides = StridesOf(input.shape);
@@ -86,24 +88,24 @@ void Repeat(Inputs inputs, Outputs outputs) {
     from.shape.push_back(input.shape[axis]);
     from.strides.push_back(strides[axis]);
   }
-  outputs[0] = Select(input, from, shape);
+  outputs[0] = Select(context, input, from, shape);
 }
 
-void BroadcastTo(Inputs inputs, Outputs outputs) {
+void BroadcastTo(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& input = inputs[0];
   const Dims shape = VectorOf(inputs[1], "The shape");
   Require(Broadcast(input.shape, shape) == shape, "Cannot broadcast ", input.shape, " to ", shape);
-  outputs[0] = Expand(input, shape);
+  outputs[0] = Expand(context, input, shape);
 }
 
-void Fill(Inputs inputs, Outputs outputs) {
+void Fill(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& value = inputs[1];
   Require(value.rank() <= 1 && value.size() == 1, "The value must be a scalar, but it has shape ",
           value.shape);
-  outputs[0] = Expand(value.View({}), ShapeFrom(inputs[0]));
+  outputs[0] = Expand(context, value.View({}), ShapeFrom(inputs[0]));
 }
 
-void Reverse(Inputs inputs, Outputs outputs) {
+void Reverse(const Context& context, Inputs inputs, Outputs outputs) {
   Tensor& input = inputs[0];
   Selection from = Selection::All(input.shape);
   if (input.rank() == 0 || input.size() == 0) return Relabel(input, from.shape, outputs[0]);
@@ -113,10 +115,10 @@ void Reverse(Inputs inputs, Outputs outputs) {
     from.offset += (from.shape[axis] - 1) * from.strides[axis];
     from.strides[axis] = -from.strides[axis];
   }
-  outputs[0] = Select(input, from, from.shape);
+  outputs[0] = Select(context, input, from, from.shape);
 }
 
-void Pad(Inputs inputs, Outputs outputs) {
+void Pad(const Context& context, Inputs inputs, Outputs outputs) {
   Tensor& input = inputs[0];
   Require(inputs[1].shape == Dims{input.rank(), 2}, "Paddings of shape ", inputs[1].shape,
           " do not fit the shape ", input.shape);
@@ -130,22 +132,22 @@ void Pad(Inputs inputs, Outputs outputs) {
   if (shape == input.shape) return Relabel(input, shape, outputs[0]);
 
   // Each axis in turn has its margins cleared and is narrowed, so no element is written twice.
-  const Tensor& output = outputs[0] = Tensor::Allocate(input.dtype, shape);
-  const Tensor zero = Zeros(input.dtype, {});
+  const Tensor& output = outputs[0] = Tensor::Allocate(context, input.dtype, shape);
+  const Tensor zero = Zeros(context, input.dtype, {});
   Selection inside = Selection::All(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const auto clear = [&](int64_t begin, int64_t size) {
       Selection margin = inside;
       margin.shape[axis] = size;
       margin.offset += begin * margin.strides[axis];
-      Copy(zero, {margin.shape, Dims(shape.size())}, output, margin);
+      Copy(context, zero, {margin.shape, Dims(shape.size())}, output, margin);
     };
     clear(0, pads[2 * axis]);
     clear(pads[2 * axis] + input.shape[axis], pads[2 * axis + 1]);
     inside.shape[axis] = input.shape[axis];
     inside.offset += pads[2 * axis] * inside.strides[axis];
   }
-  Copy(input, Selection::All(input.shape), output, inside);
+  Copy(context, input, Selection::All(input.shape), output, inside);
 }
 
 }  // namespace
@@ -186,7 +188,7 @@ Operator Make(const schema::Layout& layout) {
 }
 
 Operator Make(const schema::Squeeze& squeeze) {
-  return [squeeze](Inputs inputs, Outputs outputs) {
+  return [squeeze](const Context& /*context*/, Inputs inputs, Outputs outputs) {
     Tensor& input = inputs[0];
     Dims named(input.shape.size());
     for (const int64_t each : squeeze.axes) {
@@ -204,9 +206,9 @@ Operator Make(const schema::Squeeze& squeeze) {
 }
 
 Operator Make(const schema::Shape& shape) {
-  return [dtype = shape.dtype](Inputs inputs, Outputs outputs) {
+  return [dtype = shape.dtype](const Context& context, Inputs inputs, Outputs outputs) {
     const Dims& dims = inputs[0].shape;
-    const Tensor& output = outputs[0] = Tensor::Allocate(dtype, {inputs[0].rank()});
+    const Tensor& output = outputs[0] = Tensor::Allocate(context, dtype, {inputs[0].rank()});
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       if (dtype == DType::kInt64) {
         output.as<int64_t>()[axis] = dims[axis];
@@ -221,12 +223,11 @@ Operator Make(const schema::Shape& shape) {
 // The result has no owner, so passing it around counts no references.
 Operator Make(const schema::Constant& constant) {
   const Dims shape(constant.shape.begin(), constant.shape.end());
-  Require(Product(shape) * SizeOf(constant.dtype) == constant.bytes.size(),
-          "The region's program has a constant of the wrong size");
-  const Tensor stored = Tensor::Allocate(constant.dtype, shape);
-  CopyBytes(stored.data, constant.bytes.data(), std::ssize(constant.bytes));
-  return [stored](Inputs /*inputs*/, Outputs outputs) {
-    outputs[0] = {stored.dtype, stored.shape, stored.data, nullptr, false, nullptr};
+  const Context context;
+  const Tensor stored = Tensor::Allocate(context, constant.dtype, shape);
+  CopyBytes(context, stored.data, constant.bytes.data(), std::ssize(constant.bytes));
+  return [stored](const Context& /*context*/, Inputs /*inputs*/, Outputs outputs) {
+    outputs[0] = stored.Borrowed();
   };
 }
 

@@ -9,13 +9,13 @@
 namespace zentf::steps {
 
 // In slice.cc.
-void Slice(Inputs inputs, Outputs outputs);
-void Gather(Inputs inputs, Outputs outputs);
+void Slice(const Context& context, Inputs inputs, Outputs outputs);
+void Gather(const Context& context, Inputs inputs, Outputs outputs);
 
 // In join.cc.
-void Concat(Inputs inputs, Outputs outputs);
-void Split(Inputs inputs, Outputs outputs);
-void SplitV(Inputs inputs, Outputs outputs);
+void Concat(const Context& context, Inputs inputs, Outputs outputs);
+void Split(const Context& context, Inputs inputs, Outputs outputs);
+void SplitV(const Context& context, Inputs inputs, Outputs outputs);
 
 // A negative axis counts from the end.
 inline size_t AxisIn(int64_t axis, int64_t rank) {

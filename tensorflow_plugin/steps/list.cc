@@ -1,4 +1,6 @@
 // TensorLists, which carry a recurrent loop's inputs and outputs.
+#include "tensorflow_plugin/steps/list.h"
+
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -52,17 +54,25 @@ class PartialShape {
 // The type of an element that has not been set. It reads as zeros.
 constexpr DType kUnset = DType::kList;
 
+int64_t IndexIn(const Tensor& index, int64_t count) {
+  const int64_t i = IntegerOf(index, "The index");
+  Require(i >= 0 && i < count, "Trying to access element ", i, " in a list with ", count,
+          " elements");
+  return i;
+}
+
+// A tensor that holds one has rank 1, which tells it from a List.
+struct LazyItems {
+  int64_t count;
+  ItemSource source;
+};
+
 struct List {
   DType dtype;
   PartialShape element_shape;
   std::vector<Tensor> items;
 
-  Tensor& At(const Tensor& index) {
-    const int64_t i = IntegerOf(index, "The index");
-    Require(i >= 0 && i < std::ssize(items), "Trying to access element ", i, " in a list with ",
-            items.size(), " elements");
-    return items[i];
-  }
+  Tensor& At(const Tensor& index) { return items[IndexIn(index, std::ssize(items))]; }
 
   void MergeShapesOfItems(PartialShape& shape) const {
     for (const Tensor& item : items) {
@@ -77,13 +87,14 @@ Tensor Wrap(List list) {
 }
 
 List& Unwrap(const Tensor& tensor, DType element_dtype) {
-  Require(tensor.dtype == DType::kList && tensor.as<List>()->dtype == element_dtype,
+  Require(tensor.dtype == DType::kList && tensor.rank() == 0 &&
+              tensor.as<List>()->dtype == element_dtype,
           "Expected a list with elements of another type");
   return *tensor.as<List>();
 }
 
 // Inputs: the tensor, the element shape.
-Tensor FromTensor(const schema::List& /*attributes*/, Inputs inputs) {
+Tensor FromTensor(const Context& /*context*/, const schema::List& /*attributes*/, Inputs inputs) {
   const Tensor& whole = inputs[0];
   Require(whole.rank() >= 1, "A list cannot be made from a scalar");
   const Dims shape(whole.shape.begin() + 1, whole.shape.end());
@@ -97,7 +108,7 @@ Tensor FromTensor(const schema::List& /*attributes*/, Inputs inputs) {
 }
 
 // Inputs: the element shape, the number of elements.
-Tensor Reserve(const schema::List& attributes, Inputs inputs) {
+Tensor Reserve(const Context& /*context*/, const schema::List& attributes, Inputs inputs) {
   const int64_t count = IntegerOf(inputs[1], "The number of elements");
   Require(inputs[1].rank() == 0 && count >= 0, "The number of elements must be a scalar and not ",
           "negative, but it is ", count, " with shape ", inputs[1].shape);
@@ -106,29 +117,33 @@ Tensor Reserve(const schema::List& attributes, Inputs inputs) {
 }
 
 // Inputs: the list, the index, the element shape.
-Tensor GetItem(const schema::List& attributes, Inputs inputs) {
+Tensor GetItem(const Context& context, const schema::List& attributes, Inputs inputs) {
+  if (inputs[0].dtype == DType::kList && inputs[0].rank() == 1) {
+    const LazyItems& lazy = *inputs[0].as<LazyItems>();
+    return lazy.source(context, IndexIn(inputs[1], lazy.count));
+  }
   List& list = Unwrap(inputs[0], attributes.element_dtype);
   const Tensor& item = list.At(inputs[1]);
   if (item.dtype != kUnset) return item;
   PartialShape shape(inputs[2]);
   shape.Merge(list.element_shape);
   if (!shape.known()) list.MergeShapesOfItems(shape);
-  return Zeros(list.dtype, shape.Resolve());
+  return Zeros(context, list.dtype, shape.Resolve());
 }
 
 // Inputs: the list, the index, the item.
-Tensor SetItem(const schema::List& /*attributes*/, Inputs inputs) {
+Tensor SetItem(const Context& /*context*/, const schema::List& /*attributes*/, Inputs inputs) {
   Tensor& item = inputs[2];
   const List& before = Unwrap(inputs[0], item.dtype);
   before.element_shape.Check(item.shape);
   Tensor after = inputs[0].CanOverwrite() ? std::move(inputs[0]) : Wrap(before);
-  item.forms.reset();
+  item.forms = nullptr;
   after.as<List>()->At(inputs[1]) = std::move(item);
   return after;
 }
 
 // Inputs: the list, the element shape.
-Tensor Stack(const schema::List& attributes, Inputs inputs) {
+Tensor Stack(const Context& context, const schema::List& attributes, Inputs inputs) {
   const List& list = Unwrap(inputs[0], attributes.element_dtype);
   const int64_t count = std::ssize(list.items);
   Require(attributes.num_elements == -1 || attributes.num_elements == count, "Expected a list of ",
@@ -143,12 +158,12 @@ Tensor Stack(const schema::List& attributes, Inputs inputs) {
   const auto is_unset = [](const Tensor& item) { return item.dtype == kUnset; };
   if (std::any_of(items.begin(), items.end(), is_unset)) {
     filled = list.items;
-    std::replace_if(filled.begin(), filled.end(), is_unset, Zeros(list.dtype, shape));
+    std::replace_if(filled.begin(), filled.end(), is_unset, Zeros(context, list.dtype, shape));
     items = filled;
   }
   shape.insert(0, count);
-  Tensor whole = Tensor::Allocate(list.dtype, shape);
-  Join(items, 1, whole);
+  Tensor whole = Tensor::Allocate(context, list.dtype, shape);
+  Join(context, items, 1, whole);
   return whole;
 }
 
@@ -171,10 +186,16 @@ auto FunctionFor(schema::List::Kind kind) {
 
 }  // namespace
 
+Tensor LazyList(int64_t count, ItemSource source) {
+  auto owner = std::make_shared<LazyItems>(LazyItems{count, std::move(source)});
+  return {DType::kList, {count}, owner.get(), owner, false, nullptr};
+}
+
 Operator Make(const schema::List& list) {
-  return [list, run = FunctionFor(list.kind)](Inputs inputs, Outputs outputs) {
-    outputs[0] = run(list, inputs);
-  };
+  return
+      [list, run = FunctionFor(list.kind)](const Context& context, Inputs inputs, Outputs outputs) {
+        outputs[0] = run(context, list, inputs);
+      };
 }
 
 }  // namespace zentf::steps

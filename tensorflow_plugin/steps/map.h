@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/tensor.h"
 
 namespace zentf::steps {
@@ -34,7 +34,8 @@ class Blocks {
 
 // output[i] = function(inputs[i]...). The output may be one of the inputs.
 template <typename Function, typename... T>
-void Map(const Tensor& output, Function function, const Blocks<T>&... inputs) {
+void Map(const Context& context, const Tensor& output, Function function,
+         const Blocks<T>&... inputs) {
   using Result = decltype(function(T()...));
   const int64_t count = output.size();
   const auto map_block = [function](Result* target, const T*... sources) {
@@ -44,7 +45,7 @@ void Map(const Tensor& output, Function function, const Blocks<T>&... inputs) {
   };
   const int64_t blocks = count / kMapBlock;
   if (blocks > 0) {
-    ParallelRanges(blocks, kMapBlock, [&](Range range) {
+    context.ParallelRanges(blocks, kMapBlock, [&](Range range) {
       Result* target = output.as<Result>();
       for (int64_t i = range.begin * kMapBlock; i < range.end * kMapBlock; i += kMapBlock) {
         map_block(target + i, inputs.From(i)...);

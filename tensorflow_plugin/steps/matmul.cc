@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/epilogue.h"
 
 namespace zentf::steps {
@@ -45,9 +45,14 @@ Matrix FirstMatrix(const Tensor& tensor, bool transposed) {
 Dims BatchOf(const Tensor& tensor) { return {tensor.shape.begin(), tensor.shape.end() - 2}; }
 
 Dims ProductShape(const schema::MatMul& matmul, const Tensor& a, const Tensor& b) {
-  const int most = matmul.matrices_only ? 2 : INT32_MAX;
-  Require(a.rank() >= 2 && b.rank() >= 2 && a.rank() <= most && b.rank() <= most,
-          "The operands must be matrices: In[0]: ", a.shape, ", In[1]: ", b.shape);
+  if (matmul.matrices_only) {
+    Require(a.rank() == b.rank(), "In[0] and In[1] has different ndims: ", a.shape, " vs. ",
+            b.shape, ", and they must be matrices");
+    Require(a.rank() == 2, "In[0] and In[1] ndims must be == 2: ", a.rank(),
+            ". The operands must be matrices, not ", a.shape, " and ", b.shape);
+  }
+  Require(a.rank() >= 2 && b.rank() >= 2, "In[", a.rank() < 2 ? 0 : 1,
+          "] ndims must be >= 2. The operands must be matrices, not ", a.shape, " and ", b.shape);
   const Matrix left = FirstMatrix(a, matmul.transpose_a);
   const Matrix right = FirstMatrix(b, matmul.transpose_b);
   Require(left.columns == right.rows, "Matrix size-incompatible: In[0]: ", a.shape,
@@ -69,14 +74,15 @@ Dims ProductShape(const schema::MatMul& matmul, const Tensor& a, const Tensor& b
 class Multiplication {
  public:
   // `inputs` starts with b.
-  Multiplication(const schema::MatMul& matmul, const Tensor& a, Inputs inputs)
+  Multiplication(const Context& context, const schema::MatMul& matmul, const Tensor& a,
+                 Inputs inputs)
       : matmul_(matmul),
         a_(a),
         b_(inputs[0]),
-        result_(ProductShape(matmul, a, b_), matmul.epilogue, inputs.subspan(1)) {}
+        result_(context, ProductShape(matmul, a, b_), matmul.epilogue, inputs.subspan(1)) {}
 
   // A product with packed weights is only described, so that several can share one launch.
-  void RunOrQueue(SmallVector<Gemm, 3>& queue) {
+  void RunOrQueue(const Context& context, SmallVector<Gemm, 3>& queue) {
     if (result_.empty()) return;
     const Matrix b = FirstMatrix(b_, matmul_.transpose_b);
     Gemm gemm = {.a = FirstMatrix(a_, matmul_.transpose_a),
@@ -86,24 +92,29 @@ class Multiplication {
                  .round_a = matmul_.bfloat16};
     const int64_t batch = Product(std::span(result_.shape()).first(result_.shape().size() - 2));
     const bool one_b = b_.rank() == 2 || Product(BatchOf(b_)) == 1;
-    if (batch > 1 && (!one_b || matmul_.transpose_a)) return RunBatch(gemm, b, batch);
+    if (batch > 1 && (!one_b || matmul_.transpose_a)) return RunBatch(context, gemm, b, batch);
     gemm.a.rows *= batch;
-    if (b_.forms == nullptr || b.columns == 1) return compute::MultiplyUnpacked(gemm, b);
+    const WeightFormat format = FormatFor(b, gemm.a.rows, matmul_.bfloat16);
+    if (FormsOf(context, b_, format != WeightFormat::kFloat) == nullptr || b.columns == 1) {
+      return compute::MultiplyUnpacked(context, gemm, b);
+    }
+
     using Layout = PackedForms::Key::Layout;
     const PackedForms::Key key = {matmul_.transpose_b ? Layout::kTransposed : Layout::kMatrix, 1,
-                                  FormatFor(b, gemm.a.rows, matmul_.bfloat16)};
-    gemm.b = b_.forms->Get(key, [&] { return PackedForms::Matrices{Pack(b, key.format)}; }).data();
+                                  format};
+    gemm.b = b_.forms->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, key.format)}; })
+                 .data();
     queue.push_back(gemm);
   }
 
   Tensor Finish() { return result_.Finish(); }
 
  private:
-  void RunBatch(const Gemm& first, const Matrix& b, int64_t batch) const {
+  void RunBatch(const Context& context, const Gemm& first, const Matrix& b, int64_t batch) const {
     const Dims shape(result_.shape().begin(), result_.shape().end() - 2);
     const Dims a_strides = BroadcastStrides(BatchOf(a_), shape.size());
     const Dims b_strides = BroadcastStrides(BatchOf(b_), shape.size());
-    const auto run = [&](Range range) {
+    const auto run = [&](const Context& context, Range range) {
       for (int64_t i = range.begin; i < range.end; ++i) {
         Gemm gemm = first;
         gemm.a.data = a_.as<float>() + OffsetOf(i, shape, a_strides) * first.a.rows * b.rows;
@@ -114,15 +125,16 @@ class Multiplication {
             b_.as<char>() + OffsetOf(i, shape, b_strides) * b.rows * b.columns * SizeOf(b.dtype);
         // The next matrix comes from afar, and packing it would wait for every line.
         gemm.upcoming = static_cast<const char*>(right.data) + b.rows * b.columns * SizeOf(b.dtype);
-        compute::MultiplyUnpacked(gemm, right);
+        compute::MultiplyUnpacked(context, gemm, right);
       }
     };
     // One matrix to a task, unless that would leave threads idle.
     const double cycles = 300 + compute::ProductCycles(first.a.rows + 16, b.rows, b.columns);
-    const int threads = ThreadsFor(cycles * static_cast<double>(batch));
-    if (batch % threads != 0 && batch < 4 * int64_t{threads} && ThreadsFor(cycles) == threads)
-      return run({0, batch});
-    ParallelRanges(batch, cycles, run);
+    const int threads = context.ThreadsFor(cycles * static_cast<double>(batch));
+    if (batch % threads != 0 && batch < 4 * int64_t{threads} &&
+        context.ThreadsFor(cycles) == threads)
+      return run(context, {0, batch});
+    context.ParallelRanges(batch, cycles, run);
   }
 
   const schema::MatMul& matmul_;
@@ -134,25 +146,25 @@ class Multiplication {
 }  // namespace
 
 Operator Make(const schema::MatMul& matmul) {
-  return [matmul](Inputs inputs, Outputs outputs) {
-    Multiplication product(matmul, inputs[0], inputs.subspan(1));
+  return [matmul](const Context& context, Inputs inputs, Outputs outputs) {
+    Multiplication product(context, matmul, inputs[0], inputs.subspan(1));
     SmallVector<Gemm, 3> queue;
-    product.RunOrQueue(queue);
-    compute::MultiplyAll(queue);
+    product.RunOrQueue(context, queue);
+    compute::MultiplyAll(context, queue);
     outputs[0] = product.Finish();
   };
 }
 
 Operator Make(const schema::MatMulGroup& group) {
-  return [group](Inputs inputs, Outputs outputs) {
+  return [group](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& a = Take(inputs, 1)[0];
     std::deque<Multiplication> products;
     SmallVector<Gemm, 3> queue;
     for (const schema::MatMul& member : group.members) {
-      products.emplace_back(member, a, Take(inputs, 1 + EpilogueInputs(member.epilogue)))
-          .RunOrQueue(queue);
+      products.emplace_back(context, member, a, Take(inputs, 1 + EpilogueInputs(member.epilogue)))
+          .RunOrQueue(context, queue);
     }
-    compute::MultiplyAll(queue);
+    compute::MultiplyAll(context, queue);
     for (size_t i = 0; i < products.size(); ++i) outputs[i] = products[i].Finish();
   };
 }

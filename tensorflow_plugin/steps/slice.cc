@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/steps/layout.h"
 
@@ -46,9 +46,9 @@ class Subscript {
     Take(first, count, count > 1 ? step : 1);
   }
 
-  Tensor Finish() {
+  Tensor Finish(const Context& context) {
     Whole(axes_left());
-    return Select(input_, from_, shape_);
+    return Select(context, input_, from_, shape_);
   }
 
  private:
@@ -69,7 +69,8 @@ class Subscript {
   int axis_ = 0;
 };
 
-void StridedSlice(const schema::StridedSlice& masks, Inputs inputs, Outputs outputs) {
+void StridedSlice(const Context& context, const schema::StridedSlice& masks, Inputs inputs,
+                  Outputs outputs) {
   const Dims begin = VectorOf(inputs[1], "begin");
   const Dims end = VectorOf(inputs[2], "end");
   const Dims steps = VectorOf(inputs[3], "strides");
@@ -97,16 +98,16 @@ void StridedSlice(const schema::StridedSlice& masks, Inputs inputs, Outputs outp
                          in(masks.end_mask) ? nullptr : &end[i], steps[i]);
     }
   }
-  outputs[0] = subscript.Finish();
+  outputs[0] = subscript.Finish(context);
 }
 
 // The table is [matrices, rows, run bytes]. A kRun of zero stands for any length.
 template <typename Index, int64_t kRun>
-void GatherRuns(const char* table, int64_t matrices, int64_t rows, int64_t any_run,
-                std::span<const Index> indices, char* target) {
+void GatherRuns(const Context& context, const char* table, int64_t matrices, int64_t rows,
+                int64_t any_run, std::span<const Index> indices, char* target) {
   constexpr int64_t kLookAhead = 8;
   const int64_t count = std::ssize(indices);
-  ParallelRanges(matrices * count, CyclesToMove(any_run) + 4, [&](Range range) {
+  context.ParallelRanges(matrices * count, CyclesToMove(any_run) + 4, [&](Range range) {
     const int64_t run = kRun != 0 ? kRun : any_run;
     const char* matrix = table + range.begin / count * rows * run;
     char* out = target + range.begin * run;
@@ -121,12 +122,17 @@ void GatherRuns(const char* table, int64_t matrices, int64_t rows, int64_t any_r
 }
 
 template <typename Index>
-void GatherBy(const Tensor& table, size_t axis, const Tensor& ids, const Tensor& output) {
+void GatherBy(const Context& context, const Tensor& table, size_t axis, const Tensor& ids,
+              const Tensor& output) {
   const std::span<const Index> indices(ids.as<Index>(), ids.size());
   const int64_t rows = table.shape[axis];
   for (size_t i = 0; i < indices.size(); ++i) {
     if (indices[i] < 0 || indices[i] >= rows) {
-      Reject("indices[", i, "] = ", indices[i], " is not in [0, ", rows, ")");
+      Dims place = ids.shape;
+      for (size_t at = place.size(), rest = i; at-- > 0; rest /= ids.shape[at])
+        place[at] = static_cast<int64_t>(rest % ids.shape[at]);
+      Reject("indices", place.empty() ? "" : StrCat(place), " = ", indices[i], " is not in [0, ",
+             rows, ")");
     }
   }
   const int64_t matrices = ProductBefore(table.shape, axis);
@@ -134,12 +140,12 @@ void GatherBy(const Tensor& table, size_t axis, const Tensor& ids, const Tensor&
   const auto gather = run == 4   ? GatherRuns<Index, 4>
                       : run == 8 ? GatherRuns<Index, 8>
                                  : GatherRuns<Index, 0>;
-  gather(table.as<char>(), matrices, rows, run, indices, output.as<char>());
+  gather(context, table.as<char>(), matrices, rows, run, indices, output.as<char>());
 }
 
 }  // namespace
 
-void Slice(Inputs inputs, Outputs outputs) {
+void Slice(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& input = inputs[0];
   const Dims begin = PerAxis(inputs[1], "begin", input);
   const Dims sizes = PerAxis(inputs[2], "size", input);
@@ -152,10 +158,10 @@ void Slice(Inputs inputs, Outputs outputs) {
     from.shape[axis] = sizes[axis] == -1 ? dim - begin[axis] : sizes[axis];
     from.offset += begin[axis] * from.strides[axis];
   }
-  outputs[0] = Select(input, from, from.shape);
+  outputs[0] = Select(context, input, from, from.shape);
 }
 
-void Gather(Inputs inputs, Outputs outputs) {
+void Gather(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& table = inputs[0];
   const Tensor& ids = inputs[1];
   Require(inputs[2].rank() == 0, "The axis must be a scalar, but it has shape ", inputs[2].shape);
@@ -163,15 +169,17 @@ void Gather(Inputs inputs, Outputs outputs) {
   Dims shape(table.shape.begin(), table.shape.begin() + axis);
   shape.append(ids.shape.begin(), ids.shape.end());
   shape.append(table.shape.begin() + axis + 1, table.shape.end());
-  const Tensor& output = outputs[0] = Tensor::Allocate(table.dtype, shape);
+  const Tensor& output = outputs[0] = Tensor::Allocate(context, table.dtype, shape);
   if (output.size() == 0) return;
-  if (ids.dtype == DType::kInt32) return GatherBy<int32_t>(table, axis, ids, output);
+  if (ids.dtype == DType::kInt32) return GatherBy<int32_t>(context, table, axis, ids, output);
   Require(ids.dtype == DType::kInt64, "The indices must be int32 or int64");
-  GatherBy<int64_t>(table, axis, ids, output);
+  GatherBy<int64_t>(context, table, axis, ids, output);
 }
 
 Operator Make(const schema::StridedSlice& slice) {
-  return [slice](Inputs inputs, Outputs outputs) { StridedSlice(slice, inputs, outputs); };
+  return [slice](const Context& context, Inputs inputs, Outputs outputs) {
+    StridedSlice(context, slice, inputs, outputs);
+  };
 }
 
 }  // namespace zentf::steps

@@ -7,14 +7,15 @@
 
 namespace zentf::steps {
 
-Tensor Tensor::Allocate(DType dtype, const Dims& shape) {
+Tensor Tensor::Allocate(const Context& context, DType dtype, const Dims& shape) {
   int64_t count = 1;
   for (const int64_t dim : shape) {
     Require(dim >= 0, "The shape ", shape, " has a negative dimension");
-    Require(!__builtin_mul_overflow(count, dim, &count), "The shape ", shape, " is too large");
+    Require(!__builtin_mul_overflow(count, dim, &count),
+            "Encountered overflow when multiplying the sizes of ", shape);
   }
   if (count > int64_t{1} << 56) throw std::bad_alloc();  // Its size in bytes might overflow.
-  Tensor tensor{dtype, shape, nullptr, AllocateActivation(count * SizeOf(dtype)), true, nullptr};
+  Tensor tensor{dtype, shape, nullptr, context.Allocate(count * SizeOf(dtype)), true, nullptr};
   tensor.data = tensor.owner.get();
   return tensor;
 }

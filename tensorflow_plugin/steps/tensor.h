@@ -6,6 +6,7 @@
 
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/dtype.h"
+#include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
 class PackedForms;
@@ -18,13 +19,13 @@ struct Tensor {
   DType dtype = DType::kFloat;
   Dims shape;
   void* data = nullptr;
-  std::shared_ptr<void> owner;  // Keeps `data` alive. A program's constants need none.
-  bool ours = false;            // We allocated it, so its last holder may overwrite it.
-  std::shared_ptr<compute::PackedForms> forms;  // Only weights have these; see schema::Weights.
-  bool partial = false;                         // It keeps more elements alive than its own.
+  std::shared_ptr<void> owner;            // Keeps `data` alive. What outlives the run needs none.
+  bool ours = false;                      // We allocated it, so its last holder may overwrite it.
+  compute::PackedForms* forms = nullptr;  // Only weights have these; see schema::Weights.
+  bool partial = false;                   // It keeps more elements alive than its own.
 
   // Uninitialised. Throws InvalidArgument for a negative dimension or a size that overflows.
-  static Tensor Allocate(DType dtype, const Dims& shape);
+  static Tensor Allocate(const Context& context, DType dtype, const Dims& shape);
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t size() const { return Product(shape); }
@@ -36,11 +37,21 @@ struct Tensor {
     return static_cast<T*>(data);
   }
 
+  // The same tensor, for as long as this one lives. Passing it around counts no references.
+  Tensor Borrowed() const { return {dtype, shape, data, nullptr, false, forms}; }
+
   // The elements from `offset` on, under another shape.
   Tensor View(const Dims& view_shape, int64_t offset = 0) const {
     char* first = as<char>() + offset * static_cast<int64_t>(SizeOf(dtype));
     const bool fewer = partial || Product(view_shape) < size();
     return {dtype, view_shape, first, owner, ours, nullptr, fewer};
+  }
+
+  // Some indices of its first axis.
+  Tensor Rows(Range rows) const {
+    Dims part = shape;
+    part[0] = rows.size();
+    return View(part, rows.begin * Product(std::span(shape).subspan(1)));
   }
 };
 
@@ -51,7 +62,9 @@ Dims IntegersOf(const Tensor& tensor);
 int64_t IntegerOf(const Tensor& tensor, const char* role);
 
 // `tensor` itself if it is of that type, or else a converted copy. See schema::Cast.
-Tensor Convert(const Tensor& tensor, DType dtype);
-inline Tensor ToFloat(const Tensor& tensor) { return Convert(tensor, DType::kFloat); }
+Tensor Convert(const Context& context, const Tensor& tensor, DType dtype);
+inline Tensor ToFloat(const Context& context, const Tensor& tensor) {
+  return Convert(context, tensor, DType::kFloat);
+}
 
 }  // namespace zentf::steps

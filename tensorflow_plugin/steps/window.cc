@@ -7,6 +7,7 @@
 #include "tensorflow_plugin/compute/conv_chain.h"
 #include "tensorflow_plugin/compute/conv_transpose.h"
 #include "tensorflow_plugin/compute/pool.h"
+#include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/steps/epilogue.h"
 
 namespace zentf::steps {
@@ -44,7 +45,8 @@ void CheckFilter(const Dims& filter) {
   Require(filter.size() == 4, "The filter must be 4-dimensional, but it has shape ", filter);
 }
 
-compute::Convolution ConvolutionOf(const schema::Conv& conv, const Dims& image, Tensor& filter) {
+compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& conv,
+                                   const Dims& image, Tensor& filter) {
   const Dims& shape = filter.shape;
   CheckFilter(shape);
   compute::Convolution result;
@@ -56,30 +58,33 @@ compute::Convolution ConvolutionOf(const schema::Conv& conv, const Dims& image, 
     result.groups = channels;
     result.geometry.output_channels = channels * shape[3];
   } else {
-    Require(Product(shape) > 0, "The filter must not be empty, but it has shape ", shape);
-    result.groups = channels / shape[2];
-    Require(result.groups > 0 && channels % shape[2] == 0 && shape[3] % result.groups == 0,
-            "The depths of the input ", image, " and the filter ", shape,
-            " do not divide into groups");
+    Require(shape[2] > 0, "The filter depth must be positive, but the filter has shape ", shape);
+    Require(shape[0] * shape[1] > 0 || shape[3] == 0,
+            "The filter must not have zero elements, but it has shape ", shape);
+    result.groups = std::max<int64_t>(1, channels / shape[2]);
+    if (channels == 0) filter.forms = nullptr;  // The sums are empty, and use none of the filter.
+    Require(channels % shape[2] == 0 && shape[3] % result.groups == 0, "The depths of the input ",
+            image, " and the filter ", shape, " do not divide into groups");
     result.geometry.output_channels = shape[3];
   }
-  if (result.IsDepthwise() && filter.dtype != DType::kFloat) filter = ToFloat(filter);
-  result.filter = WeightsOf(filter, conv.bfloat16);
+  if (result.IsDepthwise() && filter.dtype != DType::kFloat) filter = ToFloat(context, filter);
+  result.filter = WeightsOf(context, filter, conv.bfloat16);
   return result;
 }
 
 // One convolution of a step, checked and ready to run.
 struct Stage {
   // `inputs` starts with the filter.
-  Stage(const schema::Conv& schema, const Dims& image, Inputs inputs)
-      : conv(ConvolutionOf(schema, image, inputs[0])),
+  Stage(const Context& context, const schema::Conv& schema, const Dims& image, Inputs inputs)
+      : context(context),
+        conv(ConvolutionOf(context, schema, image, inputs[0])),
         epilogue_inputs(inputs.subspan(1)),
-        result(conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
+        result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
     conv.epilogue = &result.epilogue();
     if (!schema.row_means || !conv.IsDepthwise() || result.empty() || result.enlarges()) return;
     Dims shape = result.shape();
     shape[2] = 1;
-    row_means = Tensor::Allocate(DType::kFloat, shape);
+    row_means = Tensor::Allocate(context, DType::kFloat, shape);
     conv.row_means = row_means.as<float>();
   }
 
@@ -90,7 +95,7 @@ struct Stage {
       if (input.data == conv.epilogue->SoleResidual() && MayOverwriteResidual(conv))
         residual = {&input, 1};
     }
-    Convolve(conv, image, result.Allocate(residual));
+    Convolve(context, conv, image, result.Allocate(residual));
     Finish(outputs);
   }
 
@@ -103,10 +108,11 @@ struct Stage {
     if (outputs.size() == 1) return;
     outputs[1] = std::move(row_means);
     if (conv.row_means != nullptr) return;
-    Make(schema::Reduce{schema::Reduce::Kind::kMean, -2, 1, true})(outputs.first(1),
+    Make(schema::Reduce{schema::Reduce::Kind::kMean, -2, 1, true})(context, outputs.first(1),
                                                                    outputs.last(1));
   }
 
+  const Context& context;
   compute::Convolution conv;
   Inputs epilogue_inputs;
   Result result;
@@ -130,63 +136,88 @@ compute::Image JoinChannels(const Tensor& first, Inputs others, Dims& shape) {
   return image;
 }
 
-void RunConv(const schema::Conv& conv, Inputs inputs, Outputs outputs) {
+void RunConv(const Context& context, const schema::Conv& conv, Inputs inputs, Outputs outputs) {
   const Tensor& first = Take(inputs, 1)[0];
   const Inputs stage_inputs = TakeStageInputs(conv, inputs);
   Dims shape = first.shape;
   compute::Image image = JoinChannels(first, Take(inputs, conv.parts - 1), shape);
-  Result prologue(shape, conv.prologue, inputs);
+  Result prologue(context, shape, conv.prologue, inputs);
   if (prologue.enlarges()) {
-    if (!prologue.empty()) image.ReadAll(Product(shape), prologue.Allocate());
+    if (!prologue.empty()) image.ReadAll(context, Product(shape), prologue.Allocate());
     const Tensor whole = prologue.Finish();
-    return Stage(conv, whole.shape, stage_inputs).Run(whole, outputs);
+    return Stage(context, conv, whole.shape, stage_inputs).Run(whole, outputs);
   }
   if (!conv.prologue.empty()) image.prologue = &prologue.epilogue();
-  Stage(conv, shape, stage_inputs).Run(image, outputs);
+  Stage(context, conv, shape, stage_inputs).Run(image, outputs);
 }
 
 // Returns false if the stages should run one after another.
-bool RunInBands(const schema::ConvChain& schema, const Tensor& image, Inputs inputs,
-                Outputs outputs) {
+bool RunInBands(const Context& context, const schema::ConvChain& schema, const Tensor& image,
+                Inputs inputs, Outputs outputs) {
   std::optional<Stage> stages[3];
   compute::ConvChain chain;
   const Dims* shape = &image.shape;
   Stage* last = nullptr;
   for (size_t i = 0; i < schema.stages.size(); ++i) {
     const schema::Conv& conv = schema.stages[i];
-    last = &stages[i].emplace(conv, *shape, TakeStageInputs(conv, inputs));
+    last = &stages[i].emplace(context, conv, *shape, TakeStageInputs(conv, inputs));
     if (last->result.enlarges() || last->result.empty()) return false;
     shape = &last->result.shape();
     const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
     (depthwise ? chain.depthwise : i == 0 ? chain.expand : chain.project) = &last->conv;
   }
-  if (chain.depthwise == nullptr || !BandsPay(chain)) return false;
-  ConvolveInBands(chain, image.as<float>(), last->result.Allocate());
+  if (chain.depthwise == nullptr || !BandsPay(context, chain)) return false;
+  ConvolveInBands(context, chain, image.as<float>(), last->result.Allocate());
   last->Finish(outputs);
   return true;
+}
+
+// The pass leaves groups to TensorFlow wherever it can see them, so this is only plain, not fast.
+void TransposeGroups(const Context& context, Geometry forward, int64_t groups, const Tensor& filter,
+                     const Tensor& image, Result& result) {
+  const auto part_of = [&](const Tensor& whole, int64_t group) {
+    Selection part = Selection::All(whole.shape);
+    part.offset = group * (part.shape[3] /= groups);
+    return Select(context, whole, part, part.shape);
+  };
+  const int64_t channels = forward.input_channels;
+  const int64_t pixels = Product(result.shape()) / channels;
+  forward.input_channels /= groups;
+  forward.output_channels /= groups;
+  const Tensor own = Tensor::Allocate(context, DType::kFloat, {pixels, forward.input_channels});
+  float* output = result.Allocate();
+  for (int64_t group = 0; group < groups; ++group) {
+    ConvolveTransposed(context, forward, WeightsOf(context, part_of(filter, group), false),
+                       compute::Epilogue::Nothing(), part_of(image, group).as<float>(),
+                       own.as<float>());
+    const int64_t first = group * forward.input_channels;
+    result.epilogue().Apply(0, first, {own.as<float>(), forward.input_channels},
+                            {output + first, channels, pixels, forward.input_channels});
+  }
 }
 
 }  // namespace
 
 Operator Make(const schema::Conv& conv) {
-  return [conv](Inputs inputs, Outputs outputs) { RunConv(conv, inputs, outputs); };
+  return [conv](const Context& context, Inputs inputs, Outputs outputs) {
+    RunConv(context, conv, inputs, outputs);
+  };
 }
 
 Operator Make(const schema::ConvChain& chain) {
-  Require(chain.stages.size() <= 3, "A chain has at most three convolutions");
-  return [chain](Inputs inputs, Outputs outputs) {
+  return [chain](const Context& context, Inputs inputs, Outputs outputs) {
     Tensor image = std::move(Take(inputs, 1)[0]);
-    if (RunInBands(chain, image, inputs, outputs)) return;
+    if (RunInBands(context, chain, image, inputs, outputs)) return;
     for (const schema::Conv& conv : chain.stages) {
       const bool last = &conv == &chain.stages.back();
-      Stage(conv, image.shape, TakeStageInputs(conv, inputs))
+      Stage(context, conv, image.shape, TakeStageInputs(conv, inputs))
           .Run(image, last ? outputs : Outputs(&image, 1));
     }
   };
 }
 
 Operator Make(const schema::ConvTranspose& conv) {
-  return [conv](Inputs inputs, Outputs outputs) {
+  return [conv](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& filter = inputs[1];
     const Tensor& image = inputs[2];
     CheckFilter(filter.shape);
@@ -198,28 +229,36 @@ Operator Make(const schema::ConvTranspose& conv) {
             "The shape ", shape, " has a negative dimension");
     Geometry forward = GeometryOf(conv.window, shape, filter.shape[0], filter.shape[1]);
     forward.output_channels = filter.shape[3];
-    Require(shape[3] == filter.shape[2] && forward.OutputShape() == image.shape, "The input ",
-            image.shape, " and the filter ", filter.shape, " do not give the output shape ", shape);
-    Result result(shape, conv.epilogue, inputs.subspan(3));
-    if (!result.empty()) {
-      ConvolveTransposed(forward, WeightsOf(filter, false), result.epilogue(), image.as<float>(),
-                         result.Allocate());
+    const int64_t groups =
+        filter.shape[2] > 0 ? std::max<int64_t>(1, shape[3] / filter.shape[2]) : 1;
+    Require(shape[3] == groups * filter.shape[2] && filter.shape[3] % groups == 0 &&
+                forward.OutputShape() == image.shape,
+            "The input ", image.shape, " and the filter ", filter.shape,
+            " do not give the output shape ", shape);
+
+    Result result(context, shape, conv.epilogue, inputs.subspan(3));
+    if (!result.empty() && groups > 1) {
+      TransposeGroups(context, forward, groups, filter, image, result);
+    } else if (!result.empty()) {
+      ConvolveTransposed(context, forward, WeightsOf(context, filter, false), result.epilogue(),
+                         image.as<float>(), result.Allocate());
     }
     outputs[0] = result.Finish();
   };
 }
 
 Operator Make(const schema::Pool& pool) {
-  return [pool](Inputs inputs, Outputs outputs) {
+  return [pool](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& first = Take(inputs, 1)[0];
     const Inputs epilogue_inputs = Take(inputs, EpilogueInputs(pool.epilogue));
     Dims shape = first.shape;
     const compute::Image image = JoinChannels(first, inputs, shape);
     const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
     const auto& zeros = pool.window.pads;
-    Result result(g.OutputShape(), pool.epilogue, epilogue_inputs);
+    Result result(context, g.OutputShape(), pool.epilogue, epilogue_inputs);
     if (!result.empty()) {
       compute::Pool(
+          context,
           {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}},
           result.epilogue(), image, result.Allocate());
     }

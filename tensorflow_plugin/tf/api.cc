@@ -39,6 +39,7 @@ std::string_view FindFunctions() {
 #undef ZENTF_BIND
   Bind(EigenDevice,
        "_ZNK10tensorflow15OpKernelContext12eigen_deviceIN5Eigen16ThreadPoolDeviceEEERKT_v");
+  Bind(OpDeterminismRequired, "_ZN3tsl21OpDeterminismRequiredEv");
   return missing;
 }
 

@@ -20,4 +20,7 @@ ZENTF_TF_FUNCTIONS(ZENTF_DECLARE)
 // OpKernelContext::eigen_device: the only way to the size of the intra-op pool. May stay null.
 inline const ThreadPoolDevice* (*EigenDevice)(const TF_OpKernelContext*) = nullptr;
 
+// Whether enable_op_determinism() or TF_DETERMINISTIC_OPS is in force. May stay null.
+inline bool (*OpDeterminismRequired)() = nullptr;
+
 }  // namespace zentf::tf

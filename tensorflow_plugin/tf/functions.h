@@ -34,6 +34,8 @@
      void (*)(void*, TF_OpKernelContext*), void (*)(void*))) \
   X(void, TF_KernelBuilder_TypeConstraint, \
     (TF_KernelBuilder*, const char*, TF_DataType, TF_Status*)) \
+  X(void, TF_KernelBuilder_Priority, (TF_KernelBuilder*, int32_t)) \
+  X(TF_Buffer*, TF_GetRegisteredKernelsForOp, (const char*, TF_Status*)) \
   X(void, TF_RegisterKernelBuilder, (const char*, TF_KernelBuilder*, TF_Status*)) \
   X(void, TF_OpKernelConstruction_GetAttrSize, \
     (TF_OpKernelConstruction*, const char*, int32_t*, int32_t*, TF_Status*)) \

@@ -1,5 +1,11 @@
 #include "tensorflow_plugin/tf/grappler.h"
 
+#include <execinfo.h>
+#include <link.h>
+
+#include <cstring>
+#include <span>
+
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/status.h"
 
@@ -25,6 +31,24 @@ std::vector<std::string> NodeList(const TF_GrapplerItem* item,
 }
 
 }  // namespace
+
+bool IsConverting() {
+  // Python's module lies a few dozen frames up.
+  std::vector<void*> frames(128);
+  frames.resize(backtrace(frames.data(), static_cast<int>(frames.size())));
+  const auto has_a_frame = [](dl_phdr_info* library, size_t /*size*/, void* argument) {
+    if (std::strstr(library->dlpi_name, "_pywrap_tf_optimizer") == nullptr) return 0;
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      for (void* frame : *static_cast<std::vector<void*>*>(argument)) {
+        const uintptr_t offset =
+            reinterpret_cast<uintptr_t>(frame) - library->dlpi_addr - segment.p_vaddr;
+        if (segment.p_type == PT_LOAD && offset < segment.p_memsz) return 1;
+      }
+    }
+    return 0;
+  };
+  return dl_iterate_phdr(has_a_frame, &frames) != 0;
+}
 
 std::vector<std::string> GrapplerItem::PreservedNodes() const {
   return NodeList(item_, TF_GetNodesToPreserveListSize, TF_GetNodesToPreserveList);

@@ -9,6 +9,10 @@
 
 namespace zentf::tf {
 
+// Whether this thread runs Grappler for tf_optimizer.OptimizeGraph, as freezing and the converters
+// to TFLite, TensorRT and TensorFlow.js do. Nothing in the graph or the item says so.
+bool IsConverting();
+
 class GrapplerItem {
  public:
   explicit GrapplerItem(const TF_GrapplerItem* item) : item_(item) {}

@@ -9,6 +9,7 @@
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/executor/executable.h"
+#include "tensorflow_plugin/schema/verify.h"
 #include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
 
@@ -21,18 +22,27 @@ using steps::Selection;
 Operator OneStep(const char* name, schema::Operation operation, int32_t inputs) {
   schema::Step step = {name, std::move(operation), std::vector<int32_t>(inputs)};
   std::iota(step.inputs.begin(), step.inputs.end(), 0);
-  const executor::Executable program({inputs, {step}, {inputs}});
-  return [program](Inputs arguments, Outputs outputs) { program.Run(arguments, outputs); };
+  const schema::Program program = {inputs, {step}, {inputs}};
+  Verify(program);
+  return [executable = executor::Executable(program)](const Context& context, Inputs arguments,
+                                                      Outputs outputs) {
+    executable.Run(context, {}, arguments, outputs);
+  };
+}
+
+template <typename... Parts>
+void RequireImplemented(bool condition, const Parts&... message) {
+  if (!condition) throw Unimplemented(StrCat(message...));
 }
 
 // Runs `prepare` on the first input before `run`.
 template <typename Prepare>
 Operator After(Prepare prepare, const Operator& run) {
-  return [prepare, run](Inputs inputs, Outputs outputs) {
+  return [prepare, run](const Context& context, Inputs inputs, Outputs outputs) {
     Require(inputs[0].rank() == 4, "The input must have rank 4, but its shape is ",
             inputs[0].shape);
-    inputs[0] = prepare(inputs[0]);
-    run(inputs, outputs);
+    inputs[0] = prepare(context, inputs[0]);
+    run(context, inputs, outputs);
   };
 }
 
@@ -42,9 +52,9 @@ Dims Reordered(const Dims& values, const Dims& order) {
   return result;
 }
 
-Tensor Transposed(const Tensor& tensor, const Dims& order) {
+Tensor Transposed(const Context& context, const Tensor& tensor, const Dims& order) {
   const Dims shape = Reordered(tensor.shape, order);
-  return Select(tensor, {shape, Reordered(StridesOf(tensor.shape), order)}, shape);
+  return Select(context, tensor, {shape, Reordered(StridesOf(tensor.shape), order)}, shape);
 }
 
 // The attributes of a convolution or a pooling, in the order of NHWC whatever the data format.
@@ -58,19 +68,21 @@ class WindowAttributes {
     Require(given.size() == 4 && *std::min_element(given.begin(), given.end()) > 0, name, " ",
             given, " must be four positive numbers");
     const Dims values = channels_first_ ? Reordered(given, {0, 2, 3, 1}) : given;
-    Require(values[0] == 1, name, " ", given, " must be 1 for the batch");
+    RequireImplemented(values[0] == 1, name, " ", given,
+                       " is not yet supported on the batch dimension");
     return values;
   }
 
   std::array<int64_t, 2> Spatial(const char* name) const {
     const Dims values = PerAxis(name);
-    Require(values[3] == 1, name, " must be 1 for the channels");
+    RequireImplemented(values[3] == 1, name, " must be 1 for the channels");
     return {values[1], values[2]};
   }
 
   // Without explicit padding.
   schema::Window Window() const {
-    return {.strides = Spatial("strides"), .same = attributes_.String("padding") == "SAME"};
+    const Dims strides = PerAxis("strides");  // TensorFlow's pooling ignores that of the channels.
+    return {.strides = {strides[1], strides[2]}, .same = attributes_.String("padding") == "SAME"};
   }
 
   std::array<int64_t, 4> ExplicitPads() const {
@@ -90,10 +102,11 @@ class WindowAttributes {
   // `run` takes and gives NHWC.
   Operator InDataFormat(const Operator& run) const {
     if (!channels_first_) return run;
-    return After([](const Tensor& image) { return Transposed(image, {0, 2, 3, 1}); },
-                 [run](Inputs inputs, Outputs outputs) {
-                   run(inputs, outputs);
-                   outputs[0] = Transposed(outputs[0], {0, 3, 1, 2});
+    return After([](const Context& context,
+                    const Tensor& image) { return Transposed(context, image, {0, 2, 3, 1}); },
+                 [run](const Context& context, Inputs inputs, Outputs outputs) {
+                   run(context, inputs, outputs);
+                   outputs[0] = Transposed(context, outputs[0], {0, 3, 1, 2});
                  });
   }
 
@@ -117,16 +130,17 @@ Operator MakeSoftmax(const tf::Attributes& /*attributes*/) {
 // A convolution packs its filter, which costs more than all else on the single pixel of a
 // squeeze-and-excite block. A product reads it in place.
 Operator WithProductForPixels(const Operator& conv) {
-  return [conv, product = OneStep("Conv2D", schema::MatMul(), 2)](Inputs inputs, Outputs outputs) {
+  return [conv, product = OneStep("Conv2D", schema::MatMul(), 2)](const Context& context,
+                                                                  Inputs inputs, Outputs outputs) {
     const Dims image = inputs[0].shape;
     const Dims filter = inputs[1].shape;
     if (image.size() != 4 || filter.size() != 4 || image != Dims{image[0], 1, 1, filter[2]} ||
         filter[0] != 1 || filter[1] != 1 || filter[2] == 0) {
-      return conv(inputs, outputs);
+      return conv(context, inputs, outputs);
     }
     inputs[0] = inputs[0].View({image[0], image[3]});
     inputs[1] = inputs[1].View({filter[2], filter[3]});
-    product(inputs, outputs);
+    product(context, inputs, outputs);
     outputs[0] = outputs[0].View({image[0], 1, 1, filter[3]});
   };
 }
@@ -135,6 +149,7 @@ Operator MakeConv(const tf::Attributes& attributes) {
   const WindowAttributes window(attributes);
   schema::Conv conv;
   conv.window = window.Window();
+  conv.window.strides = window.Spatial("strides");
   conv.window.dilations = window.Spatial("dilations");
   conv.window.pads = window.ExplicitPads();
   const Operator run = OneStep("Conv2D", conv, 2);
@@ -154,12 +169,17 @@ Operator MakeAvgPool(const tf::Attributes& attributes) {
 // Over groups of adjacent channels.
 Operator MakeChannelMaxPool(const WindowAttributes& window) {
   const int64_t group = window.PerAxis("ksize")[3];
-  Require(window.PerAxis("ksize") == Dims{1, 1, 1, group} && window.PerAxis("strides")[3] == group,
-          "Pooling across channels needs a stride equal to the window, and no spatial window");
-  const auto split = [group](const Tensor& image) {
+  RequireImplemented(
+      window.PerAxis("ksize") == Dims{1, 1, 1, group},
+      "MaxPool supports exactly one of pooling across depth or pooling across width and height");
+  RequireImplemented(window.PerAxis("strides")[3] == group,
+                     "Pooling across channels needs the depth window to equal the depth stride");
+  const auto split = [group](const Context& /*context*/, const Tensor& image) {
     Dims shape = image.shape;
-    Require(shape[3] % group == 0, "A window of ", group, " does not divide the channels of ",
-            shape);
+    RequireImplemented(
+        shape[3] % group == 0,
+        "Pooling across channels needs the depth window to evenly divide the input depth: ", group,
+        " vs. ", shape);
     shape[3] /= group;
     shape.push_back(group);
     return image.View(shape);
@@ -168,14 +188,16 @@ Operator MakeChannelMaxPool(const WindowAttributes& window) {
 }
 
 // schema::Pool would pad with zeros, which can win the maximum.
-Tensor PaddedWithLowest(const Tensor& image, const std::array<int64_t, 4>& pads) {
+Tensor PaddedWithLowest(const Context& context, const Tensor& image,
+                        const std::array<int64_t, 4>& pads) {
   float lowest = std::numeric_limits<float>::lowest();
   Dims shape = image.shape;
   shape[1] += pads[0] + pads[1];
   shape[2] += pads[2] + pads[3];
-  Tensor padded = steps::Expand({DType::kFloat, {}, &lowest, nullptr, false, nullptr}, shape);
+  Tensor padded =
+      steps::Expand(context, {DType::kFloat, {}, &lowest, nullptr, false, nullptr}, shape);
   const Dims strides = StridesOf(shape);
-  Copy(image, Selection::All(image.shape), padded,
+  Copy(context, image, Selection::All(image.shape), padded,
        {image.shape, strides, pads[0] * strides[1] + pads[2] * strides[2]});
   return padded;
 }
@@ -185,7 +207,12 @@ Operator MakeMaxPool(const tf::Attributes& attributes) {
   if (window.PerAxis("ksize")[3] != 1) return window.InDataFormat(MakeChannelMaxPool(window));
   Operator pool = MakeSpatialPool("MaxPool", false, window);
   if (const auto pads = window.ExplicitPads(); pads != decltype(pads){}) {
-    pool = After([pads](const Tensor& image) { return PaddedWithLowest(image, pads); }, pool);
+    const auto [height, width] = window.Spatial("ksize");
+    Require(std::max(pads[0], pads[1]) < height && std::max(pads[2], pads[3]) < width,
+            "The padding needs to be smaller than the window size");
+    pool = After([pads](const Context& context,
+                        const Tensor& image) { return PaddedWithLowest(context, image, pads); },
+                 pool);
   }
   return window.InDataFormat(pool);
 }

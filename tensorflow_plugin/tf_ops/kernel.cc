@@ -7,18 +7,46 @@
 #include <utility>
 #include <vector>
 
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/cpu_budget.h"
 #include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/runtime/threads.h"
 #include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/tf/api.h"
+#include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf/status.h"
 
 namespace zentf::tf_ops {
 namespace {
 
 // Copying this little costs less than lending our buffer, which the user might keep for long.
-constexpr size_t kCopiedOutputBytes = 4096;
+constexpr size_t kCopiedOutputBytes = 32 << 10;
+
+struct Kernel {
+  Footprint footprint;  // It goes last, when the model's weights have been freed.
+  Operator run;
+};
+
+// Of an input, or of a view of one.
+tf::TF_Tensor* HandleOf(const Tensor& tensor) {
+  return static_cast<tf::TF_Tensor*>(tensor.owner.get());
+}
+
+// These two are told apart by their addresses.
+void ReleaseOurs(void* /*data*/, size_t /*bytes*/, void* owner) {
+  delete static_cast<std::shared_ptr<void>*>(owner);
+}
+void ReleaseView(void* /*data*/, size_t /*bytes*/, void* view) {
+  delete static_cast<Tensor*>(view);
+}
+
+bool IsInputItself(const Tensor& output) {
+  if (output.ours || output.partial || tf::TF_NumDims(HandleOf(output)) != output.rank())
+    return false;
+  for (int axis = 0; axis < output.rank(); ++axis) {
+    if (tf::TF_Dim(HandleOf(output), axis) != output.shape[axis]) return false;
+  }
+  return true;
+}
 
 std::atomic<int> latest_intra_op_threads = INT_MAX;
 
@@ -43,12 +71,17 @@ void GetInput(tf::TF_OpKernelContext* context, int index, const tf::Status& stat
   for (int axis = 0; axis < rank; ++axis) input.shape.push_back(tf::TF_Dim(handle, axis));
 }
 
-void SetOutput(tf::TF_OpKernelContext* context, int index, const tf::Status& status,
-               Tensor& output) {
+// The output is ours alone, or else a view of an input.
+void SetOutput(const Context& threads, tf::TF_OpKernelContext* context, int index,
+               const tf::Status& status, Tensor& output) {
   using Handle = std::unique_ptr<tf::TF_Tensor, decltype(tf::TF_DeleteTensor)>;
   const auto dtype = static_cast<tf::TF_DataType>(output.dtype);
   if (dtype != tf::TF_ExpectedOutputDataType(context, index) || output.dtype == DType::kList) {
     throw std::logic_error(StrCat("Output ", index, " of a zentf kernel has the wrong type"));
+  }
+  if (IsInputItself(output)) {
+    tf::TF_SetOutput(context, index, HandleOf(output), status.get());
+    return status.ThrowIfFailed();
   }
   const size_t bytes = output.bytes();
   const bool aligned = reinterpret_cast<uintptr_t>(output.data) % kCacheLine == 0;
@@ -57,32 +90,34 @@ void SetOutput(tf::TF_OpKernelContext* context, int index, const tf::Status& sta
                                             output.rank(), bytes, status.get()),
                       tf::TF_DeleteTensor);
     status.ThrowIfFailed();
-    steps::CopyBytes(tf::TF_TensorData(copy.get()), output.data, static_cast<int64_t>(bytes));
+    steps::CopyBytes(threads, tf::TF_TensorData(copy.get()), output.data,
+                     static_cast<int64_t>(bytes));
     return;
   }
-  // TensorFlow never writes to a buffer that it did not allocate, so this may be shared.
-  const auto release = [](void* /*data*/, size_t /*bytes*/, void* owner) {
-    delete static_cast<std::shared_ptr<void>*>(owner);
-  };
+  void* owner = output.ours ? static_cast<void*>(new std::shared_ptr<void>(std::move(output.owner)))
+                            : new Tensor(output);
   const Handle loan(tf::TF_NewTensor(dtype, output.shape.data(), output.rank(), output.data, bytes,
-                                     release, new std::shared_ptr<void>(std::move(output.owner))),
+                                     output.ours ? ReleaseOurs : ReleaseView, owner),
                     tf::TF_DeleteTensor);
   tf::TF_SetOutput(context, index, loan.get(), status.get());
   status.ThrowIfFailed();
 }
 
-void Compute(void* kernel, tf::TF_OpKernelContext* context) {
+void Compute(void* instance, tf::TF_OpKernelContext* context) {
+  Kernel& kernel = *static_cast<Kernel*>(instance);
   const tf::Status status;
   try {
-    const ThreadScope scope(ThreadBudgetOf(context));
+    const bool deterministic = tf::OpDeterminismRequired != nullptr && tf::OpDeterminismRequired();
+    const Caller caller(ThreadBudgetOf(context), deterministic, &kernel.footprint);
     const int input_count = tf::TF_NumInputs(context);
     const int output_count = tf::TF_NumOutputs(context);
     std::vector<Tensor> tensors(input_count + output_count);
     const Inputs inputs = std::span(tensors).first(input_count);
     const Outputs outputs = std::span(tensors).last(output_count);
     for (int i = 0; i < input_count; ++i) GetInput(context, i, status, inputs[i]);
-    (*static_cast<const Operator*>(kernel))(inputs, outputs);
-    for (int i = 0; i < output_count; ++i) SetOutput(context, i, status, outputs[i]);
+    kernel.run(caller.context(), inputs, outputs);
+    for (int i = 0; i < output_count; ++i)
+      SetOutput(caller.context(), context, i, status, outputs[i]);
   } catch (const std::exception&) {
     status.SetToCurrentException();
     tf::TF_OpKernelContext_Failure(context, status.get());
@@ -90,18 +125,20 @@ void Compute(void* kernel, tf::TF_OpKernelContext* context) {
 }
 
 // A kernel goes when its model does, which is the time to give memory back.
-void DestroyKernel(void* kernel) {
-  delete static_cast<Operator*>(kernel);
-  TrimMemory();
-}
+void DestroyKernel(void* kernel) { delete static_cast<Kernel*>(kernel); }
 
 }  // namespace
 
 int ThreadBudget() { return std::min(latest_intra_op_threads.load(), AvailableCpus()); }
 
+executor::Lender TensorFlowAsLender() {
+  return {[](const Tensor& input) { return tf::MayChangeUnseen(HandleOf(input), ReleaseOurs); },
+          [](const Tensor& input) { return tf::IsLastReference(HandleOf(input)); }};
+}
+
 void* internal::CreateKernel(KernelFactory factory, tf::TF_OpKernelConstruction* construction) {
   try {
-    return new Operator(factory(tf::Attributes(construction)));
+    return new Kernel{{}, factory(tf::Attributes(construction))};
   } catch (const std::exception&) {
     const tf::Status status;
     status.SetToCurrentException();
@@ -110,11 +147,12 @@ void* internal::CreateKernel(KernelFactory factory, tf::TF_OpKernelConstruction*
   }
 }
 
-void internal::RegisterKernel(const char* op, std::optional<DType> dtype,
+void internal::RegisterKernel(const char* op, std::optional<DType> dtype, int priority,
                               void* (*create)(tf::TF_OpKernelConstruction*)) {
   const tf::Status status;
   tf::TF_KernelBuilder* builder =
       tf::TF_NewKernelBuilder(op, "CPU", create, Compute, DestroyKernel);
+  tf::TF_KernelBuilder_Priority(builder, priority);
   if (dtype) {
     tf::TF_KernelBuilder_TypeConstraint(builder, "T", static_cast<tf::TF_DataType>(*dtype),
                                         status.get());

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "tensorflow_plugin/executor/held_weight.h"
 #include "tensorflow_plugin/steps/operator.h"
 #include "tensorflow_plugin/tf/registry.h"
 
@@ -13,12 +14,15 @@ using steps::Inputs, steps::Operator, steps::Outputs, steps::Tensor;
 // The least of the CPUs available and, once a kernel has run, TensorFlow's intra-op threads.
 int ThreadBudget();
 
+// Answers for the inputs of our kernels.
+executor::Lender TensorFlowAsLender();
+
 using KernelFactory = Operator (*)(const tf::Attributes&);
 
 namespace internal {
 
 void* CreateKernel(KernelFactory factory, tf::TF_OpKernelConstruction* construction);
-void RegisterKernel(const char* op, std::optional<DType> dtype,
+void RegisterKernel(const char* op, std::optional<DType> dtype, int priority,
                     void* (*create)(tf::TF_OpKernelConstruction*));
 
 }  // namespace internal
@@ -26,8 +30,8 @@ void RegisterKernel(const char* op, std::optional<DType> dtype,
 // With a `dtype`, only for nodes whose attribute T has that value. The factory is a template
 // argument because TensorFlow's callback carries no data of ours.
 template <KernelFactory kFactory>
-void RegisterKernel(const char* op, std::optional<DType> dtype = std::nullopt) {
-  internal::RegisterKernel(op, dtype, [](tf::TF_OpKernelConstruction* construction) {
+void RegisterKernel(const char* op, std::optional<DType> dtype = std::nullopt, int priority = 0) {
+  internal::RegisterKernel(op, dtype, priority, [](tf::TF_OpKernelConstruction* construction) {
     return internal::CreateKernel(kFactory, construction);
   });
 }
@@ -37,5 +41,8 @@ void RegisterRegion();
 
 // In eager.cc: the kernels that TensorFlow prefers for eager ops under TF_ENABLE_ZENDNN_OPTS=1.
 void RegisterEagerKernels();
+
+// In in_place.cc: InplaceUpdate, InplaceAdd and InplaceSub, which report their writes.
+void RegisterInPlaceKernels();
 
 }  // namespace zentf::tf_ops

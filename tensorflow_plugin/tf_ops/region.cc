@@ -1,18 +1,18 @@
 // The one op that the graph pass leaves in a graph.
+#include "tensorflow_plugin/executor/region.h"
+
 #include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/executor/shards.h"
-#include "tensorflow_plugin/executor/trace.h"
+#include "tensorflow_plugin/schema/codec.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
 
 namespace zentf::tf_ops {
 namespace {
 
 Operator MakeRegion(const tf::Attributes& attributes) {
-  const Operator program =
-      executor::MakeSharded(schema::Decode(attributes.String(schema::kProgramAttr)));
-  return [program](Inputs inputs, Outputs outputs) {
-    executor::CountCalls(executor::kRegionOpIndex, 1);
-    program(inputs, outputs);
+  const auto region = std::make_shared<executor::Region>(
+      schema::Decode(attributes.String(schema::kProgramAttr)), TensorFlowAsLender());
+  return [region](const Context& context, Inputs inputs, Outputs outputs) {
+    region->Run(context, inputs, outputs);
   };
 }
 

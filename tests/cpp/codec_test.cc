@@ -1,10 +1,9 @@
-// The GraphDef codec, and the encoding of a region's program.
+// The GraphDef codec.
 #include <gtest/gtest.h>
 
 #include <cstring>
 
 #include "tensorflow_plugin/graphdef/stock_graph.h"
-#include "tensorflow_plugin/schema/program.h"
 #include "tests/cpp/graph_maker.h"
 
 namespace zentf::test {
@@ -109,70 +108,6 @@ TEST(GraphDef, LeavesConstantsThatAreLargeOrInconsistent) {
   EXPECT_EQ(ReadInt32s({-1}, ""), std::nullopt);
   EXPECT_EQ(ReadInt32s({int64_t{1} << 32, int64_t{1} << 32}, ""), std::nullopt);
   EXPECT_EQ(ReadInt32s({2}, Writer().Bytes(4, "short").str()), std::nullopt);
-}
-
-schema::Program NestedProgram() {
-  const Formula formula = {{Opcode::kMul, {Operand::Input(0), Operand::Constant(0.5F)}}};
-  schema::Conv conv;
-  conv.window.pads = {1, 2, 3, 4};
-  conv.prologue = formula;
-  const schema::Program body = {2, {{"conv \xff\0"s, conv, {0, 1}, 1}}, {2, 0}};
-  return {2, {{"loop", schema::Loop{{2, {}, {1}}, body}, {1, 0}, 2}}, {3}};
-}
-
-TEST(ProgramCodec, KeepsNestedPrograms) {
-  const std::string bytes = Encode(NestedProgram());
-  const schema::Program program = schema::Decode(bytes);
-  EXPECT_EQ(Encode(program), bytes);
-  EXPECT_EQ(program.steps.at(0).inputs, std::vector({1, 0}));
-  const schema::Step& step = std::get<schema::Loop>(program.steps[0].operation).body.steps.at(0);
-  EXPECT_EQ(step.name, "conv \xff\0"s);
-  EXPECT_EQ(std::get<schema::Conv>(step.operation).window.pads[3], 4);
-  EXPECT_EQ(std::get<schema::Conv>(step.operation).prologue.at(0).operands[1].constant, 0.5F);
-}
-
-struct Anything {
-  template <typename T>
-  operator T() const;  // NOLINT(google-explicit-constructor)
-};
-
-template <typename T, typename... Members>
-constexpr size_t MemberCount() {
-  if constexpr (requires { T{Members()..., Anything()}; }) {
-    return MemberCount<T, Members..., Anything>();
-  }
-  return sizeof...(Members);
-}
-
-// A member that Fields() leaves out would silently take its default in the kernel.
-template <typename... Types>
-void ExpectEveryMemberIsEncoded(const std::variant<Types...>& /*operation*/) {
-  const auto expect = [](auto value, std::string_view name) {
-    EXPECT_EQ(std::tuple_size_v<decltype(value.Fields())>, MemberCount<decltype(value)>()) << name;
-  };
-  (expect(Types(), Types::kName), ...);
-  expect(schema::Window(), "Window");
-  expect(schema::Lookup(), "Lookup");
-  expect(schema::Batching(), "Batching");
-  expect(schema::Program(), "Program");
-}
-
-TEST(ProgramCodec, EncodesEveryMember) { ExpectEveryMemberIsEncoded(schema::Operation()); }
-
-TEST(ProgramCodec, RejectsEveryCut) {
-  const std::string bytes = Encode(NestedProgram());
-  for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT_THROW(schema::Decode(bytes.substr(0, size)), InvalidArgument) << size;
-  }
-}
-
-TEST(ProgramCodec, RejectsAnotherVersionAndAnUnknownOperation) {
-  const std::string bytes = Encode(NestedProgram());
-  for (const size_t at : {sizeof(uint32_t), bytes.find("loop") + 4}) {
-    std::string changed = bytes;
-    changed[at] = 'x';
-    EXPECT_THROW(schema::Decode(changed), InvalidArgument) << at;
-  }
 }
 
 }  // namespace

@@ -2,9 +2,11 @@
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <map>
+#include <optional>
 #include <random>
 
 #include "tensorflow_plugin/base/dims.h"
@@ -63,12 +65,12 @@ TEST(Arena, KeepsIdleMemoryOnlyUpToItsLimit) {
     char* address = arena.Allocate(bytes);
     *address = 1;
     arena.Free(address, bytes);
-    EXPECT_EQ(PageAt(address), bytes < 100 * kMiB ? Page::kResident : Page::kUnmapped);
+    EXPECT_EQ(PageAt(address), bytes < 100 * kMiB ? Page::kResident : Page::kAbsent);
   }
 }
 
 TEST(Arena, TrimGivesBackFreePagesAndKeepsTheRest) {
-  Arena arena(0);
+  Arena arena(100 * kMiB);
   char* freed = arena.Allocate(2 * kHugePage + 64);
   char* kept = arena.Allocate(64);
   *freed = *kept = 7;
@@ -77,7 +79,46 @@ TEST(Arena, TrimGivesBackFreePagesAndKeepsTheRest) {
   EXPECT_EQ(PageAt(freed), Page::kAbsent);
   EXPECT_EQ(*kept, 7);
   arena.Free(kept, 64);
+  arena.Trim();
   EXPECT_EQ(PageAt(freed), Page::kUnmapped);
+}
+
+TEST(Arena, ASmallBlockKeepsNoOtherPages) {
+  Arena arena(100 * kMiB);
+  std::vector<char*> large, small;
+  for (int i = 0; i < 3; ++i) {
+    *large.emplace_back(arena.Allocate(65 * kMiB)) = 1;
+    *small.emplace_back(arena.Allocate(kMiB)) = 7;
+  }
+  for (char* block : large) arena.Free(block, 65 * kMiB);
+  EXPECT_EQ(std::count_if(large.begin(), large.end(),
+                          [](char* block) { return PageAt(block) == Page::kResident; }),
+            1);
+  for (char* block : small) {
+    EXPECT_EQ(*block, 7);
+    arena.Free(block, kMiB);
+  }
+  arena.Trim();
+}
+
+TEST(Footprint, DroppingOneLeavesWhatAnotherUses) {
+  if (!kPooling) GTEST_SKIP();
+  const auto touch = [](Footprint& footprint, size_t bytes) {
+    const PoolLease lease(&footprint);
+    const auto block = AllocateActivation(bytes, lease.pool());
+    std::memset(block.get(), 1, bytes);
+    const auto last = reinterpret_cast<uintptr_t>(block.get()) + bytes - 1;
+    return reinterpret_cast<void*>(last - last % getpagesize());
+  };
+  PoolLease(nullptr).pool();  // Forgets how far earlier tests have reached.
+  std::optional<Footprint> small(std::in_place), large(std::in_place);
+  void* far = touch(*large, 40 * kMiB);
+  void* near = touch(*small, 8 * kMiB);
+  large.reset();
+  EXPECT_EQ(PageAt(near), Page::kResident);
+  EXPECT_NE(PageAt(far), Page::kResident);
+  small.reset();
+  EXPECT_NE(PageAt(near), Page::kResident);
 }
 
 TEST(Arena, GoesOnAfterAFailedAllocation) {

@@ -4,7 +4,7 @@
 
 #include "tensorflow_plugin/base/function_ref.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
-#include "tensorflow_plugin/schema/program.h"
+#include "tensorflow_plugin/schema/codec.h"
 #include "tests/cpp/graph_maker.h"
 #include "tests/cpp/soundness.h"
 
@@ -33,7 +33,8 @@ Names Computations(const std::string& message) {
       found.push_back(StrCat(node.op, where));
       continue;
     }
-    for (const schema::Step& step : schema::Decode(node.String(schema::kProgramAttr)).steps) {
+    const schema::Region region = schema::Decode(node.String(schema::kProgramAttr));
+    for (const schema::Step& step : region.versions[0].program.steps) {
       if (OpName(step.operation) != "_ZentfWeights")
         found.push_back(OpName(step.operation) + where);
     }
@@ -60,6 +61,26 @@ TEST(Pass, LeavesOtherDevicesAlone) {
   }
   EXPECT_NE(pass::Optimize(DenseLayerOn(kGpu).Request()).report.find("not placed on a CPU"),
             std::string::npos);
+}
+
+TEST(Pass, TakesOnlyTasksThatAreKnownToHaveThePlugin) {
+  const auto takes = [](const char* job, int task) {
+    const std::string device = StrCat("/job:", job, "/replica:0/task:", task, "/device:CPU:0");
+    return pass::Optimize(DenseLayerOn(device).Request()).graph.has_value();
+  };
+  EXPECT_FALSE(takes("worker", 0));
+  for (const char* config :
+       {R"({"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 1}})",
+        R"({"task":{"index":"1","type":"worker"},"x":{"index":2}})"}) {
+    setenv("TF_CONFIG", config, 1);
+    EXPECT_TRUE(takes("worker", 1) && takes("localhost", 0)) << config;
+    EXPECT_FALSE(takes("worker", 0) || takes("worker", 10) || takes("ps", 1)) << config;
+  }
+  unsetenv("TF_CONFIG");
+  setenv("ZENTF_JOBS", "ps, work", 1);
+  EXPECT_TRUE(takes("ps", 3) && takes("work", 0));
+  EXPECT_FALSE(takes("worker", 0));
+  unsetenv("ZENTF_JOBS");
 }
 
 TEST(Pass, NoFusionSpansDevices) {

@@ -1,5 +1,3 @@
-#include "tensorflow_plugin/runtime/threads.h"
-
 #include <gtest/gtest.h>
 #include <sched.h>
 #include <sys/wait.h>
@@ -14,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf {
@@ -28,31 +27,31 @@ bool Eventually(FunctionRef<bool()> holds) {
 }
 
 // Runs `task` on that many threads at once, and says whether they all came.
-bool OnEachThread(int threads, FunctionRef<void()> task) {
-  const ThreadScope scope(threads);
+bool OnEachThread(int threads, FunctionRef<void(const Context&)> task) {
+  const Caller caller(threads);
   std::atomic<int> arrived = 0, met = 0;
-  ParallelFor(threads, threads, [&](int64_t) {
+  caller.context().ParallelFor(threads, threads, [&](const Context& context, int64_t) {
     ++arrived;
     met += Eventually([&] { return arrived == threads; });
-    task();
+    task(context);
   });
   return met == threads;
 }
 
-bool RunsOnThisThread() {
+bool RunsOnThisThread(const Context& context) {
   const std::thread::id self = std::this_thread::get_id();
   std::atomic<int> here = 0;
-  ParallelFor(8, 100, [&](int64_t) { here += std::this_thread::get_id() == self; });
-  return here == 100 && ThreadsFor(kMuchWork) == 1;
+  context.ParallelFor(8, 100, [&](int64_t) { here += std::this_thread::get_id() == self; });
+  return here == 100 && context.ThreadsFor(kMuchWork) == 1;
 }
 
 TEST(Threads, EachTaskRunsOnce) {
   for (const int threads : {1, 2, 3, 8, 40}) {
-    const ThreadScope scope(threads);
+    const Caller caller(threads);
     for (const int64_t count : {0, 1, 2, 7, 41, 1000}) {
       std::vector<int> runs(count);
-      ParallelFor(threads, count, [&](int64_t task) { ++runs[task]; });
-      ParallelRanges(count, kMuchWork, [&](Range range) {
+      caller.context().ParallelFor(threads, count, [&](int64_t task) { ++runs[task]; });
+      caller.context().ParallelRanges(count, kMuchWork, [&](Range range) {
         for (int64_t i = range.begin; i < range.end; ++i) runs[i] += 10;
       });
       EXPECT_EQ(runs, std::vector(count, 11)) << threads << " threads";
@@ -71,9 +70,9 @@ TEST(Threads, AWokenWorkerGetsItsWholeAffinityBack) {
   for (int round = 0; round < 2000; ++round) {
     const auto end = Clock::now() + std::chrono::nanoseconds(30 * round);
     while (Clock::now() < end) continue;
-    const ThreadScope scope(2);
+    const Caller caller(2);
     std::atomic<int> arrived = 0, whole = 0;
-    ParallelFor(2, 2, [&](int64_t) {
+    caller.context().ParallelFor(2, 2, [&](int64_t) {
       ++arrived;
       while (arrived < 2 && Clock::now() < end + std::chrono::minutes(1)) std::this_thread::yield();
       whole += arrived == 2 && allowed() == all;
@@ -83,24 +82,25 @@ TEST(Threads, AWokenWorkerGetsItsWholeAffinityBack) {
 }
 
 TEST(Threads, TheWholeBudgetIsUsed) {
-  for (const int threads : {2, 3, 8}) EXPECT_TRUE(OnEachThread(threads, [] {}));
+  for (const int threads : {2, 3, 8}) EXPECT_TRUE(OnEachThread(threads, [](const Context&) {}));
 }
 
 TEST(Threads, TheBudgetIsNotExceeded) {
-  const ThreadScope scope(3);
-  EXPECT_EQ(ThreadsFor(kMuchWork), 3);
-  EXPECT_EQ(ThreadsFor(1000), 1);
+  const Caller caller(3);
+  EXPECT_EQ(caller.context().ThreadsFor(kMuchWork), 3);
+  EXPECT_EQ(caller.context().ThreadsFor(1000), 1);
   std::atomic<int> running = 0;
-  ParallelFor(64, 64, [&](int64_t) {
+  caller.context().ParallelFor(64, 64, [&](int64_t) {
     EXPECT_LE(++running, 3);
     usleep(200);
     --running;
   });
 }
 
-TEST(Threads, WorkOutsideAScopeOrInsideATaskIsSerial) {
-  EXPECT_TRUE(RunsOnThisThread());
-  EXPECT_TRUE(OnEachThread(3, [] { EXPECT_TRUE(RunsOnThisThread()); }));
+TEST(Threads, WorkWithoutACallerOrInsideATaskIsSerial) {
+  EXPECT_TRUE(RunsOnThisThread(Context()));
+  EXPECT_TRUE(
+      OnEachThread(3, [](const Context& context) { EXPECT_TRUE(RunsOnThisThread(context)); }));
 }
 
 TEST(Threads, CallersShareTheBudget) {
@@ -108,11 +108,12 @@ TEST(Threads, CallersShareTheBudget) {
   for (const int budget : {2, 4, 8}) {
     std::latch entered(kCallers), checked(kCallers);
     std::vector<std::jthread> callers(kCallers);
-    for (std::jthread& caller : callers) {
-      caller = std::jthread([&] {
-        const ThreadScope scope(budget);
+    for (std::jthread& thread : callers) {
+      thread = std::jthread([&] {
+        const Caller caller(budget);
         entered.arrive_and_wait();
-        EXPECT_TRUE(budget > kCallers ? ThreadsFor(kMuchWork) == 2 : RunsOnThisThread());
+        EXPECT_TRUE(budget > kCallers ? caller.context().ThreadsFor(kMuchWork) == 2
+                                      : RunsOnThisThread(caller.context()));
         checked.arrive_and_wait();
       });
     }
@@ -124,10 +125,10 @@ TEST(Threads, CallersThatComeAndGoGetTheirOwnResults) {
   for (int id = 1; id <= 6; ++id) {
     callers.emplace_back([id] {
       for (int round = 0; round < 300; ++round) {
-        const ThreadScope scope(8);
-        const auto memory = AllocateActivation(8192 * id);
+        const Caller caller(8);
+        const auto memory = caller.context().Allocate(8192 * id);
         int* values = static_cast<int*>(memory.get());
-        ParallelFor(4, 16, [&](int64_t task) { values[task * 100] = id + round; });
+        caller.context().ParallelFor(4, 16, [&](int64_t task) { values[task * 100] = id + round; });
         for (int task = 0; task < 16; ++task) ASSERT_EQ(values[task * 100], id + round);
       }
     });
@@ -137,11 +138,11 @@ TEST(Threads, CallersThatComeAndGoGetTheirOwnResults) {
 TEST(Threads, AnExceptionReachesTheCallerAndThePoolGoesOn) {
   const std::thread::id self = std::this_thread::get_id();
   for (const bool from_caller : {false, true}) {
-    const auto fail = [&] {
+    const auto fail = [&](const Context&) {
       if ((std::this_thread::get_id() == self) == from_caller) throw std::range_error("task");
     };
     EXPECT_THROW(OnEachThread(3, fail), std::range_error);
-    EXPECT_TRUE(OnEachThread(3, [] {}));
+    EXPECT_TRUE(OnEachThread(3, [](const Context&) {}));
   }
 }
 
@@ -152,13 +153,13 @@ TEST(Threads, DenormalsAreFlushedOnlyInsideAScope) {
     volatile float half = tiny / 2;
     return half == 0;
   };
-  EXPECT_TRUE(OnEachThread(3, [&] { EXPECT_TRUE(flushes()); }));
+  EXPECT_TRUE(OnEachThread(3, [&](const Context&) { EXPECT_TRUE(flushes()); }));
   EXPECT_FALSE(flushes());
 }
 #endif
 
 TEST(Threads, IdleWorkersSleep) {
-  ASSERT_TRUE(OnEachThread(3, [] {}));
+  ASSERT_TRUE(OnEachThread(3, [](const Context&) {}));
   EXPECT_TRUE(Eventually([] {
     int workers = 0, asleep = 0;
     for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
@@ -174,9 +175,10 @@ TEST(Threads, IdleWorkersSleep) {
 // ThreadSanitizer allows no new threads in the child of a process that has some.
 #if !defined(__SANITIZE_THREAD__)
 TEST(Threads, AForkedChildGetsWorkersOfItsOwn) {
-  ASSERT_TRUE(OnEachThread(3, [] {}));
+  ASSERT_TRUE(OnEachThread(3, [](const Context&) {}));
   const pid_t child = fork();
-  if (child == 0) _exit(OnEachThread(3, [] { AllocateActivation(1 << 16); }) ? 0 : 1);
+  if (child == 0)
+    _exit(OnEachThread(3, [](const Context&) { AllocateActivation(1 << 16); }) ? 0 : 1);
   int status = -1;
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);

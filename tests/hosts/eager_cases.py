@@ -143,14 +143,24 @@ def test_a_window_just_larger_than_the_image_gives_nothing():
         lambda: raw.MaxPool(
             input=random(2, 4, 4, 3), ksize=[1] * 4, strides=[1, 0, 1, 1], padding="SAME"
         ),
-        lambda: raw.AvgPool(
-            value=random(2, 4, 4, 3), ksize=[2] * 4, strides=[1] * 4, padding="SAME"
+        lambda: raw.MaxPool(
+            input=random(2, 4, 4, 3),
+            ksize=[1, 2, 2, 1],
+            strides=[1] * 4,
+            padding="EXPLICIT",
+            explicit_paddings=[0, 0, 2, 0, 0, 0, 0, 0],
         ),
     ],
 )
 def test_bad_input(call):
     with pytest.raises(tf.errors.InvalidArgumentError):
         call()
+
+
+@pytest.mark.parametrize("size", [[2, 2, 2, 1], [1, 2, 2, 2]])
+def test_what_stock_has_not_implemented(size):
+    with pytest.raises(tf.errors.UnimplementedError):
+        raw.AvgPool(value=random(2, 4, 4, 4), ksize=size, strides=[1] * 4, padding="SAME")
 
 
 def test_other_types_stay_stock():

@@ -1,6 +1,6 @@
 """Regions written by hand, to reach one operation without depending on what the pass takes.
 
-The encoding is that of tensorflow_plugin/schema/program.cc.
+The encoding is that of tensorflow_plugin/schema/codec.cc.
 """
 
 import struct
@@ -8,18 +8,22 @@ import struct
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
+import _zentf
 import zentf
 
-LAYOUTS = [
-    "Identity", "Reshape", "ExpandDims", "Transpose", "Slice", "Tile", "BroadcastTo", "Fill",
-    "ReverseV2", "Pad", "ConcatV2", "Split", "SplitV", "GatherV2",
-]  # fmt: skip
-INTEGERS = [
-    "AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Maximum", "Minimum", "Less", "LessEqual",
-    "Greater", "GreaterEqual", "Equal", "NotEqual", "LogicalAnd", "LogicalOr", "LogicalNot",
-    "SelectV2", "Range",
-]  # fmt: skip
-LISTS = ["FromTensor", "Reserve", "GetItem", "SetItem", "Stack"]
+
+def _kinds(name):
+    """The members of a struct's enum, with their numbers."""
+    line = next(each for each in _zentf.schema().splitlines() if each.startswith(f"{name}.kind "))
+    return dict(member.split("=") for member in line.split()[1:])
+
+
+def _kind(name, op):
+    return bytes([int(_kinds(name)[op.removesuffix("V2")])])
+
+
+def is_layout(op):
+    return op.removesuffix("V2") in _kinds("Layout")
 
 
 def _sequence(code, values):
@@ -27,16 +31,16 @@ def _sequence(code, values):
 
 
 def operation(name, fields=b""):
-    """`name` is that of a struct in schema/glue.h, and `fields` are its encoded fields."""
+    """`name` is that of a struct in schema/, and `fields` are its encoded fields."""
     return bytes([list(zentf.kernel_calls()).index(f"_Zentf{name}")]) + fields
 
 
 def layout(op):
-    return operation("Layout", bytes([LAYOUTS.index(op)]))
+    return operation("Layout", _kind("Layout", op))
 
 
 def integer(op):
-    return operation("Integer", bytes([INTEGERS.index(op)]))
+    return operation("Integer", _kind("Integer", op))
 
 
 def squeeze(axes):
@@ -52,7 +56,7 @@ def with_type(name, dtype):
 
 
 def tensor_list(kind, dtype=tf.float32, count=-1):
-    return operation("List", struct.pack("<Biq", LISTS.index(kind), dtype.as_datatype_enum, count))
+    return operation("List", _kind("List", kind) + struct.pack("<iq", dtype.as_datatype_enum, count))
 
 
 def plain_matmul():
@@ -76,16 +80,18 @@ def program(inputs, steps, results):
     return head + b"".join(steps) + _sequence("i", results) + no_batching
 
 
-def attribute(encoded_program, version=zentf.__version__):
-    return _sequence("B", version.encode()) + encoded_program
+def attribute(encoded_program, header=None):
+    """A region with one version, which assumes nothing, and with no views."""
+    one, none = struct.pack("<I", 1), struct.pack("<I", 0)
+    return (header or _zentf.header()) + one + none + encoded_program + none
 
 
-def run_program(encoded, inputs, output_types, version=zentf.__version__):
+def run_program(encoded, inputs, output_types, header=None):
     inputs = [tf.convert_to_tensor(each) for each in inputs]
     attributes = (
         *("Tin", [each.dtype.as_datatype_enum for each in inputs]),
         *("Tout", [dtype.as_datatype_enum for dtype in output_types]),
-        *("program", attribute(encoded, version)),
+        *("program", attribute(encoded, header)),
     )
     count = len(output_types)
     return execute.execute(b"_ZentfRegion", count, inputs, attributes, context.context())

@@ -53,7 +53,7 @@ def ints(values, dtype=tf.int32):
 
 def plain(op, **inputs):
     """A case: our operation, its inputs, how many outputs it has, and the stock call."""
-    encoded = regions.layout(op) if op in regions.LAYOUTS else regions.integer(op)
+    encoded = regions.layout(op) if regions.is_layout(op) else regions.integer(op)
     return encoded, list(inputs.values()), 1, lambda: getattr(raw, op)(**inputs)
 
 
@@ -182,7 +182,10 @@ def cast(draw, x):
 
 
 def binary(draw, x):
-    op = draw.choice(regions.INTEGERS[: regions.INTEGERS.index("LogicalNot")])
+    op = draw.choice([
+        "AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Maximum", "Minimum", "Less", "LessEqual",
+        "Greater", "GreaterEqual", "Equal", "NotEqual", "LogicalAnd", "LogicalOr",
+    ])  # fmt: skip
     dtype = tf.bool if op.startswith("Logical") else draw.choice([tf.int32, tf.int64])
     a, b = (draw.tensor(draw.broadcastable(x.shape), dtype) for _ in range(2))
     return plain(op, x=a, y=b)

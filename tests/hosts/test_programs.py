@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import _zentf
 from tests.hosts import regions
 from tests.hosts.regions import constant, integer, layout, program, run_program, step, tensor_list
 from tests.support import kernel_calls
@@ -129,9 +130,12 @@ def test_a_failed_allocation_raises_resource_exhausted():
         regions.run_operation(layout("Fill"), [[1 << 27, 1 << 27], 1.0], [tf.float32])
 
 
-def test_a_program_of_another_version_is_refused():
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"optimised by zentf 0\.0\.0"):
-        run_program(program(1, [], [0]), [1], [INT], version="0.0.0")
+def test_a_program_of_another_version_or_build_is_refused():
+    header = _zentf.header()
+    others = {"zentf 0.0.0": b"\5\0\0\0" + b"0.0.0", "another build": header[:-8] + bytes(8)}
+    for message, other in others.items():
+        with pytest.raises(tf.errors.InvalidArgumentError, match=f"optimised by {message}"):
+            run_program(program(1, [], [0]), [1], [INT], header=other)
 
 
 @pytest.mark.parametrize(

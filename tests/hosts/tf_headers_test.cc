@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "tensorflow/c/c_api.h"
 #include "tensorflow/c/experimental/grappler/grappler.h"
 #include "tensorflow/c/experimental/pluggable_profiler/pluggable_profiler.h"
 #include "tensorflow/c/kernels.h"
@@ -59,6 +60,7 @@ static_assert(Same(TF_OK, ours::TF_OK));
 static_assert(Same(TF_INVALID_ARGUMENT, ours::TF_INVALID_ARGUMENT));
 static_assert(Same(TF_RESOURCE_EXHAUSTED, ours::TF_RESOURCE_EXHAUSTED));
 static_assert(Same(TF_ABORTED, ours::TF_ABORTED));
+static_assert(Same(TF_UNIMPLEMENTED, ours::TF_UNIMPLEMENTED));
 static_assert(Same(TF_INTERNAL, ours::TF_INTERNAL));
 static_assert(Same(TF_FLOAT, zentf::DType::kFloat));
 static_assert(Same(TF_INT32, zentf::DType::kInt32));

@@ -2,8 +2,8 @@
 #include <latch>
 #include <thread>
 
-#include "tensorflow_plugin/executor/shards.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/executor/region.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {
@@ -23,7 +23,7 @@ TEST(Callers, EachGetsItsOwnAnswerFromAColdProgram) {
   const Array weights = Integers({96, 96});
   const steps::Tensor shared = Place(weights);
   for (const int budget : {2, 3 * kCallers}) {
-    const steps::Operator run = executor::MakeSharded(program);
+    executor::Region region({{{{}, program}}});
     std::latch ready(kCallers);
     std::vector<std::jthread> callers;
     for (int caller = 0; caller < kCallers; ++caller) {
@@ -32,9 +32,8 @@ TEST(Callers, EachGetsItsOwnAnswerFromAColdProgram) {
       callers.emplace_back([&, expected, own = Place(x)] {
         ready.arrive_and_wait();
         for (int call = 0; call < 50; ++call) {
-          const ThreadScope scope(budget);
           steps::Tensor inputs[] = {own, shared}, output;
-          run(inputs, {&output, 1});
+          region.Run(Caller(budget).context(), inputs, {&output, 1});
           ASSERT_TRUE(Matches(output, expected));
         }
       });

@@ -109,7 +109,8 @@ TEST(Embedding, RejectsBadSegmentsAndShapes) {
   const Array ids = Array({2}).As(DType::kInt32);
   const schema::Embedding sparse = {{{Kind::kSegments}}};
   CheckRejects(sparse, {table, ids, Array({2}, {1, 0}).As(DType::kInt32)}, {"not increasing"});
-  CheckRejects(sparse, {table, ids, Array({2}, {-1, 0}).As(DType::kInt32)}, {">= 0"});
+  CheckRejects(sparse, {table, ids, Array({2}, {-1, 0}).As(DType::kInt32)},
+               {"id -1 out of range [0, 1)"});
   CheckRejects(sparse, {table, ids, Array({3}).As(DType::kInt32)}, {"[2]", "[3]"});
   CheckRejects(schema::Embedding{{{Kind::kRows}, {Kind::kGiven}}}, {table, ids, Array({3, 2})},
                {"[2]", "[3]"});

@@ -6,8 +6,6 @@
 namespace zentf::test {
 namespace {
 
-constexpr int kOpcodes = static_cast<int>(Opcode::kSelect) + 1;
-
 Formula Only(int opcode) {
   Instruction instruction = {static_cast<Opcode>(opcode)};
   for (int i = 0; i < OperandCount(instruction.opcode); ++i)
@@ -23,7 +21,7 @@ Array CheckFormula(const Formula& formula, std::vector<Array> inputs) {
 }
 
 TEST(Elementwise, EveryOpcodeOnEveryTail) {
-  for (int opcode = 0; opcode < kOpcodes; ++opcode) {
+  for (int opcode = 0; opcode < std::ssize(kOpcodes); ++opcode) {
     SCOPED_TRACE(opcode);
     for (int64_t size = 16; size < 32; ++size) {
       const Dims shape = {size - 15 * (size % 2 ^ opcode % 2)};
@@ -36,7 +34,7 @@ TEST(Elementwise, EveryOpcodeOnEveryPairOfSpecialValues) {
   const Array special({11}, {kNan, kInf, -kInf, 0, -0.0, 1, -1, 200, -200, 0x1p100, -0x1p100});
   const Array a = Repeat(special, 11, 0);
   const Array b = Concatenate(std::vector(11, special), 0);
-  for (int opcode = 0; opcode < kOpcodes; ++opcode) {
+  for (int opcode = 0; opcode < std::ssize(kOpcodes); ++opcode) {
     SCOPED_TRACE(opcode);
     CheckFormula(Only(opcode), {a, b, Uniform(a.shape)});
   }
@@ -73,12 +71,14 @@ TEST(Elementwise, FunctionsKeepTheirStatedAccuracy) {
     x[i] = std::isnormal(value) ? value : 0;
   }
   const steps::Tensor placed = Place(x);
-  for (int opcode = 0; opcode < static_cast<int>(Opcode::kAdd); ++opcode) {
+  for (int opcode = 0; opcode < std::ssize(kOpcodes); ++opcode) {
+    if (kOpcodes[opcode].operands > 1) continue;
     SCOPED_TRACE(opcode);
     const Array expected = reference::Evaluate(Only(opcode), {x});
     ForEachBackEnd([&] {
       steps::Tensor input = placed, output;
-      executor::MakeOperator(schema::Elementwise{Only(opcode)})({&input, 1}, {&output, 1});
+      executor::MakeOperator(schema::Elementwise{Only(opcode)})(Caller(1).context(), {&input, 1},
+                                                                {&output, 1});
       EXPECT_TRUE(Matches(output, expected));
     });
   }
@@ -94,7 +94,8 @@ TEST(Elementwise, EveryWayToBroadcast) {
   };
   for (int ways = 0; ways < 64; ++ways) {
     CheckFormula(Only(static_cast<int>(Opcode::kSub)), {part(ways), part(ways >> 3)});
-    CheckFormula(Only(kOpcodes - 1), {part(ways), part(ways >> 3), part(Between(0, 7))});
+    CheckFormula(Only(static_cast<int>(Opcode::kSelect)),
+                 {part(ways), part(ways >> 3), part(Between(0, 7))});
   }
 }
 

@@ -7,8 +7,10 @@
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/compute/packed_forms.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
+#include "tensorflow_plugin/schema/verify.h"
 #include "tensorflow_plugin/steps/operator.h"
 #include "tests/kernels/guarded_memory.h"
 
@@ -61,7 +63,6 @@ void ForEachBackEnd(FunctionRef<void()> test) {
     if (testing::Test::HasFailure()) return;
     SCOPED_TRACE(name);
     microkernels::UseKernels(kernels);
-    const ThreadScope scope(1);
     test();
   };
   for (int isa = 0; isa <= static_cast<int>(GetCpu().isa); ++isa) {
@@ -72,13 +73,12 @@ void ForEachBackEnd(FunctionRef<void()> test) {
   microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa()));
 }
 
-void ForEachBackEndAndBudget(FunctionRef<void()> test) {
+void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test) {
   const GuardedAllocations guards;
   ForEachBackEnd([&] {
     for (const int threads : {1, 2, 3, 8}) {
       SCOPED_TRACE(StrCat(threads, " threads"));
-      const ThreadScope scope(threads);
-      test();
+      test(Caller(threads).context());
     }
   });
 }
@@ -104,10 +104,29 @@ steps::Tensor Place(const Array& array, Placement placement) {
   return {array.dtype, array.shape, data, owner, false, nullptr};
 }
 
-steps::Tensor MarkAsWeight(steps::Tensor tensor) {
-  steps::Tensor marked;
-  executor::MakeOperator(schema::Weights{{1, {}, {0}}})({&tensor, 1}, {&marked, 1});
-  return marked;
+steps::Tensor MarkAsWeight(steps::Tensor tensor, bool cached) {
+  const auto forms = std::make_shared<compute::PackedForms>(cached);
+  tensor.forms = forms.get();
+  tensor.owner = {tensor.data, [forms, owner = tensor.owner](void*) {}};
+  tensor.ours = false;
+  return tensor;
+}
+
+std::string DeterministicBytes(const schema::Operation& operation, const std::vector<Array>& inputs,
+                               size_t outputs, int threads, bool cached) {
+  std::vector<steps::Tensor> tensors, results(outputs);
+  for (const Array& input : inputs)
+    tensors.push_back(input.weight ? MarkAsWeight(Place(input), cached) : Place(input));
+  executor::MakeOperator(operation)(Caller(threads, true).context(), tensors, results);
+  std::string bytes;
+  for (const steps::Tensor& result : results) {
+    // Which NaN it is does not matter.
+    for (const float value : std::span(result.as<float>(), result.size())) {
+      const auto each = std::bit_cast<std::array<char, 4>>(std::isnan(value) ? NAN : value);
+      bytes.append(each.data(), each.size());
+    }
+  }
+  return bytes;
 }
 
 testing::AssertionResult Matches(const steps::Tensor& actual, const Array& expected) {
@@ -128,6 +147,11 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
            const std::vector<Array>& expected) {
   if (testing::Test::HasFailure()) return;
   SCOPED_TRACE(Describe(operation, inputs));
+  schema::Step step = {"step", operation, std::vector<int32_t>(inputs.size()),
+                       static_cast<int32_t>(expected.size())};
+  ASSERT_NO_THROW(schema::Verify(schema::Program{1, {step}, {}}));
+  EXPECT_TRUE(DeterministicBytes(operation, inputs, expected.size(), 1, true) ==
+              DeterministicBytes(operation, inputs, expected.size(), 7, false));
   const steps::Operator run = executor::MakeOperator(operation);
   for (const Way& way : kWays) {
     SCOPED_TRACE(StrCat(way.threads, " threads, ", way.packed ? "packed" : "unpacked"));
@@ -136,14 +160,14 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
     std::vector<steps::Tensor> placed;
     for (const Array& input : inputs) placed.push_back(Place(input, way.placement));
     ForEachBackEnd([&] {
-      const ThreadScope scope(way.threads);
+      const Caller caller(way.threads);
       std::vector<steps::Tensor> tensors = placed;
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (way.placement == Placement::kWritable) tensors[i] = Place(inputs[i], way.placement);
         if (way.packed && inputs[i].weight) tensors[i] = MarkAsWeight(tensors[i]);
       }
       std::vector<steps::Tensor> outputs(expected.size());
-      run(tensors, outputs);
+      run(caller.context(), tensors, outputs);
       for (size_t i = 0; i < outputs.size(); ++i) ASSERT_TRUE(Matches(outputs[i], expected[i]));
     });
   }
@@ -153,14 +177,14 @@ void CheckFailedAllocations(const schema::Operation& operation, const std::vecto
                             const Array& expected) {
   SCOPED_TRACE(Describe(operation, inputs));
   const steps::Operator run = executor::MakeOperator(operation);
-  const ThreadScope scope(3);
+  const Caller caller(3);
   for (int allowed = 0, failures = 0; allowed == failures; ++allowed) {
     std::vector<steps::Tensor> placed;
     for (const Array& input : inputs)
       placed.push_back(input.weight ? MarkAsWeight(Place(input)) : Place(input));
     const auto call = [&] {
       std::vector<steps::Tensor> tensors = placed, outputs(1);
-      run(tensors, outputs);
+      run(caller.context(), tensors, outputs);
       EXPECT_TRUE(Matches(outputs[0], expected));
     };
     const GuardedAllocations guards(allowed);
@@ -181,8 +205,8 @@ void CheckRejects(const schema::Operation& operation, const std::vector<Array>& 
   std::vector<steps::Tensor> tensors, outputs(1);
   for (const Array& input : inputs) tensors.push_back(Place(input));
   try {
-    const ThreadScope scope(3);
-    executor::MakeOperator(operation)(tensors, outputs);
+    const Caller caller(3);
+    executor::MakeOperator(operation)(caller.context(), tensors, outputs);
     ADD_FAILURE() << "the inputs were accepted";
   } catch (const InvalidArgument& error) {
     const std::string message = error.what();
@@ -234,10 +258,10 @@ Tail RandomTail(const Dims& shape) {
   };
   for (int64_t left = OneOf({1, 2, 3, 4, 6, 10, kMaxFormulaLength}); left > 0; --left) {
     // Half are those that an epilogue may do in registers.
-    auto opcode = Coin() ? static_cast<Opcode>(Between(0, static_cast<int>(Opcode::kSelect)))
+    auto opcode = Coin() ? static_cast<Opcode>(Between(0, std::size(kOpcodes) - 1))
                          : OneOf({Opcode::kAdd, Opcode::kAdd, Opcode::kSub, Opcode::kMul,
                                   Opcode::kMul, Opcode::kMax, Opcode::kMin, Opcode::kRelu6});
-    if (opcode == Opcode::kBiasAdd || opcode == Opcode::kAddSame) opcode = Opcode::kAdd;
+    if (ChecksShapes(opcode)) opcode = Opcode::kAdd;
     Instruction instruction = {opcode, {tail.Last()}};
     for (int i = 1; i < OperandCount(opcode); ++i) instruction.operands[i] = operand();
     std::swap(instruction.operands[0], instruction.operands[Between(0, OperandCount(opcode) - 1)]);

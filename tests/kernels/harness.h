@@ -20,7 +20,7 @@ namespace zentf::test {
 void ForEachBackEnd(FunctionRef<void()> test);
 
 // The same, each with 1, 2, 3 and 8 threads, and with guarded allocations.
-void ForEachBackEndAndBudget(FunctionRef<void()> test);
+void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test);
 
 enum class Placement {
   kBeforeGuard,  // Read-only. The page after its last byte faults.
@@ -35,11 +35,16 @@ inline steps::Tensor GuardedOutput(const Dims& shape) {
 }
 
 // The tensor as a Weights step gives it.
-steps::Tensor MarkAsWeight(steps::Tensor tensor);
+steps::Tensor MarkAsWeight(steps::Tensor tensor, bool cached = true);
 
 testing::AssertionResult Matches(const steps::Tensor& actual, const Array& expected);
 
-// On every back end, with each budget, placement and packing, and with guarded allocations.
+// Its outputs as bytes, when they are asked to be deterministic.
+std::string DeterministicBytes(const schema::Operation& operation, const std::vector<Array>& inputs,
+                               size_t outputs, int threads, bool cached);
+
+// On every back end, with each budget, placement and packing, and with guarded allocations. Under
+// determinism its bits must depend neither on the threads nor on whether its weights are cached.
 void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
            const std::vector<Array>& expected);
 

@@ -21,7 +21,7 @@ bool NearJump(Opcode opcode, const std::array<Number, 3>& x) {
     return (std::isinf(x[0].value) && MayBeZero(x[1].value, x[1].error)) ||
            (std::isinf(x[1].value) && MayBeZero(x[0].value, x[0].error));
   }
-  return (opcode == Opcode::kSelect || opcode == Opcode::kRsqrt || opcode == Opcode::kSqrt) &&
+  return (OperandCount(opcode) == 3 || opcode == Opcode::kRsqrt || opcode == Opcode::kSqrt) &&
          MayBeZero(x[0].value, x[0].error);
 }
 
@@ -94,6 +94,7 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kLess:              return a < b;
     case Opcode::kLessEqual:         return a <= b;
     case Opcode::kEqual:             return a == b;
+    case Opcode::kSelectSame:
     case Opcode::kSelect:            return a != 0 ? b : c;
   }
   // clang-format on

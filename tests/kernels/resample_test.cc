@@ -21,6 +21,30 @@ TEST(Pool, RandomWindows) {
   }
 }
 
+TEST(Pool, WideWindows) {
+  for (int round = 0; round < 80; ++round) {
+    schema::Pool pool = {Coin(), {Between(1, 3), Between(16, 40)}, RandomWindow(), {}};
+    if (round % 8 == 0) pool.size[0] = Between(16, 20);
+    if (Coin()) std::swap(pool.size[0], pool.size[1]);
+    pool.window.dilations = {1, 1};
+    if (round % 5 == 0) pool.window.strides[round % 2] = Between(10, 50);
+    Dims shape =
+        RandomImage(pool.window, {pool.size[0], pool.size[1]}, round % 8 == 0 ? 3 : round + 1);
+    shape[pool.size[0] > pool.size[1] ? 1 : 2] += Between(0, 70);
+    Array image = Uniform(shape, -2, 1);
+    if (image.size() > 0) image[Between(0, image.size() - 1)] = OneOf({kNan, kInf, 0x1p100, 0.0});
+    CheckPool(pool, image);
+  }
+}
+
+TEST(Pool, LongRowsAndLongWindows) {
+  for (const bool average : {false, true}) {
+    CheckPool({average, {1, 3}, kSame, {}}, Uniform({1, 1, 3000, 17}));
+    CheckPool({average, {2, 5}, Strided(3), {}}, Uniform({1, 2, 3001, 17}));
+    CheckPool({average, {1, 300}, {}, {}}, Uniform({1, 1, 302, 270}));
+  }
+}
+
 TEST(Pool, LargeAndEmpty) {
   for (const bool average : {false, true}) {
     CheckPool({average, {3, 3}, Strided(2), {}}, Uniform({2, 45, 44, 40}));

@@ -30,14 +30,14 @@ class StoredWeights : public testing::TestWithParam<WeightFormat> {
     SCOPED_TRACE(StrCat(a.shape, " x ", b.shape));
     const int64_t rows = a.shape[0], depth = a.shape[1], columns = b.shape[1];
     const steps::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
-    ForEachBackEndAndBudget([&] {
+    ForEachBackEndAndBudget([&](const Context& context) {
       const compute::PackedMatrix packed =
-          compute::Pack({right.data, depth, columns, columns}, GetParam());
+          compute::Pack(context, {right.data, depth, columns, columns}, GetParam());
       std::fill_n(out.as<float>(), out.size(), kNan);
-      compute::Multiply({.a = {left.data, rows, depth, depth},
-                         .b = &packed,
-                         .c = out.as<float>(),
-                         .c_stride = columns});
+      compute::Multiply(context, {.a = {left.data, rows, depth, depth},
+                                  .b = &packed,
+                                  .c = out.as<float>(),
+                                  .c_stride = columns});
       ASSERT_TRUE(Matches(out, expected));
     });
   }
@@ -63,6 +63,7 @@ TEST_P(StoredWeights, EveryTailOfColumns) {
 
 TEST_P(StoredWeights, AcrossCacheBlocksAndThreads) {
   for (const int64_t rows : {1, 3, 50}) CheckExact(rows, 901, 150);
+  CheckExact(2, 2100, 70);
 }
 
 // Multiplying by the identity shows each weight as it was stored.

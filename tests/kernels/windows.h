@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/schema/math.h"
+#include "tensorflow_plugin/schema/program.h"
 #include "tests/kernels/array.h"
 
 namespace zentf::test {

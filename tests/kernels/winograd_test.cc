@@ -21,7 +21,7 @@ struct Layer {
         filter(Place(filter)),
         output(GuardedOutput(expected.shape)) {}
 
-  void Run(int side) const {
+  void Run(const Context& context, int side) const {
     const Dims &in = image.shape, &out = output.shape;
     compute::PackedForms forms;
     compute::Convolution conv;
@@ -32,8 +32,8 @@ struct Layer {
     conv.epilogue = &compute::Epilogue::Nothing();
     const compute::Image input(image.as<float>(), in[3]);
     std::fill_n(output.as<float>(), output.size(), kNan);
-    if (side == kDirect) return Convolve(conv, input, output.as<float>());
-    EXPECT_TRUE(ConvolveWinograd(conv, side, input, output.as<float>()));
+    if (side == kDirect) return Convolve(context, conv, input, output.as<float>());
+    ConvolveWinograd(context, conv, side, input, output.as<float>());
   }
 
   int64_t pad;
@@ -41,15 +41,18 @@ struct Layer {
   steps::Tensor image, filter, output;
 };
 
-void CheckWinograd(const Dims& image, int64_t outputs, int64_t pad) {
-  SCOPED_TRACE(StrCat(image, " to ", outputs, " channels, padded by ", pad));
-  const Layer layer(Uniform(image), Uniform({3, 3, image[3], outputs}), pad);
-  ForEachBackEndAndBudget([&] {
-    for (const int side : {2, 4}) {
-      layer.Run(side);
+void CheckLayer(const Layer& layer, std::initializer_list<int> sides = {2, 4}) {
+  ForEachBackEndAndBudget([&](const Context& context) {
+    for (const int side : sides) {
+      layer.Run(context, side);
       ASSERT_TRUE(Matches(layer.output, layer.expected)) << "with tiles of " << side;
     }
   });
+}
+
+void CheckWinograd(const Dims& image, int64_t outputs, int64_t pad) {
+  SCOPED_TRACE(StrCat(image, " to ", outputs, " channels, padded by ", pad));
+  CheckLayer(Layer(Uniform(image), Uniform({3, 3, image[3], outputs}), pad));
 }
 
 TEST(Winograd, EveryTailOfTheImage) {
@@ -71,13 +74,57 @@ TEST(Winograd, AcrossBlocksAndThreads) {
   CheckWinograd({1, 7, 7, 70}, 140, 1);
 }
 
+// The reference bounds each output by its own window, so a zero must be exact.
+TEST(Winograd, HolesHugePixelsAndNansStayInTheirWindows) {
+  constexpr int64_t kSide = 13, kChannels = 10;
+  for (const double odd : {0.0, 1e4, -1e8, 1e30, kInf, kNan}) {
+    for (int round = 0; round < 4; ++round) {
+      Array image = Uniform({2, kSide, kSide, kChannels});
+      const int64_t size = odd == 0 ? Between(3, 7) : Between(1, 2);
+      const int64_t top = Between(0, kSide - size), left = Between(0, kSide - size);
+      for (int64_t i = 0; i < size * size * kChannels; ++i) {
+        const int64_t pixel = (top + i / kChannels / size) * kSide + left + i / kChannels % size;
+        if (odd == 0 || i % kChannels == round) image[pixel * kChannels + i % kChannels] = odd;
+      }
+      CheckLayer(
+          Layer(image.As(DType::kFloat), Uniform({3, 3, kChannels, OneOf({5, 16, 37, 80})}), 1));
+    }
+  }
+}
+
+TEST(Winograd, ASparseFilterGivesExactZeros) {
+  Array image = Uniform({1, 9, 10, 12}), filter = Uniform({3, 3, 12, 20});
+  for (Number& pixel : image.values) pixel = Coin() ? pixel : 0;
+  for (Number& weight : filter.values) weight = Between(0, 40) == 0 ? weight : 0;
+  CheckLayer(Layer(image, filter, 1));
+}
+
+TEST(Winograd, IsNotChosenForAFilterWhoseSumsCanBeExact) {
+  const auto side_for = [](const Array& filter) {
+    const steps::Tensor placed = Place(filter);
+    compute::PackedForms forms;
+    return WinogradSideFor(
+        compute::Convolution{{1, {32, 32, 3, 1, 1, 1}, {32, 32, 3, 1, 1, 1}, 64, 64},
+                             1,
+                             {placed.data, placed.dtype, &forms}});
+  };
+  Array filter = Uniform({3, 3, 64, 64});
+  EXPECT_GT(side_for(filter), 0);
+  EXPECT_GT(side_for(filter.As(DType::kBFloat16)), 0);
+  EXPECT_EQ(side_for(Integers(filter.shape)), 0);
+  for (int64_t i = 5; i < filter.size(); i += 64) filter[i] = 0;
+  EXPECT_GT(side_for(filter), 0);
+  for (int64_t i = 5; i < filter.size(); i += 64) filter[i] = 0.125 * Between(-9, 9);
+  EXPECT_EQ(side_for(filter), 0);
+}
+
 // Errors as a share of the outputs' root mean square.
 struct Errors {
   double typical = 0, largest = 0;
 };
 
 Errors Measure(const Layer& layer, int side) {
-  layer.Run(side);
+  layer.Run(Context(), side);
   double squares = 0, squared_errors = 0, largest = 0;
   for (int64_t i = 0; i < layer.expected.size(); ++i) {
     const double exact = layer.expected[i].value;

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "tensorflow_plugin/compute/matmul.h"
-#include "tensorflow_plugin/runtime/threads.h"
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/operator.h"
 #include "tests/kernels/harness.h"
 
@@ -45,6 +45,9 @@ TEST(WorkedExample, Dilation) {
 TEST(WorkedExample, EmptyTensors) {
   CheckConv(Kind::kOrdinary, {.strides = {2, 2}, .same = true}, Array({0, 8, 8, 3}),
             Array({3, 3, 3, 5}), Array({0, 4, 4, 5}));
+  const schema::Conv conv = {.window = {.same = true}, .epilogue = {}};
+  Check(conv, {Array({1, 4, 4, 0}), Weight(Array({3, 3, 2, 5}, 1))}, {Array({1, 4, 4, 5})});
+  Check(conv, {Array({1, 4, 4, 2}), Weight(Array({3, 3, 2, 0}))}, {Array({1, 4, 4, 0})});
   const Tail tail = Tail().Then(Opcode::kBiasAdd, Array({3}, {1, -2, 3})).Then(Opcode::kRelu);
   Check(schema::MatMul{.epilogue = tail.formula},
         tail.Following({Array({2, 0}), Weight(Array({0, 3}))}),
@@ -60,12 +63,13 @@ TEST(WorkedExample, BFloat16OperandsGiveFloats) {
 // Rows times depth times columns is 2^33.
 TEST(WorkedExample, ProductTooLargeToCountIn32Bits) {
   constexpr int64_t kSide = 2048;
-  steps::Tensor inputs[] = {steps::Tensor::Allocate(DType::kFloat, {kSide, kSide}), {}}, output;
+  steps::Tensor inputs[] = {steps::Tensor::Allocate(Context(), DType::kFloat, {kSide, kSide}), {}},
+                output;
   std::fill_n(inputs[0].as<float>(), kSide * kSide, 1.0F);
   inputs[1] = inputs[0];
-  const ThreadScope scope(3);
-  EXPECT_EQ(ThreadsFor(compute::ProductCycles(kSide, kSide, kSide)), 3);
-  executor::MakeOperator(schema::MatMul())(inputs, {&output, 1});
+  const Caller caller(3);
+  EXPECT_EQ(caller.context().ThreadsFor(compute::ProductCycles(kSide, kSide, kSide)), 3);
+  executor::MakeOperator(schema::MatMul())(caller.context(), inputs, {&output, 1});
   EXPECT_EQ(std::count(output.as<float>(), output.as<float>() + output.size(), 2048.0F),
             kSide * kSide);
 }
@@ -86,7 +90,7 @@ TEST(WorkedExample, RowsBeyond2To31Elements) {
       steps::Tensor inputs[] = {{DType::kFloat, {kRows, 2}, table, owner, false, nullptr},
                                 Place(Array(shape, kRows - 1).As(id_type))};
       steps::Tensor output;
-      executor::MakeOperator(schema::Embedding{{{kind}}})(inputs, {&output, 1});
+      executor::MakeOperator(schema::Embedding{{{kind}}})(Context(), inputs, {&output, 1});
       EXPECT_TRUE(Matches(output, Array({1, 2}, {5, 7})));
     }
   }
@@ -107,6 +111,38 @@ TEST(WorkedExample, SumsOf1024Terms) {
         {Array({1, 3}, 1), Array({1, 1024}).As(DType::kInt32)}, {Array({1, 3}, 1024)});
   Check(schema::MatMul{.bfloat16 = true, .epilogue = {}},
         {Array({5, 1024}, 1), Weight(Array({1024, 64}, 1))}, {Array({5, 64}, 1024)});
+}
+
+// Each is exact in float32 in the order written, and is not if it is regrouped or contracted.
+TEST(WorkedExample, AnEpilogueKeepsItsOrder) {
+  const auto check = [](float x, const Tail& tail, float expected) {
+    Check(schema::MatMul{.epilogue = tail.formula},
+          tail.Following({Array({40, 1}, x), Weight(Array({1, 3}, 1))}),
+          {Array({40, 3}, expected)});
+    Check(schema::Conv{Kind::kDepthwise, {}, false, tail.formula},
+          tail.Following({Array({1, 1, 40, 3}, x), Array({1, 1, 3, 1}, 1)}),
+          {Array({1, 1, 40, 3}, expected)});
+  };
+  const auto each = [](float value) { return Array({3}, value); };
+  check(1.7e9F, Tail().Then(Opcode::kSub, each(1.7e9F)).Then(Opcode::kMul, each(1.1F)), 0);
+  check(1e30F, Tail().Then(Opcode::kSub, 1e30F).Then(Opcode::kMul, 1e10F), 0);
+  check(1e8F, Tail().Then(Opcode::kAdd, Array({40, 3}, -1e8)).Then(Opcode::kBiasAdd, each(1)), 1);
+  check(1e8F, Tail().Then(Opcode::kAdd, each(-1e8F)).Then(Opcode::kAdd, each(1)), 1);
+  check(1e8F, Tail().Then(Opcode::kMul, each(1.1F)).Then(Opcode::kAdd, each(-1e8F * 1.1F)), 0);
+  check(0x1p-100F, Tail().Then(Opcode::kMul, 0x1p100F).Then(Opcode::kMul, each(0x1p100F)),
+        0x1p100F);
+}
+
+TEST(WorkedExample, LongSumsDoNotDrift) {
+  constexpr int64_t kCount = 1 << 18;
+  const auto near = [](const Dims& shape) {
+    Array sums(shape, kCount * double{0.1F});
+    for (Number& sum : sums.values) sum.error = 2e-5 * sum.value;
+    return sums;
+  };
+  Check(schema::Embedding{{{schema::Lookup::Kind::kBags}}},
+        {Array({1, 3}, 0.1F), Array({1, kCount}).As(DType::kInt32)}, {near({1, 3})});
+  Check(schema::MatMul(), {Array({1, kCount}, 0.1F), Array({kCount, 1}, 1)}, {near({1, 1})});
 }
 
 }  // namespace

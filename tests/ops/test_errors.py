@@ -46,7 +46,7 @@ CASES = {
         r"culprit.*\[1, ?4\]",
     ),
     "broadcast": (
-        lambda a, b: tf.tanh(a + b, name="culprit"),
+        lambda a, b: tf.tanh(tf.add(a, b, name="culprit")),
         (MATRIX, MATRIX),
         (MATRIX, random(4, 3)),
         r"culprit.*\[4, ?3\]",

@@ -70,12 +70,28 @@ def scan(x, w, u, step=tf.tanh):
     return tf.scan(lambda h, item: step(tf.matmul(item, w, name="input") + h @ u), x, first)
 
 
-def test_what_does_not_depend_on_the_state_is_hoisted():
-    outcome = check(scan, X, weight(6, 4), weight(4, 4), shapes=[ANY_LENGTH])
-    assert_one_kernel(outcome)
-    # Steps are listed as they first finish.
-    nodes = [node for kind, node in outcome.ran if kind in ("MatMul", "List")]
-    assert nodes[0].endswith("input"), nodes
+@pytest.mark.parametrize(("steps", "blocks"), [(5, 1), (1100, 3)])
+def test_what_does_not_depend_on_the_state_is_hoisted_in_blocks(steps, blocks):
+    with kernel_calls() as calls:
+        x = random(steps, 1, 6)
+        assert_one_kernel(check(scan, x, weight(6, 4), weight(4, 4), shapes=[ANY_LENGTH]))
+    assert calls["_ZentfMatMul"] == steps + blocks
+
+
+def test_a_loop_that_jumps_about_in_a_hoisted_sequence():
+    def model(x, w, u, order):
+        items = tf.TensorArray(x.dtype, tf.shape(x)[0], clear_after_read=False).unstack(x)
+
+        def step(i, h):
+            return i + 1, tf.tanh(items.read(order[i]) @ w + h @ u)
+
+        return tf.while_loop(lambda i, _: i < 40, step, (0, tf.zeros([1, 4], x.dtype)))[1]
+
+    order = np.arange(40, dtype=np.int32) // 2 + np.arange(40, dtype=np.int32) % 2 * 1500
+    with kernel_calls() as calls:
+        x = random(2000, 1, 6)
+        assert_one_kernel(check(model, x, weight(6, 4), weight(4, 4), order, shapes="batch"))
+    assert calls["_ZentfMappedList"] == 1
 
 
 def test_a_map_keeps_its_products_inside_and_so_its_memory_small():

@@ -1,6 +1,8 @@
 """Where regions end, and what is never taken."""
 
 import contextlib
+import importlib.util
+import shutil
 
 import numpy as np
 import pytest
@@ -127,6 +129,17 @@ def dense_graph(relu_device=CPU, device=CPU):
         with tf.device(relu_device):
             tf.nn.relu(biased, name="y")
     return graph.as_graph_def()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _grappler_under_another_name(tmp_path_factory):
+    """The pass leaves alone what OptimizeGraph brings it, and knows that by its module's file."""
+    copy = shutil.copy(tf_optimizer.tf_opt.__file__, tmp_path_factory.mktemp("grappler") / "x.so")
+    spec = importlib.util.spec_from_file_location("copy._pywrap_tf_optimizer", copy)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tf_optimizer, "tf_opt", importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(tf_optimizer.tf_opt)
+        yield
 
 
 def optimise(graph_def):

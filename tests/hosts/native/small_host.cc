@@ -23,8 +23,9 @@ void (*compute)(void*, void*);
 
 extern "C" {
 
-void* TF_NewKernelBuilder(char*, char*, decltype(create_kernel) create, decltype(compute) run,
+void* TF_NewKernelBuilder(char* op, char*, decltype(create_kernel) create, decltype(compute) run,
                           void*) {
+  if (std::strcmp(op, "_ZentfRegion") != 0) return nullptr;
   create_kernel = create;
   compute = run;
   return nullptr;
@@ -35,6 +36,11 @@ void TF_OpKernelConstruction_GetAttrSize(void*, char*, int32_t*, int32_t* bytes,
 void TF_OpKernelConstruction_GetAttrString(void*, char*, char* value, size_t bytes, void*) {
   std::memcpy(value, program.data(), bytes);
 }
+void* TF_GetRegisteredKernelsForOp(char*, void*) {
+  static TF_Buffer none = {};
+  return &none;
+}
+
 int TF_NumOutputs(void*) { return 1; }
 int TF_ExpectedOutputDataType(void*, int) { return 1; }
 void* TF_AllocateOutput(void*, int, int, int64_t*, int, size_t bytes, void*) {

@@ -1,7 +1,8 @@
 #include <algorithm>
+#include <cstring>
 
-#include "tensorflow_plugin/ir/inference.h"
 #include "tensorflow_plugin/ir/match.h"
+#include "tensorflow_plugin/ir/ops.h"
 
 namespace zentf::ir {
 namespace {
@@ -39,8 +40,6 @@ class LayoutInference {
  public:
   LayoutInference(Symbols& symbols, const Node& node, std::vector<Type>& outputs)
       : symbols_(symbols), node_(node), in_(node.inputs), outputs_(outputs), out_(outputs[0]) {}
-
-  void operator()(const auto& /*operation*/) {}
 
   void operator()(const schema::Layout& layout) {
     switch (layout.kind) {
@@ -317,12 +316,38 @@ class LayoutInference {
   Type& out_;
 };
 
+template <typename Operation>
+Types InferMoved(const Operation& operation, const Site& site) {
+  if (site.outputs == 0) return {};
+  Types types(site.outputs, Type{site.in[0]->dtype});
+  LayoutInference(site.symbols, site.node, types)(operation);
+  return types;
+}
+
 }  // namespace
 
-std::vector<Type> InferLayoutTypes(Symbols& symbols, const Node& node, int outputs) {
-  std::vector<Type> types(outputs, Type{node.inputs[0]->dtype});
-  std::visit(LayoutInference(symbols, node, types), *node.operation);
-  return types;
+Types Infer(const schema::Layout& layout, const Site& site) { return InferMoved(layout, site); }
+Types Infer(const schema::Squeeze& squeeze, const Site& site) { return InferMoved(squeeze, site); }
+Types Infer(const schema::Pack& pack, const Site& site) { return InferMoved(pack, site); }
+Types Infer(const schema::Unpack& unpack, const Site& site) { return InferMoved(unpack, site); }
+Types Infer(const schema::StridedSlice& slice, const Site& site) { return InferMoved(slice, site); }
+
+Types Infer(const schema::Shape& shape, const Site& site) {
+  const Value tensor = site.in[0];
+  return {{shape.dtype, Shape{tensor->shape ? tensor->rank() : Dim::Unknown()}, tensor->shape}};
+}
+
+Types Infer(const schema::Constant& constant, const Site& /*site*/) {
+  Type type = {constant.dtype, Shape(constant.shape.begin(), constant.shape.end())};
+  if (!IsIntegral(constant.dtype)) return {type};
+  type.elements.emplace();
+  const size_t width = SizeOf(constant.dtype);
+  for (size_t at = 0; at < constant.bytes.size(); at += width) {
+    int64_t element = 0;
+    std::memcpy(&element, &constant.bytes[at], width);
+    type.elements->emplace_back(width == 4 ? static_cast<int32_t>(element) : element);
+  }
+  return {type};
 }
 
 }  // namespace zentf::ir

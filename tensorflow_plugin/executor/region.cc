@@ -1,0 +1,107 @@
+#include "tensorflow_plugin/executor/region.h"
+
+#include <algorithm>
+
+#include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/executor/shards.h"
+#include "tensorflow_plugin/executor/trace.h"
+#include "tensorflow_plugin/schema/print.h"
+#include "tensorflow_plugin/steps/copy.h"
+
+namespace zentf::executor {
+namespace {
+
+// None if the input has no such axis or element.
+std::optional<int64_t> Read(const schema::Measure& measure, std::span<const Tensor> inputs) {
+  const Tensor& input = inputs[measure.input];
+  switch (measure.kind) {
+    case schema::Measure::Kind::kRank:
+      return input.rank();
+    case schema::Measure::Kind::kSize:
+      if (measure.index < input.rank()) return input.shape[measure.index];
+      break;
+    case schema::Measure::Kind::kElement:
+      if (measure.index >= input.size() || !IsIntegral(input.dtype)) break;
+      return input.dtype == DType::kInt32 ? input.as<int32_t>()[measure.index]
+                                          : input.as<int64_t>()[measure.index];
+  }
+  return std::nullopt;
+}
+
+// The first that does not hold, or null.
+const schema::Assumption* Broken(const schema::Version& version, std::span<const Tensor> inputs) {
+  for (const schema::Assumption& assumption : version.assumptions) {
+    auto product = static_cast<uint64_t>(assumption.factor);  // Unsigned, since it may overflow.
+    for (const schema::Measure& term : assumption.terms) product *= Read(term, inputs).value_or(0);
+    if (Read(assumption.measure, inputs) != static_cast<int64_t>(product + assumption.offset))
+      return &assumption;
+  }
+  return nullptr;
+}
+
+// A profile shows it as one step, under the name of the first Weights.
+std::shared_ptr<const Binding> TimedBind(const Context& context, const Executable& executable,
+                                         Binder& binder, std::span<const Tensor> inputs) {
+  if (!AnyoneListening() || executable.recipes().empty()) return binder.Bind(context, inputs);
+  const StepTimer timer;
+  std::shared_ptr<const Binding> binding = binder.Bind(context, inputs);
+  timer.Finish(executable.recipes()[0].node, schema::Operation(schema::Weights()).index());
+  return binding;
+}
+
+Tensor CopyOf(const Context& context, const Tensor& tensor) {
+  Tensor copy = Tensor::Allocate(context, tensor.dtype, tensor.shape);
+  steps::CopyBytes(context, copy.data, tensor.data, static_cast<int64_t>(tensor.bytes()));
+  return copy;
+}
+
+}  // namespace
+
+Region::Region(schema::Region region, const Lender& lender)
+    : views_(std::move(region.views)), lender_(lender) {
+  for (schema::Version& version : region.versions) versions_.emplace_back(std::move(version));
+}
+
+void Region::Run(const Context& context, std::span<const Tensor> inputs, Outputs outputs) {
+  Version& last = versions_.back();
+  Require(std::ssize(inputs) == last.source.program.inputs &&
+              std::ssize(outputs) == last.source.program.outputs(),
+          "The region's program does not fit its inputs and outputs");
+  CountCalls(kRegionOpIndex, 1);
+  const auto holds = [&](const Version& version) {
+    return Broken(version.source, inputs) == nullptr;
+  };
+  const auto chosen = std::find_if(versions_.begin(), versions_.end(), holds);
+  if (chosen == versions_.end()) {
+    const schema::Assumption& broken = *Broken(last.source, inputs);
+    Reject("An input of shape ", inputs[broken.measure.input].shape,
+           " is not as the graph declares it: ", ToText(broken),
+           ". Trace or export the model for such inputs.");
+  }
+  try {
+    RunVersion(context, *chosen, inputs, outputs);
+  } catch (const InvalidArgument&) {
+    if (&*chosen == &last || !holds(last)) throw;
+    RunVersion(context, last, inputs, outputs);
+  }
+}
+
+void Region::RunVersion(const Context& context, Version& version, std::span<const Tensor> inputs,
+                        Outputs outputs) {
+  const schema::Program& program = version.source.program;
+  std::call_once(version.planned,
+                 [&] { version.binder.emplace(version.executable.emplace(program), lender_); });
+  const std::shared_ptr<const Binding> binding =
+      TimedBind(context, *version.executable, *version.binder, inputs);
+  RunSharded(context, *version.executable, program.batching, *binding, inputs, outputs);
+
+  // Some ops write in place, so tensors that stock keeps apart must not share memory.
+  for (int32_t i = 0; i < std::ssize(outputs); ++i) {
+    Tensor& output = outputs[i];
+    const bool is_view =
+        output.owner != nullptr && !output.ours && std::count(views_.begin(), views_.end(), i) > 0;
+    if (output.partial || !(is_view || output.CanOverwrite())) output = CopyOf(context, output);
+  }
+}
+
+}  // namespace zentf::executor

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "tensorflow_plugin/base/reflection.h"
+#include "tensorflow_plugin/schema/traits.h"
+
+namespace zentf::schema {
+
+// One part of an Embedding's output. Tables are [rows, D], and ids are int32 or int64.
+struct Lookup {
+  ZENTF_ENUM(
+      Kind,
+      kGiven,     // Input: a tensor [..., D], used as it is.
+      kRows,      // Inputs: table, ids [...]. Gives [..., D].
+      kBags,      // Inputs: table, ids [..., L]. Pools over L and gives [..., D].
+      kSegments,  // Inputs: table, ids [n], sorted segment ids [n]. Gives [last segment + 1, D].
+      kWeightedSegments  // The same, then weights with n elements. Only with Pooling::kSum.
+  )
+  ZENTF_ENUM(Pooling, kSum, kMean, kSqrtN)
+  Kind kind = Kind::kRows;
+  Pooling pooling = Pooling::kSum;
+  int64_t wrap = 0;  // Added to negative ids, as Keras does.
+  ZENTF_FIELDS(kind, pooling, wrap)
+
+  int64_t inputs() const {
+    switch (kind) {
+      case Kind::kGiven:
+        return 1;
+      case Kind::kRows:
+      case Kind::kBags:
+        return 2;
+      case Kind::kSegments:
+        return 3;
+      case Kind::kWeightedSegments:
+        return 4;
+    }
+    __builtin_unreachable();
+  }
+};
+
+// Lookups written side by side along the last axis, or stacked along a new axis before it.
+// Inputs: those of each part in turn.
+struct Embedding {
+  std::vector<Lookup> parts;
+  bool stack = false;
+  ZENTF_FIELDS(parts, stack)
+
+  bool IsSound() const { return !parts.empty(); }
+  Traits traits() const {
+    int64_t inputs = 0;
+    for (const Lookup& part : parts) inputs += part.inputs();
+    // A lookup is cheap, and caching it would hold on to its table.
+    return {inputs, 1, Work::kLayer, Reuse::kInCall, Fails::kOnValues, kPacksNothing};
+  }
+};
+
+}  // namespace zentf::schema

@@ -1,0 +1,39 @@
+// Matrix products.
+#pragma once
+
+#include <vector>
+
+#include "tensorflow_plugin/base/formula.h"
+#include "tensorflow_plugin/schema/traits.h"
+
+namespace zentf::schema {
+
+// Inputs: a [..., M, K] and b [..., K, N], whose leading axes broadcast. b may be bfloat16.
+struct MatMul {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool matrices_only = false;  // Ranks other than 2 are an error, as in TensorFlow's MatMul.
+  bool bfloat16 = false;       // The operands may be rounded to bfloat16 where that is faster.
+  Formula epilogue;
+  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, bfloat16, epilogue)
+
+  Traits traits() const {
+    return {
+        2 + EpilogueInputs(epilogue), 1, Work::kLayer, Reuse::kAcrossCalls, Fails::kOnShapes, 1};
+  }
+};
+
+// Products that share a, such as the query, key and value projections.
+// Inputs: a, then each member's other inputs. Outputs: one for each member.
+struct MatMulGroup {
+  std::vector<MatMul> members;
+  ZENTF_FIELDS(members)
+
+  bool IsSound() const { return !members.empty(); }
+  Traits traits() const {
+    return {InputsOfAll(members), std::ssize(members), Work::kLayer,
+            Reuse::kAcrossCalls,  Fails::kOnShapes,    kPacksNothing};
+  }
+};
+
+}  // namespace zentf::schema
