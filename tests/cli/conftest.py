@@ -24,9 +24,13 @@ def files(tmp_path_factory):
     model = keras.Model([ids, mask, volume], output)
     model.save(folder / "model.keras")
     model.save(folder / "model.h5")
+    model.save(folder / "unzipped", zipped=False)
     save(model, folder / "saved", [tf.TensorSpec(x.shape, x.dtype, x.name) for x in model.inputs])
     return SimpleNamespace(
-        keras=folder / "model.keras", h5=folder / "model.h5", saved=folder / "saved"
+        keras=folder / "model.keras",
+        h5=folder / "model.h5",
+        unzipped=folder / "unzipped",
+        saved=folder / "saved",
     )
 
 

@@ -67,6 +67,14 @@ def test_bench_times_both_sides_and_finds_them_agreeing(zentf, files, tmp_path, 
     assert "The outputs agree" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("command", [("explain",), ("bench", *QUICK)], ids=["explain", "bench"])
+def test_an_unzipped_keras_model(zentf, files, command):
+    result = zentf(*command, files.unzipped, "--json")
+    assert (result.status, result.err) == (0, "")
+    assert json.loads(result.out)["inputs"]["ids"] == [1, 6]
+    assert "_ZentfMatMul" in result.out
+
+
 def test_bench_fails_when_the_outputs_disagree(zentf, tmp_path):
     module = tf.Module()
     module.call = tf.function(lambda x: x + tf.random.normal([4]), [tf.TensorSpec([4])])

@@ -47,13 +47,71 @@ def saved_function(path, function, *specs):
     return path
 
 
+def saved_graphs(path, tag_sets, as_text=False):
+    """A SavedModel whose nth graph returns n, counted from 1."""
+    v1 = tf.compat.v1
+    builder = v1.saved_model.Builder(str(path))
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, one = v1.placeholder(tf.float32, [None]), tf.Variable(1.0)
+        session.run(one.initializer)
+        for n, tags in enumerate(tag_sets, 1):
+            signature = v1.saved_model.predict_signature_def({"x": x}, {"y": x * 0 + one * n})
+            if n == 1:
+                builder.add_meta_graph_and_variables(session, tags, {"predict": signature})
+            else:
+                builder.add_meta_graph(tags, {"predict": signature})
+    builder.save(as_text)
+    return path
+
+
 def test_every_format_gives_the_same_outputs(files, tmp_path):
     np.savez(tmp_path / "inputs.npz", **GOOD)
     shouting = shutil.copy(files.h5, tmp_path / "MODEL.H5")
     expected = keras.saving.load_model(files.keras)(list(GOOD.values()))
-    for model in (files.saved, files.keras, shouting):
+    with zipfile.ZipFile(files.keras) as archive:
+        archive.extractall(by_hand := tmp_path / "folder.keras")
+    (by_hand / "README.md").write_text("As on a model hub.")
+    for model in (files.saved, files.keras, shouting, files.unzipped, by_hand):
         [output] = loaded(model, inputs=tmp_path / "inputs.npz").outputs()
         np.testing.assert_allclose(output, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("tag_sets", "chosen"),
+    [
+        ([["train"]], 1),
+        ([["serve"], ["train"]], 1),
+        ([["train"], ["eval"], ["serve"]], 3),
+        ([["train"], ["serve", "cpu"]], 2),
+        ([["serve", "gpu"], ["serve"]], 2),
+    ],
+    ids=str,
+)
+def test_the_serving_graph_is_chosen(tmp_path, tag_sets, chosen):
+    assert loaded(saved_graphs(tmp_path, tag_sets)).outputs() == [chosen]
+
+
+def test_the_serving_graph_is_chosen_from_text(tmp_path):
+    assert loaded(saved_graphs(tmp_path, [["train"], ["serve"]], as_text=True)).outputs() == [2]
+
+
+@pytest.mark.parametrize(
+    ("tag_sets", "listed"),
+    [
+        ([["train"], ["eval"]], "tags [train], [eval];"),
+        ([["serve", "gpu"], ["serve", "tpu"]], "tags [gpu, serve], [serve, tpu];"),
+    ],
+)
+def test_graphs_with_none_to_choose(tmp_path, tag_sets, listed):
+    message = refusal(saved_graphs(tmp_path, tag_sets))
+    assert listed in message
+    assert "damaged" not in message
+
+
+def test_a_saved_model_beside_a_configuration(files, tmp_path):
+    model = shutil.copytree(files.saved, tmp_path / "model")
+    (model / "config.json").write_text("{}")
+    assert loaded(model, signature="serve").outputs()[0].shape == (1, 32)
 
 
 def test_made_up_ids_span_their_table_and_masks_are_ones(files):
@@ -107,7 +165,7 @@ def test_a_file_that_is_no_model(zentf, tmp_path, command, name, contents, cause
         (["--shape", "ids=-1,6"], "expected whole numbers"),
         (["--shape", "ids=" + "9" * 5000], "a size is too large"),
         (["--tolerance", "inf"], "--tolerance inf: expected a finite number"),
-        (["--signature", "serve"], "a Keras file has none"),
+        (["--signature", "serve"], "a Keras model has none"),
         (["--inputs", "missing.npz"], "missing.npz: no such file"),
         (["--inputs", "README.md"], "README.md: the file is cut short, or is not a .npz file"),
         (["--inputs", "x.npz", "--batch", "2"], "leave out --batch"),
@@ -147,6 +205,20 @@ def test_a_truncated_keras_file(files, tmp_path, kind):
     assert "cut short" in refusal(model)
 
 
+@pytest.mark.parametrize("part", ["config.json", "model.weights.h5"])
+def test_a_keras_folder_that_is_not_whole(files, tmp_path, part):
+    model = shutil.copytree(files.unzipped, tmp_path / "model")
+    assert "give the Keras model's folder" in refusal(model / part)
+    cut_short(model / part)
+    assert "cut short" in refusal(model)
+    (model / part).unlink()
+    assert f"{part}: no such file" in refusal(model)
+
+
+def test_a_keras_folder_has_no_signature(files):
+    assert "a Keras model has none" in refusal(files.unzipped, signature="serve")
+
+
 def test_archives_that_hold_something_else(tmp_path):
     with zipfile.ZipFile(tmp_path / "other.keras", "w") as archive:
         archive.writestr("notes.txt", "hello")
@@ -159,18 +231,21 @@ def test_archives_that_hold_something_else(tmp_path):
     assert "has no signature" in refusal(tmp_path / "bare")
 
 
-@pytest.mark.parametrize("kind", ["keras", "h5"])
-def test_code_in_a_keras_file_is_never_run(tmp_path, kind):
+@pytest.mark.parametrize(
+    ("name", "options"), [("model.keras", {}), ("model.h5", {}), ("model", {"zipped": False})]
+)
+def test_code_in_a_keras_model_is_never_run(tmp_path, name, options):
     class Doubler(keras.Layer):
         def call(self, x):
             return 2 * x
 
     for layer, cause in (
         (keras.layers.Lambda(lambda x: 2 * x), "safe mode"),
-        (Doubler(), "Doubler"),
+        (Doubler(name="custom"), "Doubler"),
     ):
-        keras.Sequential([keras.Input((3,)), layer]).save(tmp_path / f"model.{kind}")
-        assert cause in refusal(tmp_path / f"model.{kind}")
+        path = tmp_path / f"{layer.name}_{name}"
+        keras.Sequential([keras.Input((3,)), layer]).save(path, **options)
+        assert cause in refusal(path)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ app = typer.Typer(
 Model = Annotated[
     Path,
     typer.Argument(
-        metavar="MODEL", readable=False, help="A SavedModel folder, .keras or .h5 file."
+        metavar="MODEL", readable=False, help="A SavedModel, .keras or .h5 file, or Keras folder."
     ),
 ]
 Signature = Annotated[str | None, typer.Option(metavar="NAME", help="A SavedModel's signature.")]

@@ -1,4 +1,4 @@
-"""SavedModels and Keras files behind one interface."""
+"""SavedModels and Keras models behind one interface."""
 
 import json
 import re
@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from zentf._cli.process import Failure, about, summary
+from zentf._cli.request import is_saved_model
 
 _UNSAFE = "it holds Python code in a Lambda layer, which safe mode refuses; export a SavedModel"
 
@@ -32,7 +34,9 @@ def load(path: Path, signature: str | None) -> Model:
         alias = Path(folder, "model" if path.is_dir() else "model" + path.suffix.lower())
         alias.symlink_to(path.absolute())
         try:
-            return _load_saved_model(alias, signature) if path.is_dir() else _load_keras(alias)
+            if is_saved_model(path):
+                return _load_saved_model(alias, signature)
+            return _load_keras(alias)
         except Failure:
             raise
         except Exception as error:
@@ -43,7 +47,7 @@ def load(path: Path, signature: str | None) -> Model:
 
 
 def _load_saved_model(path: Path, signature: str | None) -> Model:
-    loaded = tf.saved_model.load(str(path))
+    loaded = tf.saved_model.load(str(path), tags=_serving_tags(path))
     names = sorted(loaded.signatures)
     if not names:
         raise Failure("the SavedModel has no signature; save it with `signatures=`")
@@ -55,10 +59,26 @@ def _load_saved_model(path: Path, signature: str | None) -> Model:
     return Model(specs, lambda inputs: function(**inputs), loaded)
 
 
+def _serving_tags(path: Path) -> list[str]:
+    """Choose among a SavedModel's graphs, each of which is known by its set of tags."""
+    graphs = [sorted(set(g.meta_info_def.tags)) for g in parse_saved_model(str(path)).meta_graphs]
+    if not graphs:
+        raise Failure("the SavedModel holds no graph; it may be cut short")
+    serving = [tags for tags in graphs if "serve" in tags]
+    # A further tag, such as gpu, marks a variant of the plain graph.
+    for candidates in (graphs, serving, [tags for tags in serving if len(tags) == 1]):
+        if len(candidates) == 1:
+            return candidates[0]
+    listed = ", ".join(f"[{', '.join(tags)}]" for tags in graphs)
+    raise Failure(
+        f"its graphs have the tags {listed}; save the one to run with the tag serve alone"
+    )
+
+
 def _load_keras(path: Path) -> Model:
     import keras
 
-    if path.suffix != ".keras":
+    if path.is_file() and path.suffix != ".keras":
         _check_hdf5(path)
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
