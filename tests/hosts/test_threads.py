@@ -16,6 +16,8 @@ import pytest
 from tests.support import kernel_calls, run_python
 from zentf import _library
 
+MASK_IGNORED = 77  # An exit status.
+
 
 def workers():
     tasks = Path("/proc/self/task").iterdir()
@@ -43,6 +45,8 @@ def one_intra_op_thread():
 
 def one_cpu_in_the_affinity_mask():
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    if len(os.sched_getaffinity(0)) > 1:
+        sys.exit(MASK_IGNORED)
     os.environ["TF_NUM_INTRAOP_THREADS"] = "8"
     multiply()
     assert (_library.thread_budget(), workers()) == (1, [])
@@ -118,7 +122,10 @@ def forked_children():
     ],
 )
 def test_in_a_fresh_process(scenario):
-    run_python("-m", "tests.hosts.test_threads", scenario.__name__)
+    process = run_python("-m", "tests.hosts.test_threads", scenario.__name__, check=False)
+    if process.returncode == MASK_IGNORED:
+        pytest.skip("the affinity mask cannot be narrowed, as when the CPUs are simulated")
+    assert process.returncode == 0, process.stdout + process.stderr
 
 
 if __name__ == "__main__":

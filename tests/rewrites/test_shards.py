@@ -9,7 +9,10 @@ from tests.support.graphs import as_graph, random
 from tests.support.rewrites import check, ids, weight
 from zentf import _library
 
-BATCH = 66
+THREADS = _library.thread_budget()
+# There is a shard for every thread or none, and 16 of these examples repay one. The odd example
+# makes the shards unequal.
+BATCH = 16 * max(THREADS, 2) + 1
 X, W = random(BATCH, 4, 128), random(128, 128) / 11
 
 
@@ -23,7 +26,103 @@ def shards_of(after, *more, shapes="batch"):
     return calls["_ZentfMatMul"] // outcome.steps["MatMul"]
 
 
+def batch_of(y):
+    return tf.shape(y)[0]
+
+
+def like(y, *shape):
+    return tf.constant(random(*shape) / 8, y.dtype)
+
+
+def images(y):
+    return tf.reshape(y, [-1, 4, 4, 32])
+
+
+def as_one_image(layer):
+    """The examples become the rows of an image."""
+    return lambda y: layer(y[None])[0]
+
+
+def conv(x):
+    return tf.nn.conv2d(x, like(x, 3, 3, x.shape[-1], 4), 1, "SAME")
+
+
+def depthwise(x):
+    return tf.nn.depthwise_conv2d(x, like(x, 3, 3, x.shape[-1], 1), [1] * 4, "SAME")
+
+
+def transposed(x):
+    sizes = [tf.shape(x)[0], tf.shape(x)[1], 8, 4]
+    return tf.nn.conv2d_transpose(x, like(x, 3, 3, 4, x.shape[-1]), sizes, [1, 2], "SAME")
+
+
+def max_pool(x):
+    return tf.nn.max_pool2d(x, 3, 1, "SAME")
+
+
+def avg_pool(x):
+    return tf.nn.avg_pool2d(x, 3, 1, "SAME")
+
+
+def norm(y, axes):
+    mean, variance = tf.nn.moments(y, axes, keepdims=True)
+    return (y - mean) * tf.math.rsqrt(variance + 1e-3)
+
+
+def batch_last(layer):
+    return lambda y: tf.transpose(layer(tf.transpose(y, [1, 2, 0])), [2, 0, 1])
+
+
+def three_times(step):
+    """The count is not a constant, so that the loop stays one."""
+
+    def loop(y):
+        count = tf.shape(y)[1] - 1
+        return tf.while_loop(lambda i, _: i < count, lambda i, z: (i + 1, step(z)), (0, y))[1]
+
+    return loop
+
+
+def over_time(step):
+    def scan(y):
+        states = tf.scan(lambda h, item: tf.tanh(step(h) + item), tf.transpose(y, [1, 0, 2]))
+        return tf.transpose(states, [1, 0, 2])
+
+    return scan
+
+
 APART = {
+    "conv": lambda y: conv(images(y)),
+    "depthwise": lambda y: depthwise(images(y)),
+    "conv_chain": lambda y: depthwise(tf.nn.relu(conv(images(y)))),
+    "transposed_conv": lambda y: transposed(images(y)),
+    "max_pool": lambda y: max_pool(images(y)),
+    "avg_pool": lambda y: avg_pool(images(y)),
+    "bilinear": lambda y: tf.image.resize(images(y), [6, 7]),
+    "nearest": lambda y: tf.image.resize(images(y), [6, 7], "nearest"),
+    "norm": lambda y: norm(y, [2]),
+    "norm_of_two_axes": lambda y: norm(y, [1, 2]),
+    "sum": lambda y: tf.reduce_sum(y, [1, 2]),
+    "expand_and_squeeze": lambda y: tf.squeeze(tf.nn.softmax(tf.expand_dims(y, 0)), 0),
+    "transpose": lambda y: tf.transpose(y, [0, 2, 1]),
+    "slice": lambda y: tf.slice(y, [0, 1, 8], [-1, 2, 64]),
+    "strided_slice": lambda y: y[:, ::2, 3:],
+    "tile": lambda y: tf.tile(y, [1, 2, 1]),
+    "broadcast": lambda y: tf.broadcast_to(y[:, :1], [batch_of(y), 3, 128]),
+    "broadcast_of_a_constant": lambda y: tf.concat(
+        [y, tf.broadcast_to(like(y, 1, 128), [batch_of(y), 1, 128])], 1
+    ),
+    "fill": lambda y: tf.concat([y, tf.fill([batch_of(y), 1, 128], tf.cast(2, y.dtype))], 1),
+    "reverse": lambda y: tf.reverse(y, [1]),
+    "pad": lambda y: tf.pad(y, [[0, 0], [1, 2], [0, 0]]),
+    "concat": lambda y: tf.concat([y, y * y], 1),
+    "split": lambda y: tf.split(y, 2, 2),
+    "uneven_split": lambda y: tf.split(y, [1, 3], 1),
+    "gather": lambda y: tf.gather(y, [3, 0, 0], axis=1),
+    "pack": lambda y: tf.stack([y, y * y], 1),
+    "unpack": lambda y: tf.unstack(y, axis=1),
+    "loop": three_times(lambda z: tf.tanh(z) + 1),
+    "list": over_time(lambda h: h * 0.5),
     "softmax": tf.nn.softmax,
     "pooled": lambda y: (y, tf.reduce_mean(y, 1)),
     "rows": lambda y: tf.reshape(tf.nn.softmax(tf.reshape(y, [-1, 128])), [-1, 512]),
@@ -34,20 +133,73 @@ APART = {
 
 @pytest.mark.parametrize("case", APART)
 def test_examples_that_stay_apart(case):
-    shards = shards_of(APART[case])
-    assert (shards > 1) == (_library.thread_budget() > 1)
+    assert shards_of(APART[case]) == THREADS
 
 
 def test_a_slice_of_an_axis_of_unknown_length_keeps_them_apart():
-    shards = shards_of(lambda y: y[:, 1:] - y[:, :-1], shapes=[[None, None, 128]])
-    assert (shards > 1) == (_library.thread_budget() > 1)
+    assert shards_of(lambda y: y[:, 1:] - y[:, :-1], shapes=[[None, None, 128]]) == THREADS
 
 
-def batch_of(y):
-    return tf.shape(y)[0]
+def column(y, integers):
+    return tf.cast(integers, y.dtype)[..., None]
+
+
+# Each also takes four ids for every example.
+APART_WITH_IDS = {
+    "lookup": lambda y, rows: y + tf.gather(like(y, 9, 128), rows),
+    "bags": lambda y, rows: y[:, 0] + tf.reduce_mean(tf.gather(like(y, 9, 128), rows), 1),
+    "cast": lambda y, rows: (y * column(y, rows), tf.cast(rows, tf.int64)),
+    "integers": lambda y, rows: y * column(y, tf.maximum(rows * 5 % 7, rows // 2) - 1),
+    "mask": lambda y, rows: tf.where(((rows > 2) & (rows < 7))[..., None], y, -y),
+}
+MIXED_WITH_IDS = {
+    "lookup": lambda y, rows: y + tf.gather(y[:, 0], rows),
+    "bags": lambda y, rows: y + tf.reduce_mean(tf.gather(like(y, 9, 128), rows), 0),
+    "segments": lambda y, rows: (
+        y[:, 0] + tf.math.segment_sum(y[:, 1], tf.range(batch_of(y)) // 2 * 2)
+    ),
+    "cast": lambda y, rows: y * column(y, tf.size(rows)),
+    "integers": lambda y, rows: y * column(y, (rows + batch_of(rows)) % 7),
+    "mask": lambda y, rows: tf.where((rows > rows[:1])[..., None], y, -y),
+}
+
+
+@pytest.mark.parametrize("case", APART_WITH_IDS)
+def test_ids_that_stay_apart(case):
+    assert shards_of(APART_WITH_IDS[case], ids(BATCH, 4, below=9)) == THREADS
+
+
+@pytest.mark.parametrize("case", MIXED_WITH_IDS)
+def test_ids_that_meet(case):
+    assert shards_of(MIXED_WITH_IDS[case], ids(BATCH, 4, below=9)) == 1
 
 
 MIXED = {
+    "conv": as_one_image(conv),
+    "depthwise": as_one_image(depthwise),
+    "conv_chain": as_one_image(lambda x: depthwise(tf.nn.relu(conv(x)))),
+    "transposed_conv": as_one_image(transposed),
+    "max_pool": as_one_image(max_pool),
+    "avg_pool": as_one_image(avg_pool),
+    "resize": as_one_image(lambda x: tf.image.resize(x[:, :8], tf.shape(x)[1:3])),
+    "norm": batch_last(lambda z: norm(z, [2])),
+    "norm_of_all_axes": lambda y: norm(y, [0, 1, 2]),
+    "max": lambda y: y - tf.reduce_max(y, 0, keepdims=True),
+    "attention": lambda y: (
+        tf.nn.softmax(tf.matmul(y[:, 0], y[:, 1], transpose_b=True) / 128) @ y[:, 2]
+    ),
+    "expand": lambda y: tf.reduce_max(tf.expand_dims(y[:, 0, :2], 1) * y[:, 1, :2], 1),
+    "squeeze": lambda y: y + tf.squeeze(y[-1:], 0),
+    "slice": lambda y: y + tf.slice(y, [1, 0, 0], [1, -1, -1]),
+    "tile": lambda y: tf.tile(y[:1], [batch_of(y), 1, 1]),
+    "broadcast": lambda y: tf.broadcast_to(y[:1], tf.shape(y)),
+    "fill": lambda y: tf.fill(tf.shape(y), y[0, 0, 0]),
+    "uneven_split": lambda y: tf.concat(tf.split(y, [1, -1])[::-1], 0),
+    "gather": lambda y: y + tf.gather(y, [3]),
+    "pack": lambda y: tf.reshape(tf.stack([y, y * y]), [-1, 8, 128]),
+    "unpack": lambda y: tf.add(*tf.unstack(tf.reshape(y, [2, -1, 2, 128]))),
+    "loop": three_times(lambda z: tf.tanh(z) + tf.reverse(z, [0])),
+    "list": over_time(lambda h: tf.reverse(h, [0]) * 0.5),
     "softmax": lambda y: tf.nn.softmax(y, 0),
     "reverse": lambda y: tf.reverse(y, [0]),
     "backwards": lambda y: y[::-1],
@@ -65,7 +217,7 @@ MIXED = {
     "halved": lambda y: y * tf.cast(batch_of(y[::2]), y.dtype),
     "numbered": lambda y: y + tf.cast(tf.range(batch_of(y)), y.dtype)[:, None, None],
     "repeated": lambda y: tf.while_loop(
-        lambda i, _: i < batch_of(y), lambda i, z: (i + 1, z * 0.99), (0, y)
+        lambda i, _: i < batch_of(y), lambda i, z: (i + 1, z + 1), (0, y)
     )[1],
     "scanned": lambda y: tf.scan(lambda total, row: tf.tanh(total * 0.5 + row), y),
 }
@@ -82,7 +234,7 @@ def test_a_shape_from_another_region_is_that_of_the_whole_batch():
         y = tf.nn.softmax(tf.reshape(tf.sin(x), rows))
         return tf.reshape(x * 2 + 1, rows), tf.reshape(y, [-1, tf.shape(x)[1], 128]) @ w * 100
 
-    outcome = check(model, random(64, 4, 128), tf.Variable(W), shapes=[[None, None, 128]])
+    outcome = check(model, random(BATCH - 1, 4, 128), tf.Variable(W), shapes=[[None, None, 128]])
     assert outcome.steps["Softmax"] == 1
 
 
@@ -101,6 +253,21 @@ def test_a_list_that_holds_mixed_examples_from_an_earlier_iteration():
     for _ in range(2):
         expected = np.tanh((expected - expected.mean(0)) @ W) + x
     assert check(model, x, tf.Variable(W), expected=expected).steps["Loop"] == 1
+
+
+def test_a_recurrence_with_weights():
+    def model(x, w):
+        return over_time(lambda h: h @ w)(x)
+
+    with kernel_calls() as calls:
+        check(model, X, tf.Variable(W))
+    assert calls["_ZentfLoop"] == THREADS
+
+
+def test_a_batch_that_does_not_repay_every_thread():
+    with kernel_calls() as calls:
+        check(tf.matmul, X[: 2 * THREADS], tf.Variable(W))
+    assert calls["_ZentfMatMul"] == 1
 
 
 def test_ids_into_the_batch():
