@@ -9,8 +9,6 @@ from tests.support import assert_close
 from tests.support.graphs import as_graph, random, stock
 from tests.support.rewrites import randomise, watch
 
-pytestmark = pytest.mark.slow
-
 SIZES = {
     "ConvNeXtTiny": 32,
     "DenseNet121": 40,
@@ -27,6 +25,8 @@ SIZES = {
     "VGG16": 32,
     "Xception": 71,
 }
+# Quick and unlike: depthwise, squeeze-and-excite, residual and plain. The rest are slow.
+QUICK = {"MobileNet", "MobileNetV3Small", "ResNet50", "VGG16"}
 
 
 def calibrate(model, images):
@@ -39,7 +39,9 @@ def calibrate(model, images):
     model(images, training=True)
 
 
-@pytest.mark.parametrize("name", SIZES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in SIZES]
+)
 def test_family(name):
     keras.backend.clear_session()
     keras.utils.set_random_seed(0)

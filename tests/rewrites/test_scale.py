@@ -5,16 +5,16 @@ import pytest
 import tensorflow as tf
 
 from tests.support.graphs import stock
-from tests.support.rewrites import check, watch
+from tests.support.rewrites import check, ids, watch
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_product_of_more_than_2_to_the_32_multiplications():
-    ones = np.ones((2048, 2048), np.float32)
-    check(tf.matmul, ones, tf.Variable(ones), expected=ones * 2048, tolerance=0).assert_fused(
-        MatMul=1
-    )
+    # Small integers keep every sum exact, and yet a wrong index changes it.
+    x, w = (np.float32(ids(2048, 2048, below=9, seed=seed) - 4) for seed in (0, 1))
+    outcome = check(tf.matmul, x, tf.Variable(w), expected=np.float64(x) @ w, tolerance=0)
+    outcome.assert_fused(MatMul=1)
 
 
 def test_a_table_of_more_than_2_to_the_31_elements():
