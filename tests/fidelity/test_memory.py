@@ -1,0 +1,8 @@
+"""Memory stays near stock's, and within what docs/limits.md states."""
+
+from tests.fidelity.common import run_cases
+
+
+def test_memory():
+    # With oneDNN, TensorFlow keeps a pool of its own.
+    run_cases("memory_cases.py", TF_ENABLE_ONEDNN_OPTS="0")
