@@ -30,34 +30,40 @@ double DepthwiseRowCycles(const Convolution& conv) {
   return static_cast<double>(g.output_row()) * (each + conv.epilogue->CyclesPerElement());
 }
 
-void DepthwiseRow(const Convolution& conv, int64_t row,
+void DepthwiseRow(const Convolution& conv, int64_t row, Range pixels,
                   FunctionRef<const float*(int64_t)> input_row, float* output) {
   const Geometry& g = conv.geometry;
   const int64_t y = row % g.y.output;
   const int64_t channels = g.output_channels;
   const Range taps = g.y.TapsInside(y);
+  // Inputs are counted from the first that these pixels read.
+  const int64_t start = g.x.At(pixels.begin, 0);
+  const int64_t skipped = std::clamp<int64_t>(start, 0, g.x.input);
+  const int64_t first = row * g.x.output + pixels.begin;
+  output += pixels.begin * channels;
   SmallVector<const float*> inputs;
-  for (int64_t tap = taps.begin; tap < taps.end; ++tap) inputs.push_back(input_row(g.y.At(y, tap)));
+  for (int64_t tap = taps.begin; tap < taps.end; ++tap)
+    inputs.push_back(input_row(g.y.At(y, tap)) + skipped * channels);
   microkernels::ActiveKernels().depthwise({
       .inputs = inputs.data(),
       .filter_rows = taps.size(),
       .filter = static_cast<const float*>(conv.filter.data) + taps.begin * g.x.taps * channels,
       .filter_width = g.x.taps,
       .channels = channels,
-      .input_width = g.x.input,
+      .input_width = g.x.input - skipped,
       .stride = g.x.stride,
       .dilation = g.x.dilation,
-      .left_pad = g.x.pad,
+      .left_pad = skipped - start,
       .out = output,
-      .output_width = g.x.output,
-      .finish = conv.epilogue->FinishAt(row * g.x.output, 0),
+      .output_width = pixels.size(),
+      .finish = conv.epilogue->FinishAt(first, 0),
   });
-  conv.epilogue->Complete(row * g.x.output, 0, {output, channels, g.x.output, channels});
+  conv.epilogue->Complete(first, 0, {output, channels, pixels.size(), channels});
   if (conv.row_means == nullptr) return;
-  const ScratchOf<const float*> pixels(g.x.output);
-  for (int64_t x = 0; x < g.x.output; ++x) pixels.data()[x] = output + x * channels;
+  const ScratchOf<const float*> outputs(g.x.output);
+  for (int64_t x = 0; x < g.x.output; ++x) outputs.data()[x] = output + x * channels;
   microkernels::ActiveKernels().reduce.combine(
-      {pixels.data(), g.x.output, nullptr, static_cast<float>(g.x.output)}, channels,
+      {outputs.data(), g.x.output, nullptr, static_cast<float>(g.x.output)}, channels,
       conv.row_means + row * channels);
 }
 
@@ -65,14 +71,21 @@ void ConvolveDepthwise(const Context& context, const Convolution& conv, const fl
                        float* output) {
   const Geometry& g = conv.geometry;
   if (g.output_channels != g.input_channels) return ConvolveRepeated(context, conv, input, output);
-  context.ParallelRanges(g.images * g.y.output, DepthwiseRowCycles(conv), [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const float* image = input + row / g.y.output * g.y.input * g.input_row();
-      DepthwiseRow(
-          conv, row, [&](int64_t y) { return image + y * g.input_row(); },
-          output + row * g.output_row());
-    }
-  });
+  // A sequence is one long row, which threads share in pieces. A row's mean needs it whole.
+  constexpr int64_t kPiecePixels = 256;
+  const int64_t pieces =
+      conv.row_means != nullptr ? 1 : std::max<int64_t>(1, g.x.output / kPiecePixels);
+  context.ParallelRanges(
+      g.images * g.y.output * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces),
+      [&](Range tasks) {
+        for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+          const int64_t row = task / pieces;
+          const float* image = input + row / g.y.output * g.y.input * g.input_row();
+          DepthwiseRow(
+              conv, row, EvenShare(g.x.output, pieces, task % pieces),
+              [&](int64_t y) { return image + y * g.input_row(); }, output + row * g.output_row());
+        }
+      });
 }
 
 }  // namespace zentf::compute

@@ -9,9 +9,9 @@ namespace zentf::compute {
 void ConvolveDepthwise(const Context& context, const Convolution& conv, const float* input,
                        float* output);
 
-// One output row, counted over all the images, with as many outputs as inputs.
+// Some pixels of one output row, counted over all the images, with as many outputs as inputs.
 // input_row(y) gives row y of that row's image.
-void DepthwiseRow(const Convolution& conv, int64_t row,
+void DepthwiseRow(const Convolution& conv, int64_t row, Range pixels,
                   FunctionRef<const float*(int64_t)> input_row, float* output);
 
 double DepthwiseRowCycles(const Convolution& conv);

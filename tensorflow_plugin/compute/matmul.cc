@@ -21,6 +21,9 @@ constexpr double kCyclesPerTask = 400;
 // Packing costs about as much as multiplying this many rows.
 constexpr int64_t kRowsWorthPacking = 16;
 
+// Up to 6 x 6 matrices, summing the rows of B beats packing them.
+constexpr int64_t kMostTinyTerms = 36;
+
 // How one product is cut into tasks.
 struct Grid {
   int64_t row_parts = 1;
@@ -150,6 +153,27 @@ void MultiplyAll(const Context& context, std::span<const Gemm> gemms) {
       return each.first_task + each.tasks() <= task;
     });
     RunTask(context, gemms[grid - grids.begin()], *grid, task - grid->first_task);
+  });
+}
+
+bool IsTiny(const Matrix& a, const Matrix& b) {
+  return a.HasFloatRows() && b.HasFloatRows() && a.rows * b.rows <= kMostTinyTerms &&
+         b.columns <= ActiveKernels().lanes;
+}
+
+void MultiplyTiny(const Context& context, const Gemm& first, const Matrix& b, int64_t count) {
+  const Matrix& a = first.a;
+  context.ParallelRanges(count, static_cast<double>(a.rows * (30 + 4 * b.rows)), [&](Range some) {
+    const auto combine = ActiveKernels().reduce.combine;
+    const float* rows[kMostTinyTerms];
+    for (int64_t i = some.begin; i < some.end; ++i) {
+      for (int64_t k = 0; k < b.rows; ++k) rows[k] = b.floats() + (i * b.rows + k) * b.columns;
+      for (int64_t row = i * a.rows; row < (i + 1) * a.rows; ++row) {
+        combine({rows, b.rows, a.floats() + row * b.rows}, b.columns,
+                first.c + row * first.c_stride);
+      }
+    }
+    ApplyEpilogue(first, {some.begin * a.rows, some.end * a.rows}, {0, b.columns});
   });
 }
 

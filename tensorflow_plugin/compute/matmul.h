@@ -15,6 +15,12 @@ inline void Multiply(const Context& context, const Gemm& gemm) { MultiplyAll(con
 // With `b` in place of gemm.b. It is packed only if enough rows meet it for that to pay.
 void MultiplyUnpacked(const Context& context, Gemm gemm, const Matrix& b);
 
+// Whether a product takes less time than preparing its tiles would.
+bool IsTiny(const Matrix& a, const Matrix& b);
+
+// `count` such products, each of whose matrices follows that of the one before.
+void MultiplyTiny(const Context& context, const Gemm& first, const Matrix& b, int64_t count);
+
 // About how long one thread takes.
 double ProductCycles(int64_t rows, int64_t depth, int64_t columns);
 

@@ -8,8 +8,8 @@
 namespace zentf::compute {
 namespace {
 
-// From here on, windows share so much that pooling each by itself would waste most of the work.
-constexpr int64_t kWideWindow = 16;
+// Such windows share so much, or are so long, that pooling row by row would waste work or threads.
+bool IsWide(const Axis& axis) { return axis.taps > 16 * axis.stride || axis.taps >= 256; }
 
 // A long row is pooled in pieces that stay in L2, and that threads can share.
 constexpr int64_t kPieceFloats = 16 << 10;
@@ -38,8 +38,7 @@ void PoolPiece(const Pooling& pooling, microkernels::Source part, int64_t row, R
     const Range xs = g.x.Covered(position);
     const int64_t count = height * g.x.Covered(position, pooling.x_with_zeros).size();
     // The windows that lie wholly inside the row take one call.
-    alike = xs.size() < g.x.taps ? 1 : (g.x.input - xs.end) / g.x.stride + 1;
-    alike = std::min(alike, positions.end - position);
+    alike = std::min(g.x.WindowsLike(position), positions.end - position);
     sources.resize(0);
     for (int64_t x = xs.begin; x < xs.end; ++x)
       sources.push_back(columns + (x - span.begin) * channels);
@@ -60,8 +59,13 @@ void PoolPiece(const Pooling& pooling, microkernels::Source part, int64_t row, R
 void Pool(const Context& context, const Pooling& pooling, const Epilogue& epilogue,
           const Image& input, float* output) {
   const Geometry& g = pooling.geometry;
-  if (std::max(g.y.taps, g.x.taps) >= kWideWindow)
-    return PoolWideWindows(context, pooling, epilogue, input, output);
+  // A sequence may come as an image that is one pixel wide. As one row it takes fewer calls.
+  if (g.x.input == 1 && !g.x.Moves() && g.y.input > 1) {
+    const Geometry lying = {g.images, g.x, g.y, g.input_channels, g.output_channels};
+    return Pool(context, {lying, pooling.average, pooling.x_with_zeros, pooling.y_with_zeros},
+                epilogue, input, output);
+  }
+  if (IsWide(g.y) || IsWide(g.x)) return PoolWideWindows(context, pooling, epilogue, input, output);
   const int64_t channels = g.input_channels;
   const bool has_zeros =
       pooling.y_with_zeros.size() > g.y.input || pooling.x_with_zeros.size() > g.x.input;

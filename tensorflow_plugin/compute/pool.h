@@ -19,7 +19,7 @@ struct Pooling {
 void Pool(const Context& context, const Pooling& pooling, const Epilogue& epilogue,
           const Image& input, float* output);
 
-// The same in a time that does not grow with the window, in pool_wide.cc.
+// The same in a time that hardly grows with the window, in pool_wide.cc.
 void PoolWideWindows(const Context& context, const Pooling& pooling, const Epilogue& epilogue,
                      const Image& input, float* output);
 

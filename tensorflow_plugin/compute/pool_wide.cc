@@ -1,9 +1,8 @@
-// Pooling one axis after the other, by the method of van Herk, Gil and Werman. Windows that overlap
-// have an input in common, the pivot. Each is a running result from there backwards, joined with
-// one from there forwards. Nothing is subtracted, so a huge value or a NaN stays in its own
-// windows.
+// Pooling one axis after the other. Where windows overlap much, short runs of rows are combined
+// first, then runs of those, and so on, until a window is a few runs. Nothing is subtracted, so a
+// huge value or a NaN stays in its own windows.
 #include <algorithm>
-#include <utility>
+#include <limits>
 
 #include "tensorflow_plugin/compute/pool.h"
 
@@ -12,9 +11,8 @@ namespace {
 
 using microkernels::ActiveKernels;
 
-// Of a row, for one task: at most 4 KiB, and no less than a few cache lines.
-constexpr int64_t kWidestStrip = 1024;
-constexpr int64_t kNarrowestStrip = 64;
+constexpr int64_t kRadix = 6;              // Runs in one of the next length.
+constexpr int64_t kPieceFloats = 8 << 10;  // A task's runs of all lengths then stay in L2.
 
 // The sums or maxima of windows that move down the rows of a matrix.
 struct Slider {
@@ -22,30 +20,56 @@ struct Slider {
   bool maximum;
   int64_t stride;  // Of the input's rows and the output's.
 
-  void Run(const float* in, Range positions, int64_t columns, float* out) const {
-    const ScratchOf<const float*> sources(std::min(axis.taps, axis.input) + 1);
-    const auto combine = [&](const float* so_far, Range rows, float* to) {
-      const float** next = sources.data();
-      if (so_far != nullptr) *next++ = so_far;
-      for (int64_t row = rows.begin; row < rows.end; ++row) *next++ = in + row * stride;
-      ActiveKernels().reduce.combine({sources.data(), next - sources.data(), nullptr, 1, maximum},
-                                     columns, to);
-    };
+  bool Overlaps() const {
+    // Padding is copied too, so a window that is mostly padding goes by itself.
+    return axis.taps > kRadix * axis.stride && axis.output > kRadix && axis.taps <= 4 * axis.input;
+  }
 
-    const int64_t pivot = axis.Covered(positions.end - 1).begin;
-    for (int64_t at = positions.begin, done = pivot; at < positions.end; ++at) {
-      const int64_t end = axis.Covered(at).end;
-      combine(at > positions.begin ? out + (at - 1) * stride : nullptr,
-              {std::exchange(done, end), end}, out + at * stride);
+  void EachByItself(const float* in, Range positions, int64_t columns, float* out) const {
+    const ScratchOf<const float*> sources(std::min(axis.taps, axis.input));
+    for (int64_t at = positions.begin; at < positions.end; ++at) {
+      const Range rows = axis.Covered(at);
+      for (int64_t i = 0; i < rows.size(); ++i) sources.data()[i] = in + (rows.begin + i) * stride;
+      ActiveKernels().reduce.combine({sources.data(), rows.size(), nullptr, 1, maximum}, columns,
+                                     out + at * stride);
     }
-    const Scratch before(columns);
-    for (int64_t at = positions.end - 2, done = pivot; at >= positions.begin; --at) {
-      const int64_t begin = axis.Covered(at).begin;
-      combine(at < positions.end - 2 ? before.data() : nullptr, {begin, std::exchange(done, begin)},
-              before.data());
-      const float* both[] = {before.data(), out + at * stride};
-      ActiveKernels().reduce.combine({both, 2, nullptr, 1, maximum}, columns, out + at * stride);
+  }
+
+  // The rows are copied without gaps, so that even one channel fills the vectors.
+  void FromRuns(const float* in, Range positions, int64_t columns, float* out) const {
+    const int64_t first = axis.At(positions.begin, 0);
+    const int64_t rows = axis.At(positions.end - 1, axis.taps) - first;
+    int64_t levels = 1;
+    for (int64_t left = axis.taps; left > kRadix; left /= kRadix) ++levels;
+    const Scratch memory(levels * rows * columns);
+    float* runs = memory.data();
+    const Range inside = {axis.Covered(positions.begin).begin, axis.Covered(positions.end - 1).end};
+    if (inside.size() < rows)
+      std::fill_n(runs, rows * columns, maximum ? -std::numeric_limits<float>::infinity() : 0);
+    const int64_t together = columns == stride ? inside.size() : 1;
+    for (int64_t row = inside.begin; row < inside.end; row += together) {
+      std::copy_n(in + row * stride, together * columns, runs + (row - first) * columns);
     }
+
+    // A window takes as many runs of each length as that digit of its size says.
+    SmallVector<const float*, 32> window;
+    for (int64_t length = 1, taken = 0, left = axis.taps;; length *= kRadix, left /= kRadix) {
+      const int64_t digit = left > kRadix ? left % kRadix : left;
+      for (int64_t i = 0; i < digit; ++i, taken += length) window.push_back(runs + taken * columns);
+      if (left <= kRadix) break;
+      const float* shorter[kRadix];
+      for (int64_t i = 0; i < kRadix; ++i) shorter[i] = runs + i * length * columns;
+      runs += rows * columns;
+      ActiveKernels().reduce.combine({shorter, kRadix, nullptr, 1, maximum},
+                                     (rows - kRadix * length + 1) * columns, runs);
+    }
+    ActiveKernels().reduce.combine({.rows = window.data(),
+                                    .count = std::ssize(window),
+                                    .maximum = maximum,
+                                    .repeats = positions.size(),
+                                    .row_step = axis.stride * columns,
+                                    .out_step = stride},
+                                   columns, out + positions.begin * stride);
   }
 };
 
@@ -54,22 +78,22 @@ void Slide(const Context& context, const Slider& slider, int64_t outer, const fl
            float* output) {
   const Axis& axis = slider.axis;
   const int64_t inner = slider.stride;
-  const int64_t group = std::max<int64_t>(1, axis.taps / axis.stride);  // Windows with one pivot.
-  const int64_t groups = CeilDiv(axis.output, group);
-  const int64_t wanted = CeilDiv(context.ThreadsFor(kUnboundedCycles), outer * groups);
-  const int64_t strip =
-      std::clamp(RoundUp(CeilDiv(inner, wanted), 16), kNarrowestStrip, kWidestStrip);
+  // A piece combines again the rows that it shares with the next, so it is several windows long.
+  const int64_t least_rows = (slider.Overlaps() ? 4 : 1) * axis.taps;
+  const int64_t strip = std::min(
+      inner, std::max<int64_t>(slider.Overlaps() ? 16 : 128, kPieceFloats / least_rows / 16 * 16));
+  const int64_t rows = std::max(least_rows, kPieceFloats / strip);
+  const int64_t pieces = std::min(axis.output, CeilDiv(axis.extent(), rows));
   const int64_t strips = CeilDiv(inner, strip);
-  const auto cycles = static_cast<double>(
-      std::min(axis.taps, axis.input) * (std::min(strip, inner) / 2 + 4) + 100 * group);
-  context.ParallelRanges(outer * groups * strips, cycles, [&](Range tasks) {
+  const double cycles = static_cast<double>(std::min(rows, axis.extent()) * (strip + 4));
+  context.ParallelRanges(outer * pieces * strips, cycles, [&](Range tasks) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      const int64_t matrix = task / strips / groups;
-      const int64_t first = task / strips % groups * group;
+      const int64_t matrix = task / strips / pieces;
       const int64_t column = task % strips * strip;
-      slider.Run(input + matrix * axis.input * inner + column,
-                 {first, std::min(axis.output, first + group)}, std::min(strip, inner - column),
-                 output + matrix * axis.output * inner + column);
+      (slider.*(slider.Overlaps() ? &Slider::FromRuns : &Slider::EachByItself))(
+          input + matrix * axis.input * inner + column,
+          EvenShare(axis.output, pieces, task / strips % pieces), std::min(strip, inner - column),
+          output + matrix * axis.output * inner + column);
     }
   });
 }
@@ -79,20 +103,27 @@ void FinishWindows(const Context& context, const Pooling& pooling, microkernels:
                    float* output) {
   const Geometry& g = pooling.geometry;
   const int64_t channels = totals.stride;
-  const Scratch zeros(channels);
-  std::fill_n(zeros.data(), channels, 0.0F);
+  const int64_t most_alike = CeilDiv(1024, channels);
+  const Scratch zeros(most_alike * channels);
+  std::fill_n(zeros.data(), most_alike * channels, 0.0F);
   context.ParallelRanges(
-      g.output_pixels(), 60 + 0.5 * static_cast<double>(channels), [&](Range pixels) {
-        for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      g.output_pixels(), 1 + 0.5 * static_cast<double>(channels), [&](Range pixels) {
+        for (int64_t pixel = pixels.begin, alike = 0; pixel < pixels.end; pixel += alike) {
           const int64_t y = pixel / g.x.output % g.y.output;
           const int64_t x = pixel % g.x.output;
+          alike = std::min({g.x.WindowsLike(x), most_alike, pixels.end - pixel});
           const int64_t count = g.y.Covered(y, pooling.y_with_zeros).size() *
                                 g.x.Covered(x, pooling.x_with_zeros).size();
           const bool has_zeros = count > g.y.Covered(y).size() * g.x.Covered(x).size();
           const float* sources[] = {totals.data + pixel * channels, zeros.data()};
           ActiveKernels().reduce.combine(
-              {sources, has_zeros ? 2 : 1, nullptr, pooling.average ? static_cast<float>(count) : 1,
-               !pooling.average},
+              {.rows = sources,
+               .count = has_zeros ? 2 : 1,
+               .divisor = pooling.average ? static_cast<float>(count) : 1,
+               .maximum = !pooling.average,
+               .repeats = alike,
+               .row_step = channels,
+               .out_step = g.output_channels},
               channels, output + pixel * g.output_channels);
         }
       });
@@ -103,20 +134,17 @@ void FinishWindows(const Context& context, const Pooling& pooling, microkernels:
 void PoolWideWindows(const Context& context, const Pooling& pooling, const Epilogue& epilogue,
                      const Image& input, float* output) {
   const Geometry& g = pooling.geometry;
-  const auto moves = [](const Axis& axis) {
-    return axis.taps > 1 || axis.stride > 1 || axis.Padded();
-  };
   input.ForEachPart(0, {0, g.input_channels}, [&](microkernels::Source part, Range channels) {
     const int64_t rows = g.images * g.y.output;
-    const Scratch down(moves(g.y) ? rows * g.x.input * part.stride : 0, context.pool());
-    const Scratch across(moves(g.x) ? rows * g.x.output * part.stride : 0, context.pool());
-    if (moves(g.y)) {
+    const Scratch down(g.y.Moves() ? rows * g.x.input * part.stride : 0, context.pool());
+    const Scratch across(g.x.Moves() ? rows * g.x.output * part.stride : 0, context.pool());
+    if (g.y.Moves()) {
       if (g.x.input > 0)
         Slide(context, {g.y, !pooling.average, g.x.input * part.stride}, g.images, part.data,
               down.data());
       part.data = down.data();
     }
-    if (moves(g.x)) {
+    if (g.x.Moves()) {
       Slide(context, {g.x, !pooling.average, part.stride}, rows, part.data, across.data());
       part.data = across.data();
     }

@@ -45,9 +45,26 @@ void ReduceChunks(const Context& context, const Reduction& r, int64_t chunks, co
       });
 }
 
+// For rows as short as this, the sum across a vector's lanes is most of the work.
+constexpr int64_t kShortRow = 32;
+
+// As products with ones, which share that work among several rows.
+void SumShortRows(const Context& context, const Reduction& r, const float* input, float* output) {
+  float ones[kShortRow];
+  std::fill_n(ones, r.count, 1.0F);
+  context.ParallelRanges(r.outer, 4 + 0.25 * static_cast<double>(r.count), [&](Range rows) {
+    const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
+    float* sums = output + rows.begin;
+    kernels.dots({input + rows.begin * r.count, r.count}, rows.size(), ones, r.count, sums);
+    if (r.divisor != 1) kernels.combine({&sums, 1, nullptr, r.divisor}, rows.size(), sums);
+  });
+}
+
 }  // namespace
 
 void Reduce(const Context& context, const Reduction& reduction, const float* input, float* output) {
+  if (reduction.inner == 1 && reduction.count <= kShortRow && !reduction.maximum)
+    return SumShortRows(context, reduction, input, output);
   const int64_t chunks = CeilDiv(reduction.count, reduction.inner == 1 ? kChunkValues : kChunkRows);
   if (chunks <= 1) return ReduceChunks(context, reduction, 1, input, output);
   const Scratch partial(reduction.outer * chunks * reduction.inner, context.pool());

@@ -11,11 +11,7 @@
 namespace zentf::compute {
 namespace {
 
-// Where an output lies: `share` of the way from input `first` to the next.
-struct Sample {
-  int64_t first;
-  float share;
-};
+using microkernels::Sample;
 
 // In float32, as TensorFlow computes it: a more exact position would at times pick another pixel.
 Sample SampleAt(const Resizing& r, size_t axis, int64_t index) {
@@ -31,14 +27,6 @@ Sample SampleAt(const Resizing& r, size_t axis, int64_t index) {
   return {std::clamp<int64_t>(first, 0, last), between ? at - whole : 0};
 }
 
-void Blend(const float* first, const float* next, float share, int64_t count, float* out) {
-  if (share == 0) {
-    std::copy_n(first, count, out);
-  } else {
-    microkernels::ActiveKernels().elementwise.blend(first, next, share, count, out);
-  }
-}
-
 }  // namespace
 
 void Resize(const Context& context, const Resizing& resizing, const Epilogue& epilogue,
@@ -47,6 +35,7 @@ void Resize(const Context& context, const Resizing& resizing, const Epilogue& ep
   const int64_t width = resizing.to[2];
   const int64_t channels = resizing.to[3];
   const int64_t row_floats = width * channels;
+  const auto blend = microkernels::ActiveKernels().elementwise.blend;
   const ScratchOf<Sample> across(width);
   for (int64_t x = 0; x < width; ++x) across.data()[x] = SampleAt(resizing, 2, x);
 
@@ -56,11 +45,9 @@ void Resize(const Context& context, const Resizing& resizing, const Epilogue& ep
         int64_t held[] = {-1, -1};  // An even input row and an odd one, at the new width.
         const auto stretched = [&](int64_t row) {
           float* to = memory.data() + row % 2 * row_floats;
-          for (int64_t x = 0; held[row % 2] != row && x < width; ++x) {
-            const Sample sample = across.data()[x];
-            const float* pixel = input + (row * resizing.from[2] + sample.first) * channels;
-            Blend(pixel, pixel + channels, sample.share, channels, to + x * channels);
-          }
+          if (held[row % 2] != row)
+            blend({input + row * resizing.from[2] * channels, channels}, across.data(),
+                  {to, channels, width, channels});
           held[row % 2] = row;
           return to;
         };
@@ -68,8 +55,10 @@ void Resize(const Context& context, const Resizing& resizing, const Epilogue& ep
           const Sample sample = SampleAt(resizing, 1, row % height);
           const int64_t first = row / height * resizing.from[1] + sample.first;
           float* out = output + row * row_floats;
-          Blend(stretched(first), sample.share != 0 ? stretched(first + 1) : nullptr, sample.share,
-                row_floats, out);
+          const float* upper = stretched(first);
+          const Sample down = {0, sample.share};
+          blend({upper, sample.share != 0 ? stretched(first + 1) - upper : 0}, &down,
+                {out, 0, 1, row_floats});
           epilogue.Apply(row * width, 0, {out, channels, width, channels});
         }
       });

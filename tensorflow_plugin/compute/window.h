@@ -34,6 +34,16 @@ struct Axis {
   }
   Range Covered(int64_t position) const { return Covered(position, {0, input}); }
 
+  // From this one on, how many windows lie alike: all that are wholly inside, or else this one
+  // alone.
+  int64_t WindowsLike(int64_t position) const {
+    const Range covered = Covered(position);
+    return covered.size() < taps ? 1
+                                 : std::min((input - covered.end) / stride + 1, output - position);
+  }
+
+  bool Moves() const { return taps > 1 || stride > 1 || Padded(); }
+
   // The taps that are not over the padding.
   Range TapsInside(int64_t position) const {
     const int64_t first = At(position, 0);

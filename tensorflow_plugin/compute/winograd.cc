@@ -24,8 +24,8 @@ constexpr double kTransformCycles = 4;
 // Weights arrive from L3 or memory at about four bytes a cycle.
 constexpr double kCyclesPerWeight = 1;
 
-// With fewer, all the channels of a pixel would often be faint by chance; see the microkernel.
-constexpr int64_t kLeastOutputChannels = 4;
+// A single channel is so often faint by chance that most tiles would be summed twice.
+constexpr int64_t kLeastOutputChannels = 2;
 
 // The output cut into square tiles, numbered over all the images.
 struct Tiling {

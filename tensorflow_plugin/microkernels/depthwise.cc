@@ -75,18 +75,30 @@ bool Sliding(const DepthwiseRow& row) {
 
 // Any filter, stride, dilation and channel count.
 template <int kPixels>
-void GeneralTile(const DepthwiseRow& row, int64_t x) {
+void GeneralTile(const DepthwiseRow& shared, int64_t x) {
+  const DepthwiseRow row = shared;  // A copy cannot alias the stores.
+  const int64_t first = x * row.stride - row.left_pad;
+  const int64_t last = first + (kPixels - 1) * row.stride;
+  const int64_t pixel_step = row.stride * row.channels;
   ForEachVector(row.channels, [&](int64_t channel, auto lanes) {
-    Vec sums[kPixels][1] = {};
+    Vec sums[kPixels][1];
+    ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
     const float* filter = row.filter + channel;
     for (int64_t y = 0; y < row.filter_rows; ++y) {
-      for (int64_t t = 0; t < row.filter_width; ++t, filter += row.channels) {
+      for (int64_t t = 0, shift = 0; t < row.filter_width;
+           ++t, shift += row.dilation, filter += row.channels) {
         const Vec tap = Load(filter, lanes);
-        ZENTF_UNROLL for (int p = 0; p < kPixels; ++p) {
-          const int64_t at = (x + p) * row.stride + t * row.dilation - row.left_pad;
-          if (at < 0 || at >= row.input_width) continue;
-          const Vec value = Load(row.inputs[y] + at * row.channels + channel, lanes);
-          sums[p][0] = MulAdd(value, tap, sums[p][0]);
+        const float* in = row.inputs[y] + (first + shift) * row.channels + channel;
+        if (first + shift >= 0 && last + shift < row.input_width) [[likely]] {
+          ZENTF_UNROLL for (int p = 0; p < kPixels; ++p, Advance(in, pixel_step)) {
+            sums[p][0] = MulAdd(Load(in, lanes), tap, sums[p][0]);
+          }
+          continue;
+        }
+        ZENTF_UNROLL for (int p = 0; p < kPixels; ++p, Advance(in, pixel_step)) {
+          const int64_t at = first + shift + p * row.stride;
+          if (at >= 0 && at < row.input_width)
+            sums[p][0] = MulAdd(Load(in, lanes), tap, sums[p][0]);
         }
       }
     }
@@ -102,6 +114,7 @@ void Depthwise(const DepthwiseRow& row) {
     return;
   }
   int64_t x = 0;
+  for (; x + kMostPixels <= row.output_width; x += kMostPixels) GeneralTile<kMostPixels>(row, x);
   for (; x + 4 <= row.output_width; x += 4) GeneralTile<4>(row, x);
   for (; x < row.output_width; ++x) GeneralTile<1>(row, x);
 }

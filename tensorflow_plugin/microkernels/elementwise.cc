@@ -97,11 +97,19 @@ void FinishRows(const Source& source, const Finish& shared, const Target& target
   }
 }
 
-void Blend(const float* a, const float* b, float share, int64_t count, float* out) {
-  ForEachVector(count, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const Vec first = Load(a + i, lanes);
-    Store(out + i, first + (Load(b + i, lanes) - first) * share, lanes);
-  });
+void Blend(const Source& source, const Sample* samples, const Target& target) {
+  // Copies cannot alias the stores.
+  const Source from = source;
+  const Target to = target;
+  for (int64_t row = 0; row < to.rows; ++row) {
+    const float share = samples[row].share;
+    const float* in = from.data + samples[row].first * from.stride;
+    ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+      Vec value = Load(in + i, lanes);
+      if (share != 0) value += (Load(in + from.stride + i, lanes) - value) * share;
+      Store(to.data + row * to.stride + i, value, lanes);
+    });
+  }
 }
 
 // Rows narrower than a vector, such as the pixels of a photo, run kLanes at a time as one row.

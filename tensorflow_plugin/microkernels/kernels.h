@@ -122,11 +122,18 @@ struct PackKernels {
   void (*transpose)(const Source& from, const Target& to);
 };
 
+// Where an output lies: `share` of the way from input `first` to the next.
+struct Sample {
+  int64_t first;
+  float share;
+};
+
 struct ElementwiseKernels {
   // The target may be one of the operands.
   void (*apply)(Opcode opcode, const Source* operands, const Target& to);
-  // out = a + (b - a) * share, rounded as TensorFlow's resizing does, so flat areas stay exact.
-  void (*blend)(const float* a, const float* b, float share, int64_t count, float* out);
+  // Row i of the target is a + (b - a) * share for the rows of `from` around sample i, or just a if
+  // the share is 0. That is how TensorFlow's resizing rounds, so flat areas stay exact.
+  void (*blend)(const Source& from, const Sample* samples, const Target& to);
   void (*finish)(const Source& from, const Finish& finish, const Target& to);
 };
 

@@ -82,6 +82,10 @@ void CombineInTurn(const RowCombination& combination, int64_t first, int64_t col
   for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
     CombineColumns<4>(combination, first + column, Whole(), out + column);
   }
+  if (column + 2 * kLanes <= columns) {
+    CombineColumns<2>(combination, first + column, Whole(), out + column);
+    column += 2 * kLanes;
+  }
   ForEachVector(columns - column, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
     CombineColumns<1>(combination, first + column + i, lanes, out + column + i);
   });
@@ -109,7 +113,11 @@ constexpr int64_t kStripColumns = 256;
 }
 
 [[gnu::flatten]] void Combine(const RowCombination& combination, int64_t columns, float* out) {
-  for (int64_t repeat = 0; repeat < combination.repeats; ++repeat, out += combination.out_step) {
+  // Results without gaps are one long row, which fills the vectors.
+  const bool gapless = combination.row_step == columns && combination.out_step == columns;
+  const int64_t repeats = gapless ? 1 : combination.repeats;
+  if (gapless) columns *= combination.repeats;
+  for (int64_t repeat = 0; repeat < repeats; ++repeat, out += combination.out_step) {
     const int64_t first = repeat * combination.row_step;
     if (combination.count <= kMostRowsInTurn) {
       CombineInTurn(combination, first, columns, out);

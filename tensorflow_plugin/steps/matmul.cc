@@ -114,6 +114,9 @@ class Multiplication {
     const Dims shape(result_.shape().begin(), result_.shape().end() - 2);
     const Dims a_strides = BroadcastStrides(BatchOf(a_), shape.size());
     const Dims b_strides = BroadcastStrides(BatchOf(b_), shape.size());
+    if (compute::IsTiny(first.a, b) && a_strides == b_strides && Product(BatchOf(a_)) == batch) {
+      return compute::MultiplyTiny(context, first, b, batch);
+    }
     const auto run = [&](const Context& context, Range range) {
       for (int64_t i = range.begin; i < range.end; ++i) {
         Gemm gemm = first;

@@ -189,6 +189,15 @@ TEST(Depthwise, RandomWindowsAndMultipliers) {
   }
 }
 
+TEST(Depthwise, LongRowsAndWideFilters) {
+  for (const int64_t taps : {3, 7, 40}) {
+    for (const schema::Window& window :
+         {kSame, Strided(2), schema::Window{.pads = {0, 0, 300, 290}}}) {
+      CheckConv(Kind::kDepthwise, window, Integers({1, 2, 1100, 9}), Integers({1, taps, 9, 1}));
+    }
+  }
+}
+
 TEST(Depthwise, EveryWidthOfTheTunedFilters) {
   for (const int64_t side : {3, 5, 7}) {
     for (const int64_t stride : {1, 2}) {
@@ -272,6 +281,24 @@ TEST(ConvTranspose, RandomWindows) {
     CheckTransposed(window, RandomImage(window, filter, filter[2]), filter,
                     round % 6 == 0 ? RandomTail : UsualTail);
   }
+}
+
+TEST(ConvTranspose, Groups) {
+  const schema::Window window = Strided(2);
+  std::vector<Array> filters, images, results;
+  for (int group = 0; group < 3; ++group) {
+    filters.push_back(Integers({3, 3, 5, 4}));
+    images.push_back(Integers(
+        reference::Conv({.window = window, .epilogue = {}}, Array({2, 6, 7, 5}), filters[0])
+            .shape));
+    results.push_back(
+        reference::ConvTranspose(window, {2, 6, 7, 5}, filters.back(), images.back()));
+  }
+  const Tail tail = Tail().Then(Opcode::kBiasAdd, Integers({15}));
+  const Array sizes = Array({4}, {2, 6, 7, 15}).As(DType::kInt32);
+  Check(schema::ConvTranspose{window, tail.formula},
+        tail.Following({sizes, Weight(Concatenate(filters, 3)), Concatenate(images, 3)}),
+        {tail.After(Concatenate(results, 3))});
 }
 
 TEST(ConvTranspose, LargeAndEmpty) {

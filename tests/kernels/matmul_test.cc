@@ -94,6 +94,13 @@ TEST(MatMul, BatchesAcrossThreads) {
   CheckProduct({false, true, false, false, {}}, Integers({130, 27, 16}), Integers({130, 16, 27}));
 }
 
+TEST(MatMul, ManyTinyMatrices) {
+  for (int64_t size = 1; size <= 7; ++size) {
+    const int64_t depth = Between(0, 6);
+    CheckProduct({}, Integers({3, 100, size, depth}), Integers({3, 100, depth, Between(1, 17)}));
+  }
+}
+
 TEST(MatMul, EmptyOperands) {
   for (int zeros = 1; zeros < 8; ++zeros) {
     for (int round = 0; round < 6; ++round) {

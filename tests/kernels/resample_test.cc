@@ -23,10 +23,11 @@ TEST(Pool, RandomWindows) {
 
 TEST(Pool, WideWindows) {
   for (int round = 0; round < 80; ++round) {
-    schema::Pool pool = {Coin(), {Between(1, 3), Between(16, 40)}, RandomWindow(), {}};
-    if (round % 8 == 0) pool.size[0] = Between(16, 20);
+    schema::Pool pool = {Coin(), {Between(1, 3), Between(17, 90)}, RandomWindow(), {}};
+    if (round % 8 == 0) pool.size[0] = Between(17, 20);
     if (Coin()) std::swap(pool.size[0], pool.size[1]);
     pool.window.dilations = {1, 1};
+    if (Coin()) pool.window.strides = {1, 1};
     if (round % 5 == 0) pool.window.strides[round % 2] = Between(10, 50);
     Dims shape =
         RandomImage(pool.window, {pool.size[0], pool.size[1]}, round % 8 == 0 ? 3 : round + 1);
@@ -41,6 +42,9 @@ TEST(Pool, LongRowsAndLongWindows) {
   for (const bool average : {false, true}) {
     CheckPool({average, {1, 3}, kSame, {}}, Uniform({1, 1, 3000, 17}));
     CheckPool({average, {2, 5}, Strided(3), {}}, Uniform({1, 2, 3001, 17}));
+    CheckPool({average, {5, 1}, kSame, {}}, Uniform({2, 700, 1, 3}));
+    CheckPool({average, {260, 1}, kSame, {}}, Uniform({1, 2500, 1, 2}));
+    CheckPool({average, {1, 400}, kSame, {}}, Uniform({1, 2, 30, 5}));
     CheckPool({average, {1, 300}, {}, {}}, Uniform({1, 1, 302, 270}));
   }
 }
