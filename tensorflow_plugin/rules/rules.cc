@@ -78,8 +78,9 @@ void UntilSettled(Builder& builder, Rules rules) {
 }
 
 void Whole(Builder& builder, std::string_view name, void (*rewrite)(Builder&)) {
+  const std::pair before(builder.replacements(), builder.nodes().size());
   rewrite(builder);
-  Inspect(builder, name);
+  if (before != std::pair(builder.replacements(), builder.nodes().size())) Inspect(builder, name);
 }
 
 }  // namespace

@@ -31,6 +31,11 @@ std::optional<Shape> ShapeAgainst(Builder& builder, Value operand, Value view, V
   return TailWith(builder, *source->shape, builder.symbols().Product(dims));
 }
 
+bool CanAbsorb(Value source, Node& formula) {
+  return IsFixed(source) == IsFixed(formula.output()) && source.node->scope == formula.scope &&
+         (TakesEpilogue(*source.node) || OpcodeOf(*source.node));
+}
+
 }  // namespace
 
 // f(View(x), y) -> View(f(x, View(y)))
@@ -40,8 +45,12 @@ Value SinkViewBelowFormula(Builder& builder, Node& node) {
   for (const Value view : node.inputs) {
     if (!SameShape(view, node.output()) || !IsView(builder, *view.node)) continue;
     const Value source = view.node->inputs[0];
-    if (IsFixed(source) != IsFixed(node.output()) || source.node->scope != node.scope ||
-        !(TakesEpilogue(*source.node) || OpcodeOf(*source.node))) {
+    if (!CanAbsorb(source, node)) continue;
+    // Of two layers only the later can take the other in its epilogue, so its shape prevails.
+    if (std::ranges::any_of(node.inputs, [&](Value other) {
+          return SameShape(other, view) && CanAbsorb(other, node) &&
+                 other.node->height >= source.node->height;
+        })) {
       continue;
     }
     std::vector<Shape> shapes;

@@ -45,6 +45,9 @@ def ran_on_two_threads(request):
         pytest.param([3628735802, 1736429881], "function", id="Winograd beside a fill"),
         pytest.param([2844990639, 1429270290], "misdeclared function", id="a wrong size"),
         pytest.param([1108127948, 2563350216], "function", id="a loop of no iterations"),
+        pytest.param(
+            [1582721066, 3490157704, 452736874], "updated function", id="a view between two layers"
+        ),
     ],
 )
 def test_faults_found_before(seeds, mode, request):

@@ -9,7 +9,7 @@ from tests.differential.programs import BatchProgram, Program
 from tests.differential.rounding import Reference, close, within
 from tests.differential.runs import run
 from tests.support import kernel_calls
-from tests.support.graphs import stock
+from tests.support.graphs import grappler_without, stock
 
 # The larger is for rare events, such as a tie of many scores. It is seldom needed.
 FEW_RUNS, MANY_RUNS = 16, 256
@@ -40,12 +40,8 @@ def compare(seeds, mode):
 
     verdict = "ours" if kernels else "stock's alone"
     if mode.startswith("misdeclared"):
-        # Python and Grappler build on the declared sizes, so it is stock that says what is right.
         actual, without = calls[0].result, stocks_calls()[0].result
-        if is_right(without, first, FEW_RUNS) and is_right(actual, first, FEW_RUNS):
-            return verdict
-        check(actual, without, first, only_stock=True)
-        return f"stock's {'error' if isinstance(without, Exception) else 'answer'} for wrong sizes"
+        return judge_wrong_sizes(program, mode, actual, without, first) or verdict
     for index, call in enumerate(calls):
         again = functools.partial(program.in_float64, call.variables)
         reference = Reference(again) if index else first
@@ -59,6 +55,26 @@ def compare(seeds, mode):
         if not is_right(call.result, reference, FEW_RUNS):
             verdict = "the same fault without the plugin"
     return verdict
+
+
+def judge_wrong_sizes(program, mode, actual, without, reference):
+    """Python and Grappler build on the declared sizes, so it is stock that says what is right."""
+    stock_is_right = is_right(without, reference, FEW_RUNS)
+    if stock_is_right and is_right(actual, reference, FEW_RUNS):
+        return None
+    try:
+        check(actual, without, reference, only_stock=True)
+    except Fault:
+        if stock_is_right:
+            raise
+        # Grappler's second round may fold in more wrong sizes, but not inside our op.
+        with grappler_without("constant_folding", "arithmetic_optimization", "shape_optimization"):
+            actual = run(program, mode)[0].result
+            with stock():
+                without = run(program, mode, plugin=False)[0].result
+        check(actual, without, reference, only_stock=True)
+        return "Grappler's own fault for wrong sizes"
+    return f"stock's {'error' if isinstance(without, Exception) else 'answer'} for wrong sizes"
 
 
 def check(actual, without, reference, only_stock):

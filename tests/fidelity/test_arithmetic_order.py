@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.fidelity.common import assert_equal, conv, result_of, variable
 from tests.support import assert_close
-from tests.support.graphs import random, run_stock
+from tests.support.graphs import grappler_without, random, run_stock
 
 CHANNELS = 16
 EYE = np.eye(CHANNELS)
@@ -74,9 +74,8 @@ def test_a_formula_after_a_layer(case, layer):
 @pytest.fixture
 def no_regrouping():
     """TensorFlow itself regroups a chain of one op where it knows the sizes, unless told not to."""
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
-    yield
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": True})
+    with grappler_without("arithmetic_optimization"):
+        yield
 
 
 @pytest.mark.usefixtures("no_regrouping")

@@ -6,7 +6,7 @@ FUZZ_SECONDS ?= 1200
 OUT := build/fuzz
 FLAGS := -std=c++20 -I. -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
-LAYERS := base graphdef ir lowering pass rules schema
+LAYERS := base graphdef ir ir/ops lowering pass rules schema
 SOURCES := $(wildcard $(foreach layer,$(LAYERS),tensorflow_plugin/$(layer)/*.cc)) \
 	$(wildcard tests/fuzz/*.cc) tests/cpp/graph_maker.cc tests/cpp/soundness.cc
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o)

@@ -26,13 +26,18 @@ def random(*shape, seed=0):
 
 
 @contextlib.contextmanager
-def stock():
-    """Graphs that run inside this block, on this thread, do not pass through the plugin."""
-    tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": False})
+def grappler_without(*options):
+    """Turn off some of Grappler's passes for graphs that run inside this block, on this thread."""
+    tf.config.optimizer.set_experimental_options(dict.fromkeys(options, False))
     try:
         yield
     finally:
-        tf.config.optimizer.set_experimental_options({"use_plugin_optimizers": True})
+        tf.config.optimizer.set_experimental_options(dict.fromkeys(options, True))
+
+
+def stock():
+    """Graphs that run inside this block do not pass through the plugin."""
+    return grappler_without("use_plugin_optimizers")
 
 
 def as_graph(function, *args, shapes="static"):
