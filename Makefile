@@ -28,9 +28,9 @@ CONDA_CREATE = $(or $(CONDA),$(error Install micromamba, or else these: $(1))) c
 	--prefix $(@:/conda-meta/history=) --override-channels --channel conda-forge $(1)
 JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
-.PHONY: demo test test-cpp test-python test-slow test-sanitizers test-matrix fuzz lint format \
-	tools java-tools environment plugin install wheel peers cpp-package java-package test-java \
-	benchmark-hosts
+.PHONY: demo test test-cpp test-python test-slow test-sanitizers test-sanitizers-quick test-matrix \
+	fuzz lint format tools java-tools environment plugin install wheel peers cpp-package \
+	java-package test-java benchmark-hosts
 
 demo: .venv/zentf.stamp
 	$(BIN)/python -m benchmarks.export resnet50 build/demo 2> build/demo.log || \
@@ -51,6 +51,10 @@ test-slow: install
 test-sanitizers: tools
 	$(BAZEL) test --config=asan //tests:cc_tests
 	$(BAZEL) test --config=tsan //tests:cc_tests
+
+test-sanitizers-quick: tools
+	$(BAZEL) test --config=asan //tests:slice
+	$(BAZEL) test --config=tsan //tests:slice
 
 # Needs Clang. FUZZ_SECONDS sets how long it runs.
 fuzz: .venv/zentf.stamp

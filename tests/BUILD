@@ -23,6 +23,31 @@ cc_test(
     ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
 )
 
+# What CI runs under the sanitizers: from the executor down, on this CPU's own back ends.
+cc_test(
+    name = "slice",
+    size = "large",
+    srcs = [
+        "cpp/binder_test.cc",
+        "cpp/memory_test.cc",
+        "cpp/threads_test.cc",
+        "kernels/callers_test.cc",
+        "kernels/determinism_test.cc",
+        "kernels/worked_examples_test.cc",
+    ] + glob(
+        ["kernels/*"],
+        exclude = ["kernels/*_test.cc"],
+    ),
+    copts = COPTS,
+    linkopts = ["-pthread"],
+    local_defines = ["ZENTF_WITHOUT_SIMDE"],
+    tags = ["manual"],
+    deps = [
+        "//tensorflow_plugin/executor",
+        "@gtest",
+    ],
+)
+
 cc_binary(
     name = "pass_benchmark",
     srcs = ["cpp/pass_benchmark.cc"] + glob(["cpp/graph_maker.*"]),

@@ -68,8 +68,10 @@ void ForEachBackEnd(FunctionRef<void()> test) {
   for (int isa = 0; isa <= static_cast<int>(GetCpu().isa); ++isa) {
     run(kIsaNames[isa], microkernels::KernelsFor(static_cast<Isa>(isa)));
   }
+#ifndef ZENTF_WITHOUT_SIMDE
   run("avx512 through SIMDe", avx512_simde::kKernels);
   run("avx512_bf16 through SIMDe", avx512_bf16_simde::kKernels);
+#endif
   microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa()));
 }
 
