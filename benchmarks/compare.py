@@ -17,7 +17,8 @@ from typing import Any
 
 from zentf import _library
 from zentf._cli import timing
-from zentf._cli.process import Failure, Remote
+from zentf._cli.process import Remote
+from zentf._failure import Failure
 
 SUITES = {
     "main": "resnet50:1 resnet50:8 mobilenet_v2:1 mobilenet_v2:8 bert_base:1 bert_base:8 "

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from zentf._cli import timing
-from zentf._cli.process import Failure, Remote
+from zentf._cli.process import Remote
+from zentf._failure import Failure
 
 CALLERS = 8
 ENGINES = {"stock": {"TF_ENABLE_ZENDNN_OPTS": "0"}, "zentf": {}}

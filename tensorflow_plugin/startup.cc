@@ -42,6 +42,7 @@ bool Decide() {
   try {
     obstacle = Obstacle();
     if (obstacle.empty()) tf_ops::RegisterRegion();
+    if (obstacle.empty()) tf_ops::RegisterOpenCall();
     if (obstacle.empty() && Enabled(Feature::kWeightCache)) tf_ops::RegisterInPlaceKernels();
     if (obstacle.empty() && GetSettings().eager) tf_ops::RegisterEagerKernels();
   } catch (const std::exception& error) {

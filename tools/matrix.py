@@ -19,6 +19,7 @@ from configure import ROOT, known_releases
 UV = Path(sys.executable).with_name("uv")
 TENSORFLOW = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
 TESTS = [
+    "tests/call",
     "tests/ops",
     "tests/rewrites",
     "tests/hosts/test_eager.py::test_eager_kernels",

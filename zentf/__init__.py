@@ -1,15 +1,72 @@
 """A TensorFlow plugin that runs ordinary models faster on AMD CPUs.
 
-TensorFlow finds the plugin by itself, so a program need not import this package. It only reports
-on the plugin, and does not import TensorFlow.
+TensorFlow finds the plugin by itself. This package makes calls cheaper too, and reports on the
+plugin. Importing it imports no TensorFlow and patches nothing.
 """
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 from zentf import _library
 
-__all__ = ["__config__", "__version__", "kernel_calls", "library_path", "show_config"]
+__all__ = [
+    "__config__",
+    "__version__",
+    "compile",
+    "kernel_calls",
+    "library_path",
+    "patch_keras",
+    "show_config",
+    "unpatch_keras",
+]
 
 __version__: str
 __config__: str
+
+_PRECISIONS = {"weights": ("float32", "bf16", "int8", "int4"), "activations": ("float32", "bf16")}
+_AS_DECORATOR = object()
+
+
+def compile(
+    model: Any = _AS_DECORATOR, *, weights: str | None = None, activations: str | None = None
+) -> Callable[..., Any]:
+    """Return a function that is called as `model` is, at a fraction of the cost.
+
+    `model` is a Keras model, a function of tensors, a tf.function, a loaded SavedModel, one of its
+    functions or signatures, or the path of a saved model. NumPy in gives NumPy out, and tensors give
+    tensors. Updates of the weights are followed; other Python state is frozen, as by tf.function.
+
+    `weights` is "float32", "bf16", "int8" or "int4", and `activations` is "float32" or "bf16". The
+    defaults come from ZENTF_WEIGHTS and TF_ZENDNN_PLUGIN_BF16.
+    """
+    asked = {"weights": weights, "activations": activations}
+    precision = {name: value for name, value in asked.items() if value is not None}
+    for name, value in precision.items():
+        if value not in _PRECISIONS[name]:
+            raise ValueError(f"{name}={value!r} is unknown; valid: {', '.join(_PRECISIONS[name])}")
+    if model is _AS_DECORATOR:
+        return functools.partial(compile, **precision)
+    from zentf._call.compiled import Compiled
+
+    return Compiled(model, precision)
+
+
+def patch_keras() -> None:
+    """Make `predict`, `predict_on_batch` and `model(x)` take the compiled call, in every model.
+
+    It covers Keras 3 and tf-keras, whether they are imported before or after it.
+    """
+    from zentf._keras import patch
+
+    patch.patch()
+
+
+def unpatch_keras() -> None:
+    """Undo `patch_keras`."""
+    from zentf._keras import patch
+
+    patch.unpatch()
 
 
 def library_path() -> str:

@@ -25,7 +25,7 @@ def find() -> Path:
 
 
 @functools.cache
-def _load() -> ctypes.CDLL:
+def load() -> ctypes.CDLL:
     # The dynamic loader keeps one copy of a file, so this is the very library that TensorFlow uses.
     library = ctypes.CDLL(str(find()))
     library.zentf_op_name.restype = ctypes.c_char_p
@@ -35,21 +35,21 @@ def _load() -> ctypes.CDLL:
 
 def text(name: str) -> str:
     """Return the string that the function zentf_<name> gives."""
-    function = _load()[f"zentf_{name}"]
+    function = load()[f"zentf_{name}"]
     function.restype = ctypes.c_char_p
     return str(function(), errors="replace")
 
 
 def active() -> bool:
-    return bool(_load().zentf_active())
+    return bool(load().zentf_active())
 
 
 def thread_budget() -> int:
-    return int(_load().zentf_thread_budget())
+    return int(load().zentf_thread_budget())
 
 
 def kernel_calls() -> dict[str, int]:
-    library = _load()
+    library = load()
     names = itertools.takewhile(bool, map(library.zentf_op_name, itertools.count()))
     return {name.decode(): library.zentf_kernel_calls(name) for name in names}
 
@@ -58,7 +58,7 @@ def kernel_calls() -> dict[str, int]:
 def recording() -> Iterator[dict[str, Any]]:
     """Yield a dict that, once the block ends, holds the "graphs" optimised and "steps" run."""
     record: dict[str, Any] = {}
-    _load().zentf_start_recording()
+    load().zentf_start_recording()
     try:
         yield record
     finally:

@@ -113,6 +113,7 @@ void DefineKernels(py::module_& module) {
         schema::MatMul matmul;
         matmul.transpose_a = transpose_a;
         matmul.transpose_b = transpose_b;
+        matmul.weights = GetSettings().weights;
         return Kernel(matmul, 2, weights);
       },
       "weights"_a = py::none(), "transpose_a"_a = false, "transpose_b"_a = false);

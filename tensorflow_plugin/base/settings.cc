@@ -15,7 +15,6 @@ namespace {
 // Each list is in the order of its enum.
 constexpr std::string_view kSwitchNames[] = {"0", "1", "false", "true"};
 constexpr std::string_view kLogNames[] = {"warning", "info", "debug"};
-constexpr std::string_view kWeightNames[] = {"float32", "bf16", "int8", "int4"};
 #define ZENTF_SPELL(name, spelling) spelling,
 constexpr std::string_view kFeatureNames[] = {ZENTF_FEATURES(ZENTF_SPELL)};
 #undef ZENTF_SPELL
@@ -76,7 +75,8 @@ Settings ReadSettings() {
       .dump_graphs = Switch("ZENDNN_DUMP_GRAPH").value_or(false),
       .verify = Switch("ZENTF_VERIFY").value_or(false),
       .isa_cap = Choice<Isa>("ZENTF_ISA", kIsaNames),
-      .weights = Choice<WeightFormat>("ZENTF_WEIGHTS", kWeightNames).value_or(WeightFormat::kFloat),
+      .weights =
+          Choice<WeightFormat>("ZENTF_WEIGHTS", kWeightFormatNames).value_or(WeightFormat::kFloat),
       .log_level = Choice<LogLevel>("ZENTF_LOG", kLogNames).value_or(LogLevel::kWarning),
       .disabled = DisabledFeatures(),
   };

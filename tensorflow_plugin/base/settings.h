@@ -6,6 +6,7 @@
 
 #include "tensorflow_plugin/base/cpu.h"
 #include "tensorflow_plugin/base/log.h"
+#include "tensorflow_plugin/base/precision.h"
 
 namespace zentf {
 
@@ -34,9 +35,6 @@ enum class Feature {
   ZENTF_FEATURES(ZENTF_ENUMERATE)
 #undef ZENTF_ENUMERATE
 };
-
-// How packed weights are stored.
-enum class WeightFormat { kFloat, kBFloat16, kInt8, kInt4 };
 
 struct Settings {
   bool graphs = true;        // TF_ENABLE_ZENDNN_OPTS is not 0.

@@ -49,12 +49,6 @@ std::shared_ptr<const Binding> TimedBind(const Context& context, const Executabl
   return binding;
 }
 
-Tensor CopyOf(const Context& context, const Tensor& tensor) {
-  Tensor copy = Tensor::Allocate(context, tensor.dtype, tensor.shape);
-  steps::CopyBytes(context, copy.data, tensor.data, static_cast<int64_t>(tensor.bytes()));
-  return copy;
-}
-
 }  // namespace
 
 Region::Region(schema::Region region, const Lender& lender)
@@ -100,7 +94,8 @@ void Region::RunVersion(const Context& context, Version& version, std::span<cons
     Tensor& output = outputs[i];
     const bool is_view =
         output.owner != nullptr && !output.ours && std::count(views_.begin(), views_.end(), i) > 0;
-    if (output.partial || !(is_view || output.CanOverwrite())) output = CopyOf(context, output);
+    if (output.partial || !(is_view || output.CanOverwrite()))
+      output = steps::CopyOf(context, output);
   }
 }
 

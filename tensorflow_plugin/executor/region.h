@@ -15,6 +15,8 @@ class Region {
   // The region must have been verified.
   explicit Region(schema::Region region, const Lender& lender = {});
 
+  int outputs() const { return static_cast<int>(versions_.back().source.program.outputs()); }
+
   // Each output is the caller's own, but for those that the region lists as views of an input.
   // Many threads may call it at once.
   void Run(const Context& context, std::span<const Tensor> inputs, Outputs outputs);

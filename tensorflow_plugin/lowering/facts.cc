@@ -6,7 +6,9 @@
 #include <string>
 #include <utility>
 
+#include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/ir/ops.h"
+#include "tensorflow_plugin/lowering/annotations.h"
 #include "tensorflow_plugin/lowering/placement.h"
 
 namespace zentf::lowering {
@@ -47,10 +49,24 @@ bool OnlyReadsHandle(const StockNode& node) {
                   "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead", "_Retval"});
 }
 
+Precision PrecisionOf(const graphdef::StockGraph& graph) {
+  Precision precision = {GetSettings().weights, GetSettings().bfloat16};
+  for (int id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != "_Arg") continue;
+    const std::string_view activations = graph[id].String(kActivationsAttr);
+    if (!activations.empty()) precision.bfloat16 = activations == "bf16";
+    for (size_t format = 0; format < std::size(kWeightFormatNames); ++format) {
+      if (graph[id].String(kWeightsAttr) == kWeightFormatNames[format])
+        precision.weights = static_cast<WeightFormat>(format);
+    }
+  }
+  return precision;
+}
+
 }  // namespace
 
 Facts::Facts(const graphdef::StockGraph& graph, const Request& request)
-    : graph_(graph), nodes_(graph.size()) {
+    : graph_(graph), nodes_(graph.size()), precision_(PrecisionOf(graph)) {
   MarkPreserved(request);
   TraceVariables();
   MarkSourcesAndWeights();

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorflow_plugin/base/precision.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
 #include "tensorflow_plugin/lowering/request.h"
 
@@ -34,6 +35,9 @@ class Facts {
   // False if the graph changes tensors in place, so that an address proves nothing.
   bool caches_weights() const { return caches_weights_; }
 
+  // What the graph asks for, or else the environment.
+  Precision precision() const { return precision_; }
+
   // Whether the handle is that of a variable which this graph only reads.
   bool IsReadOnly(graphdef::Port handle) const;
   graphdef::DeclaredShape VariableShape(graphdef::Port handle) const;
@@ -50,6 +54,7 @@ class Facts {
 
   const graphdef::StockGraph& graph_;
   std::vector<NodeFacts> nodes_;
+  Precision precision_;
   bool is_function_ = false;
   bool caches_weights_ = true;
 };

@@ -118,9 +118,11 @@ Values LowerEinsum(Call& call) {
     groups.insert(groups.end(), {first, second});
     return groups;
   };
-  const Value product =
-      builder.Add(ProductFor(call), {a.Arrange(builder, after_batch(rows, summed)),
-                                     b.Arrange(builder, after_batch(summed, columns))});
+  const auto is_named_twice = [&](char label) { return label > ' ' && Has(b.labels, label); };
+  schema::MatMul matmul = ProductFor(call);
+  matmul.same_batch = !batch.empty() && std::all_of(batch.begin(), batch.end(), is_named_twice);
+  const Value product = builder.Add(matmul, {a.Arrange(builder, after_batch(rows, summed)),
+                                             b.Arrange(builder, after_batch(summed, columns))});
 
   Need(product->shape.has_value(), "its shape is too involved");
   Shape shape(product->shape->begin(), product->shape->end() - (rows.empty() ? 2 : 1));

@@ -13,7 +13,9 @@ using namespace ir;
 
 constexpr int64_t kMaxExtent = schema::Window::kMaxExtent;
 
-bool MayRound(const Call& call) { return call.bfloat16 || GetSettings().bfloat16; }
+bool MayRound(const Call& call) {
+  return call.bfloat16 || call.lowering.facts().precision().bfloat16;
+}
 
 Values MatMul(Call& call) {
   const Values operands = {call.Float(0), call.FloatOrWeight(1)};
@@ -302,6 +304,7 @@ schema::MatMul ProductFor(const Call& call) {
   NeedFeature(Feature::kMatMul);
   schema::MatMul matmul;
   matmul.bfloat16 = MayRound(call);
+  matmul.weights = call.lowering.facts().precision().weights;
   return matmul;
 }
 

@@ -5,6 +5,7 @@
 #include "tensorflow_plugin/lowering/stock_ops.h"
 #include "tensorflow_plugin/pass/report.h"
 #include "tensorflow_plugin/pass/splice.h"
+#include "tensorflow_plugin/pass/wiring.h"
 
 namespace zentf::pass {
 namespace {
@@ -67,6 +68,8 @@ Result Optimize(const Request& request) {
       reasons = CompileAll(facts, *survey, regions, bars, compiled);
       if (bars.size() == barred) break;
     }
+    if (compiled.size() == 1 && Enabled(Feature::kRegion))
+      compiled[0].region.wiring = FindWiring(facts, *survey, compiled[0]);
     if (!compiled.empty() || survey->ReclaimsAny()) {
       Spliced spliced = Splice(facts, *survey, compiled);
       result.graph = std::move(spliced.graph);

@@ -32,7 +32,7 @@ Value SimplifyProduct(Builder& builder, Node& node) {
   if (matmul.matrices_only && (a->rank() != 2 || b->rank() != 2)) return {};
   matmul.matrices_only = false;
 
-  if (HasUnitBatch(a, b)) b = builder.Reshape(b, {b->dim(-2), b->dim(-1)});
+  if (!matmul.same_batch && HasUnitBatch(a, b)) b = builder.Reshape(b, {b->dim(-2), b->dim(-1)});
   for (auto [operand, transposed] :
        {std::tie(a, matmul.transpose_a), std::tie(b, matmul.transpose_b)}) {
     if (!TransposesMatrices(*operand.node)) continue;

@@ -23,6 +23,7 @@ class Context {
   // on what is cached, or on a row's place among the others.
   bool deterministic() const { return deterministic_; }
 
+  int budget() const { return budget_; }
   int pool() const { return pool_; }
   std::shared_ptr<void> Allocate(size_t bytes) const { return AllocateActivation(bytes, pool_); }
 

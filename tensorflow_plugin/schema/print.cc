@@ -53,8 +53,9 @@ std::string Text(const T& value, const std::string& indent) {
     auto usual = defaults.begin();
     ForEachField(value, [&]<typename Field>(std::string_view name, const Field& field) {
       const std::string text = Text(field, indent);
-      if (text == *usual++ && !std::is_enum_v<Field>) return;
-      shown.push_back(std::is_enum_v<Field>         ? text
+      constexpr bool kIsKind = std::is_enum_v<Field> && !std::is_same_v<Field, WeightFormat>;
+      if (text == *usual++ && !kIsKind) return;
+      shown.push_back(kIsKind                       ? text
                       : std::is_same_v<Field, bool> ? std::string(name)
                                                     : StrCat(name, "=", text));
     });

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tensorflow_plugin/base/formula.h"
+#include "tensorflow_plugin/base/precision.h"
 #include "tensorflow_plugin/schema/traits.h"
 
 namespace zentf::schema {
@@ -15,7 +16,9 @@ struct MatMul {
   bool matrices_only = false;  // Ranks other than 2 are an error, as in TensorFlow's MatMul.
   bool bfloat16 = false;       // The operands may be rounded to bfloat16 where that is faster.
   Formula epilogue;
-  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, bfloat16, epilogue)
+  WeightFormat weights = WeightFormat::kFloat;  // For b, if it is a large weight.
+  bool same_batch = false;  // The leading axes must be equal, as an Einsum's named ones must.
+  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, bfloat16, epilogue, weights, same_batch)
 
   Traits traits() const {
     return {

@@ -39,6 +39,22 @@ struct Version {
   ZENTF_FIELDS(assumptions, program)
 };
 
+// Where a function gets one of its region's inputs.
+struct Feed {
+  ZENTF_ENUM(Kind, kArgument, kVariable, kConstant)
+  Kind kind = Kind::kArgument;
+  int32_t index = 0;  // Of the argument or the variable.
+  ZENTF_FIELDS(kind, index)
+};
+
+// How a region that is the whole of a function from zentf.compile is called in its place.
+struct Wiring {
+  int64_t mark = 0;  // Of the tf_ops::DirectCall. With 0 there is none.
+  std::vector<Feed> feeds = {};
+  std::vector<int32_t> results = {};  // The region's output for each result of the function.
+  ZENTF_FIELDS(mark, feeds, results)
+};
+
 // TensorFlow enforces no declared size or rank, so a region has versions that assume less and less.
 // The first whose assumptions hold is run. The last does just what the graph says, node by node,
 // so it also settles whether an input that another has rejected is at fault, and how.
@@ -46,7 +62,8 @@ struct Region {
   std::vector<Version> versions;
   // The results that in the stock graph are views of an input. No other may share its memory.
   std::vector<int32_t> views = {};
-  ZENTF_FIELDS(versions, views)
+  Wiring wiring = {};
+  ZENTF_FIELDS(versions, views, wiring)
 };
 
 }  // namespace zentf::schema

@@ -92,6 +92,13 @@ void Verify(const Region& region) {
     }
   }
   ExpectBelow(region.views, first.outputs(), "a view is not among its results");
+  const Wiring& wiring = region.wiring;
+  VerifyFields(wiring);
+  const auto is_sound = [](const Feed& feed) { return feed.index >= 0; };
+  Expect(wiring.mark == 0 || (std::ssize(wiring.feeds) == first.inputs &&
+                              std::all_of(wiring.feeds.begin(), wiring.feeds.end(), is_sound)),
+         "its wiring does not fit its inputs");
+  ExpectBelow(wiring.results, first.outputs(), "its wiring does not fit its results");
 }
 
 }  // namespace zentf::schema

@@ -268,4 +268,10 @@ void Separate(const Context& context, const Tensor& whole, int64_t rows,
   Interleave(context, parts, rows, whole, false);
 }
 
+Tensor CopyOf(const Context& context, const Tensor& tensor) {
+  Tensor copy = Tensor::Allocate(context, tensor.dtype, tensor.shape);
+  CopyBytes(context, copy.data, tensor.data, static_cast<int64_t>(tensor.bytes()));
+  return copy;
+}
+
 }  // namespace zentf::steps

@@ -42,4 +42,6 @@ void CopyBytes(const Context& context, void* target, const void* source, int64_t
 // About what one thread takes to move `bytes` that are not in its own cache.
 inline double CyclesToMove(int64_t bytes) { return static_cast<double>(bytes) / 8; }
 
+Tensor CopyOf(const Context& context, const Tensor& tensor);
+
 }  // namespace zentf::steps

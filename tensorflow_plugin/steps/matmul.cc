@@ -22,17 +22,17 @@ constexpr int64_t kLeastCompressedSide = 64;
 constexpr int64_t kVocabularyRatio = 16;
 
 // How to store `b`, which is to meet `rows` rows.
-WeightFormat FormatFor(const Matrix& b, int64_t rows, bool bfloat16) {
+WeightFormat FormatFor(const schema::MatMul& matmul, const Matrix& b, int64_t rows) {
   const bool large = b.rows * b.columns >= kLeastCompressedWeights &&
                      std::min(b.rows, b.columns) >= kLeastCompressedSide;
-  const WeightFormat asked = GetSettings().weights;
+  const WeightFormat asked = matmul.weights;
   if (large && asked != WeightFormat::kFloat) {
     if (b.columns < kVocabularyRatio * b.rows) return asked;
     return asked == WeightFormat::kInt4 ? WeightFormat::kInt8 : WeightFormat::kBFloat16;
   }
   // Without native products, bfloat16 pays only where reading the weights is the limit.
   const bool pays = compute::PairsPay(b.rows, b.columns) || (large && rows <= 32);
-  return bfloat16 && pays ? WeightFormat::kBFloat16 : WeightFormat::kFloat;
+  return matmul.bfloat16 && pays ? WeightFormat::kBFloat16 : WeightFormat::kFloat;
 }
 
 Matrix FirstMatrix(const Tensor& tensor, bool transposed) {
@@ -58,6 +58,8 @@ Dims ProductShape(const schema::MatMul& matmul, const Tensor& a, const Tensor& b
   Require(left.columns == right.rows, "Matrix size-incompatible: In[0]: ", a.shape,
           ", In[1]: ", b.shape);
   Dims shape = BatchOf(a);
+  Require(!matmul.same_batch || shape == BatchOf(b), "Expected dimensions ", shape, " but got ",
+          BatchOf(b));
   if (b.rank() > 2) {
     try {
       shape = Broadcast(shape, BatchOf(b));
@@ -94,7 +96,7 @@ class Multiplication {
     const bool one_b = b_.rank() == 2 || Product(BatchOf(b_)) == 1;
     if (batch > 1 && (!one_b || matmul_.transpose_a)) return RunBatch(context, gemm, b, batch);
     gemm.a.rows *= batch;
-    const WeightFormat format = FormatFor(b, gemm.a.rows, matmul_.bfloat16);
+    const WeightFormat format = FormatFor(matmul_, b, gemm.a.rows);
     if (FormsOf(context, b_, format != WeightFormat::kFloat) == nullptr || b.columns == 1) {
       return compute::MultiplyUnpacked(context, gemm, b);
     }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <typeinfo>
 
@@ -38,12 +39,24 @@ struct ManagedBuffer {
   bool owns_memory;
 };
 
-// What a TF_Tensor points to: tensorflow::TensorInterface, with the Tensor inside it.
-struct Interface {
-  const void* virtual_table;
+// tensorflow::Tensor.
+struct Tensor {
   char shape[24];
   const Buffer* buffer;
 };
+
+// What a TF_Tensor points to: tensorflow::TensorInterface.
+struct Interface {
+  const void* virtual_table;
+  Tensor tensor;
+};
+
+// tensorflow::ResourceHandle, and where its Var has a Tensor: since release 2.19, and before it.
+struct ResourceHandle {
+  char names_and_shapes[192];
+  const char* variable;
+};
+constexpr size_t kTensorOffsets[] = {40, 48};
 
 // The start of a PyArrayObject, in NumPy 1 and 2.
 struct Array {
@@ -73,8 +86,9 @@ bool ProveLayout() {
   TF_Tensor* tensor = TF_NewTensor(static_cast<TF_DataType>(DType::kFloat), &size, 1, data,
                                    sizeof(data), keep, data + 1);
   const Interface* interface = InterfaceOf(tensor);
-  const auto* buffer =
-      IsMapped(interface) ? reinterpret_cast<const ManagedBuffer*>(interface->buffer) : nullptr;
+  const auto* buffer = IsMapped(interface)
+                           ? reinterpret_cast<const ManagedBuffer*>(interface->tensor.buffer)
+                           : nullptr;
   const bool proved =
       IsMapped(buffer) && buffer->base.data == data && buffer->base.references == 1 &&
       buffer->deallocator == keep && buffer->argument == data + 1 && !buffer->owns_memory &&
@@ -104,7 +118,7 @@ bool LendsPrivateArray(const ManagedBuffer& buffer) {
 
 bool MayChangeUnseen(const TF_Tensor* tensor, Deallocator trusted) {
   if (!LayoutIsKnown()) return true;
-  const Buffer* buffer = InterfaceOf(tensor)->buffer;
+  const Buffer* buffer = InterfaceOf(tensor)->tensor.buffer;
   if (buffer == nullptr) return false;
   if (buffer->Is("SubBuffer")) buffer = reinterpret_cast<const SubBuffer*>(buffer)->root;
   if (!IsMapped(buffer) || buffer->Is("NumpyTensorBuffer")) return true;
@@ -115,8 +129,25 @@ bool MayChangeUnseen(const TF_Tensor* tensor, Deallocator trusted) {
 
 bool IsLastReference(const TF_Tensor* tensor) {
   if (!LayoutIsKnown()) return true;
-  const Buffer* buffer = InterfaceOf(tensor)->buffer;
+  const Buffer* buffer = InterfaceOf(tensor)->tensor.buffer;
   return buffer != nullptr && buffer->references == 1;
+}
+
+std::optional<VariableWatch> VariableWatch::Of(const TF_Tensor* handle, const TF_Tensor* value) {
+  const auto* resource = static_cast<const ResourceHandle*>(TF_TensorData(handle));
+  if (!LayoutIsKnown() || !IsMapped(resource) || resource->variable == nullptr) return std::nullopt;
+  const Buffer* buffer = InterfaceOf(value)->tensor.buffer;
+  for (const size_t offset : kTensorOffsets) {
+    const auto* tensor = reinterpret_cast<const Tensor*>(resource->variable + offset);
+    if (buffer == nullptr || !IsMapped(tensor)) break;
+    const Tensor seen = *tensor;
+    if (seen.buffer != buffer) continue;
+    VariableWatch watch;
+    watch.tensor_ = tensor;
+    watch.seen_ = std::bit_cast<decltype(seen_)>(seen);
+    return watch;
+  }
+  return std::nullopt;
 }
 
 }  // namespace zentf::tf

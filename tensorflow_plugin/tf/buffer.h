@@ -3,6 +3,10 @@
 // assumes the worst.
 #pragma once
 
+#include <array>
+#include <cstring>
+#include <optional>
+
 #include "tensorflow_plugin/tf/types.h"
 
 namespace zentf::tf {
@@ -15,5 +19,19 @@ bool MayChangeUnseen(const TF_Tensor* tensor, Deallocator trusted);
 
 // Whether nothing but this handle refers to the memory.
 bool IsLastReference(const TF_Tensor* tensor);
+
+// Looks at the shape and the buffer that a variable has now. The handle and the value that it was
+// made from must outlive it.
+class VariableWatch {
+ public:
+  // None unless the variable has this very value, which also proves where it keeps one.
+  static std::optional<VariableWatch> Of(const TF_Tensor* handle, const TF_Tensor* value);
+
+  bool IsUnchanged() const { return std::memcmp(tensor_, seen_.data(), seen_.size()) == 0; }
+
+ private:
+  const void* tensor_ = nullptr;
+  std::array<char, 32> seen_ = {};
+};
 
 }  // namespace zentf::tf

@@ -12,6 +12,7 @@ void RegisterOp(const OpDefinition& op) {
   for (const std::string& spec : op.attributes) {
     TF_OpDefinitionBuilderAddAttr(builder, spec.c_str());
   }
+  TF_OpDefinitionBuilderSetIsStateful(builder, op.stateful);
   TF_OpDefinitionBuilderSetShapeInferenceFunction(builder, TF_ShapeInferenceContextSetUnknownShape);
   const Status status;
   TF_RegisterOpDefinition(builder, status.get());

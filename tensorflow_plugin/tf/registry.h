@@ -15,6 +15,7 @@ struct OpDefinition {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<std::string> attributes;
+  bool stateful = false;
 };
 
 // TensorFlow aborts the process if the name is taken.

@@ -26,11 +26,6 @@ struct Kernel {
   Operator run;
 };
 
-// Of an input, or of a view of one.
-tf::TF_Tensor* HandleOf(const Tensor& tensor) {
-  return static_cast<tf::TF_Tensor*>(tensor.owner.get());
-}
-
 // These two are told apart by their addresses.
 void ReleaseOurs(void* /*data*/, size_t /*bytes*/, void* owner) {
   delete static_cast<std::shared_ptr<void>*>(owner);
@@ -107,8 +102,7 @@ void Compute(void* instance, tf::TF_OpKernelContext* context) {
   Kernel& kernel = *static_cast<Kernel*>(instance);
   const tf::Status status;
   try {
-    const bool deterministic = tf::OpDeterminismRequired != nullptr && tf::OpDeterminismRequired();
-    const Caller caller(ThreadBudgetOf(context), deterministic, &kernel.footprint);
+    const Caller caller(ThreadBudgetOf(context), DeterminismIsRequired(), &kernel.footprint);
     const int input_count = tf::TF_NumInputs(context);
     const int output_count = tf::TF_NumOutputs(context);
     std::vector<Tensor> tensors(input_count + output_count);
@@ -130,6 +124,10 @@ void DestroyKernel(void* kernel) { delete static_cast<Kernel*>(kernel); }
 }  // namespace
 
 int ThreadBudget() { return std::min(latest_intra_op_threads.load(), AvailableCpus()); }
+
+bool DeterminismIsRequired() {
+  return tf::OpDeterminismRequired != nullptr && tf::OpDeterminismRequired();
+}
 
 executor::Lender TensorFlowAsLender() {
   return {[](const Tensor& input) { return tf::MayChangeUnseen(HandleOf(input), ReleaseOurs); },

@@ -14,6 +14,13 @@ using steps::Inputs, steps::Operator, steps::Outputs, steps::Tensor;
 // The least of the CPUs available and, once a kernel has run, TensorFlow's intra-op threads.
 int ThreadBudget();
 
+bool DeterminismIsRequired();
+
+// Of an input, or of a view of one.
+inline tf::TF_Tensor* HandleOf(const Tensor& tensor) {
+  return static_cast<tf::TF_Tensor*>(tensor.owner.get());
+}
+
 // Answers for the inputs of our kernels.
 executor::Lender TensorFlowAsLender();
 
@@ -38,6 +45,9 @@ void RegisterKernel(const char* op, std::optional<DType> dtype = std::nullopt, i
 
 // In region.cc: schema::kRegionOp.
 void RegisterRegion();
+
+// In direct_call.cc: _ZentfOpenCall, which takes a function's variables and gives a new mark.
+void RegisterOpenCall();
 
 // In eager.cc: the kernels that TensorFlow prefers for eager ops under TF_ENABLE_ZENDNN_OPTS=1.
 void RegisterEagerKernels();

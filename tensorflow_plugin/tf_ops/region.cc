@@ -3,16 +3,21 @@
 
 #include "tensorflow_plugin/base/text.h"
 #include "tensorflow_plugin/schema/codec.h"
+#include "tensorflow_plugin/tf_ops/direct_call.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
 
 namespace zentf::tf_ops {
 namespace {
 
 Operator MakeRegion(const tf::Attributes& attributes) {
-  const auto region = std::make_shared<executor::Region>(
-      schema::Decode(attributes.String(schema::kProgramAttr)), TensorFlowAsLender());
-  return [region](const Context& context, Inputs inputs, Outputs outputs) {
+  schema::Region decoded = schema::Decode(attributes.String(schema::kProgramAttr));
+  const schema::Wiring wiring = decoded.wiring;
+  const auto region = std::make_shared<executor::Region>(std::move(decoded), TensorFlowAsLender());
+  return [region, wiring](const Context& context, Inputs inputs, Outputs outputs) {
     region->Run(context, inputs, outputs);
+    if (wiring.mark == 0) return;
+    if (const auto call = DirectCall::Find(wiring.mark))
+      call->Offer(context, region, wiring, inputs);
   };
 }
 

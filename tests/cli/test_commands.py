@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 from zentf._cli import bench, doctor, explain, timing
-from zentf._cli.process import Failure, Remote
+from zentf._cli.process import Remote
+from zentf._failure import Failure
 
 QUICK = ("--rounds", 2, "--seconds", 0.1)
 
@@ -19,6 +20,7 @@ def test_doctor_proves_that_the_plugin_runs(zentf, capsys):
     assert (result.status, result.err, report["active"], report["reason"]) == (0, "", True, None)
     assert report["tensorflow"] == tf.__version__
     assert report["proof"]["kernel_calls"]["_ZentfMatMul"] == 2
+    assert report["compile"] == {"fast": True, "reason": None}
     doctor.show(report)
     assert "_ZentfMatMul" in capsys.readouterr().out
 
@@ -51,7 +53,7 @@ def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
     assert str(files.keras) in printed
 
 
-def test_bench_times_both_sides_and_finds_them_agreeing(zentf, files, tmp_path, capsys):
+def test_bench_times_all_sides_and_finds_them_agreeing(zentf, files, tmp_path, capsys):
     chart = tmp_path / "chart.png"
     result = zentf("bench", files.saved, "--json", "--batch", 3, "--chart", chart, *QUICK)
     report = json.loads(result.out)
@@ -59,7 +61,9 @@ def test_bench_times_both_sides_and_finds_them_agreeing(zentf, files, tmp_path, 
     assert report["inputs"] == {"ids": [3, 6], "mask": [3, 6], "volume": [3, 64, 3, 3, 2]}
     assert report["stock"]["kernel_calls"] == {}
     assert report["zentf"]["kernel_calls"]["_ZentfMatMul"] > report["zentf"]["calls"]
-    for side in (report["stock"], report["zentf"]):
+    assert report["compiled"]["kernel_calls"]["_ZentfMatMul"] > report["compiled"]["calls"]
+    assert report["compiled_speedup"] > 0
+    for side in (report["stock"], report["zentf"], report["compiled"]):
         assert 0 < side["p50_ms"] <= side["p90_ms"] <= side["p99_ms"]
         assert min(side["calls_per_s"], side["first_call_s"], side["peak_memory_mb"]) > 0
     assert chart.read_bytes().startswith(b"\x89PNG")

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from zentf._cli.process import Failure
 from zentf._cli.request import Request
 from zentf._cli.runner import Runner
+from zentf._failure import Failure
 
 GOOD = {
     "ids": np.ones((2, 6), int),

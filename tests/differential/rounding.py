@@ -153,7 +153,9 @@ class Reference:
             outputs = op.outputs
             if any(id(x) in moved for x in op.inputs):
                 outputs = op.run([moved.get(id(x), x) for x in op.inputs])
-            if np.any(noise):
+            if np.any(noise) and self.runs == 0:  # Plain rounding makes ties, which noise does not.
+                outputs = [tf.constant(np.float32(outputs[0].numpy()), outputs[0].dtype)]
+            elif np.any(noise):
                 error = noise * self.generator.uniform(-1, 1, noise.shape)
                 outputs = [tf.constant(outputs[0].numpy() + error, outputs[0].dtype)]
             if outputs is not op.outputs:

@@ -13,26 +13,29 @@ from tests.differential.verdicts import Fault, compare
 from tests.support import kernel_calls, run_python
 from zentf import _library
 
-GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "350"))
+GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "300"))
 SEED = int(os.environ.get("ZENTF_TEST_SEED", "0"))
-MODES = [
-    "function", "function", "updated function", "misdeclared function", "session", "bare session",
-    "bare session",
-]  # fmt: skip
+MODES = ["function", "function", "updated function", "session", "bare session", "bare session"]
+
+
+def ran_apart(request, variable, value):
+    """Unless the variable has that value, run the test in a process where it has. Return True then."""
+    if os.environ.get(variable) == value:
+        return False
+    arguments = "-m", "pytest", "-qs", "-p", "no:cacheprovider", request.node.nodeid
+    print(run_python(*arguments, env={variable: value}, timeout=None).stdout)
+    return True
+
+
+def ran_without_onednn(request):
+    """With wrong sizes, oneDNN's kernels in stock TensorFlow write past their buffers."""
+    return ran_apart(request, "TF_ENABLE_ONEDNN_OPTS", "0")
 
 
 def ran_on_two_threads(request):
-    """With more threads than two, run the test in a process that has two, and return True.
-
-    There is a shard for each thread. A batch that grew with them would make the same seeds draw
-    different graphs on different machines.
-    """
-    # The budget takes no account of this setting until a kernel has run.
-    if os.environ.get("TF_NUM_INTRAOP_THREADS") == "2" or _library.thread_budget() <= 2:
-        return False
-    arguments = "-m", "pytest", "-qs", "-p", "no:cacheprovider", request.node.nodeid
-    print(run_python(*arguments, env={"TF_NUM_INTRAOP_THREADS": "2"}, timeout=None).stdout)
-    return True
+    """There is a shard for each thread. A batch that grew with them would make the same seeds draw
+    different graphs on different machines."""
+    return _library.thread_budget() > 2 and ran_apart(request, "TF_NUM_INTRAOP_THREADS", "2")
 
 
 # A change to the steps makes seeds draw other graphs. Before one, move these to test_old_faults.py.
@@ -48,6 +51,7 @@ def ran_on_two_threads(request):
         pytest.param(
             [1582721066, 3490157704, 452736874], "updated function", id="a view between two layers"
         ),
+        pytest.param([3096069983, 614485688, 2248309098], "bare session", id="a tie by rounding"),
     ],
 )
 def test_faults_found_before(seeds, mode, request):
@@ -96,6 +100,12 @@ def test_random_graphs(tmp_path):
     assert verdicts["ours"] > 0.7 * GRAPHS
     for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights"):
         assert calls[f"_Zentf{op}"] > 0
+
+
+def test_random_graphs_with_other_sizes_than_they_declare(request, tmp_path):
+    if not ran_without_onednn(request):
+        verdicts = search(GRAPHS // 6, (3, 6), ["misdeclared function"], compare, tmp_path)
+        assert verdicts["ours"] > 0.02 * GRAPHS
 
 
 def test_random_graphs_on_a_batch_that_is_worth_sharding(request, tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tests.differential.rounding import Reference, close, within
 from tests.differential.runs import run
 from tests.support import kernel_calls
 from tests.support.graphs import grappler_without, stock
+from zentf import _library
 
 # The larger is for rare events, such as a tie of many scores. It is seldom needed.
 FEW_RUNS, MANY_RUNS = 16, 256
@@ -30,7 +32,7 @@ def compare(seeds, mode):
     """Return what the graph has shown, or raise a `Fault`."""
     program = draw(seeds, mode)
     first = Reference(lambda: program.in_float64({}))
-    with kernel_calls() as kernels:
+    with kernel_calls() as kernels, _library.recording() as record:
         calls = run(program, mode)
 
     @functools.cache
@@ -41,6 +43,8 @@ def compare(seeds, mode):
     verdict = "ours" if kernels else "stock's alone"
     if mode.startswith("misdeclared"):
         actual, without = calls[0].result, stocks_calls()[0].result
+        if not isinstance(actual, Exception) and fails_where_nobody_looks(without, record):
+            return "stock's error in a node that nobody needs"
         return judge_wrong_sizes(program, mode, actual, without, first) or verdict
     for index, call in enumerate(calls):
         again = functools.partial(program.in_float64, call.variables)
@@ -57,6 +61,18 @@ def compare(seeds, mode):
     return verdict
 
 
+def fails_where_nobody_looks(without, record):
+    """Whether stock fails in a node that we took and never ran, as docs/limits.md allows."""
+    culprit = re.search(
+        r"\{\{node (\S+)\}\}", str(without) if isinstance(without, Exception) else ""
+    )
+    graphs = record["graphs"]
+    kept = [each["node"] for graph in graphs for each in graph["left"]]
+    fused = [node for graph in graphs for step in graph["taken"] for node in step["nodes"]]
+    ran = [step["node"] for step in record["steps"]]
+    return bool(culprit and ran) and culprit[1] not in {*kept, *fused, *ran}
+
+
 def judge_wrong_sizes(program, mode, actual, without, reference):
     """Python and Grappler build on the declared sizes, so it is stock that says what is right."""
     stock_is_right = is_right(without, reference, FEW_RUNS)
@@ -65,7 +81,7 @@ def judge_wrong_sizes(program, mode, actual, without, reference):
     try:
         check(actual, without, reference, only_stock=True)
     except Fault:
-        if stock_is_right:
+        if stock_is_right and not isinstance(actual, Exception):
             raise
         # Grappler's second round may fold in more wrong sizes, but not inside our op.
         with grappler_without("constant_folding", "arithmetic_optimization", "shape_optimization"):
@@ -97,6 +113,8 @@ def find_fault(actual, without, reference, only_stock):
     for index, (ours, stocks, expected, bound) in enumerate(outputs):
         if not only_stock and within(ours, expected, bound):
             continue
+        if ours.size == stocks.size == 0 and stocks.shape != expected.shape:
+            continue  # Any size will do for the -1 of an empty Reshape.
         if ours.shape != stocks.shape:
             return f"output {index} has shape {ours.shape}, but stock's has {stocks.shape}"
         if within(stocks, expected, bound):

@@ -16,7 +16,7 @@ from tests.fidelity.common import (
     running,
     variable,
 )
-from tests.support import assert_close
+from tests.support import assert_close, kernel_calls
 from tests.support.graphs import as_graph, random, run_stock
 from tests.support.rewrites import observe, weight
 
@@ -151,3 +151,14 @@ def test_bad_segment_ids(case, pooling):
 def test_bad_indices(bad, pooling):
     words = f"= {bad} is not in" if pooling == "sum" else f"== {bad} out of range"
     assert_refused(pooling, [0, bad, 1], [0, 0, 1], rf"indices\[1\] {words} \[0, 4\)")
+
+
+@pytest.mark.parametrize("batches", [(1, 3), (3, 1)], ids=str)
+def test_einsum_does_not_broadcast_a_named_axis(batches):
+    a, b = random(batches[0], 4, 5), random(batches[1], 5, 6)
+    graph = as_graph(lambda a, b: tf.einsum("bij,bjk->bik", a, b), a, b, shapes="batch")
+    with kernel_calls() as calls:
+        assert_close(graph(a[:1], b[:1]), a[:1] @ b[:1])
+    assert calls["_ZentfMatMul"] == 1
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Expected dimension"):
+        graph(a, b)

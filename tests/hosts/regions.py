@@ -56,11 +56,13 @@ def with_type(name, dtype):
 
 
 def tensor_list(kind, dtype=tf.float32, count=-1):
-    return operation("List", _kind("List", kind) + struct.pack("<iq", dtype.as_datatype_enum, count))
+    return operation(
+        "List", _kind("List", kind) + struct.pack("<iq", dtype.as_datatype_enum, count)
+    )
 
 
 def plain_matmul():
-    return operation("MatMul", bytes(4) + _sequence("B", b""))
+    return operation("MatMul", bytes(4) + _sequence("B", b"") + bytes(2))
 
 
 def constant(value):
@@ -81,9 +83,9 @@ def program(inputs, steps, results):
 
 
 def attribute(encoded_program, header=None):
-    """A region with one version, which assumes nothing, and with no views."""
+    """A region with one version, which assumes nothing, and with no views and no wiring."""
     one, none = struct.pack("<I", 1), struct.pack("<I", 0)
-    return (header or _zentf.header()) + one + none + encoded_program + none
+    return (header or _zentf.header()) + one + none + encoded_program + none + bytes(8) + 2 * none
 
 
 def run_program(encoded, inputs, output_types, header=None):

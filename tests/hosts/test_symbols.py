@@ -12,7 +12,7 @@ def inspect(*command):
 
 
 def test_exported_symbols():
-    header = (ROOT / "tensorflow_plugin/c_api.h").read_text()
+    header = "".join(file.read_text() for file in ROOT.glob("tensorflow_plugin/*_api.h"))
     declared = set(re.findall(r"^ZENTF_EXPORT .* (zentf_\w+)\(", header, re.MULTILINE))
     exported = {line.split()[-1] for line in inspect("nm", "-D", "--defined-only").splitlines()}
     assert exported == declared | {"TF_InitKernel", "TF_InitGraph", "TF_InitProfiler"}

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from zentf._cli import display, timing
-from zentf._cli.process import Failure, about, start_runner
+from zentf._cli.process import start_runner
 from zentf._cli.request import Request
+from zentf._failure import Failure, about
 
 _PERCENTILES = (50, 90, 99)
+_COLOURS = {"stock": "#9aa0a6", "zentf": "#f4a261", "compiled": "#d9480f"}
 _CHART_FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -19,19 +21,26 @@ def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> 
     with (
         start_runner({"TF_ENABLE_ZENDNN_OPTS": "0"}) as stock,
         start_runner({}) as plugin,
+        start_runner({}) as compiled,
         display.progress() as progress,
     ):
         task = progress.add_task("Loading", total=None)
-        engines = {"stock": stock, "zentf": plugin}
+        engines = {"stock": stock, "zentf": plugin, "compiled": compiled}
         plugin.call("require_active")
-        loads = {name: engine.call("load", request) for name, engine in engines.items()}
+        loads = {
+            name: engine.call("load", request, engine is compiled)
+            for name, engine in engines.items()
+        }
         arrays = stock.call("lifelike_inputs")
         for engine in engines.values():
             engine.call("feed", arrays)
         progress.update(task, description="Timing")
         turns = timing.take_turns(engines, rounds, seconds / rounds / len(engines))
         results = list(progress.track(turns, total=rounds, task_id=task))
-        difference = timing.largest_difference(plugin.call("outputs"), stock.call("outputs"))
+        expected = stock.call("outputs")
+        difference = max(
+            timing.largest_difference(ours.call("outputs"), expected) for ours in (plugin, compiled)
+        )
         usages = {name: engine.call("usage") for name, engine in engines.items()}
     bursts = {name: [result[name] for result in results] for name in engines}
     return {
@@ -42,6 +51,7 @@ def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> 
             for name, load in loads.items()
         },
         "speedup": timing.speedup(bursts["zentf"], bursts["stock"]),
+        "compiled_speedup": timing.speedup(bursts["compiled"], bursts["stock"]),
         "difference": difference if math.isfinite(difference) else None,
         "tolerance": tolerance,
         "agree": difference <= tolerance,
@@ -68,14 +78,14 @@ def show(report: dict[str, Any]) -> None:
         ("Peak memory, MB", "peak_memory_mb", ".0f"),
         ("Calls timed", "calls", "d"),
     ]
-    stock, ours = report["stock"], report["zentf"]
     display.table(
-        ["", ">stock", ">zentf"],
-        [(label, format(stock[key], form), format(ours[key], form)) for label, key, form in lines],
+        ["", *(f">{name}" for name in _COLOURS)],
+        [(label, *(format(report[n][key], form) for n in _COLOURS)) for label, key, form in lines],
     )
     display.say("")
     display.say(f"Speed-up: {report['speedup']:.2f}x")
-    if not ours["kernel_calls"]:
+    display.say(f"With zentf.compile, from NumPy arrays: {report['compiled_speedup']:.2f}x")
+    if not report["zentf"]["kernel_calls"]:
         display.say("None of our kernels ran; `zentf explain` says why.")
     if report["difference"] is None:
         display.say("The outputs DISAGREE in their shapes, strings, NaNs or infinities.")
@@ -103,14 +113,14 @@ def draw(report: dict[str, Any], path: Path) -> None:
 
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
-    for shift, name, colour in ((-0.2, "stock", "#9aa0a6"), (0.2, "zentf", "#d9480f")):
+    for shift, (name, colour) in zip((-0.28, 0, 0.28), _COLOURS.items(), strict=True):
         heights = [report[name][f"p{p}_ms"] for p in _PERCENTILES]
         places = [index + shift for index in range(len(heights))]
-        axes.bar_label(axes.bar(places, heights, 0.4, label=name, color=colour), fmt="%.3g")
+        axes.bar_label(axes.bar(places, heights, 0.28, label=name, color=colour), fmt="%.3g")
     axes.set_xticks(range(len(_PERCENTILES)), [f"p{p}" for p in _PERCENTILES])
     axes.set_ylabel("Latency, ms")
     axes.set_title(display.plain(Path(report["model"]).name), parse_math=False)
     axes.margins(y=0.1)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     with about(path):
         figure.savefig(path, dpi=150)

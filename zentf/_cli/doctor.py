@@ -4,7 +4,8 @@ from typing import Any
 
 from zentf import _library
 from zentf._cli import display
-from zentf._cli.process import Failure, start_runner
+from zentf._cli.process import start_runner
+from zentf._failure import Failure
 
 _TOLERANCE = 1e-4
 # The test is of the installation, so the settings that trade accuracy for speed are left out.
@@ -13,6 +14,7 @@ _FULL_PRECISION = {"ZENTF_WEIGHTS": "", "TF_ZENDNN_PLUGIN_BF16": ""}
 
 def examine() -> dict[str, Any]:
     report: dict[str, Any] = {"tensorflow": None, "active": False, "reason": None, "proof": None}
+    report["compile"] = None
     try:
         report |= {
             "version": _library.text("version"),
@@ -26,6 +28,7 @@ def examine() -> dict[str, Any]:
             if report["active"]:
                 report["proof"] = runner.call("proof")
                 report["threads"] = report["proof"].pop("threads")
+            report["compile"] = runner.call("compiled_call")
     except (Failure, OSError) as error:
         report |= {"active": False, "reason": str(error)}
     if proof := report["proof"]:
@@ -50,6 +53,9 @@ def show(report: dict[str, Any]) -> None:
     if proof := report["proof"]:
         kernels = ", ".join(proof["kernel_calls"]) or "no kernel of ours"
         rows.append(("Test model", f"ran {kernels}; error {proof['difference']:.0e}"))
+    if call := report.get("compile"):
+        slow = f"takes the ordinary call, which is slower: {call['reason']}"
+        rows.append(("zentf.compile", "takes the fast call" if call["fast"] else slow))
     display.table(["", ""], rows)
     if report["reason"]:
         display.say("")

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from zentf._cli.models import Model
-from zentf._cli.process import Failure, about
 from zentf._cli.request import Request
+from zentf._failure import Failure, about
 
 Arrays = dict[str, Any]
 

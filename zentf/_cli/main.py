@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from zentf._cli import bench, display, doctor, explain
-from zentf._cli.process import Failure
 from zentf._cli.request import Request, parse_shape
+from zentf._failure import Failure
 
 app = typer.Typer(
     help="See whether the zentf plugin is on, what it does to a model, and what it gains.",
@@ -84,7 +85,7 @@ def run_bench(
     chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a chart.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Time stock TensorFlow against the plugin. Exits with 1 if their outputs disagree."""
+    """Time stock TensorFlow, the plugin and zentf.compile. Exits with 1 if they disagree."""
     request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
     if not math.isfinite(tolerance):
         raise Failure(f"--tolerance {tolerance}: expected a finite number")
@@ -95,6 +96,19 @@ def run_bench(
     if chart:
         bench.draw(report, chart)
     raise typer.Exit(0 if report["agree"] else 1)
+
+
+@app.command("run", context_settings={"allow_interspersed_args": False})
+def run_script(
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT", readable=False)],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
+) -> None:
+    """Run a Python script, unchanged, as if it began with zentf.patch_keras()."""
+    if not script.exists():
+        raise Failure(f"{script}: no such file")
+    # A fresh interpreter, so that the script's own modules are not hidden by those that we use.
+    launcher = Path(__file__).with_name("launch.py")
+    os.execv(sys.executable, [sys.executable, launcher, script, *(arguments or ())])
 
 
 def main() -> None:

@@ -1,20 +1,17 @@
 """SavedModels and Keras models behind one interface."""
 
-import json
-import re
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
-from zentf._cli.process import Failure, about, summary
-from zentf._cli.request import is_saved_model
-
-_UNSAFE = "it holds Python code in a Lambda layer, which safe mode refuses; export a SavedModel"
+import zentf
+from zentf._call.planner import to_numpy
+from zentf._failure import Failure, about
+from zentf._saved import loading
+from zentf._saved.faults import is_saved_model
 
 
 @dataclass(frozen=True)
@@ -25,29 +22,21 @@ class Model:
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> list[Any]:
         outputs = tf.nest.flatten(self.function(inputs), expand_composites=True)
-        return [tensor.numpy() for tensor in outputs if tensor is not None]
+        return [to_numpy(output) for output in outputs if output is not None]
+
+    def compiled(self) -> "Model":
+        """The same model through zentf.compile. It takes arrays."""
+        declared = tf.function(self.function, input_signature=[self.specs], autograph=False)
+        return Model(self.specs, zentf.compile(declared), self.source)
 
 
 def load(path: Path, signature: str | None) -> Model:
-    with about(path), tempfile.TemporaryDirectory() as folder:
-        # TensorFlow takes brackets in a path for a pattern, and Keras wants a lower-case suffix.
-        alias = Path(folder, "model" if path.is_dir() else "model" + path.suffix.lower())
-        alias.symlink_to(path.absolute())
-        try:
-            if is_saved_model(path):
-                return _load_saved_model(alias, signature)
-            return _load_keras(alias)
-        except Failure:
-            raise
-        except Exception as error:
-            cause = summary(error).replace(str(alias), str(path))
-            # Keras goes on to print the whole configuration.
-            cause = re.split(r" Full object config| config=", cause)[0]
-            raise Failure(f"cannot be loaded; it may be damaged or cut short: {cause}") from None
+    loaded = loading.load(path)
+    with about(path):
+        return _from_signature(loaded, signature) if is_saved_model(path) else _from_keras(loaded)
 
 
-def _load_saved_model(path: Path, signature: str | None) -> Model:
-    loaded = tf.saved_model.load(str(path), tags=_serving_tags(path))
+def _from_signature(loaded: Any, signature: str | None) -> Model:
     names = sorted(loaded.signatures)
     if not names:
         raise Failure("the SavedModel has no signature; save it with `signatures=`")
@@ -59,35 +48,9 @@ def _load_saved_model(path: Path, signature: str | None) -> Model:
     return Model(specs, lambda inputs: function(**inputs), loaded)
 
 
-def _serving_tags(path: Path) -> list[str]:
-    """Choose among a SavedModel's graphs, each of which is known by its set of tags."""
-    graphs = [sorted(set(g.meta_info_def.tags)) for g in parse_saved_model(str(path)).meta_graphs]
-    if not graphs:
-        raise Failure("the SavedModel holds no graph; it may be cut short")
-    serving = [tags for tags in graphs if "serve" in tags]
-    # A further tag, such as gpu, marks a variant of the plain graph.
-    for candidates in (graphs, serving, [tags for tags in serving if len(tags) == 1]):
-        if len(candidates) == 1:
-            return candidates[0]
-    listed = ", ".join(f"[{', '.join(tags)}]" for tags in graphs)
-    raise Failure(
-        f"its graphs have the tags {listed}; save the one to run with the tag serve alone"
-    )
-
-
-def _load_keras(path: Path) -> Model:
+def _from_keras(model: Any) -> Model:
     import keras
 
-    if path.is_file() and path.suffix != ".keras":
-        _check_hdf5(path)
-    try:
-        model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:
-        if "safe_mode" in str(error):
-            raise Failure(_UNSAFE) from None
-        if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '([^']+)'", str(error)):
-            raise Failure(f"it needs the code of '{missing[1]}'; export a SavedModel") from None
-        raise
     if not getattr(model, "inputs", None):
         raise Failure("the model does not declare its inputs; build it before saving it")
     specs = {x.name: tf.TensorSpec(x.shape, x.dtype) for x in model.inputs}
@@ -97,20 +60,3 @@ def _load_keras(path: Path) -> Model:
         return model(keras.tree.map_structure(lambda x: inputs[x.name], structure), training=False)
 
     return Model(specs, tf.function(call, autograph=False), model)
-
-
-def _check_hdf5(path: Path) -> None:
-    import h5py
-
-    with h5py.File(path) as file:
-        config = file.attrs.get("model_config")
-    if config is None:
-        raise Failure("the file holds no model; it may be only weights")
-    # Older releases of Keras 3 ignore safe mode for this format.
-    json.loads(config, object_hook=_refuse_lambda)
-
-
-def _refuse_lambda(part: dict[str, Any]) -> dict[str, Any]:
-    if part.get("class_name") in ("Lambda", "__lambda__"):
-        raise Failure(_UNSAFE)
-    return part

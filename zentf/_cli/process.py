@@ -4,7 +4,6 @@ Settings are read once in a process, so each engine needs its own. The child's l
 user's way, and its crash becomes a message.
 """
 
-import contextlib
 import ctypes
 import importlib
 import os
@@ -13,9 +12,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from zentf._failure import Failure, summary
 
 _PR_SET_PDEATHSIG = 1
 # Puts this package's folder in place of the working directory, whose files could hide a module.
@@ -23,16 +24,6 @@ _START = (
     "import sys; sys.path[:] = sys.argv[1], *filter(None, sys.path); "
     f"from {__name__} import serve; serve(sys.argv[2])"
 )
-
-
-class Failure(Exception):
-    """What went wrong, in words for the user."""
-
-
-def summary(error: BaseException) -> str:
-    """Return the first line of an error's message."""
-    lines = str(error).strip().splitlines()
-    return lines[0].strip() if lines else type(error).__name__
 
 
 class Remote:
@@ -86,15 +77,6 @@ class Remote:
 
 def start_runner(env: Mapping[str, str]) -> Remote:
     return Remote("zentf._cli.runner:Runner", env)
-
-
-@contextlib.contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Turn any error in the block into a Failure that starts with its subject."""
-    try:
-        yield
-    except Exception as error:
-        raise Failure(f"{subject}: {summary(error)}") from None
 
 
 def serve(target: str) -> None:

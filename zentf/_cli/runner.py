@@ -7,18 +7,21 @@ from typing import Any
 import tensorflow as tf
 
 from zentf import _library
+from zentf._call import function
 from zentf._cli import inputs, models, profiling, timing
-from zentf._cli.process import Failure
 from zentf._cli.request import Request
+from zentf._failure import Failure
 
 
 class Runner:
     """Holds one model and its inputs."""
 
-    def load(self, request: Request) -> dict[str, Any]:
+    def load(self, request: Request, compiled: bool = False) -> dict[str, Any]:
         """Load the model and make its first call."""
-        self._request = request
+        self._request, self._is_compiled = request, compiled
         self._model = models.load(request.model, request.signature)
+        if compiled:
+            self._model = self._model.compiled()
         specs = self._model.specs
         self.feed(
             inputs.read(request.inputs, specs) if request.inputs else inputs.make(request, specs)
@@ -37,11 +40,12 @@ class Runner:
         return arrays
 
     def feed(self, arrays: inputs.Arrays) -> None:
-        self._arrays, self._tensors = arrays, inputs.tensors(arrays)
+        self._arrays = arrays
+        self._fed = arrays if self._is_compiled else inputs.tensors(arrays)
 
     def outputs(self) -> list[Any]:
         try:
-            return self._model(self._tensors)
+            return self._model(self._fed)
         except Exception as error:  # A layer may raise anything while it is traced.
             shapes = ", ".join(f"{name} {array.shape}" for name, array in self._arrays.items())
             path = self._request.inputs or self._request.model
@@ -62,6 +66,11 @@ class Runner:
         active = _library.active()
         reason = None if active else _library.text("inactive_reason")
         return {"tensorflow": tf.__version__, "active": active, "reason": reason}
+
+    def compiled_call(self) -> dict[str, Any]:
+        """Whether zentf.compile can use the private interfaces and, if not, why."""
+        fault = function.private_fault()
+        return {"fast": fault is None, "reason": fault}
 
     def require_active(self) -> None:
         if reason := self.status()["reason"]:

@@ -1,0 +1,18 @@
+// What zentf.compile writes on the nodes of a function, in zentf/_call/rewrite.py.
+#pragma once
+
+#include <string_view>
+
+namespace zentf::lowering {
+
+// On an argument. Each overrides its environment variable for the whole function.
+inline constexpr std::string_view kWeightsAttr = "_zentf_weights";
+inline constexpr std::string_view kActivationsAttr = "_zentf_activations";
+
+// On an argument: the mark of the function's direct call. See schema::Wiring.
+inline constexpr std::string_view kCallAttr = "_zentf_call";
+
+// On the source of a resource handle: its place among the variables of that call.
+inline constexpr std::string_view kVariableAttr = "_zentf_variable";
+
+}  // namespace zentf::lowering

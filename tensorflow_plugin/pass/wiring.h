@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tensorflow_plugin/pass/compile.h"
+
+namespace zentf::pass {
+
+// How to call the region in place of its function. It has no mark unless the function has one, and
+// does nothing but run the region.
+schema::Wiring FindWiring(const lowering::Facts& facts, const Survey& survey,
+                          const CompiledRegion& region);
+
+}  // namespace zentf::pass

@@ -1,0 +1,45 @@
+// Calls a function that is one region, with none of TensorFlow in between.
+//
+// Each run through TensorFlow offers the region and its weights. While we hold a variable's value,
+// an update gives the variable another buffer, so one comparison tells whether ours is current.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "tensorflow_plugin/executor/region.h"
+
+namespace zentf::tf_ops {
+
+// Many threads may use it at once.
+class DirectCall {
+ public:
+  // Gives the mark by which it is found until it is closed.
+  static int64_t Open(std::span<const steps::Tensor> variable_handles);
+  static std::shared_ptr<DirectCall> Find(int64_t mark);
+  static void Close(int64_t mark);
+
+  explicit DirectCall(std::span<const steps::Tensor> variable_handles);
+
+  void Offer(const Context& context, const std::shared_ptr<executor::Region>& region,
+             const schema::Wiring& wiring, std::span<const steps::Tensor> inputs);
+
+  // The function's results, each the caller's own. None if TensorFlow must make this call.
+  std::optional<std::vector<steps::Tensor>> Run(std::span<const steps::Tensor> arguments);
+
+ private:
+  struct Snapshot;
+
+  std::shared_ptr<Snapshot> Current();
+
+  Footprint footprint_;  // It goes last, when the weights have been freed.
+  const std::vector<steps::Tensor> handles_;
+  std::mutex mutex_;
+  std::shared_ptr<Snapshot> snapshot_;
+  int pause_ = 0;
+  int offers_to_skip_ = 0;
+};
+
+}  // namespace zentf::tf_ops

@@ -1,0 +1,178 @@
+"""A compiled call follows its weights, keeps its precision to itself, and survives its host."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import zentf
+from tests.call.common import mlp, observing, tower_inputs, two_towers
+from tests.support import assert_close, run_snippet
+from tests.support.frontends import each_keras
+from tests.support.graphs import random, stock
+from zentf._call import function, private
+
+
+def rows(seed):
+    return tf.IndexedSlices(tf.constant(random(1, 8, seed=seed)), tf.constant([2]))
+
+
+UPDATES = {
+    "assign": lambda v, seed: v.assign(random(8, 8, seed=seed)),
+    "assign_add": lambda v, seed: v.assign_add(random(8, 8, seed=seed)),
+    "scatter": lambda v, seed: v.scatter_add(rows(seed)),
+    "scatter_nd": lambda v, seed: v.scatter_nd_update([[2]], random(1, 8, seed=seed)),
+    "graph": lambda v, seed: tf.function(lambda: v.assign_sub(random(8, 8, seed=seed)))(),
+    "xla": lambda v, seed: tf.function(lambda: v.assign(v + 1), jit_compile=True)(),
+    "in_place": lambda v, seed: tf.raw_ops.InplaceAdd(x=v.value(), i=[2], v=tf.ones((1, 8))),
+}
+
+
+@pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.parametrize("name", ["usual", 'an odd "name"'])
+def test_every_update_is_followed(update, name):
+    table, weights = tf.Variable(random(8, 8), name=name), tf.Variable(random(8, 8, seed=9))
+    fast, ids = zentf.compile(lambda ids: tf.gather(table, ids) @ weights), np.int32([2, 5])
+    with observing() as counts:
+        for seed in range(4):
+            for _ in range(3):
+                assert_close(fast(ids), table.numpy()[ids] @ weights.numpy())
+            UPDATES[update]([table, weights][seed // 2], seed)
+    assert counts["tensorflow"] < counts["regions"] == 12
+
+
+def test_a_variable_that_changes_its_shape_but_not_its_memory():
+    values = tf.constant(random(8, 8))
+    weights = tf.Variable(values, shape=[None, None])
+    fast = zentf.compile(lambda x: tf.nn.softmax(weights * x))
+    for shape in [(8, 8), (8, 8), (4, 16), (4, 16)]:
+        weights.assign(tf.reshape(values, shape))
+        assert_close(fast(np.float32([2])), tf.nn.softmax(weights * 2))
+
+
+@each_keras
+def test_training_and_loading_are_followed(keras, tmp_path):
+    model, inputs = two_towers(keras), tower_inputs()
+    model.compile("sgd", {"hidden": "mse", "score": "mse"})
+    model.train_on_batch(inputs, {"hidden": random(2, 5), "score": random(2, 1)})
+    model.save_weights(tmp_path / "first.weights.h5")
+    fast = zentf.compile(model)
+    first = fast(inputs)
+    for _ in range(3):
+        model.train_on_batch(inputs, {"hidden": random(2, 5), "score": random(2, 1)})
+        assert_close([fast(inputs), fast(inputs)], [model(inputs)] * 2)
+    model.load_weights(tmp_path / "first.weights.h5")
+    assert_close(fast(inputs), first, 0)
+
+
+def test_state_and_random_ops_keep_working():
+    count, weights = tf.Variable(0), tf.Variable(random(4, 4))
+
+    @zentf.compile
+    def step(x):
+        count.assign_add(1)
+        return x @ weights + tf.random.normal([4])
+
+    assert len({step(random(1, 4)).tobytes() for _ in range(4)}) == 4
+    assert count == 4
+
+
+def test_precision_belongs_to_one_callable():
+    weights, x = tf.Variable(random(512, 256)), random(2, 512)
+    exact = np.float64(x) @ weights.numpy()
+
+    def error(**precision):
+        fast = zentf.compile(lambda x: x @ weights, **precision)
+        results = [fast(x), fast(x)]
+        assert_close(*results, 0)
+        return np.abs(results[0] - exact).max() / np.abs(exact).max()
+
+    errors = [error(weights=name) for name in ("int4", "int8", "bf16", "float32")]
+    assert 0.3 > errors[0] > 2 * errors[1] > 4 * errors[2] > 1e-4 > 1e-5 > errors[3] == error()
+    assert 1e-4 < error(activations="bf16") < 0.02
+
+
+def test_an_argument_overrides_the_environment():
+    code = """
+        import numpy as np, tensorflow as tf, zentf
+        from tests.support.graphs import random
+        weights, x = tf.Variable(random(512, 256)), random(2, 512)
+        def error(**precision):
+            return abs(zentf.compile(lambda x: x @ weights, **precision)(x) - x @ weights.numpy()).max()
+        assert error() > 1 > error(weights="float32") > 1e-2
+        assert error(weights="float32", activations="float32") < 1e-3
+    """
+    run_snippet(code, env={"ZENTF_WEIGHTS": "int4", "TF_ZENDNN_PLUGIN_BF16": "1"})
+
+
+def test_tensorflows_settings_still_count():
+    model, x = mlp(keras), random(2, 8)
+    fast = zentf.compile(model)
+    expected = [fast(x), fast(x)]
+    with stock(), observing() as counts:
+        assert_close([fast(x), fast(x)], expected)
+    assert counts["regions"] == 0
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():
+        assert_close(fast(x), expected[0])
+
+
+def test_many_threads_and_a_writer():
+    weights = tf.Variable(np.ones((64, 64), np.float32))
+    fast = zentf.compile(lambda x: x @ weights)
+
+    def work(index):
+        if index % 50 == 0:
+            weights.assign(np.full((64, 64), index + 1, np.float32))
+        y = fast(np.full((1 + index % 5, 64), index + 1, np.float32)) / (64 * (index + 1))
+        assert y.shape[0] == 1 + index % 5
+        assert y.min() == y.max() and y.max() % 50 == 1
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(400)))
+
+
+def test_it_goes_with_its_model():
+    model = mlp(keras)
+    fast = zentf.compile(model)
+    fast(random(1, 8)), fast(random(1, 8))
+    gone = weakref.ref(model)
+    with mock.patch.object(private._tf.context.Context, "remove_function", autospec=True) as remove:
+        del model, fast
+        gc.collect()
+    assert gone() is None
+    assert any("_zentf" in str(call.args[1]) for call in remove.call_args_list)
+
+
+def test_a_forked_child_raises():
+    code = """
+        import os, numpy as np, pytest, zentf
+        fast = zentf.compile(lambda x: x + 1)
+        fast(np.ones(2))
+        if os.fork() == 0:
+            try:
+                fast(np.ones(2))
+            except RuntimeError as error:
+                os._exit("forked" not in str(error))
+            os._exit(2)
+        assert os.wait()[1] == 0 and fast(np.ones(2))[0] == 2
+    """
+    run_snippet(code, timeout=120)
+
+
+def test_without_its_proof_it_takes_the_ordinary_call():
+    model, inputs = two_towers(keras), tower_inputs()
+    function.private_fault.cache_clear()
+    try:
+        with mock.patch.object(private, "execute", side_effect=AttributeError("it is gone")):
+            assert function.private_fault() == "AttributeError: it is gone"
+            result = zentf.compile(model)(inputs)
+    finally:
+        function.private_fault.cache_clear()
+    assert type(result["score"]) is np.ndarray
+    assert_close(result, model(inputs))
+    assert function.private_fault() is None

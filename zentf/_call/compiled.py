@@ -1,0 +1,109 @@
+"""What zentf.compile returns."""
+
+import functools
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from zentf._call import arguments, pickling, planner, sources
+from zentf._call.structure import Input, put_together, take_apart
+from zentf._call.tracing import NeedsOriginal
+from zentf._failure import Failure
+from zentf._saved import faults, loading
+
+
+class Compiled:
+    """Is called as the model is. See zentf.compile."""
+
+    def __init__(self, model: Any, precision: dict[str, str]) -> None:
+        self._path, self._is_in_class = None, False
+        if isinstance(model, Compiled):
+            self._path, model, precision = model._path, model._model, model._precision | precision
+        elif isinstance(model, str | os.PathLike):
+            self._path = Path(model).absolute()
+            model = _load(Path(model))
+        if inspect.isroutine(model) or hasattr(model, "python_function"):
+            functools.update_wrapper(self, model, updated=())
+        self._model, self._precision = model, precision
+        self._planner = planner.Planner(sources.chooser_for(model), precision)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if planner.forked:
+            raise RuntimeError(
+                "This process was forked after TensorFlow had started, and lacks its threads. "
+                "Start workers with the 'spawn' method, and pickle the compiled model for them."
+            )
+        if planner.is_traced_or_taped():
+            return self._planner.choose(args, kwargs).call(*args, **kwargs)
+        if conditions := planner.current_conditions():
+            try:
+                plan, values = self._planner.plan(conditions, args, kwargs)
+            except NeedsOriginal:
+                pass
+            else:
+                return plan.run(values, plan.wants_tensors)
+        return self._call_original(args, kwargs)
+
+    def _call_original(self, args: sources.Args, kwargs: sources.Kwargs) -> Any:
+        source = self._planner.choose(args, kwargs)
+        inputs: list[Input] = []
+        structure = take_apart(source.tidy(args, kwargs), inputs)
+        args, kwargs = put_together(structure, map(_as_tensor, inputs))
+        try:
+            result = source.call(*args, **kwargs)
+        except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+            if fault := next(filter(None, map(arguments.misfit, inputs)), None):
+                raise ValueError(fault) from error
+            raise
+        if inputs and all(isinstance(each.value, np.ndarray) for each in inputs):
+            return tf.nest.map_structure(planner.to_numpy, result)
+        return result
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._is_in_class = True
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Compiled":
+        """As a method it is compiled for each instance, which then keeps it."""
+        if instance is None or not (self._is_in_class and hasattr(self._model, "__get__")):
+            return self
+        methods = vars(instance).setdefault("_zentf_methods", _Methods())
+        if methods.owner is not instance:  # A copy of an instance has its attributes.
+            methods = vars(instance)["_zentf_methods"] = _Methods(instance)
+        if self not in methods.bound:
+            methods.bound[self] = Compiled(self._model.__get__(instance, owner), self._precision)
+        return methods.bound[self]  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._path or pickling.Portable(self._model), self._precision)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._precision.items())
+        return f"zentf.compile({self._path or self._model!r}{options})"
+
+
+class _Methods:
+    """The compiled methods of one instance. They are not pickled with it."""
+
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = owner
+        self.bound: dict[Compiled, Compiled] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Methods, ()
+
+
+def _load(path: Path) -> Any:
+    if fault := faults.model_fault(path):
+        raise (Failure if path.exists() else FileNotFoundError)(f"{path}: {fault}")
+    return loading.load(path)
+
+
+def _as_tensor(each: Input) -> Any:
+    value = each.value
+    if each.declared is not None and each.declared.dtype not in (tf.string, value.dtype):
+        value = arguments.convert(value, np.dtype(each.declared.dtype.as_numpy_dtype), each.name)
+    return tf.constant(value) if isinstance(value, np.ndarray) else value

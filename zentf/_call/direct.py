@@ -1,0 +1,76 @@
+"""Calls a function that is one region, straight from NumPy's memory.
+
+tensorflow_plugin/python_api.h describes the words that go to and fro.
+"""
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from zentf import _library
+from zentf._call import private
+
+_RESULT_WORDS = 12
+# A smaller result is copied, so that keeping it pins none of the plugin's pages.
+_LENT_BYTES = 32 << 10
+_CONTIGUOUS_AND_ALIGNED = 0x101
+_TYPES = (tf.float32, tf.bfloat16, tf.int32, tf.int64, tf.bool)
+
+
+class _Loan:
+    """Memory of the plugin's, as the base of an array."""
+
+    def __init__(self, ticket: int, address: int, size: int, release: Any) -> None:
+        weakref.finalize(self, release, ticket, None).atexit = False
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+
+
+class Direct:
+    def __init__(self, variables: list[tf.Tensor], results: Sequence[tf.DType]) -> None:
+        library = _library.load()
+        self._call, self._release = library.zentf_private_call, library.zentf_private_release
+        self._release.argtypes = (ctypes.c_void_p, ctypes.c_void_p)
+        [mark] = private.execute("", "_ZentfOpenCall", variables, ("N", len(variables)), 1)
+        self.mark = int(mark)
+        weakref.finalize(
+            self, library.zentf_private_close, ctypes.c_int64(self.mark)
+        ).atexit = False
+        self._dtypes = [np.dtype(dtype.as_numpy_dtype) for dtype in results]
+        self._words = ctypes.c_int64 * (_RESULT_WORDS * len(results))
+
+    @staticmethod
+    def handles(dtypes: Sequence[tf.DType]) -> bool:
+        return _library.active() and all(dtype in _TYPES for dtype in dtypes)
+
+    def describe(self, dtypes: Sequence[tf.DType], shapes: Sequence[Sequence[int]]) -> bytes:
+        words = [self.mark, len(dtypes), len(self._dtypes)]
+        for dtype, shape in zip(dtypes, shapes, strict=True):
+            words += dtype.as_datatype_enum, len(shape), *shape
+        return struct.pack(f"{len(words)}q", *words)
+
+    def run(self, description: bytes, arrays: list[np.ndarray]) -> list[Any] | None:
+        """None if TensorFlow must make this call."""
+        arrays = [
+            x if x.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else x.copy()
+            for x in arrays
+        ]
+        buffer = self._words()
+        data = struct.pack(f"{len(arrays)}P", *private.addresses(arrays))
+        if not self._call(description, data, buffer):
+            return None
+        words, results = buffer[:], []
+        for at, dtype in zip(range(0, len(words), _RESULT_WORDS), self._dtypes, strict=True):
+            ticket, address, rank = words[at : at + 3]
+            result = np.empty(words[at + 3 : at + 3 + rank], dtype)
+            if result.nbytes <= _LENT_BYTES:
+                self._release(ticket, private.addresses([result])[0])
+            else:
+                loan = _Loan(ticket, address, result.nbytes, self._release)
+                result = np.asarray(loan).view(dtype).reshape(result.shape)
+            results.append(result)
+        return results

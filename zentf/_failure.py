@@ -1,0 +1,23 @@
+"""Errors in words for the user."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+class Failure(ValueError):
+    """What went wrong, in words for the user."""
+
+
+def summary(error: BaseException) -> str:
+    """Return the first line of an error's message."""
+    lines = str(error).strip().splitlines()
+    return lines[0].strip() if lines else type(error).__name__
+
+
+@contextlib.contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Turn any error in the block into a Failure that starts with its subject."""
+    try:
+        yield
+    except Exception as error:
+        raise Failure(f"{subject}: {summary(error)}") from None
