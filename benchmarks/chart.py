@@ -11,7 +11,8 @@ LOOKS = {
     "onednn": ("TensorFlow with oneDNN", "#adb5bd"),
     "onnxruntime": ("ONNX Runtime", "#74a9cf"),
     "openvino": ("OpenVINO", "#2b6a9b"),
-    "zentf": ("zentf", "#d9480f"),
+    "zentf": ("zentf, called as usual", "#f4a261"),
+    "zentf-compile": ("zentf.compile", "#d9480f"),
 }
 
 
@@ -25,7 +26,7 @@ def main() -> None:
     baseline, *engines = dict.fromkeys(engine for case in cases.values() for engine in case)
 
     matplotlib.rcParams.update({"font.size": 9, "svg.fonttype": "none"})
-    figure = Figure(figsize=(11, 4), layout="constrained")
+    figure = Figure(figsize=(12, 4), layout="constrained")
     axes = figure.subplots()
     width = 0.84 / len(engines)
     for index, engine in enumerate(engines):
@@ -34,7 +35,7 @@ def main() -> None:
         speedups = [case.get(engine, {}).get("speedup", 0) for case in cases.values()]
         bars = axes.bar(places, speedups, width, label=label, color=colour)
         labels = [f"{speedup:.1f}" if speedup else "fails" for speedup in speedups]
-        axes.bar_label(bars, labels, fontsize=7, weight="bold" if engine == "zentf" else "normal")
+        axes.bar_label(bars, labels, fontsize=7, weight="bold" if "zentf" in engine else "normal")
     axes.axhline(1, color="black", linewidth=0.8, linestyle="--", label=f"{baseline} TensorFlow")
     axes.set_xticks(range(len(cases)), [case.replace(":", "\nbatch ") for case in cases])
     axes.set_ylabel("Speed-up (higher is better)")

@@ -60,6 +60,7 @@ ENGINES = {
         python="amd",
     ),
     "zentf": Engine(),
+    "zentf-compile": Engine("compile"),
     "zentf-bf16-compute": Engine(env={"TF_ZENDNN_PLUGIN_BF16": "1"}),
     **{f"zentf-{form}": Engine(env={"ZENTF_WEIGHTS": form}) for form in ("bf16", "int8", "int4")},
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+import zentf
 from zentf._cli import timing
 
 Call = Callable[[], Any]
@@ -21,6 +22,13 @@ def tensorflow(folder: Path, inputs: list[np.ndarray], xla: bool = False) -> Cal
     tensors = [tf.constant(x) for x in inputs]
     serve = tf.function(model.serve, jit_compile=True) if xla else None
     return lambda: (serve or model.serve)(*tensors).numpy()
+
+
+def compiled(folder: Path, inputs: list[np.ndarray]) -> Call:
+    import tensorflow as tf
+
+    serve = zentf.compile(tf.saved_model.load(str(folder / "saved_model")).serve)
+    return lambda: serve(*inputs)
 
 
 def restore_gelu(path: Path) -> None:
@@ -84,6 +92,7 @@ def openvino(folder: Path, inputs: list[np.ndarray]) -> Call:
 RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
     "tensorflow": tensorflow,
     "xla": lambda folder, inputs: tensorflow(folder, inputs, xla=True),
+    "compile": compiled,
     "onnxruntime": onnxruntime,
     "openvino": openvino,
 }

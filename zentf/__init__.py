@@ -34,8 +34,8 @@ def compile(
     """Return a function that is called as `model` is, at a fraction of the cost.
 
     `model` is a Keras model, a function of tensors, a tf.function, a loaded SavedModel, one of its
-    functions or signatures, or the path of a saved model. NumPy in gives NumPy out, and tensors give
-    tensors. Updates of the weights are followed; other Python state is frozen, as by tf.function.
+    functions or signatures, or the path of a saved model. NumPy in gives NumPy out, and tensors
+    give tensors. Updates of the weights are followed; Python state is frozen, as by tf.function.
 
     `weights` is "float32", "bf16", "int8" or "int4", and `activations` is "float32" or "bf16". The
     defaults come from ZENTF_WEIGHTS and TF_ZENDNN_PLUGIN_BF16.

@@ -80,7 +80,7 @@ def test_errors_name_the_input():
     for error, message, change in faults:
         with pytest.raises(error, match=message):
             fast(inputs | change)
-    with pytest.raises(ValueError, match="'dense' is missing.*'dence'"):
+    with pytest.raises(ValueError, match=r"'dense' is missing.*'dence'"):
         fast({"ids": inputs["ids"], "dence": inputs["dense"]})
     assert_close(fast(inputs), expected, 0)
 

@@ -1,6 +1,7 @@
 """zentf.compile takes each kind of model, and is called as the original is."""
 
 import collections
+import gc
 import pickle
 
 import keras
@@ -37,12 +38,11 @@ def saved(tmp_path_factory):
 def test_a_keras_model_is_traced_once_and_then_needs_no_tensorflow(keras):
     model = two_towers(keras)
     fast = zentf.compile(model)
+    inputs = [tower_inputs(*sizes) for sizes in [(2, 3), (1, 7), (5, 1), (2, 3)]]
     with observing() as counts:
-        for batch, length in [(2, 3), (1, 7), (5, 1), (2, 3)]:
-            inputs = tower_inputs(batch, length)
-            result = fast(inputs)
-            assert type(result["score"]) is np.ndarray
-            assert_close(result, model(inputs))
+        results = list(map(fast, inputs))
+    assert {type(result["score"]) for result in results} == {np.ndarray}
+    assert_close(results, list(map(model, inputs)))
     assert counts == {"traces": 1, "tensorflow": 1, "regions": 4}
 
 
@@ -86,6 +86,12 @@ def test_a_saved_model_and_its_parts(saved, part):
             callable_(random(4, 7))
         with pytest.raises(TypeError, match="features"):
             callable_(feature=random(4, 8))
+
+
+def test_a_function_outlives_its_saved_model(saved):
+    fast = zentf.compile(tf.saved_model.load(str(saved[0])).signatures["serving_default"])
+    gc.collect()
+    assert_close(fast(random(2, 8))["output_0"], saved[1](random(2, 8)))
 
 
 def test_a_keras_file(tmp_path):

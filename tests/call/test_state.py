@@ -103,7 +103,8 @@ def test_an_argument_overrides_the_environment():
         from tests.support.graphs import random
         weights, x = tf.Variable(random(512, 256)), random(2, 512)
         def error(**precision):
-            return abs(zentf.compile(lambda x: x @ weights, **precision)(x) - x @ weights.numpy()).max()
+            fast = zentf.compile(lambda x: x @ weights, **precision)
+            return abs(fast(x) - x @ weights.numpy()).max()
         assert error() > 1 > error(weights="float32") > 1e-2
         assert error(weights="float32", activations="float32") < 1e-3
     """

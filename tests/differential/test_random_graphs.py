@@ -19,7 +19,7 @@ MODES = ["function", "function", "updated function", "session", "bare session", 
 
 
 def ran_apart(request, variable, value):
-    """Unless the variable has that value, run the test in a process where it has. Return True then."""
+    """Unless the variable has that value, run the test in a process where it has, and say so."""
     if os.environ.get(variable) == value:
         return False
     arguments = "-m", "pytest", "-qs", "-p", "no:cacheprovider", request.node.nodeid

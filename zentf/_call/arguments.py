@@ -40,8 +40,7 @@ def tidy(value: Any, declared: Any, name: str, leading: bool) -> Any:
         pairs = enumerate(zip(value, declared, strict=True))
         return _like(value, [tidy(v, spec, f"{name}[{i}]", leading) for i, (v, spec) in pairs])
     if tf.nest.is_nested(value):
-        items = [tidy(item, None, name, leading) for item in tf.nest.flatten(value)]
-        return tf.nest.pack_sequence_as(value, items)
+        return tf.nest.map_structure(lambda item: tidy(item, None, name, leading), value)
     is_array = hasattr(value, "__array__") and not _is_variable(value)
     if is_array and isinstance(declared, list | tuple):
         raise ValueError(f"'{name}' is one array, but the model takes {_list(declared)}")

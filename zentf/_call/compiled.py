@@ -19,6 +19,8 @@ from zentf._saved import faults, loading
 class Compiled:
     """Is called as the model is. See zentf.compile."""
 
+    _model: Any
+
     def __init__(self, model: Any, precision: dict[str, str]) -> None:
         self._path, self._is_in_class = None, False
         if isinstance(model, Compiled):
@@ -29,6 +31,7 @@ class Compiled:
         if inspect.isroutine(model) or hasattr(model, "python_function"):
             functools.update_wrapper(self, model, updated=())
         self._model, self._precision = model, precision
+        self._variables = sources.variables_of(model)
         self._planner = planner.Planner(sources.chooser_for(model), precision)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

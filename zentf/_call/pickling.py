@@ -33,8 +33,7 @@ class Portable:
         if not is_whole:
             root = tf.Module()
             root.function = model
-            traces = [model] if is_concrete else model.concrete_functions
-            root.weights = [variable for trace in traces for variable in trace.variables]
+            root.weights = sources.variables_of(model)
         try:
             return _restore, (_save(root), is_whole)
         except (AssertionError, ValueError) as error:

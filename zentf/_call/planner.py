@@ -63,9 +63,7 @@ class Plan:
     def cast(self, values: list[Any]) -> None:
         """Give each the type that the trace takes. `run` does this too."""
         for index, dtype, name in self._casts:
-            if not (
-                isinstance(values[index], np.ndarray) and values[index].dtype == dtype != object
-            ):
+            if not (isinstance(values[index], np.ndarray) and values[index].dtype == dtype):
                 values[index] = arguments.convert(values[index], dtype, name)
 
     def run(self, values: list[Any], as_tensors: bool) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 # These handle an unknown size as they do a known one. AutoGraph makes calls for the user's code.
-_CAREFUL = ("tensorflow.", "keras.", "tf_keras.", "keras_hub.", "transformers.")
+_CAREFUL = ("tensorflow.", "keras.", "tf_keras.", "keras_hub.", "transformers.", "zentf.")
 _GO_BETWEEN = "tensorflow.python.autograph."
 _READERS = (
     *("__getitem__", "__iter__", "__eq__", "__ne__"),
@@ -48,13 +48,14 @@ def watching() -> Iterator[list[str]]:
         def read(shape: tf.TensorShape, *args: Any) -> Any:
             result = originals[name](shape, *args)
             frame = sys._getframe(1)
-            module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-            careful = module.startswith(_CAREFUL) and not module.startswith(_GO_BETWEEN)
-            if (careful and function != "int_shape") or module.startswith("zentf."):
+            if frame.f_code.co_name == "int_shape":  # tf-keras's, which hands the sizes on.
+                frame = sys._getframe(2)
+            module = frame.f_globals.get("__name__", "")
+            if module.startswith(_CAREFUL) and not module.startswith(_GO_BETWEEN):
                 return result
             is_open = result is None if name == "__getitem__" else not is_known(shape)
             if is_open and threading.get_ident() == thread:
-                onlookers.append(function)
+                onlookers.append(frame.f_code.co_name)
             return result
 
         return read

@@ -51,6 +51,13 @@ def is_keras_layer(model: Any) -> bool:
     return any(keras and isinstance(model, keras.layers.Layer) for keras in loaded)
 
 
+def variables_of(model: Any) -> list[tf.Variable]:
+    """Those of a function from a SavedModel, which would else go when that is dropped."""
+    is_concrete = isinstance(model, tf.types.experimental.ConcreteFunction)
+    traces = [model] if is_concrete else getattr(model, "concrete_functions", ())
+    return [variable for trace in traces for variable in trace.variables]
+
+
 def keras_inputs(model: Any) -> Any:
     """The specs of a functional or sequential model's inputs, and else None."""
     if not (inputs := getattr(model, "inputs", None)):
@@ -80,9 +87,9 @@ def _source_of(model: Any) -> Source:
 
 
 def _from_keras(model: Any) -> Source:
-    if (keras := sys.modules.get("keras")) and isinstance(model, keras.layers.Layer):
-        if keras.backend.backend() != "tensorflow":
-            raise TypeError(f"zentf needs Keras on TensorFlow, and not {keras.backend.backend()}")
+    keras = sys.modules.get("keras")
+    if keras and isinstance(model, keras.layers.Layer) and keras.backend.backend() != "tensorflow":
+        raise TypeError(f"zentf needs Keras on TensorFlow, and not {keras.backend.backend()}")
     return Source(
         lambda *args, **kwargs: model(*args, **{"training": False} | kwargs),
         lambda: {"inputs": keras_inputs(model)},

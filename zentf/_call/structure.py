@@ -4,7 +4,7 @@ It runs at every call, where tf.nest would take longer than a small model.
 """
 
 import dataclasses
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Masked(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Keyed:
-    key: Hashable
+    key: Any
     value: Any = dataclasses.field(compare=False)
 
 

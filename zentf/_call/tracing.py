@@ -19,13 +19,17 @@ Specs = tuple[tf.TypeSpec, ...]
 # For a model that needs a trace for each size, or for each value of a Python argument.
 _MOST_TRACES = 128
 # What NumPy makes by default, and what a model is likelier to want.
-_NARROWINGS = ({}, {tf.float64: tf.float32}, {tf.float64: tf.float32, tf.int64: tf.int32})
+_NARROWINGS: tuple[dict[tf.DType, tf.DType], ...] = (
+    {},
+    {tf.float64: tf.float32},
+    {tf.float64: tf.float32, tf.int64: tf.int32},
+)
 
 _lock = threading.RLock()  # One for all, since tracing for open sizes alters two classes.
 
 
 class NeedsOriginal(BaseException):
-    """This call cannot be a graph. It is no Exception, so that it passes through the model's code."""
+    """This call cannot be a graph. As no Exception, it passes through the model's own code."""
 
 
 @dataclasses.dataclass(eq=False)

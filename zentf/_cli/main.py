@@ -108,7 +108,7 @@ def run_script(
         raise Failure(f"{script}: no such file")
     # A fresh interpreter, so that the script's own modules are not hidden by those that we use.
     launcher = Path(__file__).with_name("launch.py")
-    os.execv(sys.executable, [sys.executable, launcher, script, *(arguments or ())])
+    os.execv(sys.executable, [sys.executable, str(launcher), str(script), *(arguments or ())])
 
 
 def main() -> None:

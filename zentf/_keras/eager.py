@@ -24,7 +24,7 @@ def methods(keras: types.ModuleType) -> dict[str, Any]:
 
     def source_of(model: Any) -> sources.Source:
         def trace(*args: Any, **kwargs: Any) -> Any:
-            """A graph would not repeat what the call does in Python, so such a call is not traced."""
+            """A graph would not repeat what a call does in Python, so such a call is refused."""
             before, draws = Snapshot(model, layer_class), _random_states()
             try:
                 result = original(model, *args, **kwargs)

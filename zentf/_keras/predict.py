@@ -1,4 +1,4 @@
-"""`predict` and `predict_on_batch`. Batches are Keras's own, since examples may affect each other."""
+"""`predict` and `predict_on_batch`. Batches stay Keras's own: examples may affect each other."""
 
 import functools
 import inspect
@@ -106,7 +106,7 @@ class _Predictor:
             if model.stop_predicting and not self._is_legacy:
                 break
         callbacks.on_predict_end()
-        return tf.nest.map_structure(lambda x: x.numpy(), batches) if given else batches  # type: ignore[no-any-return]
+        return tf.nest.map_structure(lambda x: x.numpy(), batches) if given else batches
 
     def _join(self, batches: list[Any]) -> Any:
         def join(*parts: np.ndarray) -> Any:

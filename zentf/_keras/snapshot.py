@@ -45,7 +45,8 @@ class Snapshot:
         self._arrays: list[tuple[np.ndarray, bytes]] = []
         self._users: list[tuple[Any, Any]] = []  # Containers of the user's, each with a copy.
         self._objects: list[tuple[dict[str, Any], list[str]]] = []
-        pending, seen = [(model, False)], set()
+        pending = [(model, False)]
+        seen: set[int] = set()
         while pending and len(seen) < _MOST_HOLDERS:
             value, is_users = pending.pop()
             if id(value) not in seen and not isinstance(value, int | float | str | None):
@@ -65,9 +66,8 @@ class Snapshot:
         elif isinstance(value, MutableSequence | MutableMapping | MutableSet):
             self._sized.append(value)
             if len(value) <= _MOST_ITEMS:
-                is_mapping = isinstance(value, MutableMapping)
-                self._readers += [value.__iter__, value.values] if is_mapping else [value.__iter__]
-                items = list(value.values() if is_mapping else value)
+                self._readers.append(functools.partial(_contents, value))
+                items = _contents(value)
             if is_users:
                 self._users.append((value, _copy(value)))
         elif hasattr(value, "__dict__") and not isinstance(value, _OPAQUE):
