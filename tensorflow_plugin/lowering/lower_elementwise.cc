@@ -144,7 +144,10 @@ Values AddN(Call& call) {
 
 Values BiasAdd(Call& call) {
   Need(call.node.String("data_format", "NHWC") == "NHWC", "its channels are not last");
-  return OnFloats<kBiasAdd>(call);
+  // Grappler may swap the bias for a constant of one element that is added after it. Only its next
+  // round, which cannot see into our op, would swap them back.
+  const bool swapped = As<schema::Constant>(call.inputs[1]) && call.inputs[1]->shape == Shape{1};
+  return swapped ? OnFloats<kAdd>(call) : OnFloats<kBiasAdd>(call);
 }
 
 Values Pow(Call& call) {

@@ -74,24 +74,47 @@ bool OnlyMayEnlarge(Builder& builder, Node& node, const Values& operands) {
   return OpcodeOf(node) && any_whole && node.outputs[0].shape != shape;
 }
 
-// The operand beside a scalar that leaves it unchanged.
-Value BesideNeutral(const Node& node, float neutral) {
+// The operand beside a scalar of that value.
+Value BesideScalar(const Node& node, float scalar) {
   for (const int side : {0, 1}) {
     const Value other = node.inputs[1 - side];
-    if (ScalarOf(node.inputs[side]) == neutral && other->dtype == node.outputs[0].dtype)
+    if (ScalarOf(node.inputs[side]) == scalar && other->dtype == node.outputs[0].dtype)
       return other;
   }
   return {};
 }
 
+// x * (Relu6(x + 3) * b) * c -> HardSwish(x, b, c). Libraries put the sixth in either place.
+Value FuseHardSwish(Builder& builder, Value a, Value b) {
+  const auto sole = [](Value value, Opcode opcode) {
+    return value && SoleUser(value) ? Match(value, opcode) : nullptr;
+  };
+  const Values* unscaled = sole(a, kHardSwish);
+  if (unscaled && ScalarOf((*unscaled)[2]) == 1 && ScalarOf(b))
+    return builder.Apply(kHardSwish, {(*unscaled)[0], (*unscaled)[1], b});
+  float factor = 1;
+  if (const Values* scaled = sole(a, kMul)) {
+    const int side = ScalarOf((*scaled)[0]) ? 0 : 1;
+    const std::optional<float> scalar = ScalarOf((*scaled)[side]);
+    if (!scalar) return {};
+    factor = *scalar;
+    a = (*scaled)[1 - side];
+  }
+  const Values* clamped = sole(a, kRelu6);
+  const Value shifted = clamped ? (*clamped)[0] : Value();
+  if (!sole(shifted, kAdd) || BesideScalar(*shifted.node, 3) != b) return {};
+  return builder.Apply(kHardSwish, {b, builder.Scalar(factor), builder.Scalar(1)});
+}
+
 Value SimplifyMul(Builder& builder, Node& node) {
-  if (const Value other = BesideNeutral(node, 1)) return other;
+  if (const Value other = BesideScalar(node, 1)) return other;
   for (const int side : {0, 1}) {
     const Value a = node.inputs[side];
     const Value b = node.inputs[1 - side];
     if (a == b) return builder.Apply(kSquare, {a});
     const Values* gate = Match(a, kSigmoid);
     if (gate && (*gate)[0] == b && SoleUser(a)) return builder.Apply(kSwish, {b});
+    if (const Value fused = FuseHardSwish(builder, a, b)) return fused;
     const Values* negated = Match(a, kNeg);
     const std::optional<float> factor = ScalarOf(b);
     if (negated && factor) return builder.Apply(kMul, {(*negated)[0], builder.Scalar(-*factor)});
@@ -156,8 +179,8 @@ Value SimplifyArithmetic(Builder& builder, Node& node) {
     return ReturnToParts(builder, node, *opcode);
   }
   if (Is(node, kMul)) return SimplifyMul(builder, node);
-  if (Is(node, kAdd) || Is(node, IntegerKind::kLogicalOr)) return BesideNeutral(node, 0);
-  if (Is(node, IntegerKind::kLogicalAnd)) return BesideNeutral(node, 1);
+  if (Is(node, kAdd) || Is(node, IntegerKind::kLogicalOr)) return BesideScalar(node, 0);
+  if (Is(node, IntegerKind::kLogicalAnd)) return BesideScalar(node, 1);
   if (Is(node, kDiv) && ScalarOf(node.inputs[0]) == 1) {
     if (const Values* root = Match(node.inputs[1], kSqrt)) return builder.Apply(kRsqrt, *root);
   }

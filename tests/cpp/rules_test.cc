@@ -58,6 +58,23 @@ return %1, %2
 )");
 }
 
+TEST_F(Rules, HardSwishIsOneInstructionInEitherOrder) {
+  const Value x = Input({4});
+  const auto gate = [&](Value of, float shift) {
+    return builder_.Apply(kRelu6, {builder_.Apply(kAdd, {of, builder_.Scalar(shift)})});
+  };
+  const auto times = [&](Value a, Value b) { return builder_.Apply(kMul, {a, b}); };
+  const Value half = builder_.Scalar(0.5F);
+  EXPECT_EQ(Rewritten({times(times(x, gate(x, 3)), half), times(times(half, gate(x, 3)), x),
+                       times(x, gate(x, 2))}),
+            R"(
+%1 = Elementwise{formula=[HardSwish(x0, 1, 0.5)]}(%0)
+%2 = Elementwise{formula=[HardSwish(x0, 0.5, 1)]}(%0)
+%3 = Elementwise{formula=[Add(x0, 2); Relu6(r0); Mul(x0, r1)]}(%0)
+return %1, %2, %3
+)");
+}
+
 TEST_F(Rules, AttentionIsScaledBeforeItsProduct) {
   const Value x = Input({5, 2, 8});
   const Value heads = builder_.Transpose(x, {1, 0, 2});

@@ -22,6 +22,11 @@ UNARY = [
     lambda x: 1 / tf.sqrt(tf.abs(x) + 1),
     lambda x: tf.maximum(x, x * 0.25),
 ]  # fmt: skip
+HARD_SWISH = [
+    lambda x: x * tf.nn.relu6(x + 3) / 6,
+    lambda x: x * (tf.nn.relu6(x + 3) * (1 / 6)),
+    lambda x: x * tf.nn.relu6(x + 2),
+]
 BINARY = [
     tf.add, tf.add, tf.subtract, tf.multiply, tf.maximum, tf.minimum, tf.math.squared_difference,
     lambda x, y: x / (tf.abs(y) + 1),
@@ -32,7 +37,8 @@ BINARY = [
 
 
 def unary(b, x):
-    return b.choice(UNARY)(x.tensor)
+    function = b.choice(UNARY)
+    return (b.choice(HARD_SWISH) if b.chance(0.05) else function)(x.tensor)
 
 
 def binary(b, x):

@@ -34,3 +34,15 @@ def test_grappler_swaps_a_bias_for_a_constant():
     actual, calls = run(model, x)
     assert calls["_ZentfConv"] == 1
     assert_close(actual, model(x))
+
+
+def test_grappler_swaps_a_bias_for_a_constant_after_no_layer():
+    weights, bias = tf.Variable(random(3, 17)), tf.Variable(random(17))
+
+    def model(x):
+        return tf.nn.bias_add(tf.tanh(x @ weights), bias) + tf.constant([0.65])
+
+    x = random(2, 3, 4, 3)
+    actual, calls = run(model, x)
+    assert calls["_ZentfMatMul"] == 1
+    assert_close(actual, model(x))

@@ -26,6 +26,11 @@ bool NearJump(Opcode opcode, const std::array<Number, 3>& x) {
 }
 
 Number Apply(Opcode opcode, const std::array<Number, 3>& x) {
+  if (opcode == Opcode::kHardSwish) {
+    const Number gate = Apply(Opcode::kRelu6, {Apply(Opcode::kAdd, {x[0], Number(3)})});
+    const Number gated = Apply(Opcode::kMul, {x[0], Apply(Opcode::kMul, {gate, x[1]})});
+    return Apply(Opcode::kMul, {gated, x[2]});
+  }
   const int count = OperandCount(opcode);
   const auto all = [&](auto holds) { return std::all_of(x.begin(), x.begin() + count, holds); };
   Number result(Value(opcode, x[0].value, x[1].value, x[2].value), 0);
@@ -94,6 +99,7 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kLess:              return a < b;
     case Opcode::kLessEqual:         return a <= b;
     case Opcode::kEqual:             return a == b;
+    case Opcode::kHardSwish:         return a * (Smaller(Larger(a + 3, 0), 6) * b) * c;
     case Opcode::kSelectSame:
     case Opcode::kSelect:            return a != 0 ? b : c;
   }
