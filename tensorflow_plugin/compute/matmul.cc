@@ -18,6 +18,9 @@ constexpr double kCyclesPerLeftFloat = 0.4;
 constexpr double kCyclesPerRightFloat = 0.2;
 constexpr double kCyclesPerTask = 400;
 
+// With few rows, next to no data crosses between the threads' caches, so a smaller share pays.
+constexpr double kFewRowsEagerness = 3;
+
 // Packing costs about as much as multiplying this many rows.
 constexpr int64_t kRowsWorthPacking = 16;
 
@@ -129,7 +132,8 @@ double ProductCycles(int64_t rows, int64_t depth, int64_t columns) {
 void MultiplyAll(const Context& context, std::span<const Gemm> gemms) {
   double cycles = 0;
   for (const Gemm& gemm : gemms) {
-    cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns);
+    cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns) *
+              (gemm.a.rows <= kFewRows ? kFewRowsEagerness : 1);
     cycles +=
         gemm.epilogue->CyclesPerElement() * static_cast<double>(gemm.a.rows * gemm.b->columns);
   }

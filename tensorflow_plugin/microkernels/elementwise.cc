@@ -91,10 +91,23 @@ void FinishRows(const Source& source, const Finish& shared, const Target& target
   const Finish finish = shared;
   const Target to = target;
   for (int64_t row = 0; row < to.rows; ++row) {
-    ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-      Vec value[1][1] = {{Load(from.data + row * from.stride + i, lanes)}};
-      FinishTile(value, finish, row, i, lanes);
-      Store(to.data + row * to.stride + i, value[0][0], lanes);
+    const float* in = from.data + row * from.stride;
+    float* out = to.data + row * to.stride;
+    // Several vectors share the cost of walking the terms.
+    constexpr int kVectors = 4;
+    int64_t done = 0;
+    for (; done + kVectors * kLanes <= to.columns; done += kVectors * kLanes) {
+      Vec tile[1][kVectors];
+      ForTile(tile, [&](Vec& value, int, int v)
+                        ZENTF_INLINE_LAMBDA { value = Load(in + done + v * kLanes); });
+      FinishTile(tile, finish, row, done, Whole());
+      ForTile(tile, [&](Vec& value, int, int v)
+                        ZENTF_INLINE_LAMBDA { Store(out + done + v * kLanes, value); });
+    }
+    ForEachVector(to.columns - done, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+      Vec value[1][1] = {{Load(in + done + i, lanes)}};
+      FinishTile(value, finish, row, done + i, lanes);
+      Store(out + done + i, value[0][0], lanes);
     });
   }
 }
