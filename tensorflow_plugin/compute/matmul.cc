@@ -18,7 +18,7 @@ constexpr double kCyclesPerLeftFloat = 0.4;
 constexpr double kCyclesPerRightFloat = 0.2;
 constexpr double kCyclesPerTask = 400;
 
-// With few rows, next to no data crosses between the threads' caches, so a smaller share pays.
+// With few rows, next to no data crosses between the threads' caches, so a second pays sooner.
 constexpr double kFewRowsEagerness = 3;
 
 // Packing costs about as much as multiplying this many rows.
@@ -132,12 +132,13 @@ double ProductCycles(int64_t rows, int64_t depth, int64_t columns) {
 void MultiplyAll(const Context& context, std::span<const Gemm> gemms) {
   double cycles = 0;
   for (const Gemm& gemm : gemms) {
-    cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns) *
-              (gemm.a.rows <= kFewRows ? kFewRowsEagerness : 1);
+    cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns);
     cycles +=
         gemm.epilogue->CyclesPerElement() * static_cast<double>(gemm.a.rows * gemm.b->columns);
   }
-  const int threads = context.ThreadsFor(cycles);
+  int threads = context.ThreadsFor(cycles);
+  if (threads == 1 && !gemms.empty() && gemms[0].a.rows <= kFewRows)
+    threads = std::min(2, context.ThreadsFor(kFewRowsEagerness * cycles));
   if (threads == 1) {
     for (const Gemm& gemm : gemms) {
       MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()}, IsUniform(context, gemm));

@@ -43,9 +43,10 @@ void SetFloatMode(uint32_t /*mode*/) {}
 void Pause() {}
 #endif
 
-// Yields now and then, because the thread that we wait for may be queued on this very core.
+// Yields now and then, because the thread that we wait for may be queued on this very core. Not
+// in the first few microseconds, in which the next layer comes and a system call would delay it.
 void Spin(int round) {
-  if (round % 64 == 63) {
+  if (round >= 256 && round % 64 == 63) {
     sched_yield();
   } else {
     Pause();
