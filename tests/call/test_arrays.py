@@ -143,3 +143,11 @@ def test_a_mask_goes_in_and_comes_out():
     ids = tf.constant([[1, 2, 0], [3, 0, 0]])
     expected = pool(embed(ids))
     assert_close(zentf.compile(pool)(zentf.compile(embed)(ids)), expected)
+
+
+def test_an_undeclared_input_is_named_too():
+    weights = tf.Variable(random(8, 3))
+    with pytest.raises(ValueError, match=r"'rows' of shape \(2, 7\)"):
+        zentf.compile(lambda rows: rows @ weights)(random(2, 7))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"'b' of shape \(3, 8\)"):
+        zentf.compile(lambda a, b: (a + b) @ weights)(random(2, 8), random(3, 8))

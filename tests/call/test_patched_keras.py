@@ -217,3 +217,23 @@ def test_saving_and_dropping(keras, tmp_path):
     del model
     gc.collect()
     assert gone() is None
+
+
+def test_compile_makes_predict_trace_again(keras):
+    factor, x = [1.0], random(2, 8)
+    model = keras.Sequential([keras.Input((8,)), keras.layers.Lambda(lambda x: x * factor[0])])
+    model.predict(x, verbose=0)
+    factor[0] = 4.0
+    model.compile()
+    assert_close(model.predict(x, verbose=0), 4 * x)
+
+
+def test_a_models_own_generator_and_a_hook_keep_working(keras):
+    noisy = subclass(keras, lambda m, x: x + m.noise.normal(), noise=np.random.default_rng(0))
+    assert len({float(noisy(random(1, 8))[0, 0]) for _ in range(3)}) == 3
+    seen, x = [], random(2, 8)
+    hook = keras.layers.Lambda(lambda x: seen.append(x) or x, output_shape=(8,))
+    hooked = keras.Sequential([keras.Input((8,)), hook])
+    seen.clear()
+    hooked(x), hooked(x)
+    assert_close(seen, [x, x])

@@ -250,3 +250,43 @@ def test_pickles_open_in_another_process(tmp_path):
             assert_close(fast(x), expected)
     """
     run_snippet(code, tmp_path / "jobs")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * (x.shape.dims[0].value or 1),
+        lambda x: x * (2 if tf.squeeze(x).shape.rank == 2 else 3),
+        lambda x: tf.stack([x] * keras.ops.shape(x)[0]),
+        lambda x: sum(x[i] for i in range(keras.ops.shape(x)[0])),
+    ],
+    ids=["dims", "rank", "repeated_list", "range"],
+)
+def test_other_ways_to_see_an_open_size(function):
+    ids = tf.constant([[1, 2, 3], [4, 5, 6]])
+    assert_close(zentf.compile(function)(ids), function(ids))
+
+
+def test_types_and_equal_objects_as_arguments():
+    fast = zentf.compile(lambda x, dtype, shape: tf.cast(tf.reshape(x, shape), dtype))
+    with observing() as counts:
+        results = [fast(random(2, 3), np.float16, tf.TensorShape([6])) for _ in range(2)]
+    assert (counts["traces"], results[1].dtype, results[1].shape) == (1, np.float16, (6,))
+
+
+@each_keras
+def test_a_dict_of_one_input(keras):
+    x = keras.Input((3,))
+    model = keras.Model({"only": x}, keras.layers.Dense(2)(x))
+    assert_close(zentf.compile(model)({"only": random(2, 3)}), model({"only": random(2, 3)}))
+
+
+def test_models_that_have_been_called_can_be_pickled():
+    class Custom(keras.Model):
+        def call(self, x):
+            return x * 2
+
+    scorer, x = Scorer(), random(2, 8)
+    for model in (tf.function(lambda x: x + 1), scorer.__call__, scorer, Custom()):
+        expected = model(x)
+        assert_close(pickle.loads(pickle.dumps(zentf.compile(model)))(x), expected)

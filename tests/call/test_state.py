@@ -177,3 +177,19 @@ def test_without_its_proof_it_takes_the_ordinary_call():
     assert type(result["score"]) is np.ndarray
     assert_close(result, model(inputs))
     assert function.private_fault() is None
+
+
+@each_keras
+def test_what_a_layer_derives_from_its_weights_is_followed(keras, tmp_path):
+    def adapted(seed):
+        norm = keras.layers.Normalization()
+        norm.adapt(random(9, 3, seed=seed) + seed)
+        return keras.Sequential([keras.Input((3,)), norm, keras.layers.Dense(2)])
+
+    model, other, x = adapted(1), adapted(2), random(2, 3)
+    fast = zentf.compile(model)
+    fast(x)
+    other.save_weights(tmp_path / "other.weights.h5")
+    model.load_weights(tmp_path / "other.weights.h5")
+    assert_close(fast(x), model(x))
+    assert_close(fast(x), other(x))

@@ -65,13 +65,13 @@ TEST_F(Rules, HardSwishIsOneInstructionInEitherOrder) {
   };
   const auto times = [&](Value a, Value b) { return builder_.Apply(kMul, {a, b}); };
   const Value half = builder_.Scalar(0.5F);
-  EXPECT_EQ(Rewritten({times(times(x, gate(x, 3)), half), times(times(half, gate(x, 3)), x),
-                       times(x, gate(x, 2))}),
-            R"(
-%1 = Elementwise{formula=[HardSwish(x0, 1, 0.5)]}(%0)
-%2 = Elementwise{formula=[HardSwish(x0, 0.5, 1)]}(%0)
+  const Value scaled_last = times(times(x, gate(x, 3)), half);
+  const Value scaled_first = times(times(half, gate(x, 3)), x);
+  EXPECT_EQ(Rewritten({scaled_last, scaled_first, times(x, gate(x, 2))}), R"(
+%1 = Elementwise{formula=[HardSwish(x0, 0.5, 1)]}(%0)
+%2 = Elementwise{formula=[HardSwish(x0, 1, 0.5)]}(%0)
 %3 = Elementwise{formula=[Add(x0, 2); Relu6(r0); Mul(x0, r1)]}(%0)
-return %1, %2, %3
+return %2, %1, %3
 )");
 }
 

@@ -41,7 +41,7 @@ def tidy(value: Any, declared: Any, name: str, leading: bool) -> Any:
         return _like(value, [tidy(v, spec, f"{name}[{i}]", leading) for i, (v, spec) in pairs])
     if tf.nest.is_nested(value):
         return tf.nest.map_structure(lambda item: tidy(item, None, name, leading), value)
-    is_array = hasattr(value, "__array__") and not _is_variable(value)
+    is_array = hasattr(type(value), "__array__") and not _is_variable(value)
     if is_array and isinstance(declared, list | tuple):
         raise ValueError(f"'{name}' is one array, but the model takes {_list(declared)}")
     return _input(value, name, None) if is_array or private.is_composite(value) else value
@@ -56,6 +56,10 @@ def misfit(each: Input, from_axis: int = 0) -> str | None:
     if len(wanted) == len(given) and all(size in (None, actual) for size, actual in pairs):
         return None
     return f"Input '{each.name}' has shape {given}, but the model takes {wanted}"
+
+
+def describe(inputs: list[Input]) -> str:
+    return ", ".join(f"'{each.name}' of shape {each.value.shape}" for each in inputs)
 
 
 def convert(value: Any, dtype: np.dtype[Any], name: str) -> np.ndarray:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zentf._call import arguments, pickling, planner, sources
+from zentf._call import arguments, pickling, planner, private, sources
+from zentf._call.derived import Derived
 from zentf._call.structure import Input, put_together, take_apart
 from zentf._call.tracing import NeedsOriginal
 from zentf._failure import Failure
@@ -31,8 +32,12 @@ class Compiled:
         if inspect.isroutine(model) or hasattr(model, "python_function"):
             functools.update_wrapper(self, model, updated=())
         self._model, self._precision = model, precision
-        self._variables = sources.variables_of(model)
-        self._planner = planner.Planner(sources.chooser_for(model), precision)
+        self._kept_alive = sources.variables_of(model), private.method_behind(model)
+        self._start()
+
+    def _start(self) -> None:
+        self._planner = planner.Planner(sources.chooser_for(self._model), self._precision)
+        self._derived = Derived(self._model) if sources.is_keras_layer(self._model) else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if planner.forked:
@@ -42,6 +47,8 @@ class Compiled:
             )
         if planner.is_traced_or_taped():
             return self._planner.choose(args, kwargs).call(*args, **kwargs)
+        if self._derived and not self._derived.holds():
+            self._start()
         if conditions := planner.current_conditions():
             try:
                 plan, values = self._planner.plan(conditions, args, kwargs)
@@ -81,7 +88,7 @@ class Compiled:
         return methods.bound[self]  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._path or pickling.Portable(self._model), self._precision)
+        return Compiled, (self._path or pickling.portable(self._model), self._precision)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._precision.items())

@@ -19,6 +19,7 @@ class OrdinaryFunction:
     """By TensorFlow's public call."""
 
     direct: Direct | None = None
+    is_pure = False  # To run it again does no harm.
 
     def __init__(self, concrete: Any) -> None:
         self._concrete = concrete
@@ -56,7 +57,7 @@ class Function(OrdinaryFunction):
         self._rewritten.definitions.clear()
         self._name, self._device = names[-1], conditions[0]
         self._attributes = ("executor_type", "", "config_proto", conditions[1])
-        self._needs_xla = False
+        self._needs_xla, self.is_pure = False, self._rewritten.is_pure
 
     def run(self, values: Sequence[Any], may_share: bool) -> list[tf.Tensor]:
         rewritten = self._rewritten

@@ -3,7 +3,9 @@
 import io
 import pickle
 import shutil
+import sys
 import tempfile
+import threading
 import weakref
 import zipfile
 from pathlib import Path
@@ -12,28 +14,73 @@ from typing import Any
 import cloudpickle
 import tensorflow as tf
 
-from zentf._call import sources
+from zentf._call import private, sources
 from zentf._failure import summary
 
+_active = threading.local()
 
-class Portable:
-    """Is pickled in place of a model, and unpickled as that model."""
+
+def portable(model: Any) -> Any:
+    """Return what is pickled in place of a model, and unpickled as that model."""
+    is_saved = hasattr(model, "signatures") or hasattr(model, "concrete_functions")
+    if isinstance(model, tf.types.experimental.ConcreteFunction) or (
+        is_saved and not sources.is_keras_layer(model)
+    ):
+        return _Saved(model)
+    return model if getattr(_active, "pickler", None) else _ByValue(model)
+
+
+class _ByValue:
+    """The name of a decorated function is now that of the compiled one, so a name will not do."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        model = self._model
-        is_whole = hasattr(model, "signatures") and not sources.is_keras_layer(model)
-        is_concrete = isinstance(model, tf.types.experimental.ConcreteFunction)
-        if not (is_whole or is_concrete or hasattr(model, "concrete_functions")):
-            # By value: the name of a decorated function is now that of the compiled one.
-            return pickle.loads, (cloudpickle.dumps(model),)
-        root = model
+        file = io.BytesIO()
+        _active.pickler = _Pickler(file)
+        try:
+            _active.pickler.dump(self._model)
+        finally:
+            _active.pickler = None
+        return pickle.loads, (file.getvalue(),)
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, tf.types.experimental.PolymorphicFunction):
+            method = private.method_behind(value)
+            return (_bind, method) if method else private.recipe_of(value)
+        if sources.is_keras_layer(value) and hasattr(value, "predict"):
+            kinds = {type(layer) for layer in private.layers_of(value)}
+            own = {
+                k.__name__: k for k in kinds if not k.__module__.startswith(("keras.", "tf_keras."))
+            }
+            return _load_keras, (own, *value.__reduce__()[:2])
+        return super().reducer_override(value)
+
+
+def _bind(owner: Any, name: str) -> Any:
+    method = getattr(owner, name)
+    method.unpickled_owner = owner  # Nothing else would keep it alive.
+    return method
+
+
+def _load_keras(classes: dict[str, type], load: Any, arguments: tuple[Any, ...]) -> Any:
+    keras = sys.modules[load.__module__.partition(".")[0]]
+    with keras.utils.custom_object_scope(classes):
+        return load(*arguments)
+
+
+class _Saved:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        root, is_whole = self._model, hasattr(self._model, "signatures")
         if not is_whole:
             root = tf.Module()
-            root.function = model
-            root.weights = sources.variables_of(model)
+            root.function, root.weights = self._model, sources.variables_of(self._model)
         try:
             return _restore, (_save(root), is_whole)
         except (AssertionError, ValueError) as error:

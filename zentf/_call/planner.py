@@ -44,6 +44,7 @@ class Plan:
 
     def __init__(self, trace: Trace, function: OrdinaryFunction, inputs: list[Input]) -> None:
         self._results, self._function = trace.results, function
+        self.is_pure, self._shapes = function.is_pure, arguments.describe(inputs)
         self._leaves = trace.concrete.structured_outputs
         self._has_composites = any(
             map(private.is_composite, [*self._leaves, *(x.value for x in inputs)])
@@ -74,12 +75,18 @@ class Plan:
             if (results := self._direct.run(self._description, arrays)) is not None:
                 finish = private.share if as_tensors else _unwrap_scalar
                 return put_together(self._results, map(finish, results))
-        if not self._has_composites:
-            results = self._function.run(values, may_share=not as_tensors)
-        else:
-            flat = self._function.run(tf.nest.flatten(values, expand_composites=True), False)
-            results = tf.nest.pack_sequence_as(self._leaves, flat, expand_composites=True)
+        try:
+            results = self._run_in_tensorflow(values, as_tensors)
+        except tf.errors.InvalidArgumentError as error:
+            message = f"{error.message}\nThe inputs were {self._shapes}."
+            raise type(error)(error.node_def, error.op, message) from None
         return put_together(self._results, iter(results) if as_tensors else map(to_numpy, results))
+
+    def _run_in_tensorflow(self, values: list[Any], as_tensors: bool) -> Any:
+        if not self._has_composites:
+            return self._function.run(values, may_share=not as_tensors)
+        flat = self._function.run(tf.nest.flatten(values, expand_composites=True), False)
+        return tf.nest.pack_sequence_as(self._leaves, flat, expand_composites=True)
 
 
 def to_numpy(value: Any) -> Any:

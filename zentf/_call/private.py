@@ -5,7 +5,9 @@ Each is looked up when it is used, so that a release without one fails the proof
 
 import contextlib
 import ctypes
+import functools
 import importlib
+import inspect
 import re
 import sys
 import threading
@@ -102,6 +104,19 @@ def tracing_apart() -> Iterator[None]:
         kind.__call__ = original
 
 
+def method_behind(function: Any) -> tuple[Any, str] | None:
+    """The instance and the name of a tf.function that is a method, and holds that weakly."""
+    inner = inspect.unwrap(getattr(function, "python_function", function), stop=inspect.ismethod)
+    owner = getattr(getattr(inner, "__self__", None), "target", None)
+    return None if owner is None else (owner, inner.__name__)
+
+
+def recipe_of(function: Any) -> tuple[Any, ...]:
+    """How to make a tf.function again, without its traces, in the form of `__reduce__`."""
+    options = {"input_signature": function.input_signature, "jit_compile": function._jit_compile}
+    return functools.partial(tf.function, **options), (function.python_function,)
+
+
 def is_stateful(op: str) -> bool:
     definition = _tf.op_def_registry.get(op)
     return bool(definition and definition.is_stateful)
@@ -114,6 +129,14 @@ def is_composite(value: Any) -> bool:
 def has_late_captures(concrete: Any) -> bool:
     """Whether it looks up some of its inputs anew at each call, as for mirrored variables."""
     return bool(concrete.graph.deferred_external_captures)
+
+
+def live_variables(concrete: Any) -> list[tf.Variable]:
+    """Those of a dropped SavedModel live on in their handles, but would stop it being traced."""
+    graph = concrete.graph
+    if hasattr(graph, "_weak_variables"):
+        graph._weak_variables = [each for each in graph._weak_variables if each() is not None]
+    return list(graph.variables)
 
 
 def name_of(handle: tf.Tensor) -> tuple[str, str, Any] | None:
@@ -152,6 +175,10 @@ def nesting_test(keras: types.ModuleType) -> Callable[[], bool]:
     get = importlib.import_module("keras.src.backend.common.global_state").get_global_attribute
     scopes = ("current_call_ctx", "stateless_scope", "symbolic_scope", "autocast_scope")
     return lambda: any(get(scope) is not None for scope in scopes)
+
+
+def layers_of(model: Any) -> list[Any]:
+    return list(getattr(model, "_flatten_layers", list)())
 
 
 def has_call_losses(layer: Any) -> bool:

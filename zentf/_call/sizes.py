@@ -1,8 +1,10 @@
 """Which sizes a trace may leave open."""
 
 import contextlib
+import dataclasses
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,8 +13,11 @@ import tensorflow as tf
 # These handle an unknown size as they do a known one. AutoGraph makes calls for the user's code.
 _CAREFUL = ("tensorflow.", "keras.", "tf_keras.", "keras_hub.", "transformers.", "zentf.")
 _GO_BETWEEN = "tensorflow.python.autograph."
+# Functions of theirs that hand sizes on.
+_RELAYS = ("int_shape", "ndim", "shape")
+_PARTS = ("__getitem__", "rank", "ndims")
 _READERS = (
-    *("__getitem__", "__iter__", "__eq__", "__ne__"),
+    *(*_PARTS, "__iter__", "__eq__", "__ne__", "dims"),
     *("as_list", "is_fully_defined", "num_elements", "is_compatible_with"),
 )
 
@@ -33,38 +38,45 @@ def with_open_length(spec: tf.TypeSpec) -> tf.TypeSpec:
     return tf.TensorSpec([None, None, *spec.shape[2:]], spec.dtype)
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[list[str]]:
-    """Yield a list of the functions that look at an open size in this block, on this thread.
+@dataclasses.dataclass
+class Sightings:
+    """What the user's code got for an open size, where a call would give it a number."""
 
-    Such code gets None where a call would give it a number, and may then do something else.
-    """
-    onlookers: list[str] = []
-    thread = threading.get_ident()
-    originals = {name: getattr(tf.TensorShape, name) for name in _READERS}
+    none: bool = False
+    tensor: bool = False  # From keras.ops.shape. Most code does the same with either.
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[Sightings]:
+    """Note who looks at an open size in this block, on this thread."""
+    seen, thread = Sightings(), threading.get_ident()
+    originals = {name: value for name, value in vars(tf.TensorShape).items() if name in _READERS}
     is_known = originals["is_fully_defined"]
 
-    def watch(name: str) -> Callable[..., Any]:
+    def watch(name: str, reader: Callable[..., Any]) -> Callable[..., Any]:
         def read(shape: tf.TensorShape, *args: Any) -> Any:
-            result = originals[name](shape, *args)
-            frame = sys._getframe(1)
-            if frame.f_code.co_name == "int_shape":  # tf-keras's, which hands the sizes on.
-                frame = sys._getframe(2)
-            module = frame.f_globals.get("__name__", "")
-            if module.startswith(_CAREFUL) and not module.startswith(_GO_BETWEEN):
-                return result
-            is_open = result is None if name == "__getitem__" else not is_known(shape)
-            if is_open and threading.get_ident() == thread:
-                onlookers.append(frame.f_code.co_name)
+            result, frame, relay = reader(shape, *args), sys._getframe(1), ""
+            while frame.f_code.co_name in _RELAYS and _is_careful(frame) and frame.f_back:
+                frame, relay = frame.f_back, frame.f_code.co_name
+            if not _is_careful(frame) and threading.get_ident() == thread:
+                is_open = result is None if name in _PARTS else not is_known(shape)
+                seen.tensor |= is_open and relay == "shape"
+                seen.none |= is_open and relay != "shape"
             return result
 
         return read
 
-    own = [name for name in _READERS if name in vars(tf.TensorShape)]
-    for name in own:
-        setattr(tf.TensorShape, name, watch(name))
+    for name, original in originals.items():
+        is_property = isinstance(original, property)
+        watched = watch(name, original.fget if is_property else original)
+        setattr(tf.TensorShape, name, property(watched) if is_property else watched)
     try:
-        yield onlookers
+        yield seen
     finally:
-        for name in own:
-            setattr(tf.TensorShape, name, originals[name])
+        for name, original in originals.items():
+            setattr(tf.TensorShape, name, original)
+
+
+def _is_careful(frame: types.FrameType) -> bool:
+    module: str = frame.f_globals.get("__name__", "")
+    return module.startswith(_CAREFUL) and not module.startswith(_GO_BETWEEN)

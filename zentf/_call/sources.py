@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from zentf._call import arguments
+from zentf._call import arguments, private
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -21,6 +21,7 @@ class Source:
     declare: Callable[[], Mapping[str, Any]]
     is_traced: bool = False  # It is a graph already, and takes what it declares.
     opens_sizes: bool = True  # It may be traced for sizes that are not known.
+    guesses_lengths: bool = True  # Also for lengths that have not yet been seen to vary.
     is_built: Callable[[], bool] = lambda: True
 
     def tidy(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
@@ -31,7 +32,10 @@ class Source:
                 arguments.tidy(value, declared.get(name), name, name == names[0])
                 for name, value in zip(names, args, strict=False)
             ),
-            {k: arguments.tidy(v, declared.get(k), k, not args) for k, v in kwargs.items()},
+            {
+                k: arguments.tidy(v, declared.get(k), k, not args and k == next(iter(kwargs)))
+                for k, v in kwargs.items()
+            },
         )
 
 
@@ -55,14 +59,15 @@ def variables_of(model: Any) -> list[tf.Variable]:
     """Those of a function from a SavedModel, which would else go when that is dropped."""
     is_concrete = isinstance(model, tf.types.experimental.ConcreteFunction)
     traces = [model] if is_concrete else getattr(model, "concrete_functions", ())
-    return [variable for trace in traces for variable in trace.variables]
+    return [variable for trace in traces for variable in private.live_variables(trace)]
 
 
 def keras_inputs(model: Any) -> Any:
     """The specs of a functional or sequential model's inputs, and else None."""
     if not (inputs := getattr(model, "inputs", None)):
         return None
-    nest = inputs[0] if len(inputs) == 1 else model.input
+    is_sequential = any(kind.__name__ == "Sequential" for kind in type(model).__mro__)
+    nest = inputs[0] if is_sequential and len(inputs) == 1 else model.input
     return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), nest)
 
 
@@ -90,8 +95,14 @@ def _from_keras(model: Any) -> Source:
     keras = sys.modules.get("keras")
     if keras and isinstance(model, keras.layers.Layer) and keras.backend.backend() != "tensorflow":
         raise TypeError(f"zentf needs Keras on TensorFlow, and not {keras.backend.backend()}")
+    names = _parameter_names(model.call)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        mode = {} if "training" in names[: len(args)] else {"training": False}
+        return model(*args, **mode | kwargs)
+
     return Source(
-        lambda *args, **kwargs: model(*args, **{"training": False} | kwargs),
+        call,
         lambda: {"inputs": keras_inputs(model)},
         is_built=lambda: bool(model.built),
     )

@@ -64,8 +64,17 @@ def take_apart(value: Any, leaves: list[Any]) -> Structure:
         blank = tf.nest.map_structure(lambda _: 0, value)
         items = [take_apart(item, leaves) for item in tf.nest.flatten(value)]
         return _NEST, _Keyed((kind, repr(blank)), blank), *items
-    # The text of a number tells 0.0 from -0.0, and NaN equals itself there.
-    return _CONSTANT, _Keyed((kind, repr(value) if kind in SCALARS else id(value)), value)
+    return _CONSTANT, _Keyed((kind, _key_of(value)), value)
+
+
+def _key_of(value: Any) -> Any:
+    if type(value) in SCALARS:
+        return repr(value)  # It tells 0.0 from -0.0, and NaN equals itself there.
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return value
 
 
 def put_together(structure: Structure, leaves: Iterator[Any]) -> Any:

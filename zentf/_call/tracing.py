@@ -76,6 +76,9 @@ class Tracer:
                 return trace
         if misfits:
             raise ValueError(misfits[0]) from errors[-1]
+        if type(errors[-1]) is ValueError:
+            cause = f"The model fails on {arguments.describe(inputs)}: {errors[-1]}"
+            raise ValueError(cause) from errors[-1]
         raise errors[-1]
 
     def _family(self, source: Source, structure: Structure) -> list[Trace]:
@@ -94,13 +97,13 @@ class Tracer:
         for specs in general if source.opens_sizes and not odd else ():
             if specs == exact or (source, structure, specs) in self._failed:
                 continue
-            with (
-                contextlib.suppress(Exception),
-                private.tracing_apart(),
-                sizes.watching() as onlookers,
-            ):
-                trace = self._trace(source, structure, specs)
-                if source.is_traced or not onlookers:
+            with contextlib.suppress(Exception):
+                with private.tracing_apart(), sizes.watching() as seen:
+                    trace = self._trace(source, structure, specs)
+                if source.is_traced or not (
+                    seen.none
+                    or (seen.tensor and _differ(trace, self._trace(source, structure, exact)))
+                ):
                     self._traces.append(trace)
                     return trace
             self._failed.append((source, structure, specs))
@@ -111,10 +114,9 @@ class Tracer:
         self, source: Source, structure: Structure, inputs: list[Input], exact: Specs
     ) -> Iterator[Specs]:
         """Specs that also serve other calls, the widest first."""
+        guess = sizes.with_open_length if source.guesses_lengths else sizes.with_open_batch
         widest = [
-            tf.TensorSpec(x.declared.shape, spec.dtype)
-            if x.declared
-            else sizes.with_open_length(spec)
+            tf.TensorSpec(x.declared.shape, spec.dtype) if x.declared else guess(spec)
             for x, spec in zip(inputs, exact, strict=True)
         ]
         usual = tuple(widest)
@@ -149,12 +151,21 @@ class Tracer:
         try:
             function = tf.function(compiled, autograph=self._autograph)
             concrete = function.get_concrete_function(*specs)
-        except tf.errors.OperatorNotAllowedInGraphError:
-            if self._autograph:
+        except TypeError as error:
+            iterates = isinstance(error, tf.errors.OperatorNotAllowedInGraphError)
+            if self._autograph or not (iterates or "interpreted as an integer" in str(error)):
                 raise
             self._autograph = True  # It branches or loops on a tensor.
             return self._trace(source, structure, specs)
         return Trace(source, structure, specs, concrete, results[-1])
+
+
+def _differ(general: Trace, exact: Trace) -> bool:
+    results = general.concrete.outputs, exact.concrete.outputs
+    return len(results[0]) != len(results[1]) or any(
+        a.dtype != b.dtype or not a.shape.is_compatible_with(b.shape)
+        for a, b in zip(*results, strict=True)
+    )
 
 
 def _refuse_variable(*_: Any, **__: Any) -> None:

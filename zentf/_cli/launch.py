@@ -1,7 +1,7 @@
 """Run as a file by `zentf run`: launch.py SCRIPT ARGS..."""
 
-import runpy
 import sys
+import types
 from pathlib import Path
 
 if __name__ == "__main__":
@@ -10,5 +10,9 @@ if __name__ == "__main__":
 
     zentf.patch_keras()
     del sys.argv[0]
-    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    script = Path(sys.argv[0]).absolute()
+    sys.path[0] = str(script.resolve().parent)
+    # Under runpy the module would end with the script's last line, before its threads do.
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = str(script)
+    exec(compile(script.read_bytes(), script, "exec"), vars(main))

@@ -104,7 +104,7 @@ def run_script(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
 ) -> None:
     """Run a Python script, unchanged, as if it began with zentf.patch_keras()."""
-    if not script.exists():
+    if not script.is_file():
         raise Failure(f"{script}: no such file")
     # A fresh interpreter, so that the script's own modules are not hidden by those that we use.
     launcher = Path(__file__).with_name("launch.py")

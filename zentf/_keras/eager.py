@@ -25,16 +25,23 @@ def methods(keras: types.ModuleType) -> dict[str, Any]:
     def source_of(model: Any) -> sources.Source:
         def trace(*args: Any, **kwargs: Any) -> Any:
             """A graph would not repeat what a call does in Python, so such a call is refused."""
-            before, draws = Snapshot(model, layer_class), _random_states()
+            before, draws = Snapshot(model, layer_class, strict=True), _random_states()
+            if before.has_iterators:
+                raise NeedsOriginal
             try:
                 result = original(model, *args, **kwargs)
             finally:
                 has_effects = before.undo_users_changes() | _undo_draws(draws)
+            # A graph would draw other numbers from TensorFlow's global seed.
+            ops = tf.compat.v1.get_default_graph().get_operations()
+            has_effects |= any(op.type.startswith("Random") for op in ops)
             if has_effects or any(map(private.has_call_losses, before.layers)):
                 raise NeedsOriginal
             return result
 
-        return sources.Source(trace, lambda: {"inputs": sources.keras_inputs(model)})
+        return sources.Source(
+            trace, lambda: {"inputs": sources.keras_inputs(model)}, guesses_lengths=False
+        )
 
     def fast_call(model: Any, args: Any, kwargs: Any) -> Any:
         conditions = state.conditions_for(model)
@@ -48,7 +55,9 @@ def methods(keras: types.ModuleType) -> dict[str, Any]:
             return fast.leave_to(lambda: original(model, *args, **kwargs))
         try:
             return planned[0].run(planned[1], as_tensors=True)
-        except (ValueError, TypeError, tf.errors.OpError):
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            if isinstance(error, tf.errors.OpError) and not planned[0].is_pure:
+                raise
             return _KERAS  # It words the error, or is more lenient.
 
     @functools.wraps(original)

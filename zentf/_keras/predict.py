@@ -122,7 +122,11 @@ class _Predictor:
         arrays = None if _ or others else self._arrays(x, cast=self._is_legacy)
         if not arrays:
             return original()
-        batch = put_together(arrays[0], iter(arrays[1])) if self._is_legacy else x
+        batch = (
+            put_together(arrays[0], iter(arrays[1]))
+            if self._is_legacy
+            else tf.nest.map_structure(np.asarray, x)
+        )
         return self._step(model, "predict_on_batch", batch, original, as_tensors=False)
 
     def make_predict_function(
@@ -172,7 +176,9 @@ class _Predictor:
         ):
             return None
         layer_class = self._keras.layers.Layer
-        fast = state.fast_call(model, way, layer_class, lambda: self._source(model, way))
+        model.make_predict_function()  # To drop that function is Keras's way to trace again.
+        source = functools.partial(self._source, model, way)
+        fast = state.fast_call(model, way, layer_class, source, model.predict_function)
         return (fast, conditions) if fast else None
 
     def _source(self, model: Any, way: str) -> sources.Source:
@@ -187,7 +193,7 @@ class _Predictor:
             is_own = getattr(model.predict_step, "__func__", None) is self._keras.Model.predict_step
             return {"x": sources.keras_inputs(model) if is_own and way != "predict_step" else None}
 
-        return sources.Source(step, declare)
+        return sources.Source(step, declare, guesses_lengths=False)
 
     def _arrays(self, x: Any, cast: bool) -> tuple[Any, list[np.ndarray]] | None:
         """The structure and the arrays of `x`, as tf.data would have them. None for other data."""

@@ -20,13 +20,13 @@ _holders: "weakref.WeakSet[Any]" = weakref.WeakSet()
 class FastCall:
     """One way of calling one model."""
 
-    def __init__(self, model: Any, layer_class: type, source: Source) -> None:
-        self._model, self._layer_class, self._source = model, layer_class, source
+    def __init__(self, model: Any, layer_class: type, source: Source, token: object) -> None:
+        self.model, self._layer_class, self._source = model, layer_class, source
         self._lock = threading.RLock()
         self._planner: planner.Planner | None = None
         self._snapshot: Snapshot | None = None
         self._pause = self._calls_to_skip = 0
-        self.refused = False
+        self.token, self.refused = token, False
 
     def is_current(self) -> bool:
         """Start afresh if the model has changed. If it keeps changing, wait longer each time."""
@@ -51,7 +51,7 @@ class FastCall:
                 return None
             finally:
                 if self._planner.tracer.count > traces:
-                    self._snapshot = Snapshot(self._model, self._layer_class)
+                    self._snapshot = Snapshot(self.model, self._layer_class)
                     self.refused |= self._planner.tracer.count > _MOST_TRACES
 
     def leave_to(self, original: Callable[[], Any]) -> Any:
@@ -72,13 +72,13 @@ def conditions_for(model: Any) -> Any:
 
 
 def fast_call(
-    model: Any, way: str, layer_class: type, source: Callable[[], Source]
+    model: Any, way: str, layer_class: type, source: Callable[[], Source], token: object = None
 ) -> FastCall | None:
-    """None if this call is Keras's. It is kept on the model, so that it goes when that does."""
+    """None if this call is Keras's. It is kept on the model, while `token` stays the same."""
     name = f"_zentf_{way}"
     fast: FastCall | None = vars(model).get(name)
-    if fast is None or fast._model is not model:
-        fast = vars(model)[name] = FastCall(model, layer_class, source())
+    if fast is None or fast.model is not model or fast.token is not token:
+        fast = vars(model)[name] = FastCall(model, layer_class, source(), token)
         _holders.add(model)
     return fast if not fast.refused and fast.is_current() else None
 
