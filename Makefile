@@ -52,8 +52,9 @@ test-sanitizers: tools
 	$(BAZEL) test --config=asan //tests:cc_tests
 	$(BAZEL) test --config=tsan //tests:cc_tests
 
+# UBSan would double the time that it takes to compile.
 test-sanitizers-quick: tools
-	$(BAZEL) test --config=asan //tests:slice
+	$(BAZEL) test --config=asan --copt=-fno-sanitize=undefined //tests:slice
 	$(BAZEL) test --config=tsan //tests:slice
 
 # Needs Clang. FUZZ_SECONDS sets how long it runs.

@@ -38,7 +38,13 @@ Type Followed(const Site& site, FunctionRef<Dim(const Dim&, const Dim&)> functio
 
 }  // namespace
 
-Types Infer(const schema::Elementwise& /*elementwise*/, const Site& site) {
+Types Infer(const schema::Elementwise& elementwise, const Site& site) {
+  // A bias may have no known rank, as after the Squeeze that Grappler puts before one.
+  const Formula& formula = elementwise.formula;
+  if (formula.size() == 1 && formula[0].opcode == Opcode::kBiasAdd &&
+      formula[0].operands[0] == Operand::Input(0) && !site.in.back()->shape) {
+    return {{DType::kFloat, site.in[0]->shape}};
+  }
   return {{DType::kFloat, site.Broadcast(Shape(), site.in)}};
 }
 
