@@ -28,7 +28,8 @@ namespace zentf {
   X(WeightCache, "weight_cache") \
   X(Shards, "shards")            \
   X(Resize, "resize")            \
-  X(Affinity, "affinity")
+  X(Affinity, "affinity")        \
+  X(Replay, "replay")
 
 enum class Feature {
 #define ZENTF_ENUMERATE(name, spelling) k##name,

@@ -145,7 +145,8 @@ double Interpreter::CyclesPerElement() const {
   return cycles / ActiveKernels().lanes;
 }
 
-void Interpreter::RunPiece(const Source* inputs, const Target& piece, float* temporaries) const {
+void Interpreter::ForEachPassOfPiece(const Source* inputs, const Target& piece, float* temporaries,
+                                     auto apply) const {
   const auto temporary = [&](size_t i) { return temporaries + slots_[i] * kPieceFloats; };
   const auto source_of = [&](const Operand& operand) -> Source {
     const auto index = static_cast<size_t>(operand.index);
@@ -154,7 +155,6 @@ void Interpreter::RunPiece(const Source* inputs, const Target& piece, float* tem
     if (operand.kind == Operand::Kind::kInput || index < first_) return {piece.data, piece.stride};
     return {temporary(index), piece.columns};
   };
-  const auto apply = ActiveKernels().elementwise.apply;
   for (size_t i = first_; i < formula_.size(); ++i) {
     Target target = piece;
     if (i + 1 < formula_.size()) target = {temporary(i), piece.columns, piece.rows, piece.columns};
@@ -172,9 +172,8 @@ void Interpreter::RunPiece(const Source* inputs, const Target& piece, float* tem
   }
 }
 
-void Interpreter::Run(int64_t row, int64_t column, const Target& tile) const {
-  if (empty() || tile.columns == 0) return;
-  const Scratch temporaries(slot_count_ * kPieceFloats);
+void Interpreter::ForEachPass(int64_t row, int64_t column, const Target& tile, float* temporaries,
+                              auto apply) const {
   const int64_t width = std::min(tile.columns, kPieceFloats);
   const int64_t most_rows = kPieceFloats / width;
   const size_t axes = row_shape_.size();
@@ -192,12 +191,34 @@ void Interpreter::Run(int64_t row, int64_t column, const Target& tile) const {
         sources[i] = {input.data + offset + (input.splat ? 0 : column + c), strides.back(),
                       input.splat};
       }
-      RunPiece(
+      ForEachPassOfPiece(
           sources.data(),
           {tile.data + r * tile.stride + c, tile.stride, height, std::min(width, tile.columns - c)},
-          temporaries.data());
+          temporaries, apply);
     }
   }
+}
+
+void Interpreter::Run(int64_t row, int64_t column, const Target& tile) const {
+  if (empty() || tile.columns == 0) return;
+  const Scratch temporaries(slot_count_ * kPieceFloats);
+  ForEachPass(row, column, tile, temporaries.data(), ActiveKernels().elementwise.apply);
+}
+
+Passes Interpreter::Record(const Context& context, float* out) const {
+  Passes recorded;
+  recorded.temporaries_ = context.Allocate(slot_count_ * kPieceFloats * sizeof(float));
+  const auto note = [&](Opcode opcode, const Source* operands, const Target& target) {
+    recorded.passes_.push_back({opcode, {operands[0], operands[1], operands[2]}, target});
+  };
+  ForEachPass(0, 0, {out, columns_, rows(), columns_},
+              static_cast<float*>(recorded.temporaries_.get()), note);
+  return recorded;
+}
+
+void Passes::Run() const {
+  const auto apply = ActiveKernels().elementwise.apply;
+  for (const Pass& pass : passes_) apply(pass.opcode, pass.operands, pass.target);
 }
 
 void Evaluate(const Context& context, const Formula& formula, std::span<const View> inputs,

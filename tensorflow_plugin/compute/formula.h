@@ -1,7 +1,9 @@
 // Runs formulas over tensors.
 #pragma once
 
+#include <memory>
 #include <span>
+#include <vector>
 
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/formula.h"
@@ -22,6 +24,24 @@ Dims ShapeOf(const Formula& formula, std::span<const View> inputs);
 // `shape` is ShapeOf(formula, inputs). `out` may be an input of that shape.
 void Evaluate(const Context& context, const Formula& formula, std::span<const View> inputs,
               const Dims& shape, float* out);
+
+// The calls to the kernel that compute a formula, for tensors that stay where they are.
+class Passes {
+ public:
+  void Run() const;
+
+ private:
+  friend class Interpreter;
+
+  struct Pass {
+    Opcode opcode;
+    microkernels::Source operands[3];
+    microkernels::Target target;
+  };
+
+  std::vector<Pass> passes_;
+  std::shared_ptr<void> temporaries_;
+};
 
 // A formula tied to its inputs, with its value seen as a matrix. It makes one pass per instruction
 // over pieces small enough for L1, so interpreting costs next to nothing for each element.
@@ -44,6 +64,9 @@ class Interpreter {
   // Computes the tile whose first element is at `row` and `column`.
   void Run(int64_t row, int64_t column, const microkernels::Target& tile) const;
 
+  // What Run would do for the whole matrix, which is at `out`. The formula must outlive it.
+  Passes Record(const Context& context, float* out) const;
+
  private:
   struct Input {
     const float* data;
@@ -52,8 +75,11 @@ class Interpreter {
 
   void Bind(std::span<const View> inputs, const Dims& shape, bool merge_columns);
   void AssignSlots();
-  void RunPiece(const microkernels::Source* inputs, const microkernels::Target& piece,
-                float* temporaries) const;
+  // These call `apply` as they would the kernel. Each temporary has room for a piece.
+  void ForEachPass(int64_t row, int64_t column, const microkernels::Target& tile,
+                   float* temporaries, auto apply) const;
+  void ForEachPassOfPiece(const microkernels::Source* inputs, const microkernels::Target& piece,
+                          float* temporaries, auto apply) const;
 
   std::span<const Instruction> formula_;
   size_t first_ = 0;

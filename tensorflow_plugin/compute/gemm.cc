@@ -19,6 +19,9 @@ constexpr int64_t kTileMultiple = 24;  // Of every tile's height.
 // The interpreter runs on strips at least this wide, for loops that are worth entering.
 constexpr int64_t kCompleteColumns = 64;
 
+// If all of the process's weights fit in half of a common L3, they stay there between calls.
+constexpr size_t kMostCachedWeights = 16 << 20;
+
 // A panel streams from L2, beside its successor. On Zen 3 that is 3% faster than panels short
 // enough to stay in L1, which pass over C twice as often.
 int64_t MostDepth(int64_t panel_width) {
@@ -66,7 +69,9 @@ void StreamWeights(const Gemm& gemm, Range rows, Range panels) {
     std::fill(copy + b.depth, copy + padded_depth, 0.0F);
   }
   kernels.prepare(a.data(), groups, b.layout.group_rows, a_sums.data());
-  kernels.stream(b.From(panels.begin), panels.size(), a.data(), a_sums.data(),
+  microkernels::Panels from = b.From(panels.begin);
+  from.cached = LiveWeightBytes() <= kMostCachedWeights;
+  kernels.stream(from, panels.size(), a.data(), a_sums.data(),
                  static_cast<int>(rows.size()), raw.data(), width);
   const Range columns = b.ColumnsOf(panels);
   gemm.epilogue->Apply(gemm.first_row + rows.begin, gemm.first_column + columns.begin,

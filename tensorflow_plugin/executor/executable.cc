@@ -1,7 +1,6 @@
 #include "tensorflow_plugin/executor/executable.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
@@ -26,14 +25,14 @@ struct Source {
 };
 
 struct PlannedStep {
-  Operator run;
+  Task task;
   std::vector<Source> arguments;
   int32_t first_output = 0;  // Its outputs are consecutive slots.
   int32_t outputs = 0;
-  std::vector<int32_t> unread_outputs;
-  size_t op = 0;
-  std::string node;
+  std::vector<int32_t> unread_outputs = {};
   bool beside_next = false;
+
+  Outputs OutputsIn(std::span<Tensor> frame) const { return frame.subspan(first_output, outputs); }
 };
 
 void Release(Tensor& tensor) { tensor.owner.reset(); }
@@ -70,17 +69,15 @@ struct Executable::Plan {
 
   static void Run(const Context& context, const PlannedStep& step, Inputs arguments,
                   std::span<Tensor> frame, bool timed) {
-    std::optional<StepTimer> timer;
-    if (timed) [[unlikely]]
-      timer.emplace();
-    try {
-      step.run(context, arguments, frame.subspan(step.first_output, step.outputs));
-    } catch (const InvalidArgument& error) {
-      Reject(step.node, ": ", error.what());
-    }
+    step.task.Do(timed, [&] {
+      step.task.run(context, arguments, step.OutputsIn(frame));
+      ReleaseDead(step, arguments, frame);
+    });
+  }
+
+  static void ReleaseDead(const PlannedStep& step, Inputs arguments, std::span<Tensor> frame) {
     for (Tensor& argument : arguments) Release(argument);
     for (const int32_t slot : step.unread_outputs) Release(frame[slot]);
-    if (timer) timer->Finish(step.node, step.op);
   }
 
   // Two steps, each on one thread, unless they are large enough to use more threads than two.
@@ -180,12 +177,8 @@ class Executable::Planner {
 
   void AddStep(const PlacedStep& placed) {
     const schema::Step& step = *placed.step;
-    PlannedStep& planned = plan_.steps.emplace_back();
-    planned.run = MakeOperator(step.operation);
-    planned.op = step.operation.index();
-    planned.node = step.name;
+    PlannedStep& planned = plan_.steps.emplace_back(PlannedStep{Task(step), Read(step.inputs)});
     planned.beside_next = placed.beside_next;
-    planned.arguments = Read(step.inputs);
     planned.outputs = step.outputs;
     planned.first_output = TakeSlots(step.outputs);
     for (int32_t i = 0; i < step.outputs; ++i) {
@@ -234,6 +227,17 @@ Outputs Executable::RunInFrame(const Context& context, const Binding& binding,
     }
   }
   return plan.Collect(plan.results, binding, frame);
+}
+
+Outputs Executable::Walk(std::span<Tensor> frame,
+                         FunctionRef<void(const Task&, Inputs, Outputs)> visit) const {
+  const Binding no_weights;
+  for (const PlannedStep& step : plan_->steps) {
+    const Inputs arguments = plan_->Collect(step.arguments, no_weights, frame);
+    visit(step.task, arguments, step.OutputsIn(frame));
+    Plan::ReleaseDead(step, arguments, frame);
+  }
+  return plan_->Collect(plan_->results, no_weights, frame);
 }
 
 void Executable::CountRuns(uint64_t runs) const {

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "tensorflow_plugin/base/function_ref.h"
+#include "tensorflow_plugin/executor/task.h"
 #include "tensorflow_plugin/schema/program.h"
 #include "tensorflow_plugin/steps/operator.h"
 
@@ -46,6 +48,10 @@ class Executable {
   size_t frame_size() const;
   Outputs RunInFrame(const Context& context, const Binding& binding, std::span<Tensor> frame) const;
   void CountRuns(uint64_t runs) const;
+
+  // As RunInFrame for a program without weights, but `visit` sets the outputs of each step.
+  Outputs Walk(std::span<Tensor> frame,
+               FunctionRef<void(const Task&, Inputs, Outputs)> visit) const;
 
  private:
   struct Plan;

@@ -4,11 +4,16 @@
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/executor/executable.h"
+#include "tensorflow_plugin/executor/replay.h"
 #include "tensorflow_plugin/steps/operator.h"
 
 namespace zentf::executor {
 namespace {
+
+// A replay costs about two iterations to set up, which a loop that ends sooner than this is spared.
+constexpr uint64_t kIterationsBeforeReplay = 2;
 
 class Loop {
  public:
@@ -21,9 +26,12 @@ class Loop {
     std::vector<Tensor> frame(std::max(condition_.frame_size(), body_.frame_size()));
     std::move(inputs.begin(), inputs.end(), frame.begin());
     uint64_t iterations = 0;
-    for (; Continues(context, frame); ++iterations) {
-      const Outputs next = body_.RunInFrame(context, no_weights_, frame);
-      std::move(next.begin(), next.end(), frame.begin());
+    while (Continues(context, frame)) {
+      if (iterations++ == kIterationsBeforeReplay && Enabled(Feature::kReplay)) {
+        iterations += MeasureAndReplay(context, frame);
+      } else {
+        std::ranges::move(body_.RunInFrame(context, no_weights_, frame), frame.begin());
+      }
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = std::move(frame[i]);
@@ -34,8 +42,24 @@ class Loop {
   }
 
  private:
+  // Runs one ordinary iteration. Returns how many more were replayed.
+  uint64_t MeasureAndReplay(const Context& context, std::span<Tensor> frame) const {
+    ReplaySize size;
+    const auto measure = [&](const Task& task, Inputs inputs, Outputs outputs) {
+      size.AddStep(context, task, inputs, outputs);
+    };
+    std::ranges::move(body_.Walk(frame, measure), frame.begin());
+    for (const Tensor& state : frame.first(body_.outputs())) size.AddState(state);
+    if (!size.Pays() || !Holds(condition_.Walk(frame, measure)[0]) || !size.Pays()) return 0;
+    return Replay(context, condition_, body_, size.bytes(), frame.first(body_.inputs()));
+  }
+
   bool Continues(const Context& context, std::span<Tensor> frame) const {
-    const Tensor verdict = std::move(condition_.RunInFrame(context, no_weights_, frame)[0]);
+    return Holds(condition_.RunInFrame(context, no_weights_, frame)[0]);
+  }
+
+  static bool Holds(Tensor& result) {
+    const Tensor verdict = std::move(result);
     Require(verdict.dtype == DType::kBool && verdict.rank() == 0,
             "The loop's condition must be a scalar bool, but it has shape ", verdict.shape);
     return *verdict.as<uint8_t>() != 0;

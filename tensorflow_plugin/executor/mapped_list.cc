@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <mutex>
 
 #include "tensorflow_plugin/base/error.h"
@@ -24,12 +25,11 @@ class MappedItems {
 
   int64_t count() const { return sequence_.shape[0]; }
 
-  Tensor At(const Context& context, int64_t index) {
+  steps::ItemBlock BlockWith(const Context& context, int64_t index, int64_t reads) {
     const std::scoped_lock lock(mutex_);  // Two loops that run side by side may share a list.
-    ++reads_;
+    reads_ += reads;
     if (index < held_.begin || index >= held_.end) MapBlockWith(context, index);
-    const Dims shape(block_.shape.begin() + 1, block_.shape.end());
-    return block_.View(shape, (index - held_.begin) * Product(shape));
+    return {held_, block_};
   }
 
  private:
@@ -64,9 +64,7 @@ class MappedItems {
 Operator Make(const schema::MappedList& list) {
   return [map = Executable(list.map)](const Context& /*context*/, Inputs inputs, Outputs outputs) {
     const auto items = std::make_shared<MappedItems>(map, inputs);
-    outputs[0] = steps::LazyList(items->count(), [items](const Context& context, int64_t index) {
-      return items->At(context, index);
-    });
+    outputs[0] = steps::LazyList(items->count(), std::bind_front(&MappedItems::BlockWith, items));
   };
 }
 

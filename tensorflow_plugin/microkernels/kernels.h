@@ -71,6 +71,7 @@ struct Panels {
   int64_t word_rows = 0;  // In one panel. A multiple of `group_rows`.
   const float* scales = nullptr;
   int64_t group_rows = 0;
+  bool cached = false;  // They are likely to be in L2 or L3 already.
 };
 
 // Up to this many rows, a product is bound by reading the weights.

@@ -132,9 +132,4 @@ void Arena::Trim(size_t reach) {
   }
 }
 
-size_t Arena::live_bytes() {
-  const std::scoped_lock lock(mutex_);
-  return live_bytes_;
-}
-
 }  // namespace zentf

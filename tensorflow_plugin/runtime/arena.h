@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <vector>
@@ -24,7 +25,7 @@ class Arena {
   // Gives back every free page that lies further in than `reach`.
   void Trim(size_t reach = 0);
 
-  size_t live_bytes();
+  size_t live_bytes() const { return live_bytes_.load(std::memory_order_relaxed); }
 
   // A fork must not copy the arena in the middle of a change.
   std::mutex& mutex() { return mutex_; }
@@ -53,7 +54,7 @@ class Arena {
   const size_t idle_limit_;
   std::mutex mutex_;
   std::vector<Mapping> mappings_;
-  size_t live_bytes_ = 0;
+  std::atomic<size_t> live_bytes_ = 0;  // Written under the lock.
   size_t mapped_bytes_ = 0;
   size_t reach_ = 0;
 };

@@ -179,15 +179,17 @@ class alignas(kCacheLine) Worker {
   Share* AwaitOffer() {
     using Clock = std::chrono::steady_clock;
     Clock::time_point since = Clock::now();
+    Clock::time_point in_region = since;  // When it last saw one.
     for (int round = 0;; ++round) {
       if (Share* share = mailbox_.load(std::memory_order_relaxed)) return share;
       Spin(round);
       if (round % 16 != 15) continue;
+      const Clock::time_point now = Clock::now();
       // With several callers this core may be wanted by one of them.
-      const bool in_region = callers.load(std::memory_order_relaxed) == 1;
-      if (Clock::now() - since < (in_region ? kLingerInRegion : kLingerOutside)) continue;
+      if (callers.load(std::memory_order_relaxed) == 1) in_region = now;
+      if (now - since < kLingerInRegion && now - in_region < kLingerOutside) continue;
       Sleep();
-      since = Clock::now();
+      since = in_region = Clock::now();
     }
   }
 

@@ -14,6 +14,16 @@ SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_sha
   return views;
 }
 
+std::optional<SmallVector<compute::View>> FixedViewsOf(const Dims* first_shape, Tensors inputs) {
+  SmallVector<compute::View> views;
+  if (first_shape != nullptr) views.push_back({nullptr, first_shape});
+  for (const Tensor& input : inputs) {
+    if (input.dtype != DType::kFloat) return std::nullopt;
+    views.push_back({input.as<float>(), &input.shape});
+  }
+  return views;
+}
+
 Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs) {
   for (const Tensor& input : inputs) {
     if (input.CanOverwrite() && input.shape == shape) return input;
@@ -51,6 +61,18 @@ Operator Make(const schema::Elementwise& elementwise) {
     const SmallVector<compute::View> views = ViewsOf(context, nullptr, inputs);
     outputs[0] = ReuseOrAllocate(context, compute::ShapeOf(formula, views), inputs);
     compute::Evaluate(context, formula, views, outputs[0].shape, outputs[0].as<float>());
+  };
+}
+
+Preparer MakePreparer(const schema::Elementwise& elementwise) {
+  return [formula = elementwise.formula](const Context& context, const Places& places) -> Action {
+    const auto views = FixedViewsOf(nullptr, places.inputs);
+    const Tensor& output = places.outputs[0];
+    if (!views || formula.empty() || output.size() == 0) return nullptr;
+    const compute::Interpreter interpreter(formula, *views, output.shape);
+    return [passes = interpreter.Record(context, output.as<float>())](const Context& /*context*/) {
+      passes.Run();
+    };
   };
 }
 

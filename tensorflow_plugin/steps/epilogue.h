@@ -1,6 +1,8 @@
 // Binds formulas to tensors.
 #pragma once
 
+#include <optional>
+
 #include "tensorflow_plugin/compute/epilogue.h"
 #include "tensorflow_plugin/compute/packed_forms.h"
 #include "tensorflow_plugin/steps/operator.h"
@@ -8,14 +10,18 @@
 namespace zentf::steps {
 
 // Takes `count` inputs off the front.
-inline Inputs Take(Inputs& inputs, size_t count) {
-  const Inputs taken = inputs.first(count);
+template <typename T>
+std::span<T> Take(std::span<T>& inputs, size_t count) {
+  const std::span<T> taken = inputs.first(count);
   inputs = inputs.subspan(count);
   return taken;
 }
 
 // `first_shape` as input 0 if there is one, then `inputs`, which are converted to float32 in place.
 SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs);
+
+// The same for a Preparer: nothing unless all are float32 already.
+std::optional<SmallVector<compute::View>> FixedViewsOf(const Dims* first_shape, Tensors inputs);
 
 // An input of that shape which may be overwritten, or else a new tensor.
 Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs);

@@ -90,19 +90,44 @@ void BinaryOn(const Context& context, Inputs inputs, Tensor& output) {
   Map(context, output, Function(), Blocks<T>(inputs[0]), Blocks<T>(inputs[1]));
 }
 
-template <typename Function>
-void Binary(const Context& context, Inputs inputs, Outputs outputs) {
-  Require(inputs[0].dtype == inputs[1].dtype, "The operands differ in type");
-  switch (inputs[0].dtype) {
+// Calls visit(T()) for the type of the two operands.
+auto WithTypeOf(Tensors operands, const auto& visit) {
+  Require(operands[0].dtype == operands[1].dtype, "The operands differ in type");
+  switch (operands[0].dtype) {
     case DType::kInt32:
-      return BinaryOn<int32_t, Function>(context, inputs, outputs[0]);
+      return visit(int32_t{});
     case DType::kInt64:
-      return BinaryOn<int64_t, Function>(context, inputs, outputs[0]);
+      return visit(int64_t{});
     case DType::kBool:
-      return BinaryOn<Truth, Function>(context, inputs, outputs[0]);
+      return visit(Truth{});
     default:
       Reject("The operands must be int32, int64 or bool");
   }
+}
+
+struct Implementation {
+  Operator run;
+  Preparer prepare = nullptr;
+};
+
+template <typename Function>
+Implementation Binary() {
+  const auto run = [](const Context& context, Inputs inputs, Outputs outputs) {
+    WithTypeOf(inputs, [&]<typename T>(T) { BinaryOn<T, Function>(context, inputs, outputs[0]); });
+  };
+  // For a loop's counters and its condition.
+  const auto prepare = [](const Context& /*context*/, const Places& places) {
+    const Tensors inputs = places.inputs;
+    const Tensors outputs = places.outputs;
+    return WithTypeOf(inputs, [&]<typename T>(T) -> Action {
+      if (outputs[0].size() != 1) return nullptr;
+      return [a = inputs[0].as<T>(), b = inputs[1].as<T>(),
+              result = outputs[0].as<std::invoke_result_t<Function, T, T>>()](const Context&) {
+        *result = Function()(*a, *b);
+      };
+    });
+  };
+  return {run, prepare};
 }
 
 void LogicalNot(const Context& context, Inputs inputs, Outputs outputs) {
@@ -161,47 +186,50 @@ void Count(const Context& context, Inputs inputs, Outputs outputs) {
   output.dtype == DType::kInt32 ? fill(output.as<int32_t>()) : fill(output.as<int64_t>());
 }
 
-}  // namespace
-
-Operator Make(const schema::Integer& integer) {
+Implementation ImplementationOf(const schema::Integer& integer) {
   using enum schema::Integer::Kind;
   switch (integer.kind) {
     case kAdd:
-      return Binary<Wrapping<std::plus<>>>;
+      return Binary<Wrapping<std::plus<>>>();
     case kSub:
-      return Binary<Wrapping<std::minus<>>>;
+      return Binary<Wrapping<std::minus<>>>();
     case kMul:
-      return Binary<Wrapping<std::multiplies<>>>;
+      return Binary<Wrapping<std::multiplies<>>>();
     case kFloorDiv:
-      return Binary<FloorDiv>;
+      return Binary<FloorDiv>();
     case kFloorMod:
-      return Binary<FloorMod>;
+      return Binary<FloorMod>();
     case kMaximum:
     case kLogicalOr:
-      return Binary<Extreme<std::greater<>>>;
+      return Binary<Extreme<std::greater<>>>();
     case kMinimum:
     case kLogicalAnd:
-      return Binary<Extreme<std::less<>>>;
+      return Binary<Extreme<std::less<>>>();
     case kLess:
-      return Binary<Test<std::less<>>>;
+      return Binary<Test<std::less<>>>();
     case kLessEqual:
-      return Binary<Test<std::less_equal<>>>;
+      return Binary<Test<std::less_equal<>>>();
     case kGreater:
-      return Binary<Test<std::greater<>>>;
+      return Binary<Test<std::greater<>>>();
     case kGreaterEqual:
-      return Binary<Test<std::greater_equal<>>>;
+      return Binary<Test<std::greater_equal<>>>();
     case kEqual:
-      return Binary<Test<std::equal_to<>>>;
+      return Binary<Test<std::equal_to<>>>();
     case kNotEqual:
-      return Binary<Test<std::not_equal_to<>>>;
+      return Binary<Test<std::not_equal_to<>>>();
     case kLogicalNot:
-      return LogicalNot;
+      return {LogicalNot};
     case kSelect:
-      return Choose;
+      return {Choose};
     case kRange:
-      return Count;
+      return {Count};
   }
   Reject("The region's program has an unknown integer operation");
 }
+
+}  // namespace
+
+Operator Make(const schema::Integer& integer) { return ImplementationOf(integer).run; }
+Preparer MakePreparer(const schema::Integer& integer) { return ImplementationOf(integer).prepare; }
 
 }  // namespace zentf::steps

@@ -84,6 +84,24 @@ void SplitV(const Context& context, Inputs inputs, Outputs outputs) {
   TakeApart(context, whole, axis, outputs);
 }
 
+// A cell takes its gates apart, and may put its input and its state together.
+Preparer MakePreparer(const schema::Layout& layout) {
+  using enum schema::Layout::Kind;
+  if (layout.kind != kSplit && layout.kind != kConcat) return nullptr;
+  return [joins = layout.kind == kConcat](const Context& /*context*/,
+                                          const Places& places) -> Action {
+    const Tensor& axis = joins ? places.inputs.back() : places.inputs[0];
+    const Tensor& whole = joins ? places.outputs[0] : places.inputs[1];
+    const Tensors parts = joins ? places.inputs.first(places.inputs.size() - 1) : places.outputs;
+    if (places.varies(axis)) return nullptr;
+    const int64_t rows =
+        ProductBefore(whole.shape, AxisIn(IntegerOf(axis, "The axis"), whole.rank()));
+    return [joins, parts, rows, &whole](const Context& context) {
+      joins ? Join(context, parts, rows, whole) : Separate(context, whole, rows, parts);
+    };
+  };
+}
+
 Operator Make(const schema::Pack& pack) {
   return [pack](const Context& context, Inputs inputs, Outputs outputs) {
     Dims shape = inputs[0].shape;

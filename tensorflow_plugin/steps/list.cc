@@ -2,6 +2,7 @@
 #include "tensorflow_plugin/steps/list.h"
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -61,11 +62,13 @@ int64_t IndexIn(const Tensor& index, int64_t count) {
   return i;
 }
 
-// A tensor that holds one has rank 1, which tells it from a List.
 struct LazyItems {
   int64_t count;
   ItemSource source;
 };
+
+// A tensor that holds LazyItems has rank 1, and one that holds a List has rank 0.
+bool IsLazy(const Tensor& list) { return list.dtype == DType::kList && list.rank() == 1; }
 
 struct List {
   DType dtype;
@@ -118,9 +121,12 @@ Tensor Reserve(const Context& /*context*/, const schema::List& attributes, Input
 
 // Inputs: the list, the index, the element shape.
 Tensor GetItem(const Context& context, const schema::List& attributes, Inputs inputs) {
-  if (inputs[0].dtype == DType::kList && inputs[0].rank() == 1) {
+  if (IsLazy(inputs[0])) {
     const LazyItems& lazy = *inputs[0].as<LazyItems>();
-    return lazy.source(context, IndexIn(inputs[1], lazy.count));
+    const int64_t index = IndexIn(inputs[1], lazy.count);
+    const auto [held, items] = lazy.source(context, index, 1);
+    const Dims shape(items.shape.begin() + 1, items.shape.end());
+    return items.View(shape, (index - held.begin) * Product(shape));
   }
   List& list = Unwrap(inputs[0], attributes.element_dtype);
   const Tensor& item = list.At(inputs[1]);
@@ -129,6 +135,30 @@ Tensor GetItem(const Context& context, const schema::List& attributes, Inputs in
   shape.Merge(list.element_shape);
   if (!shape.known()) list.MergeShapesOfItems(shape);
   return Zeros(context, list.dtype, shape.Resolve());
+}
+
+// The list cannot change, and an item of it has been read into `item`.
+Action PrepareGetItem(const Tensor& list, const Tensor& index, const Tensor& item) {
+  const size_t bytes = item.bytes();
+  if (bytes == 0) return nullptr;
+  if (IsLazy(list)) {
+    return [&lazy = *list.as<LazyItems>(), &index, &item, bytes, block = ItemBlock(),
+            reads = int64_t{0}](const Context& context) mutable {
+      const int64_t i = IndexIn(index, lazy.count);
+      ++reads;
+      if (i < block.held.begin || i >= block.held.end) {
+        block = {};  // Its memory can hold the next.
+        block = lazy.source(context, i, std::exchange(reads, 0));
+      }
+      std::memcpy(item.data, block.items.as<char>() + (i - block.held.begin) * bytes, bytes);
+    };
+  }
+  List& items = *list.as<List>();
+  if (!std::ranges::all_of(items.items, [&](const Tensor& each) { return each.IsLike(item); }))
+    return nullptr;
+  return [&items, &index, &item, bytes](const Context& /*context*/) {
+    std::memcpy(item.data, items.At(index).data, bytes);
+  };
 }
 
 // Inputs: the list, the index, the item.
@@ -189,6 +219,25 @@ auto FunctionFor(schema::List::Kind kind) {
 Tensor LazyList(int64_t count, ItemSource source) {
   auto owner = std::make_shared<LazyItems>(LazyItems{count, std::move(source)});
   return {DType::kList, {count}, owner.get(), owner, false, nullptr};
+}
+
+Action PrepareSetItem(Tensor& list, const Tensor& index, const Tensor& item) {
+  const List& before = Unwrap(list, item.dtype);
+  before.element_shape.Check(item.shape);
+  if (!list.CanOverwrite()) list = Wrap(before);
+  return [&items = *list.as<List>(), &index, &item, bytes = item.bytes()](const Context& context) {
+    Tensor& stored = items.At(index);
+    if (!stored.IsLike(item) || !stored.CanOverwrite())
+      stored = Tensor::Allocate(context, item.dtype, item.shape);
+    if (bytes > 0) std::memcpy(stored.data, item.data, bytes);
+  };
+}
+
+Preparer MakePreparer(const schema::List& list) {
+  if (list.kind != schema::List::Kind::kGetItem) return nullptr;
+  return [](const Context& /*context*/, const Places& places) {
+    return PrepareGetItem(places.inputs[0], places.inputs[1], places.outputs[0]);
+  };
 }
 
 Operator Make(const schema::List& list) {

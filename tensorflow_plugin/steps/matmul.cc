@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/runtime/context.h"
@@ -72,6 +73,19 @@ Dims ProductShape(const schema::MatMul& matmul, const Tensor& a, const Tensor& b
   return shape;
 }
 
+// The packed form of a matrix that is to meet `rows` rows, or null if it is to be read as it is.
+const compute::PackedMatrix* PackedFor(const Context& context, const schema::MatMul& matmul,
+                                       const Tensor& weight, int64_t rows) {
+  const Matrix b = FirstMatrix(weight, matmul.transpose_b);
+  const WeightFormat format = FormatFor(matmul, b, rows);
+  PackedForms* forms = FormsOf(context, weight, format != WeightFormat::kFloat);
+  if (forms == nullptr || b.columns == 1) return nullptr;
+  using Layout = PackedForms::Key::Layout;
+  const PackedForms::Key key = {matmul.transpose_b ? Layout::kTransposed : Layout::kMatrix, 1,
+                                format};
+  return forms->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, format)}; }).data();
+}
+
 // One product of a step.
 class Multiplication {
  public:
@@ -96,16 +110,8 @@ class Multiplication {
     const bool one_b = b_.rank() == 2 || Product(BatchOf(b_)) == 1;
     if (batch > 1 && (!one_b || matmul_.transpose_a)) return RunBatch(context, gemm, b, batch);
     gemm.a.rows *= batch;
-    const WeightFormat format = FormatFor(matmul_, b, gemm.a.rows);
-    if (FormsOf(context, b_, format != WeightFormat::kFloat) == nullptr || b.columns == 1) {
-      return compute::MultiplyUnpacked(context, gemm, b);
-    }
-
-    using Layout = PackedForms::Key::Layout;
-    const PackedForms::Key key = {matmul_.transpose_b ? Layout::kTransposed : Layout::kMatrix, 1,
-                                  format};
-    gemm.b = b_.forms->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, key.format)}; })
-                 .data();
+    gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
+    if (gemm.b == nullptr) return compute::MultiplyUnpacked(context, gemm, b);
     queue.push_back(gemm);
   }
 
@@ -148,6 +154,35 @@ class Multiplication {
   Result result_;
 };
 
+// For products with packed weights, as a recurrent cell has them.
+Action PrepareProducts(const Context& context, std::span<const schema::MatMul> members,
+                       Tensors inputs, Tensors outputs) {
+  const Tensor& a = Take(inputs, 1)[0];
+  const auto epilogues = std::make_shared<compute::Epilogue[]>(members.size());
+  SmallVector<Gemm, 3> gemms;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const schema::MatMul& matmul = members[i];
+    const Tensor& b = Take(inputs, 1)[0];
+    const Tensor& c = outputs[i];
+    const auto views = FixedViewsOf(&c.shape, Take(inputs, EpilogueInputs(matmul.epilogue)));
+    if (!views || b.rank() != 2 || matmul.transpose_a || c.size() == 0 ||
+        c.shape != ProductShape(matmul, a, b)) {
+      return nullptr;
+    }
+    epilogues[i] = compute::Epilogue(matmul.epilogue, *views);
+    Gemm gemm = {.a = FirstMatrix(a, false),
+                 .c = c.as<float>(),
+                 .c_stride = c.shape.back(),
+                 .epilogue = &epilogues[i],
+                 .round_a = matmul.bfloat16};
+    gemm.a.rows = c.size() / gemm.c_stride;
+    gemm.b = PackedFor(context, matmul, b, gemm.a.rows);
+    if (gemm.b == nullptr) return nullptr;
+    gemms.push_back(gemm);
+  }
+  return [gemms, epilogues](const Context& context) { compute::MultiplyAll(context, gemms); };
+}
+
 }  // namespace
 
 Operator Make(const schema::MatMul& matmul) {
@@ -171,6 +206,16 @@ Operator Make(const schema::MatMulGroup& group) {
     }
     compute::MultiplyAll(context, queue);
     for (size_t i = 0; i < products.size(); ++i) outputs[i] = products[i].Finish();
+  };
+}
+
+Preparer MakePreparer(const schema::MatMul& matmul) {
+  return MakePreparer(schema::MatMulGroup{{matmul}});
+}
+
+Preparer MakePreparer(const schema::MatMulGroup& group) {
+  return [group](const Context& context, const Places& places) {
+    return PrepareProducts(context, group.members, places.inputs, places.outputs);
   };
 }
 

@@ -30,7 +30,7 @@ Dims IntegersOf(const Tensor& tensor) {
 
 int64_t IntegerOf(const Tensor& tensor, const char* role) {
   Require(tensor.size() == 1, role, " must be a scalar, but it has shape ", tensor.shape);
-  return IntegersOf(tensor)[0];
+  return tensor.dtype == DType::kInt32 ? *tensor.as<int32_t>() : IntegersOf(tensor)[0];
 }
 
 }  // namespace zentf::steps

@@ -30,6 +30,7 @@ struct Tensor {
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t size() const { return Product(shape); }
   size_t bytes() const { return static_cast<size_t>(size()) * SizeOf(dtype); }
+  bool IsLike(const Tensor& other) const { return dtype == other.dtype && shape == other.shape; }
   bool CanOverwrite() const { return ours && owner.use_count() == 1; }
 
   template <typename T>
