@@ -71,8 +71,8 @@ void StreamWeights(const Gemm& gemm, Range rows, Range panels) {
   kernels.prepare(a.data(), groups, b.layout.group_rows, a_sums.data());
   microkernels::Panels from = b.From(panels.begin);
   from.cached = LiveWeightBytes() <= kMostCachedWeights;
-  kernels.stream(from, panels.size(), a.data(), a_sums.data(),
-                 static_cast<int>(rows.size()), raw.data(), width);
+  kernels.stream(from, panels.size(), a.data(), a_sums.data(), static_cast<int>(rows.size()),
+                 raw.data(), width);
   const Range columns = b.ColumnsOf(panels);
   gemm.epilogue->Apply(gemm.first_row + rows.begin, gemm.first_column + columns.begin,
                        {raw.data(), width}, TileOf(gemm, rows, columns));

@@ -59,8 +59,9 @@ class Tape {
   void Record(const Executable& condition, const Executable& body,
               std::span<const Tensor> invariants) {
     for (const Tensor& value : outer_state_) {
-      state_.push_back(value.dtype == DType::kList ? Tensor{DType::kList, {0}, Take(kCacheLine), nullptr}
-                                                   : Place(value));
+      state_.push_back(value.dtype == DType::kList
+                           ? Tensor{DType::kList, {0}, Take(kCacheLine), nullptr}
+                           : Place(value));
     }
     const char* state_end = next_;
     verdict_ = Record(condition, invariants, condition_)[0].as<uint8_t>();
@@ -167,12 +168,14 @@ class Tape {
     const bool may_view = task.traits.work == schema::Work::kGlue && varying == 1 && !indexes;
     if (may_view && std::ranges::all_of(outputs, varies)) return {};
     if (varying == 0) {
-      std::ranges::copy(Borrow(kept_.emplace_back(outputs.begin(), outputs.end())), outputs.begin());
+      std::ranges::copy(Borrow(kept_.emplace_back(outputs.begin(), outputs.end())),
+                        outputs.begin());
       return {};
     }
     for (Tensor& output : outputs) output = Place(output);
     const std::span<const Tensor> places = kept_.emplace_back(Borrow(outputs));
-    steps::Action prepared = task.prepare ? task.prepare(context_, {inputs, places, varies}) : nullptr;
+    steps::Action prepared =
+        task.prepare ? task.prepare(context_, {inputs, places, varies}) : nullptr;
     if (prepared) return prepared;
 
     // Any other step runs as usual, and its outputs are moved to their places.

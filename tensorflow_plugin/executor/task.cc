@@ -8,7 +8,8 @@ namespace zentf::executor {
 
 Task::Task(const schema::Step& step)
     : run(MakeOperator(step.operation)),
-      prepare(std::visit([](const auto& each) { return steps::MakePreparer(each); }, step.operation)),
+      prepare(
+          std::visit([](const auto& each) { return steps::MakePreparer(each); }, step.operation)),
       node(step.name),
       op(step.operation.index()),
       traits(TraitsOf(step.operation)) {

@@ -69,7 +69,8 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
         Words row[kPanelVectors];
         ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
           const float* at = stream + v * kLanes;
-          if (v * kLanes % 16 == 0 && !std::is_same_v<Format, CachedFloats>) __builtin_prefetch(at + kPrefetchFloats, 0, kLocality<Format>);
+          if (v * kLanes % 16 == 0 && !std::is_same_v<Format, CachedFloats>)
+            __builtin_prefetch(at + kPrefetchFloats, 0, kLocality<Format>);
           row[v] = BitsOf(Load(at));
         }
         // A's values are loaded again for each stream: keeping them all would spill.

@@ -22,7 +22,7 @@ def loop(b, x):
         state = x.like(state)
         return i + 1, squash(state, body(state))
 
-    count, open_shapes = b.ids((), 4), (tf.TensorShape([]), tf.TensorShape([None] * x.rank))
+    count, open_shapes = b.ids((), 8), (tf.TensorShape([]), tf.TensorShape([None] * x.rank))
     first = tf.constant(0, count.dtype), x.tensor
     if b.chance(0.5):
         return tf.while_loop(lambda i, _: i < count, step, first, open_shapes)[1]

@@ -20,8 +20,12 @@ MASK_IGNORED = 77  # An exit status.
 
 
 def workers():
-    tasks = Path("/proc/self/task").iterdir()
-    return [task for task in tasks if (task / "comm").read_text() == "zentf-worker\n"]
+    found = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            if (task / "comm").read_text() == "zentf-worker\n":
+                found.append(task)
+    return found
 
 
 def multiply():

@@ -1,3 +1,4 @@
+#include "tensorflow_plugin/runtime/memory.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {
@@ -50,6 +51,11 @@ TEST(MatMul, AcrossCacheBlocks) {
 }
 
 TEST(MatMul, FewRowsStreamLargeWeights) {
+  for (int64_t rows = 1; rows <= 5; ++rows) CheckExact(rows, 250 + rows, 1090 + 7 * rows);
+}
+
+TEST(MatMul, FewRowsStreamWeightsThatNoCacheHolds) {
+  const auto other_weights = AllocateWeights(size_t{64} << 20);
   for (int64_t rows = 1; rows <= 5; ++rows) CheckExact(rows, 250 + rows, 1090 + 7 * rows);
 }
 
