@@ -26,12 +26,14 @@ class Loop {
     std::vector<Tensor> frame(std::max(condition_.frame_size(), body_.frame_size()));
     std::move(inputs.begin(), inputs.end(), frame.begin());
     uint64_t iterations = 0;
-    while (Continues(context, frame)) {
-      if (iterations++ == kIterationsBeforeReplay && Enabled(Feature::kReplay)) {
-        iterations += MeasureAndReplay(context, frame);
-      } else {
-        std::ranges::move(body_.RunInFrame(context, no_weights_, frame), frame.begin());
+    for (;; ++iterations) {
+      if (iterations == kIterationsBeforeReplay && Enabled(Feature::kReplay)) {
+        const Progress progress = MeasureAndReplay(context, frame);
+        iterations += progress.iterations;
+        if (progress.ended) break;
       }
+      if (!Holds(condition_.RunInFrame(context, no_weights_, frame)[0])) break;
+      std::ranges::move(body_.RunInFrame(context, no_weights_, frame), frame.begin());
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = std::move(frame[i]);
@@ -42,20 +44,20 @@ class Loop {
   }
 
  private:
-  // Runs one ordinary iteration. Returns how many more were replayed.
-  uint64_t MeasureAndReplay(const Context& context, std::span<Tensor> frame) const {
+  // Runs one ordinary iteration, and then replays as many as it can.
+  Progress MeasureAndReplay(const Context& context, std::span<Tensor> frame) const {
     ReplaySize size;
     const auto measure = [&](const Task& task, Inputs inputs, Outputs outputs) {
       size.AddStep(context, task, inputs, outputs);
     };
+    if (!Holds(condition_.Walk(frame, measure)[0])) return {.ended = true};
     std::ranges::move(body_.Walk(frame, measure), frame.begin());
     for (const Tensor& state : frame.first(body_.outputs())) size.AddState(state);
-    if (!size.Pays() || !Holds(condition_.Walk(frame, measure)[0]) || !size.Pays()) return 0;
-    return Replay(context, condition_, body_, size.bytes(), frame.first(body_.inputs()));
-  }
-
-  bool Continues(const Context& context, std::span<Tensor> frame) const {
-    return Holds(condition_.RunInFrame(context, no_weights_, frame)[0]);
+    Progress progress;
+    if (size.Pays())
+      progress = Replay(context, condition_, body_, size.bytes(), frame.first(body_.inputs()));
+    ++progress.iterations;
+    return progress;
   }
 
   static bool Holds(Tensor& result) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <exception>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -19,7 +21,7 @@ namespace {
 constexpr int64_t kMostBytes = 128 << 10;
 
 // The iteration is not like the recorded one, or cannot be recorded. It has changed nothing yet.
-struct Unsteady {};
+struct Unsteady : std::exception {};
 
 int64_t RoomFor(const Tensor& tensor) {
   if (tensor.dtype == DType::kList) return 0;
@@ -55,8 +57,8 @@ class Tape {
         end_(begin_ + bytes),
         outer_state_(state) {}
 
-  // Also runs the condition and the body, but does not commit.
-  void Record(const Executable& condition, const Executable& body,
+  // Also runs the condition and, if that holds, the body, but does not commit. Returns the verdict.
+  bool Record(const Executable& condition, const Executable& body,
               std::span<const Tensor> invariants) {
     for (const Tensor& value : outer_state_) {
       state_.push_back(value.dtype == DType::kList
@@ -64,8 +66,10 @@ class Tape {
                            : Place(value));
     }
     const char* state_end = next_;
-    verdict_ = Record(condition, invariants, condition_)[0].as<uint8_t>();
-    if (!writes_.empty()) throw Unsteady();
+    const Tensor verdict = Record(condition, invariants, condition_)[0];
+    if (verdict.dtype != DType::kBool || verdict.rank() != 0 || !writes_.empty()) throw Unsteady();
+    verdict_ = verdict.as<uint8_t>();
+    if (*verdict_ == 0) return false;
     const std::vector<Tensor> results = Record(body, invariants, body_);
 
     for (size_t i = 0; i < state_.size(); ++i) {
@@ -81,6 +85,7 @@ class Tape {
       }
       carries_.push_back(carry);
     }
+    return true;
   }
 
   void RunBody() { Run(body_); }
@@ -235,23 +240,25 @@ void ReplaySize::AddStep(const Context& context, const Task& task, Inputs inputs
 
 bool ReplaySize::Pays() const { return possible_ && bytes_ <= kMostBytes; }
 
-uint64_t Replay(const Context& context, const Executable& condition, const Executable& body,
+Progress Replay(const Context& context, const Executable& condition, const Executable& body,
                 int64_t bytes, std::span<Tensor> values) {
   Tape tape(context, bytes, values.first(body.outputs()));
   uint64_t iterations = 0;
+  bool continues = true;
   try {
-    tape.Record(condition, body, values.subspan(body.outputs()));
-    for (;; tape.RunBody()) {
+    continues = tape.Record(condition, body, values.subspan(body.outputs()));
+    while (continues) {
       tape.Commit();
       ++iterations;
-      if (!tape.Continues()) break;
+      continues = tape.Continues();
+      if (continues) tape.RunBody();
     }
   } catch (const Unsteady&) {  // NOLINT(bugprone-empty-catch): ordinary iterations take over.
   }
   if (iterations > 0) tape.ReturnState();
   if (LogEnabled(LogLevel::kDebug))
     Log(LogLevel::kDebug, StrCat("replayed ", iterations, " iterations of a loop"));
-  return iterations;
+  return {iterations, !continues};
 }
 
 }  // namespace zentf::executor

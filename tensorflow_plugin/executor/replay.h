@@ -26,9 +26,14 @@ class ReplaySize {
   bool possible_ = true;
 };
 
-// `values` are the state and the invariants, of which the condition holds. Runs iterations until it
-// no longer does or a shape changes, and returns how many. The state is then that after the last.
-uint64_t Replay(const Context& context, const Executable& condition, const Executable& body,
+struct Progress {
+  uint64_t iterations = 0;
+  bool ended = false;  // The condition no longer holds.
+};
+
+// `values` are the state and the invariants. Runs iterations until the loop ends or a shape
+// changes. The state is then that after the last.
+Progress Replay(const Context& context, const Executable& condition, const Executable& body,
                 int64_t bytes, std::span<Tensor> values);
 
 }  // namespace zentf::executor

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -127,8 +128,7 @@ def run_all(path):
         outputs[name], calls = run(model, *ARGUMENTS)
         assert calls["_ZentfLoop"] == 1, name
         os.write(2, f"end of case {name}\n".encode())
-    with open(path, "wb") as file:
-        pickle.dump(outputs, file)
+    Path(path).write_bytes(pickle.dumps(outputs))
 
 
 def in_a_process(path, **env):
@@ -154,6 +154,14 @@ def test_a_replay_changes_no_bit(name, with_and_without):
     assert (replayed[name], never[name]) == (expected, 0)
     assert_close(outputs[name], ordinary[name], tolerance=0)
     assert_close(outputs[name], run_stock(model, *ARGUMENTS), 3e-2 if "bfloat" in name else 1e-5)
+
+
+@pytest.mark.parametrize("count", range(7))
+def test_a_loop_may_end_at_any_stage(count):
+    arguments = np.int32(count), SEQUENCE, STATE
+    outputs, calls = run(rotating_states, *arguments)
+    assert_close(outputs, run_stock(rotating_states, *arguments))
+    assert calls["_ZentfMatMul"] == count
 
 
 def test_a_read_past_the_end_names_its_node():
