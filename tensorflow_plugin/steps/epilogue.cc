@@ -1,27 +1,27 @@
 #include "tensorflow_plugin/steps/epilogue.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace zentf::steps {
 
-SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs) {
+bool AreFloats(Tensors tensors) {
+  return std::ranges::all_of(tensors,
+                             [](const Tensor& each) { return each.dtype == DType::kFloat; });
+}
+
+SmallVector<compute::View> ViewsOf(const Dims* first_shape, Tensors floats) {
   SmallVector<compute::View> views;
   if (first_shape != nullptr) views.push_back({nullptr, first_shape});
-  for (Tensor& input : inputs) {
-    if (input.dtype != DType::kFloat) input = ToFloat(context, input);
-    views.push_back({input.as<float>(), &input.shape});
-  }
+  for (const Tensor& input : floats) views.push_back({input.as<float>(), &input.shape});
   return views;
 }
 
-std::optional<SmallVector<compute::View>> FixedViewsOf(const Dims* first_shape, Tensors inputs) {
-  SmallVector<compute::View> views;
-  if (first_shape != nullptr) views.push_back({nullptr, first_shape});
-  for (const Tensor& input : inputs) {
-    if (input.dtype != DType::kFloat) return std::nullopt;
-    views.push_back({input.as<float>(), &input.shape});
+SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs) {
+  for (Tensor& input : inputs) {
+    if (input.dtype != DType::kFloat) input = ToFloat(context, input);
   }
-  return views;
+  return ViewsOf(first_shape, inputs);
 }
 
 Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs) {
@@ -66,10 +66,9 @@ Operator Make(const schema::Elementwise& elementwise) {
 
 Preparer MakePreparer(const schema::Elementwise& elementwise) {
   return [formula = elementwise.formula](const Context& context, const Places& places) -> Action {
-    const auto views = FixedViewsOf(nullptr, places.inputs);
     const Tensor& output = places.outputs[0];
-    if (!views || formula.empty() || output.size() == 0) return nullptr;
-    const compute::Interpreter interpreter(formula, *views, output.shape);
+    if (!AreFloats(places.inputs) || formula.empty() || output.size() == 0) return nullptr;
+    const compute::Interpreter interpreter(formula, ViewsOf(nullptr, places.inputs), output.shape);
     return [passes = interpreter.Record(context, output.as<float>())](const Context& /*context*/) {
       passes.Run();
     };

@@ -1,8 +1,6 @@
 // Binds formulas to tensors.
 #pragma once
 
-#include <optional>
-
 #include "tensorflow_plugin/compute/epilogue.h"
 #include "tensorflow_plugin/compute/packed_forms.h"
 #include "tensorflow_plugin/steps/operator.h"
@@ -17,11 +15,13 @@ std::span<T> Take(std::span<T>& inputs, size_t count) {
   return taken;
 }
 
-// `first_shape` as input 0 if there is one, then `inputs`, which are converted to float32 in place.
-SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs);
+bool AreFloats(Tensors tensors);
 
-// The same for a Preparer: nothing unless all are float32 already.
-std::optional<SmallVector<compute::View>> FixedViewsOf(const Dims* first_shape, Tensors inputs);
+// `first_shape` as input 0 if there is one, then `floats`.
+SmallVector<compute::View> ViewsOf(const Dims* first_shape, Tensors floats);
+
+// The same for inputs of any type, which are converted to float32 in place.
+SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_shape, Inputs inputs);
 
 // An input of that shape which may be overwritten, or else a new tensor.
 Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs);

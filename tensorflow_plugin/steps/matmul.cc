@@ -86,6 +86,16 @@ const compute::PackedMatrix* PackedFor(const Context& context, const schema::Mat
   return forms->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, format)}; }).data();
 }
 
+// The product of the first matrix of `a`, with no right operand yet.
+Gemm FirstProduct(const schema::MatMul& matmul, const Tensor& a, float* c, int64_t columns,
+                  const compute::Epilogue& epilogue) {
+  return {.a = FirstMatrix(a, matmul.transpose_a),
+          .c = c,
+          .c_stride = columns,
+          .epilogue = &epilogue,
+          .round_a = matmul.bfloat16};
+}
+
 // One product of a step.
 class Multiplication {
  public:
@@ -101,11 +111,7 @@ class Multiplication {
   void RunOrQueue(const Context& context, SmallVector<Gemm, 3>& queue) {
     if (result_.empty()) return;
     const Matrix b = FirstMatrix(b_, matmul_.transpose_b);
-    Gemm gemm = {.a = FirstMatrix(a_, matmul_.transpose_a),
-                 .c = result_.Allocate(),
-                 .c_stride = b.columns,
-                 .epilogue = &result_.epilogue(),
-                 .round_a = matmul_.bfloat16};
+    Gemm gemm = FirstProduct(matmul_, a_, result_.Allocate(), b.columns, result_.epilogue());
     const int64_t batch = Product(std::span(result_.shape()).first(result_.shape().size() - 2));
     const bool one_b = b_.rank() == 2 || Product(BatchOf(b_)) == 1;
     if (batch > 1 && (!one_b || matmul_.transpose_a)) return RunBatch(context, gemm, b, batch);
@@ -164,17 +170,13 @@ Action PrepareProducts(const Context& context, std::span<const schema::MatMul> m
     const schema::MatMul& matmul = members[i];
     const Tensor& b = Take(inputs, 1)[0];
     const Tensor& c = outputs[i];
-    const auto views = FixedViewsOf(&c.shape, Take(inputs, EpilogueInputs(matmul.epilogue)));
-    if (!views || b.rank() != 2 || matmul.transpose_a || c.size() == 0 ||
+    const Tensors operands = Take(inputs, EpilogueInputs(matmul.epilogue));
+    if (!AreFloats(operands) || b.rank() != 2 || matmul.transpose_a || c.size() == 0 ||
         c.shape != ProductShape(matmul, a, b)) {
       return nullptr;
     }
-    epilogues[i] = compute::Epilogue(matmul.epilogue, *views);
-    Gemm gemm = {.a = FirstMatrix(a, false),
-                 .c = c.as<float>(),
-                 .c_stride = c.shape.back(),
-                 .epilogue = &epilogues[i],
-                 .round_a = matmul.bfloat16};
+    epilogues[i] = compute::Epilogue(matmul.epilogue, ViewsOf(&c.shape, operands));
+    Gemm gemm = FirstProduct(matmul, a, c.as<float>(), c.shape.back(), epilogues[i]);
     gemm.a.rows = c.size() / gemm.c_stride;
     gemm.b = PackedFor(context, matmul, b, gemm.a.rows);
     if (gemm.b == nullptr) return nullptr;

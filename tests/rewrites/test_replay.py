@@ -1,6 +1,5 @@
 """A small loop's later iterations are replayed, with the bits of ordinary ones."""
 
-import json
 import os
 import pickle
 import re
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import assert_close, run_python
+from tests.support import assert_close, run_snippet
 from tests.support.graphs import random, run, run_stock
 
 STEPS = 12
@@ -132,8 +131,8 @@ def run_all(path):
 
 
 def in_a_process(path, **env):
-    code = f"import {__name__} as cases; cases.run_all({json.dumps(str(path))})"
-    log = run_python("-c", code, env={"ZENTF_LOG": "debug", **env}).stderr
+    code = f"import sys, {__name__} as cases; cases.run_all(sys.argv[1])"
+    log = run_snippet(code, path, env={"ZENTF_LOG": "debug", **env}).stderr
     replayed = {
         name: sum(map(int, re.findall(r"replayed (\d+) iterations", lines)))
         for lines, name in re.findall(r"(.*?)end of case (\w+)", log, re.DOTALL)
