@@ -1,6 +1,7 @@
 """Settings for every test. They must be in place before TensorFlow loads the plugin."""
 
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,12 @@ os.environ.setdefault("ZENTF_VERIFY", "1")
 # With only the portable back end, the plugin leaves graphs alone unless it is asked.
 if not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):
     os.environ.setdefault("ZENTF_ISA", "portable")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Both lines of Keras draw their initial weights' seeds from here, so that a test repeats."""
+    random.seed(0)
+
+
+random.seed(0)  # For the models that modules make on import.

@@ -33,4 +33,5 @@ def run_python(*args, env=None, python=sys.executable, cwd=ROOT, check=True, tim
 
 def run_snippet(code, *args, **options):
     """Run source text, which may be indented and may import `tests.support`, as `run_python`."""
-    return run_python("-c", textwrap.dedent(code), *args, **options)
+    seeded = "__import__('random').seed(0)\n" + textwrap.dedent(code)  # As in conftest.py.
+    return run_python("-c", seeded, *args, **options)
