@@ -3,6 +3,7 @@
 PYTHON ?= python3
 TENSORFLOW ?= 2.21.0
 JOBS ?= 2
+WHEEL ?= build/local-wheel/*.whl
 
 # uv installs no bytecode, and without it every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -19,6 +20,9 @@ CPP_FILES = $(shell find tensorflow_plugin zentf tests examples java/src \
 
 # What the system lacks comes from conda-forge.
 TOOLS := $(CURDIR)/build/tools
+MANYLINUX := $(CURDIR)/build/manylinux
+ARCH := $(shell uname -m)
+CONDA_PLATFORM := linux-$(ARCH:x86_64=64)
 SYSTEM_BAZEL := $(shell command -v bazelisk || command -v bazel)
 BAZEL ?= $(or $(SYSTEM_BAZEL),JAVA_HOME=$(TOOLS)/lib/jvm $(TOOLS)/bin/bazel)
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
@@ -29,7 +33,7 @@ CONDA_CREATE = $(or $(CONDA),$(error Install micromamba, or else these: $(1))) c
 JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
 .PHONY: demo test test-cpp test-python test-slow test-sanitizers test-sanitizers-quick test-matrix \
-	fuzz lint format tools java-tools environment plugin install wheel peers cpp-package \
+	fuzz lint format tools java-tools environment plugin install local-wheel wheel peers cpp-package \
 	java-package test-java benchmark-hosts
 
 demo: .venv/zentf.stamp
@@ -62,8 +66,8 @@ fuzz: .venv/zentf.stamp
 	$(MAKE) --file tests/fuzz/Makefile --jobs $(JOBS)
 
 # RELEASES may name some, as in RELEASES="oldest 2.19".
-test-matrix: wheel
-	BAZEL="$(BAZEL)" $(BIN)/python -m tools.matrix --jobs $(JOBS) build/wheel/*.whl $(RELEASES)
+test-matrix: local-wheel
+	BAZEL="$(BAZEL)" $(BIN)/python -m tools.matrix --jobs $(JOBS) $(WHEEL) $(RELEASES)
 
 lint: environment
 	$(BIN)/ruff format --check
@@ -82,15 +86,25 @@ format: environment
 plugin: tools
 	$(BAZEL) build //tensorflow_plugin:libzentf.so
 
-# From Bazel's output, into build/wheel/.
-wheel: plugin .bazelrc.configured
+# For this machine, from Bazel's output.
+local-wheel: plugin .bazelrc.configured
 	$(BAZEL) build //zentf:_zentf.so
-	rm -rf build/wheel
-	ZENTF_PREBUILT=build/bazel-bin $(BIN)/hatchling build --target wheel --directory build/wheel
+	rm -rf build/local-wheel
+	ZENTF_PREBUILT=build/bazel-bin $(BIN)/hatchling build --target wheel --directory build/local-wheel
 
-install: wheel
-	$(PIP) --reinstall-package zentf build/wheel/*.whl
+install: local-wheel
+	$(PIP) --reinstall-package zentf build/local-wheel/*.whl
 	@touch .venv/zentf.stamp
+
+# For any Linux with glibc 2.28, into build/wheel/. Its C++ runtime would be too old, so ours is
+# linked in, and hidden.
+wheel: environment $(MANYLINUX)/conda-meta/history
+	rm -rf build/wheel build/unrepaired-wheel
+	CXX=$(MANYLINUX)/bin/$(ARCH)-conda-linux-gnu-g++ \
+		CXXFLAGS="-static-libstdc++ -Wl,--exclude-libs,ALL" \
+		$(BIN)/hatchling build --target wheel --directory build/unrepaired-wheel
+	$(BIN)/auditwheel repair --only-plat --plat manylinux_2_28_$(ARCH) --wheel-dir build/wheel \
+		build/unrepaired-wheel/*.whl
 
 # As a user installs it, with only a compiler.
 .venv/zentf.stamp: .venv/tensorflow.stamp $(PACKAGE_FILES)
@@ -134,7 +148,8 @@ environment: .venv/environment.stamp
 
 # tf-keras would bring a second TensorFlow, and needs nothing else.
 .venv/environment.stamp: .venv/tensorflow.stamp pyproject.toml
-	$(PIP) --requirements pyproject.toml --group test --group lint $(TENSORFLOW_PACKAGE)==$(TENSORFLOW)
+	$(PIP) --requirements pyproject.toml --extra ray --group test --group lint \
+		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW)
 	$(PIP) --no-deps "tf-keras==$(basename $(TENSORFLOW)).*"
 	@touch $@
 
@@ -145,6 +160,9 @@ tools: $(if $(CONDA_PACKAGES),$(TOOLS)/conda-meta/history)
 
 $(TOOLS)/conda-meta/history:
 	$(call CONDA_CREATE,$(CONDA_PACKAGES))
+
+$(MANYLINUX)/conda-meta/history:
+	$(call CONDA_CREATE,gxx_impl_$(CONDA_PLATFORM)=12 sysroot_$(CONDA_PLATFORM)=2.28)
 
 java-tools: $(JAVA_TOOLS:=/conda-meta/history)
 

@@ -19,6 +19,7 @@ cc_library(
         "//tensorflow_plugin/executor",
         "//tensorflow_plugin/ir",
         "//tensorflow_plugin/pass",
+        "//tensorflow_plugin/runtime",
         "//tensorflow_plugin/tf",
         "//tensorflow_plugin/tf_ops",
     ],

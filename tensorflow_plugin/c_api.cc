@@ -11,7 +11,7 @@
 #include "tensorflow_plugin/executor/trace.h"
 #include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/startup.h"
-#include "tensorflow_plugin/tf_ops/kernel.h"
+#include "tensorflow_plugin/tf_ops/thread_budget.h"
 
 const char* zentf_version() { return zentf::kVersion; }
 
@@ -26,7 +26,7 @@ const char* zentf_isa() { return zentf::NameOf(zentf::ActiveIsa()).data(); }
 
 const char* zentf_cpu_name() { return zentf::GetCpu().name.c_str(); }
 
-int zentf_thread_budget() { return zentf::tf_ops::ThreadBudget(); }
+int zentf_thread_budget() { return zentf::tf_ops::ThreadBudget().threads; }
 
 int zentf_active() { return *zentf::InactiveReason() == '\0' ? 1 : 0; }
 

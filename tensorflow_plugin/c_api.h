@@ -21,8 +21,8 @@ ZENTF_EXPORT const char* zentf_isa(void);
 
 ZENTF_EXPORT const char* zentf_cpu_name(void);
 
-// The least of the affinity mask, the cgroup quota and, once a kernel has run, the size of
-// TensorFlow's intra-op pool.
+// The least of the affinity mask, the cgroup quota, OMP_NUM_THREADS unless TensorFlow's intra-op
+// threads were set and, once a kernel has run, the number of those.
 ZENTF_EXPORT int zentf_thread_budget(void);
 
 // 1 if TensorFlow has loaded this copy of the library and hands its graphs to it, or else 0.

@@ -1,12 +1,15 @@
 #include "tensorflow_plugin/python_api.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <exception>
 #include <memory>
 #include <vector>
 
+#include "tensorflow_plugin/rehearsal.h"
 #include "tensorflow_plugin/tf_ops/direct_call.h"
+#include "tensorflow_plugin/tf_ops/thread_budget.h"
 
 namespace {
 
@@ -42,10 +45,11 @@ void WriteResults(std::vector<Tensor>& results, int64_t* words) {
 
 }  // namespace
 
+void* zentf_private_find(int64_t mark) { return DirectCall::Find(mark).get(); }
+
 int zentf_private_call(const int64_t* call, void* const* data, int64_t* results) {
   try {
-    const std::shared_ptr<DirectCall> direct = DirectCall::Find(call[0]);
-    if (direct == nullptr) return 0;
+    auto* direct = std::bit_cast<DirectCall*>(call[0]);
     auto tensors = direct->Run(ReadArguments(call[1], call + 3, data));
     const auto fits = [](const Tensor& result) { return result.rank() <= kMostAxes; };
     if (!tensors || std::ssize(*tensors) != call[2] ||
@@ -66,3 +70,24 @@ void zentf_private_release(void* ticket, void* destination) {
 }
 
 void zentf_private_close(int64_t mark) { DirectCall::Close(mark); }
+
+const char* zentf_private_budget_source() { return zentf::tf_ops::ThreadBudget().source; }
+
+int zentf_private_cpus(int* cpus) {
+  const int count =
+      std::min(zentf::BudgetFor(zentf::ProcessLimits(), {0, true}).threads, zentf::kMaxThreads);
+  std::copy_n(zentf::ProcessTopology().CpusInOrder().begin(), count, cpus);
+  return count;
+}
+
+void zentf_private_rehearse(int sockets, int clusters, int cores) {
+  if (sockets == 0) return StartRehearsal(zentf::Seating::Here(zentf_thread_budget()));
+  const zentf::Topology topology = zentf::UniformTopology(sockets, clusters, cores);
+  StartRehearsal(zentf::Seating(topology, topology.cpus()));
+}
+
+const char* zentf_private_forecast() {
+  thread_local std::string json;
+  json = zentf::EndRehearsalAsJson();
+  return json.c_str();
+}

@@ -29,10 +29,12 @@ cc_test(
     size = "large",
     srcs = [
         "cpp/binder_test.cc",
+        "cpp/machines.h",
         "cpp/memory_test.cc",
         "cpp/threads_test.cc",
         "kernels/callers_test.cc",
         "kernels/determinism_test.cc",
+        "kernels/many_cores_test.cc",
         "kernels/worked_examples_test.cc",
     ] + glob(
         ["kernels/*"],

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+MOST_THREADS = 1024
+
 _FILE = Path("tensorflow-plugins", "libzentf.so")
 
 
@@ -48,6 +50,12 @@ def thread_budget() -> int:
     return int(load().zentf_thread_budget())
 
 
+def cpus() -> list[int]:
+    """Return the CPUs that the process may keep busy, in the order in which threads take them."""
+    numbers = (ctypes.c_int * MOST_THREADS)()
+    return numbers[: load().zentf_private_cpus(numbers)]
+
+
 def kernel_calls() -> dict[str, int]:
     library = load()
     names = itertools.takewhile(bool, map(library.zentf_op_name, itertools.count()))
@@ -63,3 +71,18 @@ def recording() -> Iterator[dict[str, Any]]:
         yield record
     finally:
         record.update(json.loads(text("stop_recording")))
+
+
+@contextlib.contextmanager
+def rehearsal(topology: tuple[int, ...] | None) -> Iterator[dict[str, Any]]:
+    """Yield a dict that, once the block ends, holds the forecast of tensorflow_plugin/rehearsal.h.
+
+    The block's calls are planned for so many sockets, clusters and cores, or for this machine.
+    """
+    forecast: dict[str, Any] = {}
+    with recording():
+        load().zentf_private_rehearse(*(topology or (0, 0, 0)))
+        try:
+            yield forecast
+        finally:
+            forecast.update(json.loads(text("private_forecast")))

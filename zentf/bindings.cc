@@ -136,17 +136,23 @@ void DefineKernels(py::module_& module) {
   module.def("softmax", [] { return Kernel(schema::Softmax{}, 1, {}); });
 }
 
+void OnEachThread(int threads, FunctionRef<void(int64_t)> task) {
+  const Caller caller(threads);
+  const Team team = caller.context().TeamFor(kUnboundedCycles);
+  caller.context().Run(team.Estimate(team.threads(), threads, kUnboundedCycles), task);
+}
+
 // Returns the floating-point operations done.
 double MultiplyAdd(int64_t rounds, int threads) {
   std::atomic<double> operations = 0;
-  Caller(threads).context().ParallelFor(threads, threads, [&](int64_t) {
+  OnEachThread(threads, [&](int64_t) {
     operations += microkernels::ActiveKernels().probe.multiply_add_peak(rounds);
   });
   return operations;
 }
 
 void Read(const Floats& values, int threads) {
-  Caller(threads).context().ParallelFor(threads, threads, [&](int64_t part) {
+  OnEachThread(threads, [&](int64_t part) {
     const Range share = EvenShare(values.size(), threads, part);
     microkernels::ActiveKernels().probe.read(values.data() + share.begin, share.size());
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/compute/plan_attention.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
@@ -25,15 +26,54 @@ class Head {
         length_(keys_[0].rows + keys_[1].rows) {}
 
   void Attend(const Context& context, Range rows) const {
-    const auto readable = [](const Matrix& matrix) {
-      return matrix.rows == 0 || matrix.HasFloatRows();
-    };
-    if (rows.size() <= microkernels::kFewRows && readable(queries_) && readable(output_) &&
-        std::all_of(keys_, keys_ + 2, readable) && std::all_of(values_, values_ + 2, readable)) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) AttendOne(row);
-    } else {
-      AttendMany(context, rows);
+    if (!ReadsInPlace(rows.size())) return AttendMany(context, rows);
+    const Scratch scores(length_);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      ScoreOne(row, {0, length_}, scores.data());
+      Weigh(row, {scores.data(), length_, 1, length_});
+      MixOne(scores.data(), {0, length_}, OutputRow(row));
     }
+  }
+
+  // The same in phases, for all the queries. `scores` has a row of all the keys for each.
+  void Score(const Context& context, Range keys, float* scores) const {
+    if (ReadsInPlace(queries_.rows)) {
+      for (int64_t row = 0; row < queries_.rows; ++row) ScoreOne(row, keys, scores + row * length_);
+      return;
+    }
+    const Scratch memory(PackedFloats(queries_.columns, keys.size()));
+    const PackedMatrix packed = PackJoined(context, keys_, keys, true, memory.data());
+    MultiplyHere(context, {.a = queries_,
+                           .b = &packed,
+                           .c = scores + keys.begin,
+                           .c_stride = length_,
+                           .epilogue = attention_.scores,
+                           .first_row = ScoreRow(0),
+                           .first_column = keys.begin});
+  }
+
+  void Weigh(int64_t row, const Target& scores) const {
+    ActiveKernels().reduce.softmax({scores.data, scores.stride}, scores);
+    attention_.weights->Apply(ScoreRow(row), 0, scores);
+  }
+
+  void Mix(const Context& context, const float* weights, Range keys, float* sums) const {
+    if (ReadsInPlace(queries_.rows)) {
+      for (int64_t row = 0; row < queries_.rows; ++row)
+        MixOne(weights + row * length_, keys, sums + row * output_.columns);
+      return;
+    }
+    const Scratch memory(PackedFloats(keys.size(), output_.columns));
+    const PackedMatrix packed = PackJoined(context, values_, keys, false, memory.data());
+    MultiplyHere(context, {.a = {weights + keys.begin, queries_.rows, keys.size(), length_},
+                           .b = &packed,
+                           .c = sums,
+                           .c_stride = output_.columns});
+  }
+
+  void Store(int64_t row, const float* values) const {
+    for (int64_t i = 0; i < output_.columns; ++i)
+      OutputRow(row)[i * output_.column_stride] = values[i];
   }
 
  private:
@@ -47,39 +87,57 @@ class Head {
     return const_cast<float*>(output_.floats()) + row * output_.row_stride;
   }
 
-  void Weigh(int64_t row, const Target& scores) const {
-    ActiveKernels().reduce.softmax({scores.data, scores.stride}, scores);
-    attention_.weights->Apply(ScoreRow(row), 0, scores);
+  // Those of the keys, or of their values, that lie in one of the two parts.
+  static Matrix RowsOf(const Matrix (&parts)[2], int part, Range keys) {
+    const auto local = [&](int64_t key) {
+      return std::clamp<int64_t>(key - part * parts[0].rows, 0, parts[part].rows);
+    };
+    return parts[part].Block({local(keys.begin), local(keys.end)}, {0, parts[part].columns});
   }
 
   // Decoding: the cache is read once, where it lies.
-  void AttendOne(int64_t row) const {
-    const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
-    const Scratch scores(length_);
-    const ScratchOf<const float*> value_rows(length_);
-    for (int64_t part = 0, at = 0; part < 2; at += keys_[part++].rows) {
-      kernels.dots({keys_[part].floats(), keys_[part].row_stride}, keys_[part].rows,
-                   queries_.floats() + row * queries_.row_stride, queries_.columns,
-                   scores.data() + at);
-      for (int64_t i = 0; i < values_[part].rows; ++i) {
-        value_rows.data()[at + i] = values_[part].floats() + i * values_[part].row_stride;
-      }
-    }
-    const Target tile = {scores.data(), length_, 1, length_};
-    attention_.scores->Apply(ScoreRow(row), 0, tile);
-    Weigh(row, tile);
-    kernels.combine({value_rows.data(), length_, scores.data()}, output_.columns, OutputRow(row));
+  bool ReadsInPlace(int64_t rows) const {
+    const auto readable = [](const Matrix& matrix) {
+      return matrix.rows == 0 || matrix.HasFloatRows();
+    };
+    return rows <= microkernels::kFewRows && readable(queries_) && readable(output_) &&
+           std::all_of(keys_, keys_ + 2, readable) && std::all_of(values_, values_ + 2, readable);
   }
 
-  PackedMatrix PackJoined(const Context& context, const Matrix (&parts)[2], bool transposed,
-                          float* memory) const {
-    Matrix whole = parts[1];
+  void ScoreOne(int64_t row, Range keys, float* scores) const {
+    float* next = scores + keys.begin;
+    for (const int part : {0, 1}) {
+      const Matrix some = RowsOf(keys_, part, keys);
+      ActiveKernels().reduce.dots({some.floats(), some.row_stride}, some.rows,
+                                  queries_.floats() + row * queries_.row_stride, queries_.columns,
+                                  next);
+      next += some.rows;
+    }
+    attention_.scores->Apply(ScoreRow(row), keys.begin,
+                             {scores + keys.begin, length_, 1, keys.size()});
+  }
+
+  void MixOne(const float* weights, Range keys, float* sums) const {
+    const ScratchOf<const float*> value_rows(keys.size());
+    const float** next = value_rows.data();
+    for (const int part : {0, 1}) {
+      const Matrix some = RowsOf(values_, part, keys);
+      for (int64_t i = 0; i < some.rows; ++i) *next++ = some.floats() + i * some.row_stride;
+    }
+    ActiveKernels().reduce.combine({value_rows.data(), keys.size(), weights + keys.begin},
+                                   output_.columns, sums);
+  }
+
+  static PackedMatrix PackJoined(const Context& context, const Matrix (&parts)[2], Range keys,
+                                 bool transposed, float* memory) {
+    const Matrix first = RowsOf(parts, 0, keys);
+    Matrix whole = RowsOf(parts, 1, keys);
     const int64_t stride = RoundUp(whole.columns, ActiveKernels().lanes);
-    const Scratch joined(parts[0].rows > 0 ? length_ * stride : 0, context.pool());
-    if (parts[0].rows > 0) {
-      CopyPadded(parts[0], joined.data(), stride);
-      CopyPadded(parts[1], joined.data() + parts[0].rows * stride, stride);
-      whole = {joined.data(), length_, whole.columns, stride};
+    const Scratch joined(first.rows > 0 ? keys.size() * stride : 0, context.pool());
+    if (first.rows > 0) {
+      CopyPadded(first, joined.data(), stride);
+      CopyPadded(whole, joined.data() + first.rows * stride, stride);
+      whole = {joined.data(), keys.size(), whole.columns, stride};
     }
     return PackInto(context, transposed ? whole.Transposed() : whole, memory);
   }
@@ -87,8 +145,9 @@ class Head {
   void AttendMany(const Context& context, Range rows) const {
     const Scratch key_memory(PackedFloats(queries_.columns, length_), context.pool());
     const Scratch value_memory(PackedFloats(length_, output_.columns), context.pool());
-    const PackedMatrix keys = PackJoined(context, keys_, true, key_memory.data());
-    const PackedMatrix values = PackJoined(context, values_, false, value_memory.data());
+    const PackedMatrix keys = PackJoined(context, keys_, {0, length_}, true, key_memory.data());
+    const PackedMatrix values =
+        PackJoined(context, values_, {0, length_}, false, value_memory.data());
 
     // Whole rows of scores need no running maximum. A block of them should stay in L1; with long
     // rows it still has enough queries to hide reading the keys and values again.
@@ -111,10 +170,8 @@ class Head {
                              .b = &values,
                              .c = scatters ? gathered.data() : OutputRow(row),
                              .c_stride = scatters ? output_.columns : output_.row_stride});
-      for (int64_t i = 0; scatters && i < height * output_.columns; ++i) {
-        OutputRow(row + i / output_.columns)[i % output_.columns * output_.column_stride] =
-            gathered.data()[i];
-      }
+      for (int64_t i = 0; scatters && i < height; ++i)
+        Store(row + i, gathered.data() + i * output_.columns);
     }
   }
 
@@ -127,21 +184,57 @@ class Head {
   const int64_t length_;
 };
 
+void AttendByKeys(const Context& context, const Attention& attention, const AttentionSizes& s,
+                  const AttentionPlan& plan) {
+  const int64_t parts = plan.key_parts;
+  const int64_t rows = s.heads * s.queries;
+  const Scratch scores(rows * s.keys, context.pool());
+  const Scratch sums(rows * parts * s.value_width, context.pool());
+  const auto scores_of = [&](int64_t head) { return scores.data() + head * s.queries * s.keys; };
+  const auto sums_of = [&](int64_t task) { return sums.data() + task * s.queries * s.value_width; };
+
+  context.Run(plan.launch, [&](const Context& context, int64_t task) {
+    Head(attention, task / parts)
+        .Score(context, EvenShare(s.keys, parts, task % parts), scores_of(task / parts));
+  });
+  context.ParallelRanges(rows, static_cast<double>(s.keys), [&](Range some) {
+    for (int64_t row = some.begin; row < some.end; ++row) {
+      Head(attention, row / s.queries)
+          .Weigh(row % s.queries, {scores.data() + row * s.keys, s.keys, 1, s.keys});
+    }
+  });
+  context.Run(plan.launch, [&](const Context& context, int64_t task) {
+    Head(attention, task / parts)
+        .Mix(context, scores_of(task / parts), EvenShare(s.keys, parts, task % parts),
+             sums_of(task));
+  });
+  context.ParallelRanges(rows, 0.4 * static_cast<double>(parts * s.value_width), [&](Range some) {
+    const ScratchOf<const float*> sources(parts);
+    const Scratch total(s.value_width);
+    for (int64_t row = some.begin; row < some.end; ++row) {
+      const int64_t head = row / s.queries;
+      for (int64_t part = 0; part < parts; ++part)
+        sources.data()[part] = sums_of(head * parts + part) + row % s.queries * s.value_width;
+      ActiveKernels().reduce.combine({sources.data(), parts}, s.value_width, total.data());
+      Head(attention, head).Store(row % s.queries, total.data());
+    }
+  });
+}
+
 }  // namespace
 
 void Attend(const Context& context, const Attention& attention) {
-  const int64_t heads = Product(attention.heads);
-  const int64_t queries = attention.output.first.rows;
-  const int64_t length = attention.keys[0].first.rows + attention.keys[1].first.rows;
-  const int64_t width = attention.queries.first.columns + attention.output.first.columns;
-  // The softmax costs about as much as 32 more columns; reading the cache, as 16 more queries.
-  const int threads = context.ThreadsFor(static_cast<double>(heads) *
-                                         ProductCycles(queries + 16, width + 32, length));
-  // Each part of a head packs its keys again, so heads are cut only to keep the threads busy.
-  const int64_t parts =
-      threads == 1 ? 1 : std::min(CeilDiv(4 * int64_t{threads}, heads), CeilDiv(queries, 48));
-  context.ParallelFor(threads, heads * parts, [&](const Context& context, int64_t task) {
-    Head(attention, task / parts).Attend(context, EvenShare(queries, parts, task % parts));
+  const AttentionSizes sizes = {.heads = Product(attention.heads),
+                                .queries = attention.output.first.rows,
+                                .keys = attention.keys[0].first.rows + attention.keys[1].first.rows,
+                                .key_width = attention.queries.first.columns,
+                                .value_width = attention.output.first.columns,
+                                .may_split_keys = !context.deterministic()};
+  const AttentionPlan plan = PlanAttention(context.TeamFor(sizes.Cycles()), sizes);
+  if (plan.key_parts > 1) return AttendByKeys(context, attention, sizes, plan);
+  const int64_t parts = plan.query_parts;
+  context.Run(plan.launch, [&](const Context& context, int64_t task) {
+    Head(attention, task / parts).Attend(context, EvenShare(sizes.queries, parts, task % parts));
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "tensorflow_plugin/compute/depthwise.h"
 #include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/compute/plan_conv.h"
 #include "tensorflow_plugin/compute/winograd.h"
 #include "tensorflow_plugin/runtime/context.h"
 
@@ -21,24 +22,32 @@ int64_t WeightBytes(const Convolution* conv) {
   return conv != nullptr ? conv->depth() * conv->geometry.output_channels * 4 : 0;
 }
 
-int ThreadsForChain(const Context& context, const ConvChain& chain) {
-  const Geometry& g = chain.depthwise->geometry;
-  double cycles = DepthwiseRowCycles(*chain.depthwise) * static_cast<double>(g.images * g.y.output);
-  for (const Convolution* conv : {chain.expand, chain.project}) {
-    if (conv == nullptr) continue;
-    cycles += ProductCycles(conv->geometry.output_pixels(), conv->depth(),
-                            conv->geometry.output_channels);
-  }
-  return context.ThreadsFor(cycles);
+double RowCycles(const Convolution* conv, int64_t rows) {
+  if (conv == nullptr) return 0;
+  const Geometry& g = conv->geometry;
+  const double epilogue = conv->epilogue->CyclesPerElement() *
+                          static_cast<double>(g.output_pixels() * g.output_channels);
+  return (ProductCycles(g.output_pixels(), conv->depth(), g.output_channels) + epilogue) /
+         static_cast<double>(rows);
 }
 
-// How many strips of rows all the images can be cut into.
-int64_t MostStrips(const ConvChain& chain) {
+ChainSizes SizesOf(const ConvChain& chain) {
   const Geometry& g = chain.depthwise->geometry;
-  const int64_t shared = chain.expand != nullptr ? g.y.reach() - g.y.stride : 0;
-  const int64_t least_rows = std::max(CeilDiv(shared * kStripRowsPerSharedRow, g.y.stride),
-                                      CeilDiv(BandPixels(), g.x.output));
-  return g.images * std::max<int64_t>(1, g.y.output / least_rows);
+  const int64_t shared =
+      chain.expand != nullptr ? std::max<int64_t>(0, g.y.reach() - g.y.stride) : 0;
+  const int64_t rows = g.images * g.y.output;
+  return {
+      .images = g.images,
+      .rows = g.y.output,
+      .least_rows = std::max(CeilDiv(shared * kStripRowsPerSharedRow, g.y.stride),
+                             CeilDiv(BandPixels(), g.x.output)),
+      .shared_rows = static_cast<double>(shared) / static_cast<double>(g.y.stride),
+      .expand_cycles = RowCycles(chain.expand, rows),
+      .other_cycles = DepthwiseRowCycles(*chain.depthwise) + RowCycles(chain.project, rows),
+      .middle_floats =
+          static_cast<double>((chain.expand != nullptr ? g.y.stride * g.input_row() : 0) +
+                              (chain.project != nullptr ? g.output_row() : 0)),
+      .weights = static_cast<double>(WeightBytes(chain.expand) + WeightBytes(chain.project)) / 4};
 }
 
 class BandRunner {
@@ -111,36 +120,33 @@ class BandRunner {
 
 }  // namespace
 
-bool BandsPay(const Context& context, const ConvChain& chain) {
+Launch PlanBands(const Context& context, const ConvChain& chain) {
   const Geometry& g = chain.depthwise->geometry;
   const Convolution* expand = chain.expand;
   const Convolution* project = chain.project;
   if (!chain.depthwise->IsDepthwise() || g.input_channels != g.output_channels ||
       (expand != nullptr && (expand->groups != 1 || WinogradSideFor(*expand) > 0)) ||
       (project != nullptr && (project->groups != 1 || !project->IsPointwise()))) {
-    return false;
+    return {};
   }
   // Every band reads all the weights, so they must stay in L2 beside it.
-  return WeightBytes(expand) + WeightBytes(project) <= GetCpu().l2_bytes / 2 &&
-         MostStrips(chain) >= ThreadsForChain(context, chain);
+  if (WeightBytes(expand) + WeightBytes(project) > GetCpu().l2_bytes / 2) return {};
+  const ChainSizes sizes = SizesOf(chain);
+  return PlanStrips(context.TeamFor(sizes.Cycles()), sizes);
 }
 
-void ConvolveInBands(const Context& context, const ConvChain& chain, const float* input,
-                     float* output) {
+void ConvolveInBands(const Context& context, const ConvChain& chain, const Launch& strips,
+                     const float* input, float* output) {
   const BandRunner runner(context, chain, input, output);
   const int64_t height = chain.depthwise->geometry.y.output;
-  const int64_t threads = ThreadsForChain(context, chain);
-  const int64_t strips =
-      threads * std::clamp<int64_t>(MostStrips(chain) / threads, 1, threads == 1 ? 1 : 4);
-  context.ParallelFor(
-      static_cast<int>(threads), strips, [&](const Context& context, int64_t strip) {
-        const Range rows = EvenShare(chain.depthwise->geometry.images * height, strips, strip);
-        for (int64_t image = rows.begin / height; image * height < rows.end; ++image) {
-          runner.Run(context, image,
-                     {std::max<int64_t>(0, rows.begin - image * height),
-                      std::min(height, rows.end - image * height)});
-        }
-      });
+  context.Run(strips, [&](const Context& context, int64_t strip) {
+    const Range rows = EvenShare(chain.depthwise->geometry.images * height, strips.tasks, strip);
+    for (int64_t image = rows.begin / height; image * height < rows.end; ++image) {
+      runner.Run(context, image,
+                 {std::max<int64_t>(0, rows.begin - image * height),
+                  std::min(height, rows.end - image * height)});
+    }
+  });
 }
 
 }  // namespace zentf::compute

@@ -14,10 +14,11 @@ struct ConvChain {
   const Convolution* project = nullptr;  // May be null.
 };
 
-// Whether ConvolveInBands can run the chain, and would beat one convolution after another.
-bool BandsPay(const Context& context, const ConvChain& chain);
+// It has no tasks unless ConvolveInBands can run the chain, and would beat one convolution after
+// another.
+Launch PlanBands(const Context& context, const ConvChain& chain);
 
-void ConvolveInBands(const Context& context, const ConvChain& chain, const float* input,
-                     float* output);
+void ConvolveInBands(const Context& context, const ConvChain& chain, const Launch& strips,
+                     const float* input, float* output);
 
 }  // namespace zentf::compute

@@ -59,44 +59,45 @@ void ConvolveTransposed(const Context& context, const Geometry& forward, const W
   const int64_t shared = CeilDiv(y.reach(), y.stride) - 1;
   const int64_t band_rows = y.stride * std::max({fitting, 8 * shared, CeilDiv(96, x.output + 1)});
   const int64_t bands = CeilDiv(y.input, band_rows);
-  const int threads = context.ThreadsFor(ProductCycles(forward.output_pixels(), depth, columns));
-  // Too few bands run one after another, each on all the threads.
+  const auto run_band = [&](const Context& context, int64_t task) {
+    const int64_t image = task / bands;
+    const Range rows = EvenShare(y.input, bands, task % bands);
+    const Range behind = RowsBehind(y, rows);
+    const Scratch products(behind.size() * x.output * columns, context.pool());
+    Multiply(context, {.a = {input + (image * y.output + behind.begin) * forward.output_row(),
+                             behind.size() * x.output, depth, depth},
+                       .b = &packed,
+                       .c = products.data(),
+                       .c_stride = columns});
+    context.ParallelRanges(rows.size(), static_cast<double>(forward.input_row()), [&](Range some) {
+      SmallVector<const float*, 16> sources;
+      for (int64_t row = rows.begin + some.begin; row < rows.begin + some.end; ++row) {
+        const int64_t first = (image * y.input + row) * x.input;
+        const SmallVector<Contribution> down = ContributionsTo(y, row);
+        for (int64_t i = 0; i < x.input; ++i) {
+          sources.resize(0);
+          for (const Contribution& v : down) {
+            for (const Contribution& h : across[i]) {
+              const int64_t pixel = (v.position - behind.begin) * x.output + h.position;
+              sources.push_back(products.data() + pixel * columns +
+                                (v.tap * x.taps + h.tap) * channels);
+            }
+          }
+          microkernels::ActiveKernels().reduce.combine({sources.data(), std::ssize(sources)},
+                                                       channels, output + (first + i) * channels);
+        }
+        epilogue.Apply(first, 0, {output + first * channels, channels, x.input, channels});
+      }
+    });
+  };
+  const double cycles = ProductCycles(forward.output_pixels(), depth, columns) +
+                        static_cast<double>(forward.images * y.input * forward.input_row());
+  const Team team = context.TeamFor(cycles);
   const int64_t tasks = forward.images * bands;
-  context.ParallelFor(
-      tasks >= 3 * int64_t{threads} ? threads : 1, tasks,
-      [&](const Context& context, int64_t task) {
-        const int64_t image = task / bands;
-        const Range rows = EvenShare(y.input, bands, task % bands);
-        const Range behind = RowsBehind(y, rows);
-        const Scratch products(behind.size() * x.output * columns, context.pool());
-        Multiply(context, {.a = {input + (image * y.output + behind.begin) * forward.output_row(),
-                                 behind.size() * x.output, depth, depth},
-                           .b = &packed,
-                           .c = products.data(),
-                           .c_stride = columns});
-        context.ParallelRanges(
-            rows.size(), static_cast<double>(forward.input_row()), [&](Range some) {
-              SmallVector<const float*, 16> sources;
-              for (int64_t row = rows.begin + some.begin; row < rows.begin + some.end; ++row) {
-                const int64_t first = (image * y.input + row) * x.input;
-                const SmallVector<Contribution> down = ContributionsTo(y, row);
-                for (int64_t i = 0; i < x.input; ++i) {
-                  sources.resize(0);
-                  for (const Contribution& v : down) {
-                    for (const Contribution& h : across[i]) {
-                      const int64_t pixel = (v.position - behind.begin) * x.output + h.position;
-                      sources.push_back(products.data() + pixel * columns +
-                                        (v.tap * x.taps + h.tap) * channels);
-                    }
-                  }
-                  microkernels::ActiveKernels().reduce.combine(
-                      {sources.data(), std::ssize(sources)}, channels,
-                      output + (first + i) * channels);
-                }
-                epilogue.Apply(first, 0, {output + first * channels, channels, x.input, channels});
-              }
-            });
-      });
+  if (tasks >= 3 * int64_t{team.ThreadsFor(cycles)})
+    return context.Run(team.Spread(tasks, cycles / static_cast<double>(tasks)), run_band);
+  // Too few bands run one after another, each on all the threads.
+  for (int64_t task = 0; task < tasks; ++task) run_band(context, task);
 }
 
 }  // namespace zentf::compute

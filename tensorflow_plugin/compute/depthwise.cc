@@ -22,6 +22,16 @@ void ConvolveRepeated(const Context& context, Convolution conv, const float* inp
   ConvolveDepthwise(context, conv, repeated.data(), output);
 }
 
+void AverageRow(const Convolution& conv, int64_t row, const float* output) {
+  const int64_t pixels = conv.geometry.x.output;
+  const int64_t channels = conv.geometry.output_channels;
+  const ScratchOf<const float*> outputs(pixels);
+  for (int64_t x = 0; x < pixels; ++x) outputs.data()[x] = output + x * channels;
+  microkernels::ActiveKernels().reduce.combine(
+      {outputs.data(), pixels, nullptr, static_cast<float>(pixels)}, channels,
+      conv.row_means + row * channels);
+}
+
 }  // namespace
 
 double DepthwiseRowCycles(const Convolution& conv) {
@@ -59,25 +69,25 @@ void DepthwiseRow(const Convolution& conv, int64_t row, Range pixels,
       .finish = conv.epilogue->FinishAt(first, 0),
   });
   conv.epilogue->Complete(first, 0, {output, channels, pixels.size(), channels});
-  if (conv.row_means == nullptr) return;
-  const ScratchOf<const float*> outputs(g.x.output);
-  for (int64_t x = 0; x < g.x.output; ++x) outputs.data()[x] = output + x * channels;
-  microkernels::ActiveKernels().reduce.combine(
-      {outputs.data(), g.x.output, nullptr, static_cast<float>(g.x.output)}, channels,
-      conv.row_means + row * channels);
+  if (conv.row_means != nullptr && pixels.size() == g.x.output) AverageRow(conv, row, output);
 }
 
 void ConvolveDepthwise(const Context& context, const Convolution& conv, const float* input,
                        float* output) {
   const Geometry& g = conv.geometry;
   if (g.output_channels != g.input_channels) return ConvolveRepeated(context, conv, input, output);
-  // A sequence is one long row, which threads share in pieces. A row's mean needs it whole.
+  // A sequence is one long row, which threads share in pieces, and so they do where rows are too
+  // few for them. A row's mean then takes another pass.
   constexpr int64_t kPiecePixels = 256;
+  constexpr int64_t kLeastPiecePixels = 6;
+  const int64_t rows = g.images * g.y.output;
+  const double cycles = DepthwiseRowCycles(conv) * static_cast<double>(rows);
+  const int64_t wanted = std::min(CeilDiv(context.TeamFor(cycles).ThreadsFor(cycles), rows),
+                                  g.x.output / kLeastPiecePixels);
   const int64_t pieces =
-      conv.row_means != nullptr ? 1 : std::max<int64_t>(1, g.x.output / kPiecePixels);
+      std::max<int64_t>({1, conv.row_means != nullptr ? 1 : g.x.output / kPiecePixels, wanted});
   context.ParallelRanges(
-      g.images * g.y.output * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces),
-      [&](Range tasks) {
+      rows * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces), [&](Range tasks) {
         for (int64_t task = tasks.begin; task < tasks.end; ++task) {
           const int64_t row = task / pieces;
           const float* image = input + row / g.y.output * g.y.input * g.input_row();
@@ -86,6 +96,11 @@ void ConvolveDepthwise(const Context& context, const Convolution& conv, const fl
               [&](int64_t y) { return image + y * g.input_row(); }, output + row * g.output_row());
         }
       });
+  if (conv.row_means == nullptr || pieces == 1) return;
+  context.ParallelRanges(rows, 0.25 * static_cast<double>(g.output_row()), [&](Range some) {
+    for (int64_t row = some.begin; row < some.end; ++row)
+      AverageRow(conv, row, output + row * g.output_row());
+  });
 }
 
 }  // namespace zentf::compute

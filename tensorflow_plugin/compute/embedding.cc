@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
@@ -21,6 +22,9 @@ constexpr int64_t kPrefetchedFloats = 128;
 // Bags whose ids are turned into addresses at one time.
 constexpr int64_t kBagsAtOnce = 256;
 
+// A smaller row does not repay listing its pieces.
+constexpr double kLargeRowCycles = 4 * kCyclesPerThread;
+
 int64_t StartOf(const Bags& bags, int64_t bag) {
   return bags.starts != nullptr ? bags.starts[bag] : bag * bags.bag_size;
 }
@@ -39,20 +43,24 @@ float DivisorOf(const Bags& bags, int64_t count) {
   Reject("indices[", index, "] = ", id, " is not in [0, ", bags.table_rows, ")");
 }
 
+// The table's rows for these ids, and kRowsAhead more that may be prefetched.
+void Locate(const Bags& bags, Range ids, const float** rows) {
+  for (int64_t i = ids.begin; i < ids.end; ++i) {
+    int64_t id = bags.ids.data != nullptr ? bags.ids[i] : i;
+    if (id < 0) id += bags.wrap;
+    if (id < 0 || id >= bags.table_rows) [[unlikely]]
+      RejectId(bags, i, id);
+    rows[i - ids.begin] = bags.table + id * bags.width;
+  }
+  std::fill_n(rows + ids.size(), kRowsAhead, bags.table);
+}
+
 void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   const int64_t first = StartOf(bags, range.begin);
   const int64_t count = StartOf(bags, range.end) - first;
   const ScratchOf<const float*> memory(count + kRowsAhead);
   const float** rows = memory.data();
-  for (int64_t i = 0; i < count; ++i) {
-    int64_t id = bags.ids.data != nullptr ? bags.ids[first + i] : first + i;
-    if (id < 0) id += bags.wrap;
-    if (id < 0 || id >= bags.table_rows) [[unlikely]]
-      RejectId(bags, first + i, id);
-    rows[i] = bags.table + id * bags.width;
-  }
-
-  std::fill_n(rows + count, kRowsAhead, bags.table);
+  Locate(bags, {first, first + count}, rows);
 
   const auto combine = microkernels::ActiveKernels().reduce.combine;
   for (int64_t bag = range.begin; bag < range.end; ++bag) {
@@ -71,6 +79,59 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   }
 }
 
+double CyclesPerId(const Bags& bags) { return 0.5 * static_cast<double>(bags.width + 32); }
+
+// For bags that are fewer than the threads. Each is summed in pieces, and then those are.
+void LookUpInPieces(const Context& context, std::span<const Bags> parts, int64_t rows,
+                    double cycles, float* output) {
+  struct Piece {
+    const Bags* bags;
+    Range ids;
+    int64_t sum;  // Its place among the sums.
+  };
+  std::vector<Piece> pieces;
+  std::vector<size_t> firsts = {0};  // Of each bag.
+  int64_t floats = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const Bags& bags : parts) {
+      const auto length = std::max<int64_t>(16, std::llround(kCyclesPerThread / CyclesPerId(bags)));
+      const Range ids = {StartOf(bags, row), StartOf(bags, row + 1)};
+      for (int64_t id = ids.begin; ids.size() > 1 && id < ids.end; id += length) {
+        pieces.push_back({&bags, {id, std::min(ids.end, id + length)}, floats});
+        floats += bags.width;
+      }
+      firsts.push_back(pieces.size());
+    }
+  }
+
+  const auto combine = microkernels::ActiveKernels().reduce.combine;
+  const Scratch sums(floats, context.pool());
+  const double each = cycles / static_cast<double>(std::max<size_t>(pieces.size(), 1));
+  context.ParallelRanges(std::ssize(pieces), each, [&](Range some) {
+    for (const auto& [bags, ids, sum] : std::span(pieces).subspan(some.begin, some.size())) {
+      const ScratchOf<const float*> found(ids.size() + kRowsAhead);
+      Locate(*bags, ids, found.data());
+      const float* weights = bags->weights != nullptr ? bags->weights + ids.begin : nullptr;
+      combine({found.data(), ids.size(), weights, 1, false, kRowsAhead}, bags->width,
+              sums.data() + sum);
+    }
+  });
+  for (size_t bag = 0; bag + 1 < firsts.size(); ++bag) {
+    const Bags& bags = parts[bag % parts.size()];
+    const auto row = static_cast<int64_t>(bag / parts.size());
+    SmallVector<const float*> own;
+    for (size_t i = firsts[bag]; i < firsts[bag + 1]; ++i)
+      own.push_back(sums.data() + pieces[i].sum);
+    const float divisor = DivisorOf(bags, StartOf(bags, row + 1) - StartOf(bags, row));
+    if (own.empty()) {
+      PoolBags(bags, {row, row + 1}, output, 0);
+    } else {
+      combine({own.data(), std::ssize(own), nullptr, divisor}, bags.width, output);
+    }
+    output += bags.width;
+  }
+}
+
 }  // namespace
 
 void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, float* output) {
@@ -78,7 +139,12 @@ void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, f
   double cycles = 0;
   for (const Bags& part : parts) {
     stride += part.width;
-    cycles += static_cast<double>((part.bag_size + 1) * (part.width + 32)) * 0.5;
+    cycles += static_cast<double>(part.bag_size + 1) * CyclesPerId(part);
+  }
+  const double all = cycles * static_cast<double>(rows);
+  if (cycles > kLargeRowCycles && !context.deterministic() &&
+      rows < context.TeamFor(all).ThreadsFor(all)) {
+    return LookUpInPieces(context, parts, rows, all, output);
   }
   context.ParallelRanges(rows, cycles, [&](Range range) {
     for (int64_t row = range.begin; row < range.end; row += kBagsAtOnce) {

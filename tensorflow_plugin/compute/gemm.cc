@@ -2,6 +2,7 @@
 #include "tensorflow_plugin/compute/gemm.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tensorflow_plugin/base/cpu.h"
 #include "tensorflow_plugin/compute/left_block.h"
@@ -22,6 +23,9 @@ constexpr int64_t kCompleteColumns = 64;
 // If all of the process's weights fit in half of a common L3, they stay there between calls.
 constexpr size_t kMostCachedWeights = 16 << 20;
 
+// Up to so many times L1, a recurrent cell finds a good part of its weights there; see PanelCalls.
+constexpr int64_t kMostTiledL1s = 4;
+
 // A panel streams from L2, beside its successor. On Zen 3 that is 3% faster than panels short
 // enough to stay in L1, which pass over C twice as often.
 int64_t MostDepth(int64_t panel_width) {
@@ -36,41 +40,49 @@ int64_t DepthBlock(const PackedMatrix& b) {
   return RoundUp(CeilDiv(b.depth, CeilDiv(b.depth, most)), 16);  // Whole words and cache lines.
 }
 
-// Then it is in L2 already whenever it is needed.
-bool IsSmall(const PackedMatrix& b) {
-  return b.bytes() <= GetCpu().l2_bytes / 4 && b.format == WeightFormat::kFloat;
-}
-
 Target TileOf(const Gemm& gemm, Range rows, Range columns) {
   return {gemm.c + rows.begin * gemm.c_stride + columns.begin, gemm.c_stride, rows.size(),
           columns.size()};
 }
 
-// Whether few rows should stream B instead: it is compressed, or too large to be in L1.
+// Whether few rows should stream B instead: it is compressed, or too large to stay near L1.
 bool Streams(const PackedMatrix& b) {
   if (b.format != WeightFormat::kFloat) return true;
   const microkernels::Kernels& kernels = ActiveKernels();
-  return b.bytes() > GetCpu().l1_bytes && b.row_stride == b.panel_width &&
+  return b.bytes() > kMostTiledL1s * GetCpu().l1_bytes && b.row_stride == b.panel_width &&
          b.panel_width == int64_t{kernels.gemm.panel_vectors} * kernels.lanes;
 }
 
-void StreamWeights(const Gemm& gemm, Range rows, Range panels) {
+// With a part of the depth it serves for one panel only, since the next does not follow.
+microkernels::Panels PanelsFrom(const PackedMatrix& b, int64_t panel, Range depth) {
+  microkernels::Panels from = b.From(panel);
+  from.cached = LiveWeightBytes() <= kMostCachedWeights;
+  if (depth.size() == b.depth) return from;
+  const int64_t first = depth.begin / ValuesPerWord(b.format);
+  const int64_t end = depth.end == b.depth ? from.word_rows : depth.end / ValuesPerWord(b.format);
+  from.words += first * b.row_stride;
+  if (from.scales != nullptr) from.scales += first / from.group_rows * 2 * b.panel_width;
+  from.word_rows = end - first;
+  from.group_rows = std::min(from.group_rows, from.word_rows);
+  return from;
+}
+
+void StreamWeights(const Gemm& gemm, Range rows, Range panels, Range depth) {
   const PackedMatrix& b = *gemm.b;
   const microkernels::WeightKernels& kernels = ActiveKernels().weights[static_cast<int>(b.format)];
-  const int64_t padded_depth = b.layout.word_rows * ValuesPerWord(b.format);
-  const int64_t groups = rows.size() * (b.layout.word_rows / b.layout.group_rows);
+  const microkernels::Panels from = PanelsFrom(b, panels.begin, depth);
+  const int64_t padded_depth = from.word_rows * ValuesPerWord(b.format);
+  const int64_t groups = rows.size() * (from.word_rows / from.group_rows);
   const int64_t width = panels.size() * b.panel_width;
   const Scratch a(rows.size() * padded_depth + ActiveKernels().lanes);
   const Scratch a_sums(groups);
   const Scratch raw(rows.size() * width);
   for (int64_t row = 0; row < rows.size(); ++row) {
     float* copy = a.data() + row * padded_depth;
-    CopyLeft(gemm, {rows.begin + row, rows.begin + row + 1}, {0, b.depth}, copy, padded_depth);
-    std::fill(copy + b.depth, copy + padded_depth, 0.0F);
+    CopyLeft(gemm, {rows.begin + row, rows.begin + row + 1}, depth, copy, padded_depth);
+    std::fill(copy + depth.size(), copy + padded_depth, 0.0F);
   }
-  kernels.prepare(a.data(), groups, b.layout.group_rows, a_sums.data());
-  microkernels::Panels from = b.From(panels.begin);
-  from.cached = LiveWeightBytes() <= kMostCachedWeights;
+  kernels.prepare(a.data(), groups, from.group_rows, a_sums.data());
   kernels.stream(from, panels.size(), a.data(), a_sums.data(), static_cast<int>(rows.size()),
                  raw.data(), width);
   const Range columns = b.ColumnsOf(panels);
@@ -117,7 +129,8 @@ Lookahead NextPanels(const Gemm& gemm, Range panels, Range words) {
           words.size() * b.panel_width * 4};
 }
 
-void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_block, bool uniform) {
+void MultiplyRows(const Gemm& gemm, Range rows, Range panels, Range all_depth, int64_t depth_block,
+                  bool uniform) {
   const microkernels::Kernels& kernels = ActiveKernels();
   const PackedMatrix& b = *gemm.b;
   const int64_t per_word = ValuesPerWord(b.format);
@@ -130,10 +143,10 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
   const bool completes = gemm.epilogue->NeedsCompleting();
   const int64_t first_row = gemm.first_row + rows.begin;
 
-  for (int64_t k = 0; k == 0 || k < b.depth; k += depth_block) {
-    const Range depth = {k, std::min(b.depth, k + depth_block)};
+  for (int64_t k = all_depth.begin; k == 0 || k < all_depth.end; k += depth_block) {
+    const Range depth = {k, std::min(all_depth.end, k + depth_block)};
     const Range words = {k / per_word, CeilDiv(depth.end, per_word)};
-    const bool last = depth.end == b.depth;
+    const bool last = depth.end == all_depth.end;
     const std::span segments = left.Select(depth);
     const Epilogue& epilogue = last ? *gemm.epilogue : Epilogue::Nothing();
     Lookahead ahead = small ? NextRows(gemm, rows, panels) : NextPanels(gemm, panels, words);
@@ -157,7 +170,7 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
           .b_stride = b.row_stride,
           .c = TileOf(gemm, rows, columns).data,
           .c_stride = gemm.c_stride,
-          .accumulate = k > 0,
+          .accumulate = k > all_depth.begin,
           .uniform = uniform,
           .finish = epilogue.FinishAt(first_row, gemm.first_column + columns.begin),
           .upcoming = panel + 1 < panels.end ? ahead.next : ahead.last,
@@ -176,6 +189,10 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, int64_t depth_bloc
 
 }  // namespace
 
+bool IsSmall(const PackedMatrix& b) {
+  return b.bytes() <= GetCpu().l2_bytes / 4 && b.format == WeightFormat::kFloat;
+}
+
 bool WritesOnce(int64_t depth) {
   return depth <= MostDepth(int64_t{ActiveKernels().gemm.widest_tile} * ActiveKernels().lanes);
 }
@@ -188,17 +205,63 @@ int64_t BlockRows(const PackedMatrix& b) {
 }
 
 void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, bool uniform) {
+  MultiplyBlock(gemm, rows, panels, {0, gemm.b->depth}, uniform);
+}
+
+void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool uniform) {
   if (rows.size() == 0 || panels.size() == 0) return;
-  if (rows.size() <= kFewRows && !uniform && Streams(*gemm.b))
-    return StreamWeights(gemm, rows, panels);
+  if (rows.size() <= kFewRows && !uniform && Streams(*gemm.b)) {
+    const int64_t at_once = depth.size() == gemm.b->depth ? panels.size() : 1;
+    for (int64_t panel = panels.begin; panel < panels.end; panel += at_once)
+      StreamWeights(gemm, rows, {panel, panel + at_once}, depth);
+    return;
+  }
   const int64_t depth_block = DepthBlock(*gemm.b);
   if (rows.size() <= 2 * kTileMultiple)
-    return MultiplyRows(gemm, rows, panels, depth_block, uniform);
+    return MultiplyRows(gemm, rows, panels, depth, depth_block, uniform);
   const int64_t blocks = CeilDiv(rows.size(), BlockRows(*gemm.b));
   const int64_t height = RoundUp(CeilDiv(rows.size(), blocks), kTileMultiple);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
-    MultiplyRows(gemm, {row, std::min(rows.end, row + height)}, panels, depth_block, uniform);
+    MultiplyRows(gemm, {row, std::min(rows.end, row + height)}, panels, depth, depth_block,
+                 uniform);
   }
+}
+
+bool PanelCalls::Suit(const Gemm& gemm) {
+  const PackedMatrix& b = *gemm.b;
+  return gemm.a.rows <= kFewRows && gemm.a.HasFloatRows() && gemm.patches == nullptr &&
+         gemm.image == nullptr && !Streams(b) && DepthBlock(b) == b.depth;
+}
+
+PanelCalls::PanelCalls(const Gemm& gemm)
+    : gemm_(gemm), segment_{gemm.a.floats(), gemm.b->depth, gemm.a.row_stride} {
+  const PackedMatrix& b = *gemm.b;
+  for (int64_t panel = 0; panel < b.panels(); ++panel) {
+    const Range columns = b.ColumnsOf({panel, panel + 1});
+    calls_.push_back({
+        .rows = gemm.a.rows,
+        .columns = columns.size(),
+        .segments = &segment_,
+        .segment_count = 1,
+        .b = b.From(panel).words,
+        .b_stride = b.row_stride,
+        .c = gemm.c + columns.begin,
+        .c_stride = gemm.c_stride,
+        .finish = gemm.epilogue->FinishAt(gemm.first_row, gemm.first_column + columns.begin),
+    });
+  }
+}
+
+void PanelCalls::Run() {
+  const auto multiply = ActiveKernels().gemm.multiply;
+  if (std::exchange(backwards_, !backwards_)) {
+    std::for_each(calls_.rbegin(), calls_.rend(), multiply);
+  } else {
+    std::for_each(calls_.begin(), calls_.end(), multiply);
+  }
+  if (!gemm_.epilogue->NeedsCompleting()) return;
+  gemm_.epilogue->Complete(gemm_.first_row, gemm_.first_column,
+                           TileOf(gemm_, {0, gemm_.a.rows}, {0, gemm_.b->columns}));
 }
 
 }  // namespace zentf::compute

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "tensorflow_plugin/compute/epilogue.h"
 #include "tensorflow_plugin/compute/image.h"
@@ -37,10 +38,36 @@ struct Gemm {
 // many rows there are beside it.
 void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, bool uniform);
 
+// The same over a part of the depth, which starts at a whole word and a whole group of int4.
+void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool uniform);
+
 // All of a product that is itself one thread's part of something.
 inline void MultiplyHere(const Context& context, const Gemm& gemm) {
   MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()}, context.deterministic());
 }
+
+// The calls to the kernel for a small product whose operands stay where they are.
+class PanelCalls {
+ public:
+  // Whether it can be recorded. Its calls then give the same bits as MultiplyBlock's.
+  static bool Suit(const Gemm& gemm);
+
+  explicit PanelCalls(const Gemm& gemm);
+  PanelCalls(const PanelCalls&) = delete;
+  PanelCalls& operator=(const PanelCalls&) = delete;
+
+  // Forwards and backwards in turn, so that each run starts on the weights that are still in L1.
+  void Run();
+
+ private:
+  const Gemm gemm_;
+  const microkernels::Segment segment_;
+  std::vector<microkernels::PanelProduct> calls_;
+  bool backwards_ = false;
+};
+
+// Then it is in L2 already whenever it is needed.
+bool IsSmall(const PackedMatrix& b);
 
 // Whether C is written only once, so that it may be the epilogue's SoleResidual().
 bool WritesOnce(int64_t depth);

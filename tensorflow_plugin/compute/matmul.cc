@@ -1,7 +1,7 @@
 #include "tensorflow_plugin/compute/matmul.h"
 
 #include <algorithm>
-#include <limits>
+#include <map>
 
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
@@ -12,61 +12,27 @@ namespace {
 using microkernels::ActiveKernels;
 using microkernels::kFewRows;
 
-// What a task pays beyond its arithmetic, in cycles. A float of A comes from L3 or another core
-// while the tile waits; most of B's are prefetched.
-constexpr double kCyclesPerLeftFloat = 0.4;
-constexpr double kCyclesPerRightFloat = 0.2;
-constexpr double kCyclesPerTask = 400;
-
-// With few rows, next to no data crosses between the threads' caches, so a second pays sooner.
-constexpr double kFewRowsEagerness = 3;
-
 // Packing costs about as much as multiplying this many rows.
 constexpr int64_t kRowsWorthPacking = 16;
 
 // Up to 6 x 6 matrices, summing the rows of B beats packing them.
 constexpr int64_t kMostTinyTerms = 36;
 
-// How one product is cut into tasks.
-struct Grid {
-  int64_t row_parts = 1;
-  int64_t panel_parts = 1;
-  int64_t first_task = 0;
+// Of the outputs that one task adds up from partial sums.
+constexpr int64_t kSummedColumns = 64;
 
-  int64_t tasks() const { return row_parts * panel_parts; }
-};
-
-int64_t TileRows(const PackedMatrix& b) {
-  return ActiveKernels().gemm.tile_rows[b.panel_width / ActiveKernels().lanes];
-}
-
-// Finer grids balance better, and read the operands more often. This tries a few and estimates.
-Grid ChooseGrid(const Gemm& gemm, int64_t threads) {
+GemmSizes SizesOf(const Context& context, const Gemm& gemm) {
   const PackedMatrix& b = *gemm.b;
-  const int64_t tiles = CeilDiv(gemm.a.rows, TileRows(b));
-  // Long runs of panels let the streaming kernel read from several places at once.
-  if (gemm.a.rows <= kFewRows)
-    return {1,
-            std::min(b.panels(), threads * std::clamp<int64_t>(b.panels() / (8 * threads), 1, 4))};
-  Grid best;
-  double best_cycles = std::numeric_limits<double>::infinity();
-  for (const int64_t rounds : {1, 2, 4, 8, 16}) {
-    const int64_t tasks = rounds * threads;
-    for (int64_t parts = 1; parts <= std::min(tasks, b.panels()); parts += CeilDiv(parts, 4)) {
-      const Grid grid = {std::min(tiles, tasks / parts), parts};
-      const int64_t rows = std::min(gemm.a.rows, CeilDiv(tiles, grid.row_parts) * TileRows(b));
-      const int64_t columns = std::min(b.columns, CeilDiv(b.panels(), parts) * b.panel_width);
-      const int64_t right_floats = columns * CeilDiv(rows, std::max<int64_t>(BlockRows(b), 96));
-      const double task =
-          ProductCycles(rows, b.depth, columns) + kCyclesPerTask +
-          static_cast<double>(b.depth) * (kCyclesPerLeftFloat * static_cast<double>(rows) +
-                                          kCyclesPerRightFloat * static_cast<double>(right_floats));
-      // Threads never run at quite the same speed, so the last one idles for part of a task.
-      const double cycles = task * (static_cast<double>(CeilDiv(grid.tasks(), threads)) + 0.1);
-      if (cycles < best_cycles) std::tie(best, best_cycles) = std::pair(grid, cycles);
-    }
-  }
-  return best;
+  return {.rows = gemm.a.rows,
+          .depth = b.depth,
+          .columns = b.columns,
+          .tile_rows = ActiveKernels().gemm.tile_rows[b.panel_width / ActiveKernels().lanes],
+          .panel_width = b.panel_width,
+          .block_rows = BlockRows(b),
+          .epilogue_cycles = gemm.epilogue->CyclesPerElement(),
+          .far_bytes = IsSmall(b) ? 0 : static_cast<double>(b.bytes()),
+          .all_weights = static_cast<int64_t>(LiveWeightBytes()),
+          .may_split_depth = !context.deterministic()};
 }
 
 // A product of few rows is never cut between them.
@@ -74,17 +40,55 @@ bool IsUniform(const Context& context, const Gemm& gemm) {
   return context.deterministic() && gemm.a.rows > kFewRows;
 }
 
-void RunTask(const Context& context, const Gemm& gemm, const Grid& grid, int64_t task) {
-  // Consecutive tasks run on one thread, which should keep to its own part of the larger operand.
-  const bool by_rows = gemm.a.rows >= gemm.b->columns;
-  const int64_t row_part = by_rows ? task / grid.panel_parts : task % grid.row_parts;
-  const int64_t panel_part = by_rows ? task % grid.panel_parts : task / grid.row_parts;
-  const int64_t tile_rows = TileRows(*gemm.b);
-  const Range tiles = EvenShare(CeilDiv(gemm.a.rows, tile_rows), grid.row_parts, row_part);
-  MultiplyBlock(gemm, {tiles.begin * tile_rows, std::min(gemm.a.rows, tiles.end * tile_rows)},
-                EvenShare(gemm.b->panels(), grid.panel_parts, panel_part),
-                IsUniform(context, gemm));
-}
+// A product's sums over each part of its depth.
+class PartialSums {
+ public:
+  PartialSums(const Context& context, const Gemm& gemm, int64_t columns, int64_t parts)
+      : gemm_(gemm),
+        columns_(columns),
+        parts_(parts),
+        memory_(context.Allocate(parts * gemm.a.rows * columns * sizeof(float))) {}
+
+  // The product whose C is one part's sums.
+  Gemm GemmOf(int64_t part) const {
+    Gemm gemm = gemm_;
+    gemm.c = Row(part, 0);
+    gemm.c_stride = columns_;
+    gemm.epilogue = &Epilogue::Nothing();
+    return gemm;
+  }
+
+  // In order, and then through the epilogue.
+  void AddUp(const Context& context) const {
+    const int64_t strips = CeilDiv(columns_, kSummedColumns);
+    const double each = gemm_.epilogue->CyclesPerElement() + 0.4 * static_cast<double>(parts_);
+    context.ParallelRanges(gemm_.a.rows * strips, each * kSummedColumns, [&](Range tasks) {
+      const ScratchOf<const float*> sources(parts_);
+      const Scratch sums(kSummedColumns);  // C may be the residual.
+      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const int64_t row = task / strips;
+        const int64_t column = task % strips * kSummedColumns;
+        const int64_t width = std::min(kSummedColumns, columns_ - column);
+        for (int64_t part = 0; part < parts_; ++part)
+          sources.data()[part] = Row(part, row) + column;
+        ActiveKernels().reduce.combine({sources.data(), parts_}, width, sums.data());
+        gemm_.epilogue->Apply(gemm_.first_row + row, gemm_.first_column + column,
+                              {sums.data(), width},
+                              {gemm_.c + row * gemm_.c_stride + column, gemm_.c_stride, 1, width});
+      }
+    });
+  }
+
+ private:
+  float* Row(int64_t part, int64_t row) const {
+    return static_cast<float*>(memory_.get()) + (part * gemm_.a.rows + row) * columns_;
+  }
+
+  const Gemm& gemm_;
+  const int64_t columns_;
+  const int64_t parts_;
+  const std::shared_ptr<void> memory_;
+};
 
 void ApplyEpilogue(const Gemm& gemm, Range rows, Range columns) {
   gemm.epilogue->Apply(gemm.first_row + rows.begin, gemm.first_column + columns.begin,
@@ -93,7 +97,7 @@ void ApplyEpilogue(const Gemm& gemm, Range rows, Range columns) {
 }
 
 // Each output is the dot product of two contiguous vectors, so nothing is packed or padded.
-void MultiplyByDots(const Context& context, const Gemm& gemm, const Matrix& b_transposed) {
+void MultiplyWholeDots(const Context& context, const Gemm& gemm, const Matrix& b_transposed) {
   const auto dots = ActiveKernels().reduce.dots;
   const Matrix& a = gemm.a;
   const double cycles = 0.25 * static_cast<double>(a.columns);
@@ -120,45 +124,60 @@ void MultiplyByDots(const Context& context, const Gemm& gemm, const Matrix& b_tr
       });
 }
 
-}  // namespace
-
-double ProductCycles(int64_t rows, int64_t depth, int64_t columns) {
-  // Two FMAs a cycle. With few rows, loading B from L2 is the limit.
-  const int lanes = ActiveKernels().lanes;
-  return static_cast<double>(std::max<int64_t>(rows, kFewRows)) * static_cast<double>(depth + 2) *
-         static_cast<double>(RoundUp(columns, lanes)) / (2 * lanes);
+void MultiplyByDots(const Context& context, const Gemm& gemm, const Matrix& b_transposed) {
+  const int64_t depth = gemm.a.columns;
+  const int64_t columns = b_transposed.rows;
+  const int64_t tasks = std::max(gemm.a.rows * (columns == 1 ? 1 : 0), columns);
+  const double cycles = 0.25 * static_cast<double>(gemm.a.rows * depth * columns);
+  const Team team = context.TeamFor(cycles);
+  const bool splits = tasks < team.ThreadsFor(cycles) && !context.deterministic();
+  const int64_t parts = splits ? DepthParts(depth, tasks) : 1;
+  if (parts <= tasks) return MultiplyWholeDots(context, gemm, b_transposed);
+  const PartialSums sums(context, gemm, columns, parts);
+  context.Run(team.Spread(parts, cycles / static_cast<double>(parts)),
+              [&](const Context& context, int64_t part) {
+                const Range some = DepthPart(depth, parts, part);
+                Gemm partial = sums.GemmOf(part);
+                partial.a = gemm.a.Block({0, gemm.a.rows}, some);
+                MultiplyWholeDots(context, partial, b_transposed.Block({0, columns}, some));
+              });
+  sums.AddUp(context);
 }
 
+}  // namespace
+
 void MultiplyAll(const Context& context, std::span<const Gemm> gemms) {
-  double cycles = 0;
-  for (const Gemm& gemm : gemms) {
-    cycles += ProductCycles(gemm.a.rows, gemm.b->depth, gemm.b->columns);
-    cycles +=
-        gemm.epilogue->CyclesPerElement() * static_cast<double>(gemm.a.rows * gemm.b->columns);
-  }
-  int threads = context.ThreadsFor(cycles);
-  if (threads == 1 && !gemms.empty() && gemms[0].a.rows <= kFewRows)
-    threads = std::min(2, context.ThreadsFor(kFewRowsEagerness * cycles));
-  if (threads == 1) {
-    for (const Gemm& gemm : gemms) {
+  SmallVector<GemmSizes, 3> sizes;
+  for (const Gemm& gemm : gemms) sizes.push_back(SizesOf(context, gemm));
+  const Team team = context.TeamFor(WorthOf(sizes));
+  if (team.threads() == 1 && context.forecast() == nullptr) {
+    for (const Gemm& gemm : gemms)
       MultiplyBlock(gemm, {0, gemm.a.rows}, {0, gemm.b->panels()}, IsUniform(context, gemm));
-    }
     return;
   }
-  SmallVector<Grid> grids;
-  int64_t tasks = 0;
-  for (const Gemm& gemm : gemms) {
-    const bool empty = gemm.a.rows == 0 || gemm.b->columns == 0;
-    grids.push_back(empty ? Grid{0, 0} : ChooseGrid(gemm, threads));
-    grids.back().first_task = tasks;
-    tasks += grids.back().tasks();
+  const GemmPlan plan = PlanGemms(team, sizes);
+
+  std::map<size_t, PartialSums> partial;
+  for (size_t i = 0; i < gemms.size(); ++i) {
+    if (const int64_t parts = plan.grids[i].depth_parts; parts > 1)
+      partial.try_emplace(i, context, gemms[i], sizes[i].columns, parts);
   }
-  context.ParallelFor(threads, tasks, [&](const Context& context, int64_t task) {
-    const Grid* grid = std::partition_point(grids.begin(), grids.end(), [&](const Grid& each) {
-      return each.first_task + each.tasks() <= task;
-    });
-    RunTask(context, gemms[grid - grids.begin()], *grid, task - grid->first_task);
+  context.Run(plan.launch, [&](const Context& context, int64_t task) {
+    const auto precedes = [&](const Grid& each) { return each.first_task + each.tasks() <= task; };
+    const size_t i = std::ranges::partition_point(plan.grids, precedes) - plan.grids.begin();
+    const Grid& grid = plan.grids[i];
+    const Grid::Block block = grid.BlockOf(sizes[i], task - grid.first_task);
+    MultiplyBlock(grid.depth_parts > 1 ? partial.at(i).GemmOf(block.depth_part) : gemms[i],
+                  block.rows, block.panels, block.depth, IsUniform(context, gemms[i]));
   });
+  for (const auto& [i, sums] : partial) sums.AddUp(context);
+}
+
+bool IsWorthThreads(const Context& context, std::span<const Gemm> gemms) {
+  SmallVector<GemmSizes, 3> sizes;
+  for (const Gemm& gemm : gemms) sizes.push_back(SizesOf(context, gemm));
+  const double worth = WorthOf(sizes);
+  return context.TeamFor(worth).ThreadsFor(worth) > 1;
 }
 
 bool IsTiny(const Matrix& a, const Matrix& b) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "tensorflow_plugin/compute/gemm.h"
+#include "tensorflow_plugin/compute/plan_gemm.h"
 #include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
@@ -11,6 +12,9 @@ namespace zentf::compute {
 // All in one parallel launch.
 void MultiplyAll(const Context& context, std::span<const Gemm> gemms);
 inline void Multiply(const Context& context, const Gemm& gemm) { MultiplyAll(context, {&gemm, 1}); }
+
+// Whether MultiplyAll would now use more than this thread.
+bool IsWorthThreads(const Context& context, std::span<const Gemm> gemms);
 
 // With `b` in place of gemm.b. It is packed only if enough rows meet it for that to pay.
 void MultiplyUnpacked(const Context& context, Gemm gemm, const Matrix& b);
@@ -20,8 +24,5 @@ bool IsTiny(const Matrix& a, const Matrix& b);
 
 // `count` such products, each of whose matrices follows that of the one before.
 void MultiplyTiny(const Context& context, const Gemm& first, const Matrix& b, int64_t count);
-
-// About how long one thread takes.
-double ProductCycles(int64_t rows, int64_t depth, int64_t columns);
 
 }  // namespace zentf::compute

@@ -12,6 +12,9 @@ namespace {
 
 using microkernels::ActiveKernels;
 
+// A deep and narrow matrix has few panels, so threads share pieces of them.
+constexpr int64_t kPieceDepth = 512;
+
 int64_t FullPanelWidth() {
   return int64_t{ActiveKernels().gemm.panel_vectors} * ActiveKernels().lanes;
 }
@@ -97,12 +100,17 @@ int64_t PackedFloats(int64_t depth, int64_t columns) {
 PackedMatrix PackInto(const Context& context, const Matrix& matrix, float* memory) {
   PackedMatrix packed = Describe(matrix, WeightFormat::kFloat);
   packed.layout.words = memory;
-  context.ParallelRanges(packed.panels(), 0.5 * static_cast<double>(packed.panel_stride),
-                         [&](Range panels) {
-                           for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-                             CopyPanel(matrix, packed, panel, memory + panel * packed.panel_stride);
-                           }
-                         });
+  const int64_t pieces = std::max<int64_t>(1, matrix.rows / kPieceDepth);
+  const double cycles =
+      0.5 * static_cast<double>(packed.panel_stride) / static_cast<double>(pieces);
+  context.ParallelRanges(packed.panels() * pieces, cycles, [&](Range tasks) {
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const int64_t panel = task / pieces;
+      const Range depth = EvenShare(matrix.rows, pieces, task % pieces);
+      CopyPanel(matrix.Block(depth, {0, matrix.columns}), packed, panel,
+                memory + panel * packed.panel_stride + depth.begin * packed.panel_width);
+    }
+  });
   return packed;
 }
 

@@ -1,6 +1,8 @@
 #include "tensorflow_plugin/compute/reduce.h"
 
 #include <algorithm>
+#include <cmath>
+#include <vector>
 
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
@@ -9,6 +11,7 @@ namespace zentf::compute {
 namespace {
 
 using microkernels::ActiveKernels;
+using microkernels::Moments;
 
 // Long reductions go in rounds of chunks. That gives threads something to share, and keeps the
 // rounding error of a sum near that of a tree.
@@ -60,6 +63,96 @@ void SumShortRows(const Context& context, const Reduction& r, const float* input
   });
 }
 
+// Calls visit(index of the chunk, offset, count) for all the chunks of all the rows.
+void ForEachChunk(const Context& context, int64_t rows, int64_t columns, int64_t chunks,
+                  FunctionRef<void(int64_t, int64_t, int64_t)> visit) {
+  context.ParallelRanges(rows * chunks, static_cast<double>(CeilDiv(columns, chunks)),
+                         [&](Range some) {
+                           for (int64_t index = some.begin; index < some.end; ++index) {
+                             const Range chunk = EvenShare(columns, chunks, index % chunks);
+                             visit(index, index / chunks * columns + chunk.begin, chunk.size());
+                           }
+                         });
+}
+
+bool RowsAreTooFew(const Context& context, int64_t rows, int64_t columns) {
+  const auto cycles = static_cast<double>(rows * columns);
+  return columns >= 2 * kChunkValues && !context.deterministic() &&
+         rows < context.TeamFor(cycles).ThreadsFor(cycles);
+}
+
+// Each chunk's own softmax is scaled by its share.
+void SoftmaxInChunks(const Context& context, const float* input, int64_t rows, int64_t columns,
+                     float* output) {
+  const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
+  const int64_t chunks = columns / kChunkValues;
+  std::vector<float> peaks(rows * chunks), shares(rows * chunks);
+  ForEachChunk(context, rows, columns, chunks, [&](int64_t index, int64_t at, int64_t count) {
+    peaks[index] = kernels.maximum(input + at, count);
+    if (peaks[index] == -INFINITY) return static_cast<void>(std::fill_n(output + at, count, 0.0F));
+    kernels.softmax({input + at, count}, {output + at, count, 1, count});
+    // The peak's own power is 1, so the largest output is 1 over the sum of the powers.
+    shares[index] = 1 / kernels.maximum(output + at, count);
+  });
+  for (int64_t first = 0; first < rows * chunks; first += chunks) {
+    const float peak = kernels.maximum(&peaks[first], chunks);
+    for (int64_t i = first; i < first + chunks; ++i) shares[i] *= std::exp(peaks[i] - peak);
+    const float total = kernels.sum(&shares[first], chunks);
+    for (int64_t i = first; i < first + chunks; ++i) shares[i] /= total;
+  }
+  ForEachChunk(context, rows, columns, chunks, [&](int64_t index, int64_t at, int64_t count) {
+    const float* own = output + at;
+    kernels.combine({&own, 1, &shares[index]}, count, output + at);
+  });
+}
+
+// Of all `count` values, from those of their even shares.
+Moments Pooled(std::span<const Moments> chunks, int64_t count) {
+  const auto mean_of = [&](const auto& value) {
+    double sum = 0;
+    for (int64_t i = 0; i < std::ssize(chunks); ++i)
+      sum += value(chunks[i]) * static_cast<double>(EvenShare(count, std::ssize(chunks), i).size());
+    return sum / static_cast<double>(count);
+  };
+  const auto mean = static_cast<float>(mean_of([](const Moments& m) { return m.mean; }));
+  const auto offset = [&](const Moments& m) { return double{m.mean} - mean; };
+  return {mean, static_cast<float>(mean_of([&](const Moments& m) { return offset(m) + m.drift; })),
+          static_cast<float>(mean_of([&](const Moments& m) {
+            return m.square + offset(m) * (offset(m) + 2.0 * m.drift);
+          }))};
+}
+
+void NormalizeInChunks(const Context& context, const Normalization& norm, const Epilogue& epilogue,
+                       const float* input, const float* residual, float* output) {
+  const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
+  const int64_t chunks = norm.count / kChunkValues;
+  const float* values = residual != nullptr ? output : input;
+  std::vector<Moments> parts(norm.rows * chunks), whole;
+  ForEachChunk(context, norm.rows, norm.count, chunks,
+               [&](int64_t index, int64_t at, int64_t count) {
+                 if (residual != nullptr) {
+                   const float* both[] = {input + at, residual + at};
+                   kernels.combine({both, 2}, count, output + at);
+                 }
+                 parts[index] = kernels.moments(values + at, count, norm.centred);
+               });
+  for (int64_t row = 0; row < norm.rows; ++row)
+    whole.push_back(Pooled(std::span(parts).subspan(row * chunks, chunks), norm.count));
+  ForEachChunk(
+      context, norm.rows, norm.count, chunks, [&](int64_t index, int64_t at, int64_t count) {
+        const auto [mean, drift, square] = whole[index / chunks];
+        const float scale = 1 / std::sqrt(std::max(square - drift * drift, 0.0F) + norm.epsilon);
+        kernels.standardize(values + at, count, mean, scale, -drift * scale, output + at);
+        // A chunk may begin and end within a line of the last axis.
+        for (const int64_t end = at + count, width = norm.last_axis; at < end;) {
+          const int64_t columns = std::min(end - at, width - at % width);
+          const int64_t lines = columns == width ? (end - at) / width : 1;
+          epilogue.Apply(at / width, at % width, {output + at, width, lines, columns});
+          at += lines * columns;
+        }
+      });
+}
+
 }  // namespace
 
 void Reduce(const Context& context, const Reduction& reduction, const float* input, float* output) {
@@ -78,6 +171,8 @@ void Reduce(const Context& context, const Reduction& reduction, const float* inp
 
 void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
              float* output) {
+  if (RowsAreTooFew(context, rows, columns))
+    return SoftmaxInChunks(context, input, rows, columns, output);
   context.ParallelRanges(rows, 50 + static_cast<double>(columns), [&](Range range) {
     ActiveKernels().reduce.softmax(
         {input + range.begin * columns, columns},
@@ -87,6 +182,8 @@ void Softmax(const Context& context, const float* input, int64_t rows, int64_t c
 
 void Normalize(const Context& context, const Normalization& norm, const Epilogue& epilogue,
                const float* input, const float* residual, float* output) {
+  if (RowsAreTooFew(context, norm.rows, norm.count))
+    return NormalizeInChunks(context, norm, epilogue, input, residual, output);
   // The epilogue follows after about 8 KiB, which is still in L1.
   const int64_t group = CeilDiv(2048, norm.count);
   const int64_t lines = norm.count / norm.last_axis;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "tensorflow_plugin/compute/matmul.h"
+#include "tensorflow_plugin/compute/plan_conv.h"
 #include "tensorflow_plugin/compute/winograd_filter.h"
 #include "tensorflow_plugin/runtime/context.h"
 
@@ -12,17 +13,9 @@ namespace {
 
 using microkernels::ActiveKernels;
 
-constexpr int64_t kRowGrain = 6;
-
 // A larger transformed filter would come from memory at every call, and would take the process past
 // twice the size of its weights.
 constexpr int64_t kMostBytesForSide4 = int64_t{16} << 20;
-
-// Transforming one vector at one position, with its trip through L2.
-constexpr double kTransformCycles = 4;
-
-// Weights arrive from L3 or memory at about four bytes a cycle.
-constexpr double kCyclesPerWeight = 1;
 
 // A single channel is so often faint by chance that most tiles would be summed twice.
 constexpr int64_t kLeastOutputChannels = 2;
@@ -58,29 +51,26 @@ struct Tiling {
   int64_t side, down, across, count;
 };
 
-// A block of tiles goes through all three phases at once, and should stay in L2 meanwhile. But each
-// block reads the whole filter, so a filter that is not in L2 needs enough tiles to hide that.
-int64_t MostBlockTiles(const Geometry& g, int64_t side) {
-  const int64_t l2_bytes = GetCpu().l2_bytes;
-  const int64_t tile_bytes = Positions(side) * (g.input_channels + g.output_channels) * 4;
-  const int64_t filter_bytes = Positions(side) * g.input_channels * g.output_channels * 4;
-  if (filter_bytes <= l2_bytes / 2)
-    return std::clamp<int64_t>(l2_bytes / 3 / tile_bytes / kRowGrain, 2, 8) * kRowGrain;
-  return std::clamp<int64_t>(l2_bytes / 2 / tile_bytes, 4 * int64_t{ActiveKernels().lanes}, 96);
+WinogradSizes SizesOf(const Geometry& g, int64_t side) {
+  return {.tiles = Tiling(g, side).count,
+          .positions = Positions(side),
+          .input_channels = g.input_channels,
+          .output_channels = g.output_channels,
+          .l2_bytes = GetCpu().l2_bytes};
 }
 
-double EstimateCycles(const Geometry& g, int64_t side) {
-  const int64_t tiles = Tiling(g, side).count;
-  const int lanes = ActiveKernels().lanes;
-  const auto weights = static_cast<double>(g.input_channels * g.output_channels);
-  const double products = ProductCycles(tiles, g.input_channels, g.output_channels);
-  const double streaming = kCyclesPerWeight * weights;
-  const int64_t vectors = CeilDiv(g.input_channels, lanes) + CeilDiv(g.output_channels, lanes);
-  // Prefetching overlaps most of the shorter of the two.
-  return static_cast<double>(Positions(side)) *
-         (std::max(products, streaming) + 0.25 * std::min(products, streaming) +
-          kTransformCycles * static_cast<double>(tiles * vectors));
-}
+// A transformed tile in each row, for each position.
+struct Transformed {
+  float* data;
+  int64_t row;
+  int64_t stride;  // From one position to the next.
+
+  static int64_t RowFor(int64_t channels) { return RoundUp(channels, ActiveKernels().lanes); }
+  // An odd number of cache lines, so that the positions fall into different cache sets.
+  static int64_t StrideFor(int64_t tiles, int64_t row) { return RoundUp(tiles * row, 32) + 16; }
+
+  Transformed From(int64_t tile) const { return {data + tile * row, row, stride}; }
+};
 
 template <int kSide>
 class BlockRunner {
@@ -98,46 +88,87 @@ class BlockRunner {
     std::fill_n(zeros_.data(), g_.input_channels, 0.0F);
   }
 
-  const Tiling& tiling() const { return tiling_; }
   int64_t panels() const { return filters_[0].panels(); }
 
+  // All three phases, on this thread.
   void Run(const Context& context, Range tiles, Range panels) const {
-    const int lanes = ActiveKernels().lanes;
-    const Range columns = filters_[0].ColumnsOf(panels);
-    const int64_t in_row = RoundUp(g_.input_channels, lanes);
-    const int64_t out_row = RoundUp(columns.size(), lanes);
-    // An odd number of cache lines apart, so that the positions fall into different cache sets.
-    const int64_t in_stride = RoundUp(tiles.size() * in_row, 32) + 16;
-    const int64_t out_stride = RoundUp(tiles.size() * out_row, 32) + 16;
-    const int64_t positions = std::ssize(filters_);
+    const int64_t in_row = Transformed::RowFor(g_.input_channels);
+    const int64_t out_row = Transformed::RowFor(filters_[0].ColumnsOf(panels).size());
     // Each position's products overwrite the inputs of the one before, which are still in L1.
-    const int64_t stride = std::max(in_stride, out_stride);
-    const Scratch buffer((positions + 1) * stride);
-    float* products = buffer.data();
-    float* inputs = products + stride;
+    const int64_t stride = Transformed::StrideFor(tiles.size(), std::max(in_row, out_row));
+    const Scratch buffer((kPositions + 1) * stride);
+    const Transformed products = {buffer.data(), out_row, stride};
+    const Transformed inputs = {buffer.data() + stride, in_row, stride};
+    TransformInputs(tiles, inputs);
+    for (int64_t position = 0; position < kPositions; ++position)
+      MultiplyAt(context, position, tiles.size(), panels, inputs, products);
+    WriteOutputs(context, tiles, panels, products);
+  }
 
+  void RunByPosition(const Context& context, const WinogradSizes& sizes,
+                     const WinogradPlan& plan) const {
+    const int64_t in_row = Transformed::RowFor(g_.input_channels);
+    const int64_t out_row = Transformed::RowFor(g_.output_channels);
+    const int64_t in_stride = Transformed::StrideFor(sizes.tiles, in_row);
+    const int64_t out_stride = Transformed::StrideFor(sizes.tiles, out_row);
+    const Scratch buffer(kPositions * (in_stride + out_stride), context.pool());
+    const Transformed inputs = {buffer.data(), in_row, in_stride};
+    const Transformed products = {buffer.data() + kPositions * in_stride, out_row, out_stride};
+    context.ParallelRanges(sizes.tiles, 2 * TransformCycles(kPositions, g_.input_channels),
+                           [&](Range tiles) { TransformInputs(tiles, inputs.From(tiles.begin)); });
+    context.Run(plan.launch, [&](const Context& context, int64_t task) {
+      const Range tiles = plan.TilesOf(sizes, task % plan.blocks);
+      const int64_t panel = task / plan.blocks % panels();
+      Transformed to = products.From(tiles.begin);
+      to.data += panel * filters_[0].panel_width;
+      MultiplyAt(context, task / plan.blocks / panels(), tiles.size(), {panel, panel + 1},
+                 inputs.From(tiles.begin), to);
+    });
+    context.ParallelRanges(sizes.tiles, 2 * TransformCycles(kPositions, g_.output_channels),
+                           [&](const Context& context, Range tiles) {
+                             WriteOutputs(context, tiles, {0, panels()},
+                                          products.From(tiles.begin));
+                           });
+  }
+
+ private:
+  static constexpr int kWide = kSide + 2;
+  static constexpr int64_t kPositions = int64_t{kWide} * kWide;
+
+  void TransformInputs(Range tiles, const Transformed& inputs) const {
     tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
-      float* to = inputs + i * in_row;
+      float* to = inputs.From(i).data;
       ForEachPart(corner, [&](const float* const* pixels, int64_t channels) {
-        kernels_.transform_input(pixels, channels, to, stride);
+        kernels_.transform_input(pixels, channels, to, inputs.stride);
         to += channels;
       });
     });
-    for (int64_t position = 0; position < positions; ++position) {
-      MultiplyBlock({.a = {inputs + position * stride, tiles.size(), g_.input_channels, in_row},
-                     .b = &filters_[position],
-                     .c = products + position * stride - columns.begin,
-                     .c_stride = out_row,
-                     .upcoming = filters_[(position + 1) % positions].From(panels.begin).words},
-                    {0, tiles.size()}, panels, context.deterministic());
-    }
-    const int64_t vectors = out_row / lanes;
+  }
+
+  // The products start at the first column of `panels`.
+  void MultiplyAt(const Context& context, int64_t position, int64_t tiles, Range panels,
+                  const Transformed& inputs, const Transformed& products) const {
+    const int64_t first_column = filters_[0].ColumnsOf(panels).begin;
+    MultiplyBlock(
+        {.a = {inputs.data + position * inputs.stride, tiles, g_.input_channels, inputs.row},
+         .b = &filters_[position],
+         .c = products.data + position * products.stride - first_column,
+         .c_stride = products.row,
+         .upcoming = filters_[(position + 1) % kPositions].From(panels.begin).words},
+        {0, tiles}, panels, context.deterministic());
+  }
+
+  void WriteOutputs(const Context& context, Range tiles, Range panels,
+                    const Transformed& products) const {
+    const int lanes = ActiveKernels().lanes;
+    const Range columns = filters_[0].ColumnsOf(panels);
+    const int64_t vectors = products.row / lanes;
     const ScratchOf<bool> doubts(tiles.size() * vectors);
     bool any_doubt = false;
     const microkernels::Finish finish = conv_.epilogue->FinishAt(0, columns.begin);
     tiling_.ForEach(tiles, [&](int64_t i, const Tiling::Corner& corner) {
-      any_doubt |= TransformOutput(corner, {products + i * out_row, stride}, columns, finish,
-                                   doubts.data() + i * vectors);
+      any_doubt |= TransformOutput(corner, {products.From(i).data, products.stride}, columns,
+                                   finish, doubts.data() + i * vectors);
     });
     for (int64_t panel = panels.begin; any_doubt && panel < panels.end; ++panel) {
       const Range own = filters_[0].ColumnsOf({panel, panel + 1});
@@ -150,9 +181,6 @@ class BlockRunner {
       if (!doubtful.empty()) SumDirectly(context, doubtful, own);
     }
   }
-
- private:
-  static constexpr int kWide = kSide + 2;
 
   // Packs just these columns of the filter, and for this once, so that a rare doubt costs no
   // memory.
@@ -256,20 +284,13 @@ template <int kSide>
 void ConvolveInTiles(const Context& context, const Convolution& conv, const Image& input,
                      float* output) {
   const BlockRunner<kSide> runner(context, conv, input, output);
-  const Geometry& g = conv.geometry;
-  const int64_t tiles = runner.tiling().count;
-  const int threads = context.ThreadsFor(EstimateCycles(g, kSide));
-  // With too few blocks for the threads, they share out the output channels, and each transforms
-  // the input for itself. That is cheaper than each reading the whole filter.
-  int64_t blocks = CeilDiv(tiles, MostBlockTiles(g, kSide));
-  const int64_t parts = blocks >= threads ? 1 : std::min(runner.panels(), CeilDiv(threads, blocks));
-  // Blocks are cut between the GEMM's own tiles of rows.
-  const int64_t grains = CeilDiv(tiles, kRowGrain);
-  blocks = std::min(grains, RoundUp(blocks, CeilDiv(threads, parts)));
-  context.ParallelFor(threads, blocks * parts, [&](const Context& context, int64_t task) {
-    const Range share = EvenShare(grains, blocks, task % blocks);
-    runner.Run(context, {share.begin * kRowGrain, std::min(tiles, share.end * kRowGrain)},
-               EvenShare(runner.panels(), parts, task / blocks));
+  WinogradSizes sizes = SizesOf(conv.geometry, kSide);
+  sizes.panels = runner.panels();
+  const WinogradPlan plan = PlanWinograd(context.TeamFor(sizes.Cycles()), sizes);
+  if (plan.by_position) return runner.RunByPosition(context, sizes, plan);
+  context.Run(plan.launch, [&](const Context& context, int64_t task) {
+    runner.Run(context, plan.TilesOf(sizes, task % plan.blocks),
+               EvenShare(sizes.panels, plan.panel_parts, task / plan.blocks));
   });
 }
 
@@ -287,12 +308,12 @@ int WinogradSideFor(const Convolution& conv) {
   const auto weights = static_cast<double>(conv.depth() * g.output_channels);
   const bool pairs = conv.filter.bfloat16 && PairsPay(conv.depth(), g.output_channels);
   double best_cycles = std::max(ProductCycles(g.output_pixels(), conv.depth(), g.output_channels),
-                                kCyclesPerWeight * weights) *
+                                4 * weights / kBytesPerCycle) *
                        (pairs ? 0.55 : 1);
   int best = 0;
   for (const int side : {2, 4}) {
     if (side == 4 && 4 * 4 * weights > kMostBytesForSide4) continue;
-    if (const double cycles = EstimateCycles(g, side); cycles < best_cycles) {
+    if (const double cycles = SizesOf(g, side).Cycles(); cycles < best_cycles) {
       best = side;
       best_cycles = cycles;
     }

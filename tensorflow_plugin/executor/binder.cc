@@ -18,8 +18,12 @@ constexpr int kLongestPause = 64;
 Binder::Binder(const Executable& executable, const Lender& lender)
     : executable_(executable), lender_(lender), backoffs_(executable.recipes().size()) {}
 
-std::shared_ptr<const Binding> Binder::Bind(const Context& context,
-                                            std::span<const Tensor> inputs) {
+Bound Binder::Bind(const Context& context, std::span<const Tensor> inputs) {
+  if (Bound own = shelf_.Take(context.pool())) {
+    if (Fits(*own, inputs)) return own;
+    own.Discard();
+  }
+
   const std::scoped_lock lock(mutex_);
   ++calls_;
   if (kept_.size() > 1 && calls_ - kept_.back().last_call > kLongestIdle) kept_.pop_back();
@@ -28,10 +32,12 @@ std::shared_ptr<const Binding> Binder::Bind(const Context& context,
   if (found != kept_.end()) {
     found->last_call = calls_;
     std::rotate(kept_.begin(), found, found + 1);
-    return kept_[0].binding;
+    if (kept_.size() == 1) return shelf_.Add(context.pool(), kept_[0]);
+    return Shelf<BoundWeights>::Once({{}, kept_[0].binding});
   }
 
   // What is outdated goes before its successor is made, so that the two never take memory together.
+  shelf_.Clear();
   Parts parts = StillGood(inputs);
   Evict(parts);
   auto binding = std::make_shared<Binding>();
@@ -47,11 +53,12 @@ std::shared_ptr<const Binding> Binder::Bind(const Context& context,
     binding->owners.push_back(part);
   }
   const bool whole = std::count(parts.begin(), parts.end(), nullptr) == 0;
-  kept_.insert(kept_.begin(), {std::move(parts), whole ? binding : nullptr, calls_, calls_});
-  return binding;
+  binding->unpacked = whole && !parts.empty();
+  kept_.insert(kept_.begin(), {{std::move(parts), whole ? binding : nullptr}, calls_, calls_});
+  return Shelf<BoundWeights>::Once({{}, binding});
 }
 
-bool Binder::Fits(const Kept& kept, std::span<const Tensor> inputs) const {
+bool Binder::Fits(const BoundWeights& kept, std::span<const Tensor> inputs) const {
   const auto fits = [&](const auto& part, const Recipe& recipe) {
     return part->IsOf(recipe, inputs);
   };

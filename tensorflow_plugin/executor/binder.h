@@ -5,25 +5,34 @@
 #include <vector>
 
 #include "tensorflow_plugin/executor/weight_cache.h"
+#include "tensorflow_plugin/runtime/shelf.h"
 
 namespace zentf::executor {
 
+struct BoundWeights {
+  using Parts = std::vector<std::shared_ptr<const Derived>>;  // One for each recipe, or null.
+
+  Parts parts;
+  std::shared_ptr<const Binding> binding;
+};
+
+using Bound = Shelf<BoundWeights>::Loan;
+
 // Gives an executable the binding for each call's weights. It keeps those of the sets of weights
 // that may come again, and derives only what an update has outdated. Many threads may use it at
-// once.
+// once. While there is just one set, a call that brings it takes no lock.
 class Binder {
  public:
   explicit Binder(const Executable& executable, const Lender& lender = {});
 
   // The binding serves for as long as `inputs` are alive and unchanged.
-  std::shared_ptr<const Binding> Bind(const Context& context, std::span<const Tensor> inputs);
+  Bound Bind(const Context& context, std::span<const Tensor> inputs);
 
  private:
-  using Parts = std::vector<std::shared_ptr<const Derived>>;  // One for each recipe, or null.
+  using Parts = BoundWeights::Parts;
 
-  struct Kept {
-    Parts parts;
-    std::shared_ptr<const Binding> binding;  // Null unless it has all its parts.
+  // Its binding is null unless it has all its parts.
+  struct Kept : BoundWeights {
     uint64_t first_call = 0;
     uint64_t last_call = 0;
   };
@@ -34,12 +43,13 @@ class Binder {
     int calls_to_skip = 0;
   };
 
-  bool Fits(const Kept& kept, std::span<const Tensor> inputs) const;
+  bool Fits(const BoundWeights& kept, std::span<const Tensor> inputs) const;
   Parts StillGood(std::span<const Tensor> inputs);
   void Evict(const Parts& still_good);
 
   const Executable executable_;
   const Lender lender_;
+  Shelf<BoundWeights> shelf_;
   std::mutex mutex_;
   std::vector<Kept> kept_;  // The latest to be used is first.
   std::vector<Backoff> backoffs_;

@@ -6,7 +6,6 @@
 #include <variant>
 #include <vector>
 
-#include "tensorflow_plugin/base/cpu.h"
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/executor/step_order.h"
 #include "tensorflow_plugin/executor/trace.h"
@@ -69,7 +68,7 @@ struct Executable::Plan {
 
   static void Run(const Context& context, const PlannedStep& step, Inputs arguments,
                   std::span<Tensor> frame, bool timed) {
-    step.task.Do(timed, [&] {
+    step.task.Do(context, timed, [&] {
       step.task.run(context, arguments, step.OutputsIn(frame));
       ReleaseDead(step, arguments, frame);
     });
@@ -80,22 +79,33 @@ struct Executable::Plan {
     for (const int32_t slot : step.unread_outputs) Release(frame[slot]);
   }
 
-  // Two steps, each on one thread, unless they are large enough to use more threads than two.
+  // Two steps, each on half of the threads.
   void RunPair(const Context& context, const PlannedStep* pair, const Binding& binding,
                std::span<Tensor> frame, bool timed) const {
     std::vector<Tensor> arguments[2];
-    int64_t bytes = 0;
     for (int i = 0; i < 2; ++i) {
-      for (Tensor& argument : Collect(pair[i].arguments, binding, frame)) {
-        bytes += static_cast<int64_t>(argument.bytes());
+      for (Tensor& argument : Collect(pair[i].arguments, binding, frame))
         arguments[i].push_back(std::move(argument));
-      }
     }
-    const int threads = context.ThreadsFor(kUnboundedCycles);
-    const bool apart = threads <= 2 || bytes <= 2 * GetCpu().l2_bytes;
-    context.ParallelPrograms(apart ? threads : 1, 2, [&](const Context& context, int64_t i) {
+    const auto run = [&](const Context& context, int64_t i) {
       Run(context, pair[i], arguments[i], frame, timed);
-    });
+    };
+    const Team team = context.TeamFor(kUnboundedCycles);
+    if (team.threads() > 1) return context.SideBySide(team, 2, run);
+    run(context, 0);
+    run(context, 1);
+  }
+
+  // Gives the index of the step after it.
+  size_t RunStep(const Context& context, size_t index, const Binding& binding,
+                 std::span<Tensor> frame, bool timed) const {
+    const PlannedStep& step = steps[index];
+    if (step.beside_next) {
+      RunPair(context, &step, binding, frame, timed);
+      return index + 2;
+    }
+    Run(context, step, Collect(step.arguments, binding, frame), frame, timed);
+    return index + 1;
   }
 };
 
@@ -208,25 +218,37 @@ std::span<const Recipe> Executable::recipes() const { return plan_->recipes; }
 
 void Executable::Run(const Context& context, const Binding& binding, std::span<const Tensor> inputs,
                      Outputs outputs) const {
-  std::vector<Tensor> frame(frame_size());
-  for (const int32_t input : plan_->read_inputs) frame[input] = inputs[input];
-  const Outputs results = RunInFrame(context, binding, frame);
-  std::move(results.begin(), results.end(), outputs.begin());
-  CountRuns(1);
+  Execution execution = Begin(inputs);
+  std::ranges::move(RunInFrame(context, binding, execution.frame), outputs.begin());
+  CountRuns(context, 1);
 }
 
 Outputs Executable::RunInFrame(const Context& context, const Binding& binding,
                                std::span<Tensor> frame) const {
   const Plan& plan = *plan_;
   const bool timed = AnyoneListening();
-  for (auto step = plan.steps.begin(); step != plan.steps.end(); ++step) {
-    if (step->beside_next) {
-      plan.RunPair(context, &*step++, binding, frame, timed);
-    } else {
-      Plan::Run(context, *step, plan.Collect(step->arguments, binding, frame), frame, timed);
-    }
-  }
+  for (size_t step = 0; step < plan.steps.size();)
+    step = plan.RunStep(context, step, binding, frame, timed);
   return plan.Collect(plan.results, binding, frame);
+}
+
+Executable::Execution Executable::Begin(std::span<const Tensor> inputs) const {
+  Execution execution = {std::vector<Tensor>(frame_size())};
+  for (const int32_t input : plan_->read_inputs) execution.frame[input] = inputs[input];
+  return execution;
+}
+
+bool Executable::Continue(const Context& context, const Binding& binding, Execution& execution,
+                          Outputs outputs) const {
+  const Plan& plan = *plan_;
+  const bool timed = AnyoneListening();
+  for (size_t& step = execution.next_step; step < plan.steps.size();) {
+    step = plan.RunStep(context, step, binding, execution.frame, timed);
+    if (step < plan.steps.size() && context.TeamIsOutdated()) return false;
+  }
+  std::ranges::move(plan.Collect(plan.results, binding, execution.frame), outputs.begin());
+  CountRuns(context, 1);
+  return true;
 }
 
 Outputs Executable::Walk(std::span<Tensor> frame,
@@ -240,8 +262,8 @@ Outputs Executable::Walk(std::span<Tensor> frame,
   return plan_->Collect(plan_->results, no_weights, frame);
 }
 
-void Executable::CountRuns(uint64_t runs) const {
-  for (const auto& [op, calls] : plan_->calls_by_op) CountCalls(op, calls * runs);
+void Executable::CountRuns(const Context& context, uint64_t runs) const {
+  for (const auto& [op, calls] : plan_->calls_by_op) CountCalls(context.pool(), op, calls * runs);
 }
 
 Operator MakeOperator(const schema::Operation& operation) {

@@ -2,6 +2,7 @@
 // holds what it derives from its weights. Run takes both, a Context and the inputs.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -23,6 +24,7 @@ struct Recipe;
 struct Binding {
   std::vector<Tensor> values;
   std::vector<std::shared_ptr<const void>> owners;  // The values have none of their own.
+  mutable std::atomic<bool> unpacked = false;       // Its packed forms will be kept, once made.
 };
 
 // Each value is moved into its last reader, so its buffer can be overwritten or returns to the pool
@@ -47,7 +49,19 @@ class Executable {
   // tensors, the inputs first. The results lie in the frame, after the inputs.
   size_t frame_size() const;
   Outputs RunInFrame(const Context& context, const Binding& binding, std::span<Tensor> frame) const;
-  void CountRuns(uint64_t runs) const;
+  void CountRuns(const Context& context, uint64_t runs) const;
+
+  // A run that may pause between two steps, and go on with other threads.
+  struct Execution {
+    std::vector<Tensor> frame;
+    size_t next_step = 0;
+  };
+  Execution Begin(std::span<const Tensor> inputs) const;
+
+  // Runs a step at least, and pauses once the context's team is outdated. Says whether it has ended
+  // and set the outputs.
+  bool Continue(const Context& context, const Binding& binding, Execution& execution,
+                Outputs outputs) const;
 
   // As RunInFrame for a program without weights, but `visit` sets the outputs of each step.
   Outputs Walk(std::span<Tensor> frame,

@@ -23,6 +23,7 @@ class Loop {
 
   // The condition and the body share one frame, which starts with the state and the invariants.
   void operator()(const Context& context, Inputs inputs, Outputs outputs) const {
+    const Binding no_weights;
     std::vector<Tensor> frame(std::max(condition_.frame_size(), body_.frame_size()));
     std::move(inputs.begin(), inputs.end(), frame.begin());
     uint64_t iterations = 0;
@@ -32,15 +33,15 @@ class Loop {
         iterations += progress.iterations;
         if (progress.ended) break;
       }
-      if (!Holds(condition_.RunInFrame(context, no_weights_, frame)[0])) break;
-      std::ranges::move(body_.RunInFrame(context, no_weights_, frame), frame.begin());
+      if (!Holds(condition_.RunInFrame(context, no_weights, frame)[0])) break;
+      std::ranges::move(body_.RunInFrame(context, no_weights, frame), frame.begin());
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       outputs[i] = std::move(frame[i]);
       outputs[i].forms = nullptr;
     }
-    condition_.CountRuns(iterations + 1);
-    body_.CountRuns(iterations);
+    condition_.CountRuns(context, iterations + 1);
+    body_.CountRuns(context, iterations);
   }
 
  private:
@@ -69,7 +70,6 @@ class Loop {
 
   Executable condition_;
   Executable body_;
-  Binding no_weights_;
 };
 
 }  // namespace

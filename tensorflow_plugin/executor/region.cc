@@ -40,13 +40,13 @@ const schema::Assumption* Broken(const schema::Version& version, std::span<const
 }
 
 // A profile shows it as one step, under the name of the first Weights.
-std::shared_ptr<const Binding> TimedBind(const Context& context, const Executable& executable,
-                                         Binder& binder, std::span<const Tensor> inputs) {
+Bound TimedBind(const Context& context, const Executable& executable, Binder& binder,
+                std::span<const Tensor> inputs) {
   if (!AnyoneListening() || executable.recipes().empty()) return binder.Bind(context, inputs);
   const StepTimer timer;
-  std::shared_ptr<const Binding> binding = binder.Bind(context, inputs);
-  timer.Finish(executable.recipes()[0].node, schema::Operation(schema::Weights()).index());
-  return binding;
+  Bound bound = binder.Bind(context, inputs);
+  timer.Finish(context, executable.recipes()[0].node, schema::Operation(schema::Weights()).index());
+  return bound;
 }
 
 }  // namespace
@@ -61,7 +61,7 @@ void Region::Run(const Context& context, std::span<const Tensor> inputs, Outputs
   Require(std::ssize(inputs) == last.source.program.inputs &&
               std::ssize(outputs) == last.source.program.outputs(),
           "The region's program does not fit its inputs and outputs");
-  CountCalls(kRegionOpIndex, 1);
+  CountCalls(context.pool(), kRegionOpIndex, 1);
   const auto holds = [&](const Version& version) {
     return Broken(version.source, inputs) == nullptr;
   };
@@ -85,9 +85,8 @@ void Region::RunVersion(const Context& context, Version& version, std::span<cons
   const schema::Program& program = version.source.program;
   std::call_once(version.planned,
                  [&] { version.binder.emplace(version.executable.emplace(program), lender_); });
-  const std::shared_ptr<const Binding> binding =
-      TimedBind(context, *version.executable, *version.binder, inputs);
-  RunSharded(context, *version.executable, program.batching, *binding, inputs, outputs);
+  const Bound bound = TimedBind(context, *version.executable, *version.binder, inputs);
+  RunSharded(context, *version.executable, program.batching, *bound->binding, inputs, outputs);
 
   // Some ops write in place, so tensors that stock keeps apart must not share memory.
   for (int32_t i = 0; i < std::ssize(outputs); ++i) {

@@ -120,7 +120,7 @@ class Tape {
   };
 
   void Run(std::vector<Entry>& entries) const {
-    for (Entry& entry : entries) entry.task->Do(timed_, [&] { entry.action(context_); });
+    for (Entry& entry : entries) entry.task->Do(context_, timed_, [&] { entry.action(context_); });
   }
 
   bool Varies(const Tensor& tensor) const {
@@ -205,7 +205,8 @@ class Tape {
     ++token->shape[0];
     Tensor& list = outer_state_[token - state_.begin()];
     const std::vector<Tensor>& kept = kept_.emplace_back(Borrow(inputs));
-    task.Do(false, [&] { writes_.push_back({&task, PrepareSetItem(list, kept[1], kept[2])}); });
+    task.Do(context_, false,
+            [&] { writes_.push_back({&task, PrepareSetItem(list, kept[1], kept[2])}); });
     return *token;
   }
 

@@ -1,19 +1,17 @@
 #include "tensorflow_plugin/executor/shards.h"
 
-#include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/executor/executable.h"
+#include "tensorflow_plugin/executor/plan_shards.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
 #include "tensorflow_plugin/steps/copy.h"
 
 namespace zentf::executor {
 namespace {
-
-// Shards of unequal size leave threads idle, by up to one part in this many.
-constexpr int64_t kLeastUnevenShard = 8;
 
 // Zero unless all the batched inputs agree.
 int64_t ExampleCount(const schema::Batching& batching, std::span<const Tensor> inputs) {
@@ -26,27 +24,41 @@ int64_t ExampleCount(const schema::Batching& batching, std::span<const Tensor> i
   return count;
 }
 
-// False if an input is at fault. The error should speak of the user's own shapes and indices, so it
-// is left to a run of the whole batch.
-bool RunInShards(const Context& context, int64_t examples, int shards, Outputs outputs,
-                 FunctionRef<void(const Context&, Range, Outputs)> run) {
-  std::vector<std::vector<Tensor>> results(shards, std::vector<Tensor>(outputs.size()));
-  try {
-    context.ParallelPrograms(shards, shards, [&](const Context& context, int64_t shard) {
-      run(context, EvenShare(examples, shards, shard), results[shard]);
-    });
-  } catch (const InvalidArgument&) {
-    return false;
+struct Shard {
+  Range examples;
+  std::vector<Tensor> results;
+  std::optional<Executable::Execution> execution = {};  // While it is under way.
+  bool ended = false;
+};
+
+// Whenever the team changes, all the shards pause, and the new team is split among the unfinished.
+void RunToEnd(const Context& context, double cycles, std::span<Shard> shards,
+              FunctionRef<void(const Context&, Shard&)> advance) {
+  while (true) {
+    std::vector<Shard*> open;
+    for (Shard& shard : shards) {
+      if (!shard.ended) open.push_back(&shard);
+    }
+    if (open.empty()) return;
+    context.SideBySide(context.TeamFor(cycles), static_cast<int>(open.size()),
+                       [&](const Context& context, int64_t i) {
+                         if (i == 0 || !context.TeamIsOutdated()) advance(context, *open[i]);
+                       });
   }
+}
+
+// False if the results do not each have a row for every example.
+bool JoinResults(const Context& context, std::span<Shard> shards, Outputs outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     std::vector<Tensor> parts;
-    Dims shape = results[0][i].shape;
-    for (int shard = 0; shard < shards; ++shard) {
-      if (!shape.empty()) shape[0] = EvenShare(examples, shards, shard).size();
-      parts.push_back(std::move(results[shard][i]));
-      if (shape.empty() || !(parts.back().shape == shape)) return false;
+    Dims shape = shards[0].results[i].shape;
+    if (shape.empty()) return false;
+    for (Shard& shard : shards) {
+      shape[0] = shard.examples.size();
+      parts.push_back(std::move(shard.results[i]));
+      if (!(parts.back().shape == shape)) return false;
     }
-    shape[0] = examples;
+    shape[0] = shards.back().examples.end;
     outputs[i] = Tensor::Allocate(context, parts[0].dtype, shape);
     Join(context, parts, 1, outputs[i]);
   }
@@ -60,19 +72,39 @@ void RunSharded(const Context& context, const Executable& executable,
                 std::span<const Tensor> inputs, Outputs outputs) {
   // Kernels choose their methods by the size of the batch, and a shard's depends on other callers.
   const int64_t examples = context.deterministic() ? 0 : ExampleCount(batching, inputs);
-  const int threads = examples > 1 ? context.ThreadsFor(kUnboundedCycles) : 1;
-  const int64_t shard = examples / threads;
-  const bool pays = threads > 1 && shard >= std::max<int64_t>(batching.least_shard, 1) &&
-                    (examples % threads == 0 || shard >= kLeastUnevenShard);
-  const auto run = [&](const Context& context, Range some, Outputs results) {
-    std::vector<Tensor> own;
-    own.reserve(inputs.size());
-    for (const Tensor& input : inputs) own.push_back(input.Borrowed());
-    for (const int32_t index : batching.inputs) own[index] = own[index].Rows(some);
-    executable.Run(context, binding, own, results);
+  const double cycles = examples > 1 ? BatchCycles(batching.work, examples) : 0;
+  const Team team = context.TeamFor(cycles);
+  const ShardPlan plan =
+      team.threads() > 1 ? PlanShards(team, batching.work, examples) : ShardPlan();
+  if (plan.examples.size() < 2) return executable.Run(context, binding, inputs, outputs);
+
+  std::vector<Shard> shards;
+  shards.reserve(plan.examples.size());
+  for (const Range some : plan.examples)
+    shards.push_back({some, std::vector<Tensor>(outputs.size())});
+  const auto advance = [&](const Context& context, Shard& shard) {
+    if (!shard.execution) {
+      std::vector<Tensor> own;
+      own.reserve(inputs.size());
+      for (const Tensor& input : inputs) own.push_back(input.Borrowed());
+      for (const int32_t index : batching.inputs) own[index] = own[index].Rows(shard.examples);
+      shard.execution = executable.Begin(own);
+    }
+    shard.ended = executable.Continue(context, binding, *shard.execution, shard.results);
+    if (shard.ended) shard.execution.reset();
   };
-  if (!pays || !RunInShards(context, examples, threads, outputs, run))
-    executable.Run(context, binding, inputs, outputs);
+  try {
+    // All the threads pack each weight, where otherwise one shard's would, and the rest would wait.
+    if (binding.unpacked.load(std::memory_order_relaxed) && binding.unpacked.exchange(false))
+      RunToEnd(context, cycles, std::span(shards).first(1), advance);
+    RunToEnd(context, cycles, shards, advance);
+    if (JoinResults(context, shards, outputs)) return;
+  } catch (const InvalidArgument&) {  // NOLINT(bugprone-empty-catch)
+    // The error should speak of the user's own shapes and indices, as a run of the whole batch
+    // does.
+  }
+  shards.clear();
+  executable.Run(context, binding, inputs, outputs);
 }
 
 }  // namespace zentf::executor

@@ -16,7 +16,7 @@ struct Task {
 
   // Calls `work` as this step: its errors name the node, and listeners get its time if `timed`.
   template <typename Work>
-  void Do(bool timed, const Work& work) const {
+  void Do(const Context& context, bool timed, const Work& work) const {
     std::optional<StepTimer> timer;
     if (timed) [[unlikely]]
       timer.emplace();
@@ -25,11 +25,11 @@ struct Task {
     } catch (const InvalidArgument& error) {
       Reject(node, ": ", error.what());
     }
-    if (timer) timer->Finish(node, op);
+    if (timer) timer->Finish(context, node, op);
   }
 
   void Run(const Context& context, steps::Inputs inputs, steps::Outputs outputs, bool timed) const {
-    Do(timed, [&] { run(context, inputs, outputs); });
+    Do(context, timed, [&] { run(context, inputs, outputs); });
   }
 
   steps::Operator run;

@@ -7,10 +7,15 @@
 #include <utility>
 #include <vector>
 
+#include "tensorflow_plugin/runtime/forecast.h"
+#include "tensorflow_plugin/runtime/memory.h"
+
 namespace zentf::executor {
 namespace {
 
-std::array<std::atomic<uint64_t>, kRegionOpIndex + 1> call_counts;
+struct alignas(kCacheLine) Counters : std::array<std::atomic<uint64_t>, kRegionOpIndex + 1> {};
+
+std::array<Counters, kPools> call_counts;
 
 std::atomic<bool> listening = false;
 std::mutex listeners_mutex;
@@ -40,11 +45,16 @@ std::span<const std::string> OpNames() {
   return names;
 }
 
-void CountCalls(size_t op, uint64_t calls) {
-  call_counts[op].fetch_add(calls, std::memory_order_relaxed);
+void CountCalls(int pool, size_t op, uint64_t calls) {
+  call_counts[pool][op].fetch_add(calls, std::memory_order_relaxed);
 }
 
-uint64_t CallsOf(size_t op) { return call_counts[op].load(std::memory_order_relaxed); }
+uint64_t CallsOf(size_t op) {
+  uint64_t calls = 0;
+  for (const Counters& counters : call_counts)
+    calls += counters[op].load(std::memory_order_relaxed);
+  return calls;
+}
 
 void StartListening(StepListener& listener) {
   const std::lock_guard lock(listeners_mutex);
@@ -63,7 +73,8 @@ bool AnyoneListening() { return listening.load(std::memory_order_relaxed); }
 
 StepTimer::StepTimer() : start_ns_(NowNs()), reported_before_ns_(reported_ns) {}
 
-void StepTimer::Finish(std::string_view node, size_t op) const {
+void StepTimer::Finish(const Context& context, std::string_view node, size_t op) const {
+  if (context.forecast() != nullptr) context.forecast()->EndStep(node, op);
   const int64_t total_ns = NowNs() - start_ns_;
   const int64_t own_ns = total_ns - (reported_ns - reported_before_ns_);
   reported_ns += own_ns;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <variant>
 
+#include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::executor {
@@ -15,7 +16,8 @@ namespace zentf::executor {
 inline constexpr size_t kRegionOpIndex = std::variant_size_v<schema::Operation>;
 
 std::span<const std::string> OpNames();
-void CountCalls(size_t op, uint64_t calls);
+// Each pool has counters of its own, so that callers do not write to the same.
+void CountCalls(int pool, size_t op, uint64_t calls);
 uint64_t CallsOf(size_t op);
 
 struct StepTiming {
@@ -38,11 +40,11 @@ void StartListening(StepListener& listener);
 void StopListening(StepListener& listener);
 bool AnyoneListening();
 
-// Times one step and tells the listeners.
+// Times one step and tells the listeners, and the forecast if there is one.
 class StepTimer {
  public:
   StepTimer();
-  void Finish(std::string_view node, size_t op) const;
+  void Finish(const Context& context, std::string_view node, size_t op) const;
 
  private:
   int64_t start_ns_;

@@ -21,7 +21,7 @@ cc_library(
     srcs = [DISPATCH],
     hdrs = HEADERS,
     copts = COPTS,
-    visibility = visible_to(["compute", "steps"]),
+    visibility = visible_to(["", "compute", "executor", "steps"]),
     deps = [":portable"] + on_x86([":" + isa for isa in X86_COPTS]),
 )
 

@@ -76,7 +76,8 @@ void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
                                   finish.residual_stride);
   }
 
-  constexpr int kLines = PrefetchLines(kVectors);
+  // A single row is bound by its loads, whose slots the prefetches would take.
+  constexpr int kLines = kRows == 1 ? 0 : PrefetchLines(kVectors);
   Vec sums[kSets][kRows][kVectors];
   ZENTF_UNROLL for (int set = 0; set < kSets; ++set) {
     ForTile(sums[set], [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });

@@ -154,6 +154,14 @@ struct RowCombination {
   int64_t out_step = 0;
 };
 
+// Of a run of values. The last two are the means of their deviations from `mean`, and of those
+// squared.
+struct Moments {
+  float mean = 0;
+  float drift = 0;
+  float square = 0;
+};
+
 struct ReduceKernels {
   void (*combine)(const RowCombination& combination, int64_t columns, float* out);
   float (*sum)(const float* values, int64_t count);
@@ -164,6 +172,10 @@ struct ReduceKernels {
   void (*softmax)(const Source& from, const Target& to);
   void (*normalize)(const float* row, const float* residual, int64_t count, bool centred,
                     float epsilon, float* out);
+  // Its two halves. The second gives (value - mean) * scale + shift.
+  Moments (*moments)(const float* values, int64_t count, bool centred);
+  void (*standardize)(const float* values, int64_t count, float mean, float scale, float shift,
+                      float* out);
 };
 
 // One output row of a depthwise convolution.

@@ -235,6 +235,26 @@ void Softmax(const Source& from, const Target& to) {
 
 // The variance is taken about the mean, and the mean's own rounding error is measured in the same
 // pass and taken out, so a mean far larger than the spread costs no accuracy.
+ZENTF_INLINE Moments MomentsOf(const float* values, int64_t count, bool centred) {
+  const float share = 1 / static_cast<float>(count);
+  const Vec mean = centred ? Fold(count, 0, kAdd, Reading(values)) * share : Vec{};
+  Vec drift{};
+  const Vec squares = Fold(count, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    const Vec deviation = Load(values + i, lanes) - mean;
+    drift += Keep(deviation, lanes, Vec{});
+    return deviation * deviation;
+  });
+  return {mean[0], centred ? SumOfLanes(drift)[0] * share : 0, squares[0] * share};
+}
+
+ZENTF_INLINE void Standardize(const float* values, int64_t count, float mean, float scale,
+                              float shift, float* out) {
+  const Vec scales = Splat(scale), shifts = Splat(shift);
+  ForEachVector(count, [&](int64_t i, auto lanes) {
+    Store(out + i, MulAdd(Load(values + i, lanes) - mean, scales, shifts), lanes);
+  });
+}
+
 void Normalize(const float* row, const float* residual, int64_t count, bool centred, float epsilon,
                float* out) {
   if (residual != nullptr) {
@@ -243,24 +263,14 @@ void Normalize(const float* row, const float* residual, int64_t count, bool cent
     });
     row = out;
   }
-  const float share = 1 / static_cast<float>(count);
-  const Vec mean = centred ? Fold(count, 0, kAdd, Reading(row)) * share : Vec{};
-  Vec drift{};
-  const Vec squares = Fold(count, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const Vec deviation = Load(row + i, lanes) - mean;
-    drift += Keep(deviation, lanes, Vec{});
-    return deviation * deviation;
-  });
-  drift = centred ? SumOfLanes(drift) * share : Vec{};
-  const Vec scale = 1 / Sqrt(Max(Vec{}, squares * share - drift * drift) + epsilon);
-  const Vec shift = -drift * scale;
-  ForEachVector(count, [&](int64_t i, auto lanes) {
-    Store(out + i, MulAdd(Load(row + i, lanes) - mean, scale, shift), lanes);
-  });
+  const auto [mean, drift, square] = MomentsOf(row, count, centred);
+  const float scale = 1 / Sqrt(Max(Vec{}, Splat(square - drift * drift)) + epsilon)[0];
+  Standardize(row, count, mean, scale, -drift * scale, out);
 }
 
 }  // namespace
 
-constinit const ReduceKernels kReduce = {Combine, Sum, Maximum, Dots, Softmax, Normalize};
+constinit const ReduceKernels kReduce = {Combine, Sum,       Maximum,   Dots,
+                                         Softmax, Normalize, MomentsOf, Standardize};
 
 }  // namespace zentf::ZENTF_ISA

@@ -16,11 +16,8 @@ namespace {
 
 using namespace ir;
 
-// Every shard reads all the weights. Beyond those that fit a core's L2, each should be used this
-// often, or else threads do better by sharing out the weights.
-constexpr double kCachedWeights = 128 << 10;
-constexpr double kLeastReuse = 256;
-constexpr double kLeastShardProducts = 1 << 20;
+// A larger layer in a loop does not stay in a core's L2, and is read at each iteration.
+constexpr double kMostCachedWeights = 256 << 10;
 
 // Guesses for what is not known until the call.
 constexpr double kTypicalSize = 16;
@@ -49,9 +46,8 @@ class Analysis {
     };
     const Values& results = function_.results();
     if (products_ == 0 || !std::all_of(results.begin(), results.end(), joins)) return {};
-    const double needed = std::max(kLeastShardProducts, kLeastReuse * (weights_ - kCachedWeights));
-    // One example would broadcast where the whole batch does not.
-    batching.least_shard = std::llround(std::clamp(std::ceil(needed / products_), 2.0, 1e9));
+    const auto whole = [](double count) -> int64_t { return std::llround(std::min(count, 1e18)); };
+    batching.work = {whole(products_), whole(outputs_), whole(weights_), whole(layers_)};
     return batching;
   }
 
@@ -218,8 +214,11 @@ class Analysis {
     }
     const double count = TypicalCount(*weights->shape);
     const double runs = node.scope->depth > 0 ? kTypicalIterations : 1;
-    products_ += runs * count * TypicalCount(std::span(*result->shape).first(result->rank() - 1));
-    weights_ += count > 2 * kCachedWeights ? runs * count : count;
+    const double rows = runs * TypicalCount(std::span(*result->shape).first(result->rank() - 1));
+    products_ += rows * count;
+    outputs_ += runs * TypicalCount(*result->shape);
+    weights_ += count > kMostCachedWeights ? runs * count : count;
+    layers_ += runs;
   }
 
   Function& function_;
@@ -229,8 +228,7 @@ class Analysis {
   std::map<int32_t, int> degrees_;
   std::map<const Node*, Node*> loops_;  // By their states.
   std::map<Value, Role> roles_;
-  double products_ = 0;  // For one example.
-  double weights_ = 0;   // Read by one shard.
+  double products_ = 0, outputs_ = 0, weights_ = 0, layers_ = 0;  // See schema::LayerWork.
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ namespace zentf::pass {
 
 struct Batching {
   std::set<ir::Value> inputs;  // Those with one example for each index of their first axis.
-  int64_t least_shard = 0;     // The fewest examples for which a shard pays.
+  schema::LayerWork work;
 };
 
 // For a function as it was lowered, before any rule. No inputs if there is no proof.

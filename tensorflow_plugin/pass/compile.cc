@@ -147,7 +147,7 @@ class Draft {
       Need(IsPlain(needed->dtype), "one of its inputs cannot enter a region");
     }
     Emitted emitted = Emit(builder_, inputs, builder_.results());
-    emitted.program.batching.least_shard = batching_.least_shard;
+    emitted.program.batching.work = batching_.work;
     for (int32_t i = 0; i < std::ssize(inputs); ++i) {
       if (batching_.inputs.contains(inputs[i])) emitted.program.batching.inputs.push_back(i);
     }

@@ -34,6 +34,13 @@ char* MapHugePages(size_t bytes) {
   return begin;
 }
 
+void Arena::LowerIdleLimit(size_t idle_limit) {
+  const std::scoped_lock lock(mutex_);
+  if (idle_limit >= idle_limit_) return;
+  idle_limit_ = idle_limit;
+  GiveBackExcess();
+}
+
 char* Arena::Allocate(size_t bytes) {
   const std::scoped_lock lock(mutex_);
   for (size_t index = 0, before = 0;; before += mappings_[index++].whole.size()) {

@@ -15,6 +15,8 @@ class Arena {
   // Free pages beyond `idle_limit` bytes go back to the system, wherever they lie.
   explicit Arena(size_t idle_limit) : idle_limit_(idle_limit) {}
 
+  void LowerIdleLimit(size_t idle_limit);
+
   // `bytes` is a multiple of the cache line, and the same in both calls.
   char* Allocate(size_t bytes);
   void Free(char* address, size_t bytes);
@@ -51,7 +53,7 @@ class Arena {
   void GiveBackExcess();
   void UnmapIdle(size_t reach);
 
-  const size_t idle_limit_;
+  size_t idle_limit_;
   std::mutex mutex_;
   std::vector<Mapping> mappings_;
   std::atomic<size_t> live_bytes_ = 0;  // Written under the lock.

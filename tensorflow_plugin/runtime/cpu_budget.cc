@@ -1,34 +1,25 @@
 #include "tensorflow_plugin/runtime/cpu_budget.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <cstdio>
+#include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
 
+#include "tensorflow_plugin/base/log.h"
 #include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/runtime/system_file.h"
+#include "tensorflow_plugin/runtime/topology.h"
 
 namespace zentf {
 namespace {
 
-// The start of a small file, or nothing.
-std::string ReadFile(const std::string& path) {
-  std::FILE* file = std::fopen(path.c_str(), "re");
-  if (file == nullptr) return "";
-  std::string text(size_t{1} << 14, '\0');
-  text.resize(std::fread(text.data(), 1, text.size(), file));
-  std::fclose(file);
-  return text;
-}
-
 // In CPUs. No limit is spelled "max" or -1, and gives 0.
 double QuotaOf(const std::string& folder) {
-  std::string text = ReadFile(folder + "/cpu.max");
+  std::string text = ReadSystemFile(folder + "/cpu.max");
   if (text.empty()) {
-    text = ReadFile(folder + "/cpu.cfs_quota_us") + " " + ReadFile(folder + "/cpu.cfs_period_us");
+    text = ReadSystemFile(folder + "/cpu.cfs_quota_us") + " " +
+           ReadSystemFile(folder + "/cpu.cfs_period_us");
   }
   char* rest = nullptr;
   const double quota = std::strtod(text.c_str(), &rest);
@@ -36,17 +27,25 @@ double QuotaOf(const std::string& folder) {
   return quota > 0 && period > 0 ? quota / period : 0;
 }
 
-int AffinityCount() {
-  std::array<cpu_set_t, 8> mask{};  // One set holds only 1,024 CPUs.
-  if (sched_getaffinity(getpid(), sizeof(mask), mask.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof(mask), mask.data());
+// Its first number: the others are for nested regions.
+std::optional<int> ReadOpenMpThreads() {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  if (text == nullptr || *text == '\0') return std::nullopt;
+  char* rest = nullptr;
+  const int64_t threads = std::strtol(text, &rest, 10);
+  rest += std::strspn(rest, " \t");
+  if (threads > 0 && (*rest == '\0' || *rest == ','))
+    return static_cast<int>(std::min<int64_t>(threads, INT_MAX));
+  Log(LogLevel::kWarning,
+      StrCat("ignoring OMP_NUM_THREADS=", text, ": expected a positive whole number"));
+  return std::nullopt;
 }
 
 }  // namespace
 
 std::optional<int> CgroupCpuQuota(const std::string& root) {
   std::optional<int> tightest;
-  const std::string lines = ReadFile(root + "/proc/self/cgroup");
+  const std::string lines = ReadSystemFile(root + "/proc/self/cgroup");
   for (size_t begin = 0, end = 0; begin < lines.size(); begin = end + 1) {
     // "id:controllers:path", where v2 names no controllers.
     end = std::min(lines.find('\n', begin), lines.size());
@@ -70,9 +69,20 @@ std::optional<int> CgroupCpuQuota(const std::string& root) {
   return tightest;
 }
 
-int AvailableCpus() {
-  static const int cpus = std::min(AffinityCount(), CgroupCpuQuota().value_or(INT32_MAX));
-  return cpus;
+const CpuLimits& ProcessLimits() {
+  static const CpuLimits limits = {ProcessTopology().cpus(), CgroupCpuQuota(), ReadOpenMpThreads()};
+  return limits;
+}
+
+Budget BudgetFor(const CpuLimits& limits, IntraOp intra_op) {
+  Budget budget = {limits.mask, "the affinity mask"};
+  const auto limit_to = [&](std::optional<int> threads, const char* source) {
+    if (threads && *threads < budget.threads) budget = {*threads, source};
+  };
+  limit_to(limits.quota, "the cgroup's CPU quota");
+  if (intra_op.threads > 0) limit_to(intra_op.threads, "TensorFlow's intra-op threads");
+  if (!intra_op.chosen) limit_to(limits.open_mp, "OMP_NUM_THREADS");
+  return budget;
 }
 
 }  // namespace zentf

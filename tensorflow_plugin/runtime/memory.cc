@@ -12,12 +12,17 @@
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/runtime/allocator_hook.h"
 #include "tensorflow_plugin/runtime/arena.h"
+#include "tensorflow_plugin/runtime/topology.h"
 
 namespace zentf {
 namespace {
 
-// Enough for the activations of large batches; a rare giant is given back at once.
+// What one pool keeps between calls. Enough for the activations of large batches; a rare giant is
+// given back at once.
 constexpr size_t kIdleActivationBytes = size_t{1} << 30;
+
+// All the pools together keep two such, or this much for each CPU if that is more.
+constexpr size_t kIdleBytesPerCpu = size_t{128} << 20;
 
 // malloc serves these from a cache of the thread's own, without a lock or a page fault.
 constexpr size_t kSmallBytes = 4096;
@@ -31,10 +36,12 @@ constexpr size_t kIdleWeightBytes = size_t{64} << 20;
 struct alignas(kCacheLine) Pool {
   Arena arena{kIdleActivationBytes};
   std::atomic<int> leases = 0;
+  std::atomic<bool> used = false;
 };
 
 struct Arenas {
   std::array<Pool, kPools> activations;
+  std::atomic<size_t> pools_used = 0;
   Arena weights{kIdleWeightBytes};
   std::mutex footprints_mutex;
   std::unordered_set<const Footprint*> footprints;
@@ -63,14 +70,24 @@ Arenas& GetArenas() {
 }
 
 // The first of the least used, so that only as many pools grow as there are threads at one time.
-int LeasePool() {
+int LeasePool(int first_choice) {
   for (int others = 0;; ++others) {
-    for (int pool = 0; pool < kPools; ++pool) {
+    for (int step = 0; step < kPools; ++step) {
+      const int pool = (first_choice + step) % kPools;
       std::atomic<int>& leases = GetArenas().activations[pool].leases;
       int seen = leases.load(std::memory_order_relaxed);
       if (seen <= others && leases.compare_exchange_strong(seen, seen + 1)) return pool;
     }
   }
+}
+
+// Divides the process's limit among the pools, now that there is one more.
+void CountPool() {
+  Arenas& arenas = GetArenas();
+  const size_t limit =
+      std::max(2 * kIdleActivationBytes, kIdleBytesPerCpu * ProcessTopology().cpus());
+  const size_t each = std::min(kIdleActivationBytes, limit / ++arenas.pools_used);
+  for (Pool& pool : arenas.activations) pool.arena.LowerIdleLimit(each);
 }
 
 size_t WholeLines(size_t bytes) {
@@ -138,7 +155,7 @@ Footprint::~Footprint() {
   arenas.weights.Trim();
   for (int pool = 0; pool < kPools; ++pool) {
     // Scratch that outgrows its stack may have gone to the first pool.
-    if (reaches_[pool] == 0 && pool > 0) continue;
+    if ((reaches_[pool] == 0 && pool > 0) || arenas.activations[pool].leases > 0) continue;
     size_t needed = 0;
     for (const Footprint* other : arenas.footprints)
       needed = std::max(needed, other->reaches_[pool].load());
@@ -152,7 +169,11 @@ void Footprint::Note(int pool, size_t reach) {
   }
 }
 
-PoolLease::PoolLease(Footprint* footprint) : footprint_(footprint), pool_(LeasePool()) {}
+PoolLease::PoolLease(Footprint* footprint, int first_choice)
+    : footprint_(footprint), pool_(LeasePool(first_choice)) {
+  std::atomic<bool>& used = GetArenas().activations[pool_].used;
+  if (!used.load(std::memory_order_relaxed) && !used.exchange(true)) CountPool();
+}
 
 PoolLease::~PoolLease() {
   Pool& pool = GetArenas().activations[pool_];

@@ -14,12 +14,12 @@ inline constexpr int64_t kCacheLine = 64;
 
 // Activations come from bounded pools, so a call reuses the pages of the call before it. There is
 // one for each thread that is running a program, up to this many. Further threads share them.
-inline constexpr int kPools = 32;
+inline constexpr int kPools = 256;
 
 std::shared_ptr<void> AllocateActivation(size_t bytes, int pool = 0);
 
 // How much of each pool the calls of one program have used. When it goes, so do the free pages
-// that no other program has used.
+// that no other program has used, in the pools that are idle.
 class Footprint {
  public:
   Footprint();
@@ -37,7 +37,8 @@ class Footprint {
 // freed would have to be fetched from that core's cache before it could be written.
 class PoolLease {
  public:
-  explicit PoolLease(Footprint* footprint);  // Which may be null.
+  // `footprint` may be null. Shards start at different pools, so as not to contend for the same.
+  explicit PoolLease(Footprint* footprint, int first_choice = 0);
   ~PoolLease();
   PoolLease(const PoolLease&) = delete;
   PoolLease& operator=(const PoolLease&) = delete;

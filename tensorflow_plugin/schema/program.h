@@ -38,12 +38,21 @@ namespace zentf::schema {
 
 struct Step;
 
+// About what the layers with weights do, from which shards are planned.
+struct LayerWork {
+  int64_t products = 0;  // For one example.
+  int64_t outputs = 0;   // Likewise.
+  int64_t weights = 0;   // That one run reads.
+  int64_t layers = 0;    // One in a loop counts for each iteration.
+  ZENTF_FIELDS(products, outputs, weights, layers)
+};
+
 // Says that the examples of a batch do not affect each other. They lie along the first axis of
 // these inputs and of every result.
 struct Batching {
   std::vector<int32_t> inputs;
-  int64_t least_shard = 0;  // The fewest examples that are worth a run of their own.
-  ZENTF_FIELDS(inputs, least_shard)
+  LayerWork work = {};
+  ZENTF_FIELDS(inputs, work)
 };
 
 // Values are numbered as they appear: the program's inputs, then each step's outputs.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <list>
 #include <memory>
 
 #include "tensorflow_plugin/base/error.h"
@@ -147,9 +148,11 @@ class Multiplication {
     };
     // One matrix to a task, unless that would leave threads idle.
     const double cycles = 300 + compute::ProductCycles(first.a.rows + 16, b.rows, b.columns);
-    const int threads = context.ThreadsFor(cycles * static_cast<double>(batch));
-    if (batch % threads != 0 && batch < 4 * int64_t{threads} &&
-        context.ThreadsFor(cycles) == threads)
+    const double all_cycles = cycles * static_cast<double>(batch);
+    const Team team = context.TeamFor(all_cycles);
+    const int threads = team.ThreadsFor(all_cycles);
+    const double together = static_cast<double>(batch) / team.ThreadsFor(cycles);
+    if (batch < 4 * int64_t{threads} && together < static_cast<double>(CeilDiv(batch, threads)))
       return run(context, {0, batch});
     context.ParallelRanges(batch, cycles, run);
   }
@@ -182,7 +185,15 @@ Action PrepareProducts(const Context& context, std::span<const schema::MatMul> m
     if (gemm.b == nullptr) return nullptr;
     gemms.push_back(gemm);
   }
-  return [gemms, epilogues](const Context& context) { compute::MultiplyAll(context, gemms); };
+  if (!std::ranges::all_of(gemms, compute::PanelCalls::Suit) || context.forecast() != nullptr ||
+      compute::IsWorthThreads(context, gemms)) {
+    return [gemms, epilogues](const Context& context) { compute::MultiplyAll(context, gemms); };
+  }
+  const auto products =
+      std::make_shared<std::list<compute::PanelCalls>>(gemms.begin(), gemms.end());
+  return [products, epilogues](const Context& /*context*/) {
+    for (compute::PanelCalls& product : *products) product.Run();
+  };
 }
 
 }  // namespace

@@ -166,8 +166,9 @@ bool RunInBands(const Context& context, const schema::ConvChain& schema, const T
     const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
     (depthwise ? chain.depthwise : i == 0 ? chain.expand : chain.project) = &last->conv;
   }
-  if (chain.depthwise == nullptr || !BandsPay(context, chain)) return false;
-  ConvolveInBands(context, chain, image.as<float>(), last->result.Allocate());
+  const Launch strips = chain.depthwise != nullptr ? PlanBands(context, chain) : Launch();
+  if (strips.tasks == 0) return false;
+  ConvolveInBands(context, chain, strips, image.as<float>(), last->result.Allocate());
   last->Finish(outputs);
   return true;
 }

@@ -1,12 +1,12 @@
 #include "tensorflow_plugin/tf_ops/direct_call.h"
 
 #include <algorithm>
-#include <atomic>
 #include <unordered_map>
 
 #include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
+#include "tensorflow_plugin/tf_ops/thread_budget.h"
 
 namespace zentf::tf_ops {
 namespace {
@@ -41,10 +41,11 @@ Operator MakeOpen(const tf::Attributes& /*attributes*/) {
 struct DirectCall::Snapshot {
   std::shared_ptr<executor::Region> region;
   schema::Wiring wiring;
-  int budget = 1;
   std::vector<Tensor> inputs;  // Of the arguments, only the types.
   std::vector<tf::VariableWatch> watches;
-  std::atomic<bool> used = false;
+  bool used = false;
+
+  bool IsCurrent() const { return std::ranges::all_of(watches, &tf::VariableWatch::IsUnchanged); }
 };
 
 int64_t DirectCall::Open(std::span<const Tensor> variable_handles) {
@@ -71,21 +72,33 @@ void DirectCall::Close(int64_t mark) {
 DirectCall::DirectCall(std::span<const Tensor> variable_handles)
     : handles_(variable_handles.begin(), variable_handles.end()) {}
 
-std::shared_ptr<DirectCall::Snapshot> DirectCall::Current() {
-  const std::scoped_lock lock(mutex_);
-  if (snapshot_ == nullptr) return nullptr;
-  const auto holds = [](const tf::VariableWatch& watch) { return watch.IsUnchanged(); };
-  if (std::all_of(snapshot_->watches.begin(), snapshot_->watches.end(), holds)) return snapshot_;
+bool DirectCall::HasCurrentSnapshot() {
+  if (snapshot_ == nullptr || snapshot_->IsCurrent()) return snapshot_ != nullptr;
   offers_to_skip_ = snapshot_->used ? 0 : pause_;
   pause_ = std::min(kLongestPause, 2 * offers_to_skip_ + 1);
+  shelf_.Clear();
   snapshot_ = nullptr;
-  return nullptr;
+  return false;
 }
 
-void DirectCall::Offer(const Context& context, const std::shared_ptr<executor::Region>& region,
-                       const schema::Wiring& wiring, std::span<const Tensor> inputs) {
-  if (Current() != nullptr) return;
+Shelf<DirectCall::Frame>::Loan DirectCall::CurrentFrame(int pool) {
+  Shelf<Frame>::Loan frame = shelf_.Take(pool);
+  if (frame && frame->snapshot->IsCurrent()) return frame;
+  frame.Discard();
   const std::scoped_lock lock(mutex_);
+  if (!HasCurrentSnapshot()) return frame;
+  snapshot_->used = true;
+  std::vector<Tensor> inputs = snapshot_->inputs;
+  // With reference counts of their own, so that callers do not write to the same.
+  for (Tensor& input : inputs)
+    input.owner = {std::make_shared<std::shared_ptr<void>>(input.owner), input.owner.get()};
+  return shelf_.Add(pool, {snapshot_, std::move(inputs)});
+}
+
+void DirectCall::Offer(const std::shared_ptr<executor::Region>& region,
+                       const schema::Wiring& wiring, std::span<const Tensor> inputs) {
+  const std::scoped_lock lock(mutex_);
+  if (HasCurrentSnapshot()) return;
   if (offers_to_skip_ > 0) {
     --offers_to_skip_;
     return;
@@ -93,7 +106,6 @@ void DirectCall::Offer(const Context& context, const std::shared_ptr<executor::R
   auto snapshot = std::make_shared<Snapshot>();
   snapshot->region = region;
   snapshot->wiring = wiring;
-  snapshot->budget = context.budget();
   size_t bytes = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto [kind, index] = wiring.feeds[i];
@@ -106,14 +118,16 @@ void DirectCall::Offer(const Context& context, const std::shared_ptr<executor::R
     if (!watch) return;
     snapshot->watches.push_back(*watch);
   }
+  intra_op_threads_ = LatestIntraOpThreads();
   snapshot_ = std::move(snapshot);
 }
 
 std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> arguments) {
-  const std::shared_ptr<Snapshot> snapshot = Current();
-  if (snapshot == nullptr) return std::nullopt;
-  snapshot->used.store(true, std::memory_order_relaxed);
-  std::vector<Tensor> inputs = snapshot->inputs;
+  const Caller caller(ThreadsForCall(intra_op_threads_), DeterminismIsRequired(), &footprint_);
+  const Shelf<Frame>::Loan frame = CurrentFrame(caller.context().pool());
+  if (!frame) return std::nullopt;
+  const Snapshot* snapshot = frame->snapshot.get();
+  std::vector<Tensor>& inputs = frame->inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto [kind, index] = snapshot->wiring.feeds[i];
     if (kind != Feed::Kind::kArgument) continue;
@@ -122,7 +136,6 @@ std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> argum
     inputs[i] = arguments[index];
   }
 
-  const Caller caller(snapshot->budget, DeterminismIsRequired(), &footprint_);
   std::vector<Tensor> outputs(snapshot->region->outputs());
   snapshot->region->Run(caller.context(), inputs, outputs);
   std::vector<Tensor> results;

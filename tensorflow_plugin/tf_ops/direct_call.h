@@ -4,16 +4,18 @@
 // an update gives the variable another buffer, so one comparison tells whether ours is current.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "tensorflow_plugin/executor/region.h"
+#include "tensorflow_plugin/runtime/shelf.h"
 
 namespace zentf::tf_ops {
 
-// Many threads may use it at once.
+// Many threads may use it at once. While the weights stay the same, Run takes no lock.
 class DirectCall {
  public:
   // Gives the mark by which it is found until it is closed.
@@ -23,8 +25,8 @@ class DirectCall {
 
   explicit DirectCall(std::span<const steps::Tensor> variable_handles);
 
-  void Offer(const Context& context, const std::shared_ptr<executor::Region>& region,
-             const schema::Wiring& wiring, std::span<const steps::Tensor> inputs);
+  void Offer(const std::shared_ptr<executor::Region>& region, const schema::Wiring& wiring,
+             std::span<const steps::Tensor> inputs);
 
   // The function's results, each the caller's own. None if TensorFlow must make this call.
   std::optional<std::vector<steps::Tensor>> Run(std::span<const steps::Tensor> arguments);
@@ -32,10 +34,19 @@ class DirectCall {
  private:
   struct Snapshot;
 
-  std::shared_ptr<Snapshot> Current();
+  // One caller's copy of the snapshot's inputs, into which it puts its arguments.
+  struct Frame {
+    std::shared_ptr<const Snapshot> snapshot;
+    std::vector<steps::Tensor> inputs;
+  };
+
+  bool HasCurrentSnapshot();  // Under the lock.
+  Shelf<Frame>::Loan CurrentFrame(int pool);
 
   Footprint footprint_;  // It goes last, when the weights have been freed.
   const std::vector<steps::Tensor> handles_;
+  std::atomic<int> intra_op_threads_ = 0;
+  Shelf<Frame> shelf_;
   std::mutex mutex_;
   std::shared_ptr<Snapshot> snapshot_;
   int pause_ = 0;

@@ -1,19 +1,17 @@
 #include "tensorflow_plugin/tf_ops/kernel.h"
 
 #include <algorithm>
-#include <atomic>
-#include <climits>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "tensorflow_plugin/runtime/context.h"
-#include "tensorflow_plugin/runtime/cpu_budget.h"
 #include "tensorflow_plugin/runtime/memory.h"
 #include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf/status.h"
+#include "tensorflow_plugin/tf_ops/thread_budget.h"
 
 namespace zentf::tf_ops {
 namespace {
@@ -41,18 +39,6 @@ bool IsInputItself(const Tensor& output) {
     if (tf::TF_Dim(HandleOf(output), axis) != output.shape[axis]) return false;
   }
   return true;
-}
-
-std::atomic<int> latest_intra_op_threads = INT_MAX;
-
-// TensorFlow may limit each call differently, so ask every time.
-int ThreadBudgetOf(const tf::TF_OpKernelContext* context) {
-  if (tf::EigenDevice == nullptr) return AvailableCpus();
-  const int threads = std::max(tf::EigenDevice(context)->threads, 1);
-  if (latest_intra_op_threads.load(std::memory_order_relaxed) != threads) {
-    latest_intra_op_threads.store(threads, std::memory_order_relaxed);
-  }
-  return std::min(threads, AvailableCpus());
 }
 
 void GetInput(tf::TF_OpKernelContext* context, int index, const tf::Status& status, Tensor& input) {
@@ -102,7 +88,8 @@ void Compute(void* instance, tf::TF_OpKernelContext* context) {
   Kernel& kernel = *static_cast<Kernel*>(instance);
   const tf::Status status;
   try {
-    const Caller caller(ThreadBudgetOf(context), DeterminismIsRequired(), &kernel.footprint);
+    const Caller caller(ThreadsForCall(IntraOpThreadsOf(context)), DeterminismIsRequired(),
+                        &kernel.footprint);
     const int input_count = tf::TF_NumInputs(context);
     const int output_count = tf::TF_NumOutputs(context);
     std::vector<Tensor> tensors(input_count + output_count);
@@ -122,8 +109,6 @@ void Compute(void* instance, tf::TF_OpKernelContext* context) {
 void DestroyKernel(void* kernel) { delete static_cast<Kernel*>(kernel); }
 
 }  // namespace
-
-int ThreadBudget() { return std::min(latest_intra_op_threads.load(), AvailableCpus()); }
 
 bool DeterminismIsRequired() {
   return tf::OpDeterminismRequired != nullptr && tf::OpDeterminismRequired();

@@ -11,9 +11,6 @@ namespace zentf::tf_ops {
 
 using steps::Inputs, steps::Operator, steps::Outputs, steps::Tensor;
 
-// The least of the CPUs available and, once a kernel has run, TensorFlow's intra-op threads.
-int ThreadBudget();
-
 bool DeterminismIsRequired();
 
 // Of an input, or of a view of one.

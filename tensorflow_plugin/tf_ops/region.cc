@@ -16,8 +16,7 @@ Operator MakeRegion(const tf::Attributes& attributes) {
   return [region, wiring](const Context& context, Inputs inputs, Outputs outputs) {
     region->Run(context, inputs, outputs);
     if (wiring.mark == 0) return;
-    if (const auto call = DirectCall::Find(wiring.mark))
-      call->Offer(context, region, wiring, inputs);
+    if (const auto call = DirectCall::Find(wiring.mark)) call->Offer(region, wiring, inputs);
   };
 }
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from zentf._cli import bench, doctor, explain, timing
+from zentf import _library
+from zentf._cli import bench, doctor, explain, scaling, timing
 from zentf._cli.process import Remote
 from zentf._failure import Failure
 
@@ -25,6 +26,13 @@ def test_doctor_proves_that_the_plugin_runs(zentf, capsys):
     assert "_ZentfMatMul" in capsys.readouterr().out
 
 
+@pytest.mark.skipif(len(_library.cpus()) < 2, reason="the budget cannot be narrower")
+def test_doctor_says_where_the_thread_budget_came_from(zentf, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
+    assert "1, from OMP_NUM_THREADS; TF_NUM_INTRAOP_THREADS" in zentf("doctor").out
+
+
 def test_doctor_says_how_to_turn_the_plugin_on(zentf, monkeypatch):
     monkeypatch.setenv("TF_ENABLE_ZENDNN_OPTS", "0")
     result = zentf("doctor")
@@ -34,7 +42,8 @@ def test_doctor_says_how_to_turn_the_plugin_on(zentf, monkeypatch):
 
 
 def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
-    result = zentf("explain", files.keras, "--json", "--shape", "volume=1,5,3,3,2")
+    options = ("--shape", "volume=1,5,3,3,2", "--topology", "2x3x4")
+    result = zentf("explain", files.keras, "--json", *options)
     report = json.loads(result.out)
     assert (result.status, result.err) == (0, "")
     [head] = [step for step in report["taken"] if "head" in step["node"] and "MatMul" in step["op"]]
@@ -43,6 +52,11 @@ def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
     assert left["reason"]
     times = {row["node"]: row["runs_in"] for row in report["times"] if row["ms"] > 0}
     assert (times[head["node"]], times[left["node"]]) == ("zentf", "tensorflow")
+    plan = report["plan"]
+    assert plan["clusters"] == [4] * 6
+    assert head["node"] in [step["node"] for step in plan["steps"]]
+    assert plan["estimated_ms"] == pytest.approx(sum(s["estimated_ms"] for s in plan["steps"]))
+    assert plan["estimated_busy"] == pytest.approx(1 / 24), "so small a model keeps to one core"
 
     left["node"] = "[red]:cat:\x1b"
     head["node"] = "StatefulPartitionedCall/rnn/while/body/_25/rnn/ArithmeticOptimizer/Fold_gate"
@@ -51,6 +65,7 @@ def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
     assert "[red]:cat:?" in printed
     assert "\nrnn/gate " in printed
     assert str(files.keras) in printed
+    assert "Plan for 6x4 cores, estimated" in printed
 
 
 def test_bench_times_all_sides_and_finds_them_agreeing(zentf, files, tmp_path, capsys):
@@ -69,6 +84,29 @@ def test_bench_times_all_sides_and_finds_them_agreeing(zentf, files, tmp_path, c
     assert chart.read_bytes().startswith(b"\x89PNG")
     bench.show(report)
     assert "The outputs agree" in capsys.readouterr().out
+
+
+def test_bench_measures_each_number_of_threads_and_callers(zentf, files, tmp_path, capsys):
+    chart, threads = tmp_path / "chart.png", min(2, len(_library.cpus()))
+    counts = ("--threads", threads, "--callers", "3,1")
+    result = zentf("bench", files.saved, "--json", "--chart", chart, *counts, *QUICK)
+    report = json.loads(result.out)
+    assert (result.status, report["agree"]) == (0, True)
+    assert [(p["threads"], p["callers"]) for p in report["scaling"]] == [(threads, 1), (threads, 3)]
+    for point in report["scaling"]:
+        assert min(point["speedup"], point["compiled_speedup"]) > 0
+        for side in (point["stock"], point["zentf"], point["compiled"]):
+            assert 0 < side["p50_ms"] <= side["p99_ms"]
+            assert side["calls_per_s"] > 0
+    assert chart.read_bytes().startswith(b"\x89PNG")
+
+    report["scaling"] += [point | {"threads": 96} for point in report["scaling"]]
+    report["model"] = "$\\frac$ [red]"
+    scaling.draw(report, chart)
+    scaling.show(report)
+    printed = capsys.readouterr().out
+    assert printed.count("compiled") == 4
+    assert report["model"] in printed
 
 
 @pytest.mark.parametrize("command", [("explain",), ("bench", *QUICK)], ids=["explain", "bench"])

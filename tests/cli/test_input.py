@@ -171,10 +171,18 @@ def test_a_file_that_is_no_model(zentf, tmp_path, command, name, contents, cause
         (["--inputs", "x.npz", "--batch", "2"], "leave out --batch"),
         (["--chart", "chart.txt"], "chart.txt: a chart's name must end in"),
         (["--chart", "missing/chart.png"], "missing/chart.png: no such folder"),
+        (["--threads", "1,,2"], "--threads 1,,2: expected positive whole numbers"),
+        (["--threads", "2000"], "--threads 2000: this process may use"),
+        (["--callers", "0"], "--callers 0: expected positive whole numbers"),
+        (["--callers", "9" * 5000], "expected positive whole numbers"),
+        (["--callers", "4097"], "at most 4096"),
+        (["--topology", "12"], "--topology 12: expected CLUSTERSxCORES"),
+        (["--topology", "0x8"], "expected CLUSTERSxCORES"),
+        (["--topology", "33x32"], "at most 1024 cores"),
     ],
 )
 def test_a_bad_option(zentf, files, options, cause):
-    result = zentf("bench", files.keras, *options)
+    result = zentf("explain" if "--topology" in options else "bench", files.keras, *options)
     [line] = result.err.splitlines()
     assert result.status == 2
     assert cause in line

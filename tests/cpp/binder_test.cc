@@ -32,9 +32,9 @@ class Binder : public testing::Test {
     const size_t op = schema::Operation(schema::Elementwise()).index();
     const uint64_t before = executor::CallsOf(op);
     const Tensor inputs[] = {a, b};
-    const auto binding = binder.Bind(Context(), inputs);
+    const executor::Bound bound = binder.Bind(Context(), inputs);
     for (const int i : {0, 1})
-      EXPECT_EQ(binding->values[i].as<float>()[63], -inputs[i].as<float>()[63]);
+      EXPECT_EQ(bound->binding->values[i].as<float>()[63], -inputs[i].as<float>()[63]);
     return executor::CallsOf(op) - before;
   }
 
@@ -48,6 +48,22 @@ TEST_F(Binder, DerivesOnlyWhatAnUpdateOutdatesAndLetsTheOldGo) {
   const std::weak_ptr<void> old = b_.owner;
   b_ = Filled(3);
   EXPECT_EQ(Derivations(binder_, a_, b_), 1);
+  EXPECT_TRUE(old.expired());
+}
+
+TEST_F(Binder, AHitCountsNoSharedReferenceAndAnUpdateEmptiesTheShelf) {
+  for (int call = 0; call < 2; ++call) Derivations(binder_, a_, b_);
+  const std::weak_ptr<void> old = b_.owner;
+  {
+    const Tensor inputs[] = {a_, b_};
+    const std::weak_ptr binding = binder_.Bind(Context(), inputs)->binding;
+    const auto references = binding.use_count();
+    const executor::Bound under_way = binder_.Bind(Context(), inputs);
+    EXPECT_EQ(binding.use_count(), references);
+    b_ = Filled(3);
+    EXPECT_EQ(Derivations(binder_, a_, b_), 1);
+  }
+  EXPECT_EQ(Derivations(binder_, a_, Filled(4)), 1);
   EXPECT_TRUE(old.expired());
 }
 

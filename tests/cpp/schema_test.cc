@@ -72,8 +72,8 @@ void ExpectEveryMemberIsEncoded(const std::variant<Types...>& /*any*/) {
 
 TEST(RegionCodec, EncodesEveryMember) {
   ExpectEveryMemberIsEncoded(Operation());
-  ExpectEveryMemberIsEncoded(
-      std::variant<Window, Lookup, Batching, Program, Measure, Assumption, Version, Region>());
+  ExpectEveryMemberIsEncoded(std::variant<Window, Lookup, LayerWork, Batching, Program, Measure,
+                                          Assumption, Version, Region>());
 }
 
 TEST(RegionCodec, TheHashCoversOpsFieldsKindsAndOpcodes) {

@@ -8,14 +8,17 @@
 #include <filesystem>
 #include <fstream>
 #include <latch>
+#include <set>
 #include <stdexcept>
 #include <thread>
 #include <vector>
 
+#include "tensorflow_plugin/runtime/affinity.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
+#include "tests/cpp/machines.h"
 
-namespace zentf {
+namespace zentf::test {
 namespace {
 
 constexpr double kMuchWork = 1e12;
@@ -26,11 +29,18 @@ bool Eventually(FunctionRef<bool()> holds) {
   return holds();
 }
 
+int ThreadsOf(const Context& context) { return context.TeamFor(kMuchWork).threads(); }
+
+template <typename Task>
+void RunOnAll(const Context& context, int64_t tasks, const Task& task) {
+  const Team team = context.TeamFor(kMuchWork);
+  context.Run(team.Estimate(team.threads(), tasks, kMuchWork), task);
+}
+
 // Runs `task` on that many threads at once, and says whether they all came.
-bool OnEachThread(int threads, FunctionRef<void(const Context&)> task) {
-  const Caller caller(threads);
+bool OnEachThread(const Context& context, int threads, FunctionRef<void(const Context&)> task) {
   std::atomic<int> arrived = 0, met = 0;
-  caller.context().ParallelFor(threads, threads, [&](const Context& context, int64_t) {
+  RunOnAll(context, threads, [&](const Context& context, int64_t) {
     ++arrived;
     met += Eventually([&] { return arrived == threads; });
     task(context);
@@ -38,23 +48,28 @@ bool OnEachThread(int threads, FunctionRef<void(const Context&)> task) {
   return met == threads;
 }
 
+bool OnEachThread(int threads, FunctionRef<void(const Context&)> task) {
+  return OnEachThread(Caller(threads).context(), threads, task);
+}
+
 bool RunsOnThisThread(const Context& context) {
   const std::thread::id self = std::this_thread::get_id();
   std::atomic<int> here = 0;
-  context.ParallelFor(8, 100, [&](int64_t) { here += std::this_thread::get_id() == self; });
-  return here == 100 && context.ThreadsFor(kMuchWork) == 1;
+  RunOnAll(context, 100, [&](int64_t) { here += std::this_thread::get_id() == self; });
+  return here == 100 && ThreadsOf(context) == 1;
 }
 
 TEST(Threads, EachTaskRunsOnce) {
-  for (const int threads : {1, 2, 3, 8, 40}) {
-    const Caller caller(threads);
+  for (const Seating& seating : {Machine(1, 1), Machine(1, 2), Machine(1, 3), Machine(1, 40),
+                                 Machine(6, 8), Whole(Ragged(7))}) {
+    const Caller caller(seating);
     for (const int64_t count : {0, 1, 2, 7, 41, 1000}) {
       std::vector<int> runs(count);
-      caller.context().ParallelFor(threads, count, [&](int64_t task) { ++runs[task]; });
+      RunOnAll(caller.context(), count, [&](int64_t task) { ++runs[task]; });
       caller.context().ParallelRanges(count, kMuchWork, [&](Range range) {
         for (int64_t i = range.begin; i < range.end; ++i) runs[i] += 10;
       });
-      EXPECT_EQ(runs, std::vector(count, 11)) << threads << " threads";
+      EXPECT_EQ(runs, std::vector(count, 11)) << seating.seats() << " threads";
     }
   }
 }
@@ -72,7 +87,7 @@ TEST(Threads, AWokenWorkerGetsItsWholeAffinityBack) {
     while (Clock::now() < end) continue;
     const Caller caller(2);
     std::atomic<int> arrived = 0, whole = 0;
-    caller.context().ParallelFor(2, 2, [&](int64_t) {
+    RunOnAll(caller.context(), 2, [&](int64_t) {
       ++arrived;
       while (arrived < 2 && Clock::now() < end + std::chrono::minutes(1)) std::this_thread::yield();
       whole += arrived == 2 && allowed() == all;
@@ -85,12 +100,83 @@ TEST(Threads, TheWholeBudgetIsUsed) {
   for (const int threads : {2, 3, 8}) EXPECT_TRUE(OnEachThread(threads, [](const Context&) {}));
 }
 
+TEST(Threads, EachClustersLeaderBringsItsGroup) {
+  for (const Seating& seating : {Machine(4, 5), Machine(1, 37)})
+    EXPECT_TRUE(OnEachThread(Caller(seating).context(), seating.seats(), [](const Context&) {}));
+}
+
+TEST(Threads, ShardsHaveThreadsAndPoolsOfTheirOwn) {
+  const Seating seating = Machine(3, 4);
+  const Caller caller(seating);
+  std::atomic<int> arrived = 0;
+  std::vector<int> pools(3);
+  const Team team = caller.context().TeamFor(kMuchWork);
+  caller.context().SideBySide(team, 3, [&](const Context& context, int64_t shard) {
+    pools[shard] = context.pool();
+    EXPECT_TRUE(OnEachThread(context, 4, [&](const Context&) {
+      ++arrived;
+      EXPECT_TRUE(Eventually([&] { return arrived == 12; }));
+    }));
+  });
+  EXPECT_EQ(std::set(pools.begin(), pools.end()).size(), 3);
+}
+
+TEST(Threads, ACallerGivesUpSeatsToANewcomerAndRegainsThem) {
+  const Seating seating = Machine(2, 4);
+  const Caller first(seating);
+  EXPECT_EQ(ThreadsOf(first.context()), 8);
+  {
+    const Caller second(seating);
+    EXPECT_EQ(ThreadsOf(second.context()), 4);
+    EXPECT_TRUE(first.context().TeamIsOutdated());
+    EXPECT_EQ(ThreadsOf(first.context()), 4);
+    EXPECT_FALSE(first.context().TeamIsOutdated());
+  }
+  EXPECT_TRUE(first.context().TeamIsOutdated());
+  EXPECT_EQ(ThreadsOf(first.context()), 8);
+}
+
+// The newcomer's offers are made while its workers are still in the first caller's tasks.
+TEST(Threads, AnOfferWaitsForABusyWorker) {
+  const Seating seating = Machine(2, 2);
+  std::atomic<int> holding = 0;
+  std::atomic<bool> offered = false;
+  std::jthread first([&] {
+    EXPECT_TRUE(OnEachThread(Caller(seating).context(), 4, [&](const Context&) {
+      ++holding;
+      Eventually([&] { return offered.load(); });
+    }));
+  });
+  ASSERT_TRUE(Eventually([&] { return holding == 4; }));
+  std::atomic<int> arrived = 0;
+  RunOnAll(Caller(seating).context(), 2, [&](int64_t) {
+    offered = true;
+    ++arrived;
+    EXPECT_TRUE(Eventually([&] { return arrived == 2; }));
+  });
+}
+
+TEST(Threads, AWorkerHasTheProcesssMaskAndNotItsPinnedMakers) {
+  const std::vector<int> cpus = ProcessCpus();
+  std::jthread([&] {
+    PlaceThread(pthread_self(), std::span(cpus).first(1));
+    const std::thread::id self = std::this_thread::get_id();
+    // More than any other test starts, so some are new.
+    const Seating seating = Machine(1, 80);
+    EXPECT_TRUE(OnEachThread(Caller(seating).context(), 80, [&](const Context&) {
+      cpu_set_t mask;
+      ASSERT_EQ(sched_getaffinity(0, sizeof(mask), &mask), 0);
+      EXPECT_TRUE(std::this_thread::get_id() == self || CPU_COUNT(&mask) > 1 || cpus.size() == 1);
+    }));
+  }).join();
+}
+
 TEST(Threads, TheBudgetIsNotExceeded) {
   const Caller caller(3);
-  EXPECT_EQ(caller.context().ThreadsFor(kMuchWork), 3);
-  EXPECT_EQ(caller.context().ThreadsFor(1000), 1);
+  EXPECT_EQ(ThreadsOf(caller.context()), 3);
+  EXPECT_EQ(caller.context().TeamFor(1000).threads(), 1);
   std::atomic<int> running = 0;
-  caller.context().ParallelFor(64, 64, [&](int64_t) {
+  RunOnAll(caller.context(), 64, [&](int64_t) {
     EXPECT_LE(++running, 3);
     usleep(200);
     --running;
@@ -111,8 +197,9 @@ TEST(Threads, CallersShareTheBudget) {
     for (std::jthread& thread : callers) {
       thread = std::jthread([&] {
         const Caller caller(budget);
+        ThreadsOf(caller.context());
         entered.arrive_and_wait();
-        EXPECT_TRUE(budget > kCallers ? caller.context().ThreadsFor(kMuchWork) == 2
+        EXPECT_TRUE(budget > kCallers ? ThreadsOf(caller.context()) == 2
                                       : RunsOnThisThread(caller.context()));
         checked.arrive_and_wait();
       });
@@ -128,7 +215,7 @@ TEST(Threads, CallersThatComeAndGoGetTheirOwnResults) {
         const Caller caller(8);
         const auto memory = caller.context().Allocate(8192 * id);
         int* values = static_cast<int*>(memory.get());
-        caller.context().ParallelFor(4, 16, [&](int64_t task) { values[task * 100] = id + round; });
+        RunOnAll(caller.context(), 16, [&](int64_t task) { values[task * 100] = id + round; });
         for (int task = 0; task < 16; ++task) ASSERT_EQ(values[task * 100], id + round);
       }
     });
@@ -186,4 +273,4 @@ TEST(Threads, AForkedChildGetsWorkersOfItsOwn) {
 #endif
 
 }  // namespace
-}  // namespace zentf
+}  // namespace zentf::test

@@ -78,7 +78,7 @@ def step(encoded_operation, inputs=(), outputs=1, name="node"):
 
 def program(inputs, steps, results):
     head = struct.pack("<iI", inputs, len(steps))
-    no_batching = _sequence("i", []) + struct.pack("<q", 0)
+    no_batching = _sequence("i", []) + struct.pack("<4q", 0, 0, 0, 0)
     return head + b"".join(steps) + _sequence("i", results) + no_batching
 
 

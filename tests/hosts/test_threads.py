@@ -17,6 +17,7 @@ from tests.support import kernel_calls, run_python
 from zentf import _library
 
 MASK_IGNORED = 77  # An exit status.
+CPUS = int(sys.argv[2]) if __name__ == "__main__" else len(_library.cpus())
 
 
 def workers():
@@ -56,6 +57,37 @@ def one_cpu_in_the_affinity_mask():
     assert (_library.thread_budget(), workers()) == (1, [])
 
 
+def budget_is(threads, source):
+    multiply()
+    multiply()  # Python's own setting is read between calls.
+    assert _library.thread_budget() == threads
+    assert threads == CPUS or _library.text("private_budget_source") == source
+    assert len(workers()) < threads
+
+
+def one_open_mp_thread():
+    os.environ["OMP_NUM_THREADS"] = "1,4"
+    budget_is(1, "OMP_NUM_THREADS")
+
+
+def open_mp_yields_to_the_environment():
+    os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS=str(CPUS))
+    budget_is(CPUS, None)
+
+
+def open_mp_yields_to_a_setting_that_equals_the_default():
+    os.environ["OMP_NUM_THREADS"] = "1"
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(len(os.sched_getaffinity(0)))
+    budget_is(CPUS, None)
+
+
+def open_mp_that_is_no_number():
+    os.environ["OMP_NUM_THREADS"] = "1 or 2"
+    budget_is(CPUS, None)
+
+
 def many_callers_then_none():
     def state():
         keeps_denormals = np.float32(1e-38) / np.float32(100) > 0
@@ -82,21 +114,31 @@ def many_callers_then_none():
 
 
 def every_thread_keeps_its_affinity():
-    def masks():
+    """But a worker may keep to the CPUs that share an L3."""
+
+    def masks(tasks):
         found = set()
-        for task in Path("/proc/self/task").iterdir():
+        for task in tasks:
             with contextlib.suppress(ProcessLookupError):  # It has just ended.
                 found.add(frozenset(os.sched_getaffinity(int(task.name))))
         return found
 
-    before = masks()
+    def cluster_of(cpu):
+        shared = Path(f"/sys/devices/system/cpu/cpu{cpu}/cache/index3/shared_cpu_list")
+        return shared.read_text() if shared.exists() else None
+
+    everywhere = frozenset(os.sched_getaffinity(0))
+    clusters = {
+        frozenset(c for c in everywhere if cluster_of(c) == cluster_of(cpu)) for cpu in everywhere
+    }
     for _ in range(10):
         multiply()
     for _ in range(600):  # A worker that was woken too late to help may not have run yet.
-        if masks() != before:
+        if not masks(workers()) <= clusters | {everywhere}:
             time.sleep(0.1)
             multiply()
-    assert masks() == before
+    assert masks(workers()) <= clusters | {everywhere}
+    assert masks(set(Path("/proc/self/task").iterdir()) - set(workers())) == {everywhere}
 
 
 def forked_children():
@@ -120,13 +162,19 @@ def forked_children():
     [
         one_intra_op_thread,
         one_cpu_in_the_affinity_mask,
+        one_open_mp_thread,
+        open_mp_yields_to_the_environment,
+        open_mp_yields_to_a_setting_that_equals_the_default,
+        open_mp_that_is_no_number,
         many_callers_then_none,
         every_thread_keeps_its_affinity,
         forked_children,
     ],
 )
 def test_in_a_fresh_process(scenario):
-    process = run_python("-m", "tests.hosts.test_threads", scenario.__name__, check=False)
+    arguments = ("-m", "tests.hosts.test_threads", scenario.__name__, CPUS)
+    unset = {"OMP_NUM_THREADS": None, "TF_NUM_INTRAOP_THREADS": None}
+    process = run_python(*arguments, env=unset, check=False)
     if process.returncode == MASK_IGNORED:
         pytest.skip("the affinity mask cannot be narrowed, as when the CPUs are simulated")
     assert process.returncode == 0, process.stdout + process.stderr

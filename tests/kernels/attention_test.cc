@@ -44,7 +44,7 @@ Array Rows(const Array& array, Range rows) {
   return part;
 }
 
-void CheckAttention(const Problem& p) {
+void CheckAttention(const Problem& p, int least_threads = 0) {
   const int64_t rank = p.q.rank();
   const schema::Attention attention = {RandomAxes(rank), RandomAxes(rank), RandomAxes(rank),
                                        RandomAxes(rank), p.past >= 0,      p.kv_repeats,
@@ -63,8 +63,10 @@ void CheckAttention(const Problem& p) {
   };
   add({std::max<int64_t>(0, p.past), p.k.shape.end()[-2]});
   if (attention.past) add({0, p.past});
-  Check(attention, p.weights.Following(p.scores.Following(inputs)),
-        {Transpose(output, attention.output_axes)});
+  inputs = p.weights.Following(p.scores.Following(inputs));
+  const Array expected = Transpose(output, attention.output_axes);
+  if (least_threads > 0) return CheckOnManyCores(attention, inputs, {expected}, least_threads);
+  Check(attention, inputs, {expected});
 }
 
 Problem Heads(int64_t heads, int64_t queries, int64_t keys, int64_t depth, int64_t width) {
@@ -87,6 +89,17 @@ TEST(Attention, EveryTailOfEachSide) {
     CheckAttention(Heads(2, side, 9, 5, 7));
     CheckAttention(Heads(2, queries, side, 5, 7));
     CheckAttention(Heads(1, queries, 6, side, 67 - side));
+  }
+}
+
+TEST(Attention, FewHeadsShareTheirKeysAmongThreads) {
+  for (const int64_t queries : {1, 1, 1, 3, 7, 13}) {
+    const int64_t keys = Between(4100, 4300);
+    Problem p = Heads(2, queries, keys, 24, 19);
+    p.past = Coin() ? -1 : Between(0, keys);
+    p.scores.Then(Opcode::kAdd, Mask({queries, keys}, 0, -kInf));
+    p.weights.Then(Opcode::kMul, Uniform({2, 1, keys}));
+    CheckAttention(p, 16);
   }
 }
 

@@ -9,11 +9,11 @@ using Pooling = schema::Lookup::Pooling;
 constexpr int64_t kTableRows = 11;
 
 // Appends a random part's inputs, and gives its [rows, width] result.
-Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width,
+Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range bag_sizes,
               std::vector<Array>& inputs) {
   if (lookup.kind == Kind::kGiven) return inputs.emplace_back(Uniform({rows, width}));
   const bool segmented = lookup.kind >= Kind::kSegments;
-  const int64_t bag = lookup.kind == Kind::kRows ? 1 : Between(1, 20);
+  const int64_t bag = lookup.kind == Kind::kRows ? 1 : Between(bag_sizes.begin, bag_sizes.end);
   std::vector<double> segments;
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t size = segmented ? Between(row + 1 == rows ? 1 : 0, bag) : bag;
@@ -58,8 +58,8 @@ void CheckRandomParts(int64_t parts, int64_t rows, int64_t width) {
     if (lookup.kind == Kind::kBags || lookup.kind == Kind::kSegments) {
       lookup.pooling = OneOf({Pooling::kSum, Pooling::kMean, Pooling::kSqrtN});
     }
-    results.push_back(
-        AddPart(lookup, rows, embedding.stack || part == 0 ? width : Between(0, 20), inputs));
+    results.push_back(AddPart(lookup, rows, embedding.stack || part == 0 ? width : Between(0, 20),
+                              {1, 20}, inputs));
   }
   Array expected = Concatenate(results, 1);
   if (embedding.stack) expected.shape = {rows, parts, width};
@@ -69,6 +69,19 @@ void CheckRandomParts(int64_t parts, int64_t rows, int64_t width) {
 TEST(Embedding, EveryWidth) {
   for (int64_t width = 0; width <= 135; ++width)
     CheckRandomParts(Between(1, 4), Between(1, 9), width);
+}
+
+TEST(Embedding, FewLargeBagsAreCutOnManyCores) {
+  const schema::Embedding embedding = {{{Kind::kBags, Pooling::kMean},
+                                        {Kind::kRows},
+                                        {Kind::kGiven},
+                                        {Kind::kWeightedSegments},
+                                        {Kind::kSegments, Pooling::kSqrtN}},
+                                       false};
+  std::vector<Array> inputs, results;
+  for (const schema::Lookup& lookup : embedding.parts)
+    results.push_back(AddPart(lookup, 2, Between(30, 70), {5000, 6000}, inputs));
+  CheckOnManyCores(embedding, inputs, {Concatenate(results, 1)}, 32);
 }
 
 TEST(Embedding, ManyTablesAcrossThreads) {

@@ -10,8 +10,10 @@
 #include "tensorflow_plugin/compute/packed_forms.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
 #include "tensorflow_plugin/runtime/context.h"
+#include "tensorflow_plugin/runtime/forecast.h"
 #include "tensorflow_plugin/schema/verify.h"
 #include "tensorflow_plugin/steps/operator.h"
+#include "tests/cpp/machines.h"
 #include "tests/kernels/guarded_memory.h"
 
 namespace zentf::avx512_simde {
@@ -173,6 +175,41 @@ void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
       for (size_t i = 0; i < outputs.size(); ++i) ASSERT_TRUE(Matches(outputs[i], expected[i]));
     });
   }
+}
+
+int WidestLaunch(const Seating& seating, FunctionRef<void(const Context&)> run) {
+  StartRehearsal(seating);
+  {
+    const Caller caller(1);
+    run(caller.context());
+    caller.context().forecast()->EndStep("all", 0);
+  }
+  return EndRehearsal().steps().back().threads;
+}
+
+void CheckOnManyCores(const schema::Operation& operation, const std::vector<Array>& inputs,
+                      const std::vector<Array>& expected, int least_threads) {
+  SCOPED_TRACE(Describe(operation, inputs));
+  EXPECT_TRUE(DeterministicBytes(operation, inputs, expected.size(), 1, true) ==
+              DeterministicBytes(operation, inputs, expected.size(), 64, true));
+  const Seating seating = Machine(8, 8);
+  const GuardedAllocations guards;
+  ForEachBackEnd([&] {
+    for (const bool packed : {false, true}) {
+      std::vector<steps::Tensor> placed;
+      for (const Array& input : inputs)
+        placed.push_back(packed && input.weight ? MarkAsWeight(Place(input)) : Place(input));
+      const auto run = [&](const Context& context) {
+        std::vector<steps::Tensor> tensors = placed, outputs(expected.size());
+        executor::MakeOperator(operation)(context, tensors, outputs);
+        for (size_t i = 0; i < outputs.size(); ++i) ASSERT_TRUE(Matches(outputs[i], expected[i]));
+      };
+      run(Caller(seating).context());
+      if (packed) {
+        EXPECT_GE(WidestLaunch(seating, run), least_threads);
+      }
+    }
+  });
 }
 
 void CheckFailedAllocations(const schema::Operation& operation, const std::vector<Array>& inputs,

@@ -48,6 +48,14 @@ std::string DeterministicBytes(const schema::Operation& operation, const std::ve
 void Check(const schema::Operation& operation, const std::vector<Array>& inputs,
            const std::vector<Array>& expected);
 
+// On eight clusters of eight cores, of which it must use `least_threads`, with and without packed
+// weights. Under determinism its bits must be those of one thread.
+void CheckOnManyCores(const schema::Operation& operation, const std::vector<Array>& inputs,
+                      const std::vector<Array>& expected, int least_threads);
+
+// How many threads the widest launch of `run` would have.
+int WidestLaunch(const Seating& seating, FunctionRef<void(const Context&)> run);
+
 // Makes each allocation fail in turn. It must throw and leak nothing, and the next call must work.
 void CheckFailedAllocations(const schema::Operation& operation, const std::vector<Array>& inputs,
                             const Array& expected);

@@ -3,6 +3,7 @@
 
 #include "tensorflow_plugin/compute/compression.h"
 #include "tensorflow_plugin/compute/matmul.h"
+#include "tests/cpp/machines.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {
@@ -64,6 +65,30 @@ TEST_P(StoredWeights, EveryTailOfColumns) {
 TEST_P(StoredWeights, AcrossCacheBlocksAndThreads) {
   for (const int64_t rows : {1, 3, 50}) CheckExact(rows, 901, 150);
   CheckExact(2, 2100, 70);
+}
+
+TEST_P(StoredWeights, FewPanelsShareTheirDepthAmongThreads) {
+  const Seating seating = Machine(1, 64);
+  for (const int64_t rows : {1, 3, 6}) {
+    const int64_t depth = 5120 + 37 * (rows - 1), columns = 70;
+    const Array a = Integers({rows, depth}, -1, 1), b = Representable(depth, columns);
+    const Array expected = reference::MatMul(a, b);
+    const steps::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
+    ForEachBackEnd([&] {
+      const compute::PackedMatrix packed =
+          compute::Pack(Context(), {right.data, depth, columns, columns}, GetParam());
+      const auto multiply = [&](const Context& context) {
+        std::fill_n(out.as<float>(), out.size(), kNan);
+        compute::Multiply(context, {.a = {left.data, rows, depth, depth},
+                                    .b = &packed,
+                                    .c = out.as<float>(),
+                                    .c_stride = columns});
+      };
+      const int threads = WidestLaunch(seating, multiply);
+      EXPECT_TRUE(packed.panels() > 2 || threads > 2);
+      ASSERT_TRUE(Matches(out, expected));
+    });
+  }
 }
 
 // Multiplying by the identity shows each weight as it was stored.

@@ -68,7 +68,8 @@ TEST(WorkedExample, ProductTooLargeToCountIn32Bits) {
   std::fill_n(inputs[0].as<float>(), kSide * kSide, 1.0F);
   inputs[1] = inputs[0];
   const Caller caller(3);
-  EXPECT_EQ(caller.context().ThreadsFor(compute::ProductCycles(kSide, kSide, kSide)), 3);
+  const double cycles = compute::ProductCycles(kSide, kSide, kSide);
+  EXPECT_EQ(caller.context().TeamFor(cycles).ThreadsFor(cycles), 3);
   executor::MakeOperator(schema::MatMul())(caller.context(), inputs, {&output, 1});
   EXPECT_EQ(std::count(output.as<float>(), output.as<float>() + output.size(), 2048.0F),
             kSide * kSide);

@@ -9,11 +9,17 @@ from tests.support.graphs import as_graph, random
 from tests.support.rewrites import check, ids, weight
 from zentf import _library
 
-THREADS = _library.thread_budget()
-# There is a shard for every thread or none, and 16 of these examples repay one. The odd example
-# makes the shards unequal.
-BATCH = 16 * max(THREADS, 2) + 1
+# Calls are planned for a cluster of so many cores, whatever this machine has.
+THREADS = 4
+# Enough for a shard on every thread. The odd example makes them unequal.
+BATCH = 64 * THREADS + 1
 X, W = random(BATCH, 4, 128), random(128, 128) / 11
+
+
+@pytest.fixture(autouse=True)
+def cluster():
+    with _library.rehearsal((1, 1, THREADS)):
+        yield
 
 
 def shards_of(after, *more, shapes="batch"):
@@ -264,9 +270,9 @@ def test_a_recurrence_with_weights():
     assert calls["_ZentfLoop"] == THREADS
 
 
-def test_a_batch_that_does_not_repay_every_thread():
+def test_a_batch_that_does_not_repay_a_second_shard():
     with kernel_calls() as calls:
-        check(tf.matmul, X[: 2 * THREADS], tf.Variable(W))
+        check(tf.matmul, X[:8], tf.Variable(W))
     assert calls["_ZentfMatMul"] == 1
 
 

@@ -40,6 +40,8 @@ class Direct:
         weakref.finalize(
             self, library.zentf_private_close, ctypes.c_int64(self.mark)
         ).atexit = False
+        library.zentf_private_find.restype = ctypes.c_void_p
+        self._address = library.zentf_private_find(ctypes.c_int64(self.mark))
         self._dtypes = [np.dtype(dtype.as_numpy_dtype) for dtype in results]
         self._words = ctypes.c_int64 * (_RESULT_WORDS * len(results))
 
@@ -48,7 +50,7 @@ class Direct:
         return _library.active() and all(dtype in _TYPES for dtype in dtypes)
 
     def describe(self, dtypes: Sequence[tf.DType], shapes: Sequence[Sequence[int]]) -> bytes:
-        words = [self.mark, len(dtypes), len(self._dtypes)]
+        words = [self._address, len(dtypes), len(self._dtypes)]
         for dtype, shape in zip(dtypes, shapes, strict=True):
             words += dtype.as_datatype_enum, len(shape), *shape
         return struct.pack(f"{len(words)}q", *words)

@@ -1,39 +1,24 @@
 """What does the plugin gain on a model, and are the answers the same?"""
 
+import contextlib
 import importlib.util
-import math
 import os
 import statistics
 from pathlib import Path
 from typing import Any
 
-from zentf._cli import display, timing
-from zentf._cli.process import start_runner
+from zentf._cli import display, sides, timing
 from zentf._cli.request import Request
 from zentf._failure import Failure, about
 
-_PERCENTILES = (50, 90, 99)
-_COLOURS = {"stock": "#9aa0a6", "zentf": "#f4a261", "compiled": "#d9480f"}
 _CHART_FORMATS = (".png", ".svg", ".pdf")
 
 
 def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> dict[str, Any]:
-    with (
-        start_runner({"TF_ENABLE_ZENDNN_OPTS": "0"}) as stock,
-        start_runner({}) as plugin,
-        start_runner({}) as compiled,
-        display.progress() as progress,
-    ):
+    with display.progress() as progress, contextlib.ExitStack() as stack:
         task = progress.add_task("Loading", total=None)
-        engines = {"stock": stock, "zentf": plugin, "compiled": compiled}
-        plugin.call("require_active")
-        loads = {
-            name: engine.call("load", request, engine is compiled)
-            for name, engine in engines.items()
-        }
-        arrays = stock.call("lifelike_inputs")
-        for engine in engines.values():
-            engine.call("feed", arrays)
+        engines, loads = stack.enter_context(sides.start(request))
+        stock, plugin, compiled = engines.values()
         progress.update(task, description="Timing")
         turns = timing.take_turns(engines, rounds, seconds / rounds / len(engines))
         results = list(progress.track(turns, total=rounds, task_id=task))
@@ -52,19 +37,13 @@ def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> 
         },
         "speedup": timing.speedup(bursts["zentf"], bursts["stock"]),
         "compiled_speedup": timing.speedup(bursts["compiled"], bursts["stock"]),
-        "difference": difference if math.isfinite(difference) else None,
-        "tolerance": tolerance,
-        "agree": difference <= tolerance,
+        **sides.verdict(difference, tolerance),
     }
 
 
 def _figures(bursts: timing.Bursts) -> dict[str, Any]:
-    times = sorted(time for burst in bursts for time in burst)
-    return {
-        "calls": len(times),
-        **{f"p{p}_ms": 1e3 * times[math.ceil(len(times) * p / 100) - 1] for p in _PERCENTILES},
-        "calls_per_s": 1 / statistics.fmean(times),
-    }
+    mean = statistics.fmean(time for burst in bursts for time in burst)
+    return timing.latencies(bursts) | {"calls_per_s": 1 / mean}
 
 
 def show(report: dict[str, Any]) -> None:
@@ -72,28 +51,25 @@ def show(report: dict[str, Any]) -> None:
     display.say(f"Inputs: {display.shapes(report['inputs'])}")
     display.say("")
     lines = [
-        *((f"Latency p{p}, ms", f"p{p}_ms", ".3f") for p in _PERCENTILES),
+        *((f"Latency p{p}, ms", f"p{p}_ms", ".3f") for p in timing.PERCENTILES),
         ("Calls per second", "calls_per_s", ".1f"),
         ("First call, s", "first_call_s", ".2f"),
         ("Peak memory, MB", "peak_memory_mb", ".0f"),
         ("Calls timed", "calls", "d"),
     ]
     display.table(
-        ["", *(f">{name}" for name in _COLOURS)],
-        [(label, *(format(report[n][key], form) for n in _COLOURS)) for label, key, form in lines],
+        ["", *(f">{name}" for name in sides.COLOURS)],
+        [
+            (label, *(format(report[n][key], form) for n in sides.COLOURS))
+            for label, key, form in lines
+        ],
     )
     display.say("")
     display.say(f"Speed-up: {report['speedup']:.2f}x")
     display.say(f"With zentf.compile, from NumPy arrays: {report['compiled_speedup']:.2f}x")
     if not report["zentf"]["kernel_calls"]:
         display.say("None of our kernels ran; `zentf explain` says why.")
-    if report["difference"] is None:
-        display.say("The outputs DISAGREE in their shapes, strings, NaNs or infinities.")
-    else:
-        display.say(
-            f"The outputs {'agree' if report['agree'] else 'DISAGREE'}: the largest difference is "
-            f"{report['difference']:.1e} of the largest value (limit {report['tolerance']:g})."
-        )
+    sides.show_verdict(report)
 
 
 def check_chart(path: Path) -> None:
@@ -113,11 +89,11 @@ def draw(report: dict[str, Any], path: Path) -> None:
 
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
-    for shift, (name, colour) in zip((-0.28, 0, 0.28), _COLOURS.items(), strict=True):
-        heights = [report[name][f"p{p}_ms"] for p in _PERCENTILES]
+    for shift, (name, colour) in zip((-0.28, 0, 0.28), sides.COLOURS.items(), strict=True):
+        heights = [report[name][f"p{p}_ms"] for p in timing.PERCENTILES]
         places = [index + shift for index in range(len(heights))]
         axes.bar_label(axes.bar(places, heights, 0.28, label=name, color=colour), fmt="%.3g")
-    axes.set_xticks(range(len(_PERCENTILES)), [f"p{p}" for p in _PERCENTILES])
+    axes.set_xticks(range(len(timing.PERCENTILES)), [f"p{p}" for p in timing.PERCENTILES])
     axes.set_ylabel("Latency, ms")
     axes.set_title(display.plain(Path(report["model"]).name), parse_math=False)
     axes.margins(y=0.1)

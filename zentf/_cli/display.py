@@ -1,7 +1,8 @@
 """The terminal. Names come from models and paths, so nothing is ever read as markup."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -10,6 +11,11 @@ from rich.table import Table
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+# An inlined loop body, an inlined call, and a stage of Grappler.
+_ADDED_TO_NAMES = re.compile(
+    r"^.*/(?:body|cond)/_\d+/|\w*PartitionedCall\w*/|ArithmeticOptimizer/[A-Za-z0-9]+_"
+)
 
 
 def plain(text: object) -> str:
@@ -35,6 +41,20 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], title: str = 
     for row in rows:
         grid.add_row(*map(plain, row))
     out.print(grid)
+
+
+def longest(
+    title: str, rows: list[Any], time: Callable[[Any], float], top: int | None
+) -> tuple[str, list[Any]]:
+    """Return the title with a count, and the rows that take the most time."""
+    shown = sorted(rows, key=time, reverse=True)[:top]
+    count = f"the {top} longest of {len(rows)}" if len(shown) < len(rows) else len(rows)
+    return f"{title} ({count})", shown
+
+
+def layer_name(node: str) -> str:
+    """Leave out what TensorFlow adds to it."""
+    return _ADDED_TO_NAMES.sub("", node)
 
 
 def shapes(inputs: Mapping[str, Sequence[int]]) -> str:

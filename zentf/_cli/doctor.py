@@ -22,12 +22,13 @@ def examine() -> dict[str, Any]:
             "cpu": _library.text("cpu_name"),
             "isa": _library.text("isa"),
             "threads": _library.thread_budget(),
+            "threads_from": _library.text("private_budget_source"),
         }
         with start_runner(_FULL_PRECISION) as runner:
             report |= runner.call("status")
             if report["active"]:
                 report["proof"] = runner.call("proof")
-                report["threads"] = report["proof"].pop("threads")
+                report |= {key: report["proof"].pop(key) for key in ("threads", "threads_from")}
             report["compile"] = runner.call("compiled_call")
     except (Failure, OSError) as error:
         report |= {"active": False, "reason": str(error)}
@@ -46,9 +47,14 @@ def show(report: dict[str, Any]) -> None:
         "tensorflow": "TensorFlow",
         "cpu": "CPU",
         "isa": "Instruction set",
-        "threads": "Thread budget",
     }
     rows = [(label, report.get(key) or "unknown") for key, label in labels.items()]
+    budget = (
+        f"{report['threads']}, from {report['threads_from']}" if "threads" in report else "unknown"
+    )
+    if report.get("threads_from") == "OMP_NUM_THREADS":
+        budget += "; TF_NUM_INTRAOP_THREADS overrides that"
+    rows.append(("Thread budget", budget))
     rows.append(("Plugin", "active" if report["active"] else "not active"))
     if proof := report["proof"]:
         kernels = ", ".join(proof["kernel_calls"]) or "no kernel of ours"

@@ -1,33 +1,30 @@
 """What does the plugin do to a model?"""
 
-import re
 from collections import Counter
 from typing import Any
 
-from zentf._cli import display
+from zentf._cli import display, plan
 from zentf._cli.process import start_runner
 from zentf._cli.request import Request
 
 _TIMED_CALLS = 5
-# An inlined loop body, an inlined call, and a stage of Grappler.
-_ADDED_TO_NAMES = re.compile(
-    r"^.*/(?:body|cond)/_\d+/|\w*PartitionedCall\w*/|ArithmeticOptimizer/[A-Za-z0-9]+_"
-)
 
 
-def examine(request: Request) -> dict[str, Any]:
+def examine(request: Request, topology: plan.Topology | None = None) -> dict[str, Any]:
     with start_runner({}) as runner, display.progress() as progress:
         progress.add_task("Running the model", total=None)
         runner.call("require_active")
         load = runner.call("load", request)
         runner.call("feed", runner.call("lifelike_inputs"))
         times = runner.call("profile", _TIMED_CALLS)
+        forecast = runner.call("rehearse", topology)
     return {
         "model": str(request.model),
         "inputs": load["inputs"],
         "taken": [step for graph in load["graphs"] for step in graph["taken"]],
         "left": [node for graph in load["graphs"] for node in graph["left"]],
         "times": times,
+        "plan": plan.summarise(forecast),
     }
 
 
@@ -41,9 +38,7 @@ def show(report: dict[str, Any], top: int | None) -> None:
         ms[row["node"], row["op"]] += row["ms"]
 
     def longest(title: str, rows: list[dict[str, Any]]) -> tuple[str, list[dict[str, Any]]]:
-        shown = sorted(rows, key=lambda row: -ms[row["node"], row["op"]])[:top]
-        count = f"the {top} longest of {len(rows)}" if len(shown) < len(rows) else len(rows)
-        return f"{title} ({count})", shown
+        return display.longest(title, rows, lambda row: ms[row["node"], row["op"]], top)
 
     def time(row: dict[str, Any]) -> str:
         return f"{ms[row['node'], row['op']]:.3f}"
@@ -66,8 +61,8 @@ def show(report: dict[str, Any], top: int | None) -> None:
         ],
         "Time per op, in one call",
     )
+    plan.show(report["plan"], top)
 
 
 def _name(row: dict[str, Any]) -> str:
-    """Leave out what TensorFlow adds to a layer's name."""
-    return _ADDED_TO_NAMES.sub("", row["node"])
+    return display.layer_name(row["node"])

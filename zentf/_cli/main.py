@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zentf._cli import bench, display, doctor, explain
+from zentf._cli import bench, display, doctor, explain, plan, scaling
 from zentf._cli.request import Request, parse_shape
 from zentf._failure import Failure
 
@@ -63,11 +63,18 @@ def run_explain(
     batch: Batch = None,
     shape: Shapes = None,
     top: Annotated[int, typer.Option(min=0, help="Rows in each table; 0 for all.")] = 20,
+    topology: Annotated[
+        str | None,
+        typer.Option(metavar="12x8", help="Plan for so many clusters of so many cores."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Show which layers the plugin takes, which it leaves and why, and the time of each."""
     request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
-    _print(explain.examine(request), as_json, lambda report: explain.show(report, top or None))
+    machine = plan.parse_topology(topology) if topology is not None else None
+    _print(
+        explain.examine(request, machine), as_json, lambda report: explain.show(report, top or None)
+    )
 
 
 @app.command("bench")
@@ -82,6 +89,12 @@ def run_bench(
     tolerance: Annotated[
         float, typer.Option(min=0, help="Largest difference allowed, over the largest value.")
     ] = 1e-3,
+    threads: Annotated[
+        str | None, typer.Option(metavar="1,2,4", help="Measure on each such number of CPUs.")
+    ] = None,
+    callers: Annotated[
+        str | None, typer.Option(metavar="1,8", help="Measure with each such number of callers.")
+    ] = None,
     chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a chart.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -91,10 +104,19 @@ def run_bench(
         raise Failure(f"--tolerance {tolerance}: expected a finite number")
     if chart:
         bench.check_chart(chart)
-    report = bench.measure(request, rounds, seconds, tolerance)
-    _print(report, as_json, bench.show)
+    if threads is None and callers is None:
+        report, show, draw = (
+            bench.measure(request, rounds, seconds, tolerance),
+            bench.show,
+            bench.draw,
+        )
+    else:
+        counts = scaling.parse_counts(threads, callers)
+        report = scaling.measure(request, counts, rounds, seconds, tolerance)
+        show, draw = scaling.show, scaling.draw
+    _print(report, as_json, show)
     if chart:
-        bench.draw(report, chart)
+        draw(report, chart)
     raise typer.Exit(0 if report["agree"] else 1)
 
 

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,13 @@ _START = (
 class Remote:
     """Calls the methods of an instance of `target`, which is written "module:Class"."""
 
-    def __init__(self, target: str, env: Mapping[str, str], python: str = sys.executable) -> None:
+    def __init__(
+        self,
+        target: str,
+        env: Mapping[str, str],
+        python: str = sys.executable,
+        cpus: Sequence[int] = (),
+    ) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  # Closed by __exit__.
         self._process = subprocess.Popen(
             [python, "-c", _START, Path(__file__).parents[2], target],
@@ -38,6 +44,7 @@ class Remote:
             stderr=self._log,
             env={"TF_CPP_MIN_LOG_LEVEL": "2", **os.environ, **env},
             start_new_session=True,  # The terminal's signals are for the parent to handle.
+            preexec_fn=(lambda: os.sched_setaffinity(0, cpus)) if cpus else None,
         )
 
     def __enter__(self) -> "Remote":
@@ -75,8 +82,8 @@ class Remote:
         return self._log.read().decode(errors="replace").strip().splitlines()
 
 
-def start_runner(env: Mapping[str, str]) -> Remote:
-    return Remote("zentf._cli.runner:Runner", env)
+def start_runner(env: Mapping[str, str], cpus: Sequence[int] = ()) -> Remote:
+    return Remote("zentf._cli.runner:Runner", env, cpus=cpus)
 
 
 def serve(target: str) -> None:

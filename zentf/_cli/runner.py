@@ -54,9 +54,18 @@ class Runner:
     def burst(self, seconds: float) -> list[float]:
         return timing.burst(self.outputs, seconds)
 
+    def crowd(self, seconds: float, callers: int, expected: list[Any]) -> timing.Crowd:
+        return timing.crowd(self.outputs, seconds, callers, expected)
+
     def profile(self, calls: int) -> list[dict[str, Any]]:
         self.outputs()
         return profiling.time_per_op(self.outputs, calls)
+
+    def rehearse(self, topology: tuple[int, ...] | None) -> dict[str, Any]:
+        for _ in range(2):  # The first may pack weights in a form that only its plan needs.
+            with _library.rehearsal(topology) as forecast:
+                self.outputs()
+        return forecast
 
     def usage(self) -> dict[str, Any]:
         calls = {op: count for op, count in _library.kernel_calls().items() if count}
@@ -90,6 +99,7 @@ class Runner:
         exact = network(tf.cast(x, tf.float64), lambda w: tf.cast(w, tf.float64))
         return {
             "threads": _library.thread_budget(),
+            "threads_from": _library.text("private_budget_source"),
             "kernel_calls": self.usage()["kernel_calls"],
             "difference": timing.largest_difference([output.numpy()], [exact.numpy()]),
         }

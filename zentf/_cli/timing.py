@@ -3,12 +3,16 @@
 import math
 import random
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from zentf._cli.process import Remote
+
+PERCENTILES = (50, 90, 99)
 
 Bursts = list[list[float]]  # For each round, the seconds of each call.
 
@@ -35,14 +39,55 @@ def burst(call: Callable[[], object], seconds: float) -> list[float]:
     return times
 
 
+class Crowd(NamedTuple):
+    times: list[float]
+    calls_per_s: float
+    difference: float  # The largest, over each caller's last answer.
+
+
+def crowd(call: Callable[[], Any], seconds: float, callers: int, expected: Sequence[Any]) -> Crowd:
+    """As `burst`, from many threads at once. Each calls again as soon as it has its answer."""
+    call()
+    starts: list[float] = []
+    ready = threading.Barrier(callers, lambda: starts.append(time.perf_counter()))
+
+    def keep_calling() -> tuple[list[float], float, Any]:
+        ready.wait()
+        times: list[float] = []
+        end = time.perf_counter()
+        while not times or end < starts[0] + seconds:
+            start, answer, end = end, call(), time.perf_counter()
+            times.append(end - start)
+        return times, end, answer
+
+    with ThreadPoolExecutor(callers) as pool:
+        try:
+            futures = [pool.submit(keep_calling) for _ in range(callers)]
+        except RuntimeError:  # No more threads are to be had.
+            ready.abort()
+            raise
+    each_times, ends, answers = zip(*(future.result() for future in futures), strict=True)
+    times = [each for some in each_times for each in some]
+    difference = max(largest_difference(answer, expected) for answer in answers)
+    return Crowd(times, len(times) / (max(ends) - starts[0]), difference)
+
+
 def take_turns(
-    engines: Mapping[str, Remote], rounds: int, seconds: float
-) -> Iterator[dict[str, list[float]]]:
-    """Yield each round's times. Turns are short and shuffled, so a drifting machine is fair."""
+    engines: Mapping[str, Remote], rounds: int, *args: Any, method: str = "burst"
+) -> Iterator[dict[str, Any]]:
+    """Yield each round's results. Turns are short and shuffled, so a drifting machine is fair."""
     order = random.Random(0)
     for _ in range(rounds):
         names = order.sample(list(engines), len(engines))
-        yield {name: engines[name].call("burst", seconds) for name in names}
+        yield {name: engines[name].call(method, *args) for name in names}
+
+
+def latencies(bursts: Bursts) -> dict[str, Any]:
+    times = sorted(time for burst in bursts for time in burst)
+    return {
+        "calls": len(times),
+        **{f"p{p}_ms": 1e3 * times[math.ceil(len(times) * p / 100) - 1] for p in PERCENTILES},
+    }
 
 
 def speedup(engine: Bursts, baseline: Bursts) -> float:

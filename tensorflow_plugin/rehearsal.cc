@@ -1,0 +1,58 @@
+#include "tensorflow_plugin/rehearsal.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+
+#include "tensorflow_plugin/base/json.h"
+#include "tensorflow_plugin/base/text.h"
+#include "tensorflow_plugin/executor/trace.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
+
+namespace zentf {
+namespace {
+
+// The planners count as if kernels ran at the FMA peak, and over whole models they reach about
+// this.
+constexpr double kShareOfPeak = 0.7;
+
+// A planner's cycle is the time of two vector FMAs.
+double CyclesPerSecond() {
+  const microkernels::Kernels& kernels = microkernels::ActiveKernels();
+  std::array<double, 51> rates;
+  for (double& rate : rates) {
+    const auto start = std::chrono::steady_clock::now();
+    const double operations = kernels.probe.multiply_add_peak(200'000);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    rate = operations / (4 * kernels.lanes) / time.count();
+  }
+  std::ranges::sort(rates);
+  return kShareOfPeak * rates[rates.size() / 2];
+}
+
+std::string ClustersOf(const Seating& seating) {
+  std::string list;
+  for (int64_t seat = 0; seat < seating.seats(); seat = seating.ClusterOf(seat).seats.end)
+    list += StrCat(list.empty() ? "" : ",", seating.ClusterOf(seat).seats.size());
+  return list;
+}
+
+}  // namespace
+
+std::string EndRehearsalAsJson() {
+  const std::optional<Seating> seating = RehearsedSeating();
+  const Forecast forecast = EndRehearsal();
+  std::string steps;
+  for (const Forecast::Step& step : forecast.steps()) {
+    steps += StrCat(steps.empty() ? "" : ",", R"({"node":)", JsonString(step.node), R"(,"op":")",
+                    executor::OpNames()[step.op], R"(","shards":)", step.shards, R"(,"threads":)",
+                    step.threads, R"(,"tasks":)", step.tasks, R"(,"cycles":)",
+                    std::llround(step.elapsed), R"(,"busy_cycles":)", std::llround(step.busy), "}");
+  }
+  return StrCat(R"({"clusters":[)", seating ? ClustersOf(*seating) : "",
+                R"(],"cycles_per_second":)", std::llround(CyclesPerSecond()), R"(,"steps":[)",
+                steps, "]}");
+}
+
+}  // namespace zentf

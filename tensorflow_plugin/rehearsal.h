@@ -1,0 +1,14 @@
+// The forecast of a rehearsal, for `zentf explain`.
+#pragma once
+
+#include <string>
+
+#include "tensorflow_plugin/runtime/forecast.h"
+
+namespace zentf {
+
+// {"clusters": [the threads in each], "cycles_per_second": this core's, as the planners count them,
+//  "steps": [{"node", "op", "shards", "threads", "tasks", "cycles", "busy_cycles"}]}
+std::string EndRehearsalAsJson();
+
+}  // namespace zentf

@@ -1,0 +1,54 @@
+#include "tensorflow_plugin/tf/python_host.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <initializer_list>
+#include <utility>
+
+namespace zentf::tf {
+namespace {
+
+std::atomic<bool> threads_were_set = false;
+
+// A function of Python's stable ABI, in which an object is a pointer.
+template <typename Result, typename... Args>
+Result CallPython(const char* name, Args... args) {
+  const auto function = reinterpret_cast<Result (*)(Args...)>(dlsym(RTLD_DEFAULT, name));
+  return function != nullptr ? function(args...) : Result();
+}
+
+// Runs with the GIL.
+int Look(void* /*unused*/) {
+  void* object = CallPython<void*>("PyImport_AddModule", "tensorflow");
+  CallPython<void>("Py_IncRef", object);
+  const auto replace = [&](void* next) {
+    CallPython<void>("Py_DecRef", std::exchange(object, next));
+  };
+  for (const char* name : {"config", "threading", "get_intra_op_parallelism_threads"}) {
+    if (object != nullptr) replace(CallPython<void*>("PyObject_GetAttrString", object, name));
+  }
+  if (object != nullptr) replace(CallPython<void*>("PyObject_CallNoArgs", object));
+  threads_were_set = object != nullptr && CallPython<int>("PyObject_IsTrue", object) == 1;
+  replace(nullptr);
+  // The call is Python code, in which a signal's exception may have been raised.
+  void* const* missing = static_cast<void**>(dlsym(RTLD_DEFAULT, "PyExc_AttributeError"));
+  if (CallPython<void*>("PyErr_Occurred") == nullptr) return 0;
+  if (CallPython<int>("PyErr_ExceptionMatches", *missing) == 0) return -1;
+  CallPython<void>("PyErr_Clear");
+  return 0;
+}
+
+bool AskToLook() {
+  return CallPython<int>("Py_IsInitialized") != 0 &&
+         CallPython<int>("Py_AddPendingCall", &Look, static_cast<void*>(nullptr)) == 0;
+}
+
+}  // namespace
+
+bool PythonSetIntraOpThreads() {
+  [[maybe_unused]] static const bool asked = AskToLook();
+  return threads_were_set.load(std::memory_order_relaxed);
+}
+
+}  // namespace zentf::tf
