@@ -14,9 +14,10 @@ constexpr int64_t kReadingQueries = 16;
 // Each part of a head packs its keys again. The first number makes that cheap, and the second is
 // for threads that would otherwise be idle.
 constexpr int64_t kPartQueries = 48;
-constexpr int64_t kLeastPartQueries = 12;
+constexpr int64_t kLeastPartQueries = 6;
 
-constexpr int64_t kLeastPartKeys = 64;
+// A single query takes four times as many, to repay its task.
+constexpr int64_t kLeastPartKeys = 16;
 constexpr int64_t kMostKeyTasks = 768;
 
 double TaskCycles(int64_t queries, int64_t keys, int64_t width) {
@@ -56,12 +57,12 @@ AttentionPlan PlanAttention(const Team& team, const AttentionSizes& s) {
       if (other.cycles() < best.cycles()) best = other;
     };
     for (int64_t rounds = 1; rounds <= 4; ++rounds) {
-      const int64_t parts =
-          std::min(rounds * threads / s.heads, CeilDiv(s.queries, kLeastPartQueries));
+      const int64_t parts = std::min(rounds * threads / s.heads, s.queries / kLeastPartQueries);
       if (parts > 1) consider(ByQueries(team, threads, s, parts));
     }
     // All the scores then exist at once, but no more than the threads would hold otherwise.
-    const int64_t key_parts = std::min(s.keys / kLeastPartKeys, kMostKeyTasks / s.heads);
+    const int64_t least_keys = kLeastPartKeys * CeilDiv(4, s.queries);
+    const int64_t key_parts = std::min(s.keys / least_keys, kMostKeyTasks / s.heads);
     if (s.may_split_keys && s.heads * cheap_parts < threads && key_parts > 1)
       consider(ByKeys(team, threads, s, key_parts));
     return best;

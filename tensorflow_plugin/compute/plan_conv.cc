@@ -109,11 +109,11 @@ Launch PlanStrips(const Team& team, const ChainSizes& s) {
     return EstimateStrips(team, threads, std::min(rows, rounds * threads), s);
   });
   if (full_speed >= team.ThreadsFor(s.Cycles())) return strips;
-  // Thinner strips repeat more work, and layers move the middle tensors between the cores.
+  // Thinner strips repeat more work, and layers write the middle tensors out and read them back.
   constexpr int64_t kLayers = 3;
   constexpr int64_t kTasks = 1024;  // Layers can be cut as finely as is needed.
   const double layers = s.Cycles() + s.weights * 4 / kBytesPerCycle +
-                        kCyclesPerFarFloat * s.middle_floats * static_cast<double>(rows);
+                        2 * kCyclesPerFarFloat * s.middle_floats * static_cast<double>(rows);
   const double apart = kLayers * team.Spread(kTasks, layers / kLayers / kTasks).elapsed;
   return strips.elapsed < apart ? strips : Launch();
 }

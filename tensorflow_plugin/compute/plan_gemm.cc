@@ -61,9 +61,6 @@ Choice Weigh(const Team& team, int threads, const GemmSizes& s, double bytes, co
           team.Spread(s.rows * s.panels(), each * static_cast<double>(s.panel_width)).elapsed};
 }
 
-// 1, 2, 3, 4, 6, 8, 12 and so on, which divide the usual counts of panels and of cores.
-int64_t NextParts(int64_t parts) { return parts % 3 == 0 ? parts / 3 * 4 : CeilDiv(3 * parts, 2); }
-
 // Finer grids balance better, and read the operands more often. This tries a few and estimates.
 Choice ChooseGrid(const Team& team, int threads, const GemmSizes& s) {
   if (s.rows == 0 || s.columns == 0) return {{0, 0}, {}};
@@ -82,7 +79,7 @@ Choice ChooseGrid(const Team& team, int threads, const GemmSizes& s) {
   for (int64_t rounds = 1; s.rows > kFewRows && rounds <= 16; rounds *= 2) {
     const int64_t tasks = rounds * threads;
     const int64_t most_parts = std::min(tasks, panels);
-    for (int64_t parts = 1; parts < most_parts; parts = NextParts(parts))
+    for (int64_t parts = 1; parts < most_parts; parts = NextUsualCount(parts))
       consider({std::min(tiles, tasks / parts), parts});
     consider({std::min(tiles, tasks / most_parts), most_parts});
     if (tasks >= tiles * panels) break;

@@ -17,7 +17,7 @@ constexpr double kLeastProducts = 1 << 20;
 // So many stay in a core's L2.
 constexpr int64_t kCachedWeights = 128 << 10;
 
-// What a layer loses by running on several cores of a cluster, measured on two.
+// What a layer loses by running on two cores of a cluster. Each doubling is taken to add as much.
 constexpr double kSharingLoss = 1.0 / 16;
 
 // For an output that the next layer reads in another cluster. An estimate.
@@ -32,23 +32,27 @@ double ShardCycles(const Team& team, const schema::LayerWork& work, int64_t exam
                      static_cast<double>(examples) / layers;
   const auto layer_on = [&](int threads) {
     constexpr int64_t kTasksEach = 16;
-    const double cycles = reading + products * (threads > 1 ? 1 + kSharingLoss : 1) +
+    const double multiplying = products * (1 + kSharingLoss * std::log2(threads));
+    // Prefetching overlaps half of the shorter.
+    const double cycles = std::max(multiplying, reading) + 0.5 * std::min(multiplying, reading) +
                           (team.ExtentOf(threads).clusters > 1 ? far : 0);
     return team.Estimate(threads, kTasksEach * threads, cycles / kTasksEach / threads);
   };
   return layers * team.Quickest(products + reading, layer_on).elapsed;
 }
 
-ShardPlan PlanSoMany(const Team& team, const schema::LayerWork& work, int64_t examples,
-                     int shards) {
+// The examples go by the shards' threads, or `evenly`, for layers too small to use them all.
+ShardPlan Deal(const Team& team, std::span<const Team> parts, const schema::LayerWork& work,
+               int64_t examples, bool evenly) {
   ShardPlan plan;
+  const int64_t shards = std::ssize(parts);
   const int64_t spare = shards == 1 ? 0 : examples - kLeastExamples * shards;
   int64_t last_size = 0;
   Team last;
-  for (const Team& part : team.Split(shards)) {
-    // The spare examples go by threads.
+  for (const Team& part : parts) {
     const double share =
-        static_cast<double>(part.seats().end - team.seats().begin) / team.threads();
+        evenly ? static_cast<double>(plan.examples.size() + 1) / static_cast<double>(shards)
+               : static_cast<double>(part.seats().end - team.seats().begin) / team.threads();
     const int64_t begin = plan.examples.empty() ? 0 : plan.examples.back().end;
     const int64_t end = share == 1 ? examples
                                    : kLeastExamples * (std::ssize(plan.examples) + 1) +
@@ -72,18 +76,23 @@ ShardPlan PlanShards(const Team& team, const schema::LayerWork& work, int64_t ex
       static_cast<double>(work.products) * static_cast<double>(examples) / kLeastProducts;
   const auto most = static_cast<int>(std::min<double>(
       repaid, static_cast<double>(std::min<int64_t>(team.threads(), examples / kLeastExamples))));
-  ShardPlan best = PlanSoMany(team, work, examples, 1);
+  ShardPlan best = Deal(team, {&team, 1}, work, examples, false);
   if (most < 2) return best;
-  const auto consider = [&](int shards) {
+  const auto consider = [&](int64_t shards) {
     if (shards < 2 || shards > most) return;
-    ShardPlan other = PlanSoMany(team, work, examples, shards);
-    if (other.cycles < best.cycles) best = std::move(other);
+    const SmallVector<Team> parts = team.Split(static_cast<int>(shards));
+    for (const bool evenly : {false, true}) {
+      ShardPlan other = Deal(team, parts, work, examples, evenly);
+      if (other.cycles < best.cycles) best = std::move(other);
+      if (std::ranges::min(parts, {}, &Team::threads).threads() * shards == team.threads()) break;
+    }
   };
-  // One for each cluster, several clusters for each, several in each cluster, and all there can be.
-  const int clusters = team.ExtentOf(team.threads()).clusters;
-  consider(clusters);
-  for (int each = 2; each < clusters; ++each) consider(clusters % each == 0 ? clusters / each : 0);
-  for (int each = 2; each * clusters < most; each += CeilDiv(each, 4)) consider(each * clusters);
+  // The usual counts, so many for each cluster, and all there can be.
+  const int64_t clusters = team.ExtentOf(team.threads()).clusters;
+  for (int64_t count = 1; count < most; count = NextUsualCount(count)) {
+    consider(count);
+    if (clusters > 1) consider(count * clusters);
+  }
   consider(most);
   return best;
 }

@@ -19,6 +19,11 @@ inline constexpr double kCyclesPerThread = 12'000;
 // One core gets weights from L3 or memory at about this rate.
 inline constexpr double kBytesPerCycle = 4;
 
+// 1, 2, 3, 4, 6, 8, 12 and so on, which divide the usual counts of panels and of cores.
+inline int64_t NextUsualCount(int64_t count) {
+  return count % 3 == 0 ? count / 3 * 4 : CeilDiv(3 * count, 2);
+}
+
 struct Launch;
 
 class Team {
