@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -123,7 +124,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
     grid[0, 0].set(ylabel="Calls per second", ylim=(0, None))
     grid[1, 0].set_ylabel("Latency, ms: p50, and p99 dotted")
     title = display.plain(f"{Path(report['model']).name} on {report['cpu']}")
-    figure.suptitle(title, parse_math=False, wrap=True)
+    figure.suptitle(textwrap.fill(title, 20 + 30 * len(columns)), parse_math=False)
     figure.legend(
         handles=list(grid[0, 0].lines), loc="outside lower center", ncols=3, frameon=False
     )
