@@ -1,7 +1,6 @@
 #include "tensorflow_plugin/rehearsal.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cmath>
 
@@ -17,18 +16,18 @@ namespace {
 // this.
 constexpr double kShareOfPeak = 0.7;
 
-// A planner's cycle is the time of two vector FMAs.
-double CyclesPerSecond() {
+// A planner's cycle is the time of two vector FMAs. The best of many tries varies least from one
+// process to the next, so that their estimates can be compared.
+double MeasureCyclesPerSecond() {
   const microkernels::Kernels& kernels = microkernels::ActiveKernels();
-  std::array<double, 51> rates;
-  for (double& rate : rates) {
+  double best = 0;
+  for (int attempt = 0; attempt < 200; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
-    const double operations = kernels.probe.multiply_add_peak(200'000);
+    const double operations = kernels.probe.multiply_add_peak(50'000);
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    rate = operations / (4 * kernels.lanes) / time.count();
+    best = std::max(best, operations / (4 * kernels.lanes) / time.count());
   }
-  std::ranges::sort(rates);
-  return kShareOfPeak * rates[rates.size() / 2];
+  return kShareOfPeak * best;
 }
 
 std::string ClustersOf(const Seating& seating) {
@@ -43,6 +42,7 @@ std::string ClustersOf(const Seating& seating) {
 std::string EndRehearsalAsJson() {
   const std::optional<Seating> seating = RehearsedSeating();
   const Forecast forecast = EndRehearsal();
+  static const double cycles_per_second = MeasureCyclesPerSecond();
   std::string steps;
   for (const Forecast::Step& step : forecast.steps()) {
     steps += StrCat(steps.empty() ? "" : ",", R"({"node":)", JsonString(step.node), R"(,"op":")",
@@ -51,7 +51,7 @@ std::string EndRehearsalAsJson() {
                     std::llround(step.elapsed), R"(,"busy_cycles":)", std::llround(step.busy), "}");
   }
   return StrCat(R"({"clusters":[)", seating ? ClustersOf(*seating) : "",
-                R"(],"cycles_per_second":)", std::llround(CyclesPerSecond()), R"(,"steps":[)",
+                R"(],"cycles_per_second":)", std::llround(cycles_per_second), R"(,"steps":[)",
                 steps, "]}");
 }
 
