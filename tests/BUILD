@@ -32,6 +32,7 @@ cc_test(
         "cpp/machines.h",
         "cpp/memory_test.cc",
         "cpp/threads_test.cc",
+        "cpp/turns_test.cc",
         "kernels/callers_test.cc",
         "kernels/determinism_test.cc",
         "kernels/many_cores_test.cc",

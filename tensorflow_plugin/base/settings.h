@@ -29,7 +29,8 @@ namespace zentf {
   X(Shards, "shards")            \
   X(Resize, "resize")            \
   X(Affinity, "affinity")        \
-  X(Replay, "replay")
+  X(Replay, "replay")            \
+  X(Queue, "queue")
 
 enum class Feature {
 #define ZENTF_ENUMERATE(name, spelling) k##name,

@@ -72,6 +72,7 @@ void Region::Run(const Context& context, std::span<const Tensor> inputs, Outputs
            " is not as the graph declares it: ", ToText(broken),
            ". Trace or export the model for such inputs.");
   }
+  const Turn turn(Queue::OfProcess(), CallerCount(), duration_);
   try {
     RunVersion(context, *chosen, inputs, outputs);
   } catch (const InvalidArgument&) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "tensorflow_plugin/executor/binder.h"
+#include "tensorflow_plugin/runtime/turns.h"
 #include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::executor {
@@ -38,6 +39,7 @@ class Region {
   std::deque<Version> versions_;
   const std::vector<int32_t> views_;
   const Lender lender_;
+  UsualDuration duration_;
 };
 
 }  // namespace zentf::executor
