@@ -14,7 +14,7 @@ namespace {
 
 // The planners count as if kernels ran at the FMA peak, and over whole models they reach about
 // this.
-constexpr double kShareOfPeak = 0.7;
+constexpr double kShareOfPeak = 0.9;
 
 // A planner's cycle is the time of two vector FMAs. The best of many tries varies least from one
 // process to the next, so that their estimates can be compared.

@@ -26,7 +26,7 @@ Queue& Queue::OfProcess() {
   // A forked child starts afresh, since those inside and the lock's holder are gone.
   static Queue* queue = [] {
     pthread_atfork(nullptr, nullptr, [] { queue = new Queue(queue->width()); });
-    return new Queue(ProcessLimits().mask);
+    return new Queue((3 * ProcessLimits().mask + 1) / 2);
   }();
   return *queue;
 }

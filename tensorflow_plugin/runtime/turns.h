@@ -15,7 +15,8 @@ class Queue {
  public:
   explicit Queue(int width) : width_(width) {}
 
-  // As wide as the affinity mask.
+  // Half as wide again as the affinity mask. Linux may wake a thread on a busy CPU, so with none to
+  // spare a CPU idles at each change of turns, which costs up to a quarter of the throughput.
   static Queue& OfProcess();
 
   int width() const { return width_; }
@@ -48,7 +49,7 @@ class UsualDuration {
   std::atomic<int64_t> microseconds_ = 1;
 };
 
-// Held for the length of a call. It does nothing while each of the `callers` has a CPU.
+// Held for the length of a call. It does nothing while there is room for all the `callers`.
 class Turn {
  public:
   Turn(Queue& queue, int callers, UsualDuration& usual);

@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import shutil
+import subprocess
 import tarfile
 import venv
 import zipfile
@@ -142,3 +143,14 @@ def test_pip_builds_it_with_only_a_compiler(source, sdist, tmp_path):
     assert (
         environment.run("-c", "import _zentf; print(_zentf.isa())").stdout.strip() == report["isa"]
     )
+
+
+@pytest.mark.slow
+def test_make_wheel_gives_one_for_glibc_2_28_that_works(tmp_path):
+    subprocess.run(["make", "wheel"], cwd=ROOT, check=True)
+    (wheel,) = (ROOT / "build" / "wheel").iterdir()
+    assert wheel.name.endswith(f"-py3-none-manylinux_2_28_{platform.machine()}.whl")
+    environment = Environment(tmp_path)
+    environment.pip("install", f"{wheel}[tensorflow]")
+    report = json.loads(environment.run("-m", "zentf", "doctor", "--json").stdout)
+    assert report["proof"]["kernel_calls"]["_ZentfMatMul"] == 2
