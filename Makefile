@@ -161,8 +161,10 @@ tools: $(if $(CONDA_PACKAGES),$(TOOLS)/conda-meta/history)
 $(TOOLS)/conda-meta/history:
 	$(call CONDA_CREATE,$(CONDA_PACKAGES))
 
+# As it comes, this compiler makes every library search the folder that it was built in.
 $(MANYLINUX)/conda-meta/history:
 	$(call CONDA_CREATE,gxx_impl_$(CONDA_PLATFORM)=12 sysroot_$(CONDA_PLATFORM)=2.28)
+	sed -i 's|-rpath $(MANYLINUX)/lib||' $(MANYLINUX)/lib/gcc/*/*/specs
 
 java-tools: $(JAVA_TOOLS:=/conda-meta/history)
 

@@ -152,5 +152,6 @@ def test_make_wheel_gives_one_for_glibc_2_28_that_works(tmp_path):
     assert wheel.name.endswith(f"-py3-none-manylinux_2_28_{platform.machine()}.whl")
     environment = Environment(tmp_path)
     environment.pip("install", f"{wheel}[tensorflow]")
+    assert bytes(ROOT) not in next(tmp_path.rglob("libzentf.so")).read_bytes()
     report = json.loads(environment.run("-m", "zentf", "doctor", "--json").stdout)
     assert report["proof"]["kernel_calls"]["_ZentfMatMul"] == 2
