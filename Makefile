@@ -33,7 +33,7 @@ CONDA_CREATE = $(or $(CONDA),$(error Install micromamba, or else these: $(1))) c
 JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
 .PHONY: demo test test-cpp test-python test-slow test-sanitizers test-sanitizers-quick test-matrix \
-	fuzz lint format tools java-tools environment plugin install local-wheel wheel peers cpp-package \
+	fuzz lint format tools java-tools environment plugin install local-wheel wheel peers llama-peer cpp-package \
 	java-package test-java benchmark-hosts
 
 demo: .venv/zentf.stamp
@@ -146,11 +146,12 @@ $(BIN)/uv:
 
 environment: .venv/environment.stamp
 
-# tf-keras would bring a second TensorFlow, and needs nothing else.
+# tf-keras and keras-hub would bring a second TensorFlow, and need nothing else.
 .venv/environment.stamp: .venv/tensorflow.stamp pyproject.toml
 	$(PIP) --requirements pyproject.toml --extra ray --group test --group lint \
 		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW)
-	$(PIP) --no-deps "tf-keras==$(basename $(TENSORFLOW)).*"
+	$(PIP) --no-deps "tf-keras==$(basename $(TENSORFLOW)).*" \
+		"keras-hub==0.32.*; python_version >= '3.11'"
 	@touch $@
 
 .bazelrc.configured: .venv/environment.stamp configure.py
@@ -177,3 +178,8 @@ peers: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python build/peers/bin/python \
 		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW) onnxruntime openvino tf2onnx
 	$(BIN)/uv pip uninstall --quiet --python build/peers/bin/python openvino-telemetry
+
+# For benchmarks.generation --llama. llama.cpp is compiled for this CPU, which takes some minutes.
+llama-peer: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/llama
+	$(BIN)/uv pip install --quiet --python build/llama/bin/python llama-cpp-python gguf

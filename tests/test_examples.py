@@ -60,6 +60,30 @@ def test_gpt2_generates_stocks_tokens(both_ways):
     assert calls["_ZentfMatMul"] >= 12 * 6 * 4
 
 
+def test_smollm2_answers_with_stocks_tokens(capsys):
+    pytest.importorskip("keras_hub", reason="it needs Python 3.11")
+    from examples.chat import Chat
+
+    chat = Chat("HuggingFaceTB/SmolLM2-135M-Instruct", 40)
+    with kernel_calls() as calls:
+        chat.answer("What is the capital of France?")
+    printed = capsys.readouterr()
+    assert "Paris" in printed.out
+    assert re.search(r"\d tokens/s", printed.err)
+    assert calls["_ZentfRegion"] == 1
+    chat.history = ""
+    with stock():
+        chat.answer("What is the capital of France?")
+    assert capsys.readouterr().out == printed.out
+
+
+def test_whisper_hears_what_stock_hears(both_ways):
+    printed, expected, calls = both_ways("transcribe")
+    assert printed == expected
+    assert "weather" in printed
+    assert calls["_ZentfLoop"] == 1
+
+
 def test_recommender_learns_the_genre(capsys):
     with kernel_calls() as calls:
         recommend.main()

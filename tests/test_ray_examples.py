@@ -1,5 +1,6 @@
 """The examples on Ray give stock's answers. Each starts a Ray of its own, on this machine."""
 
+import functools
 import json
 import signal
 import socket
@@ -80,7 +81,9 @@ def port(case):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         free = probe.getsockname()[1]
     command = [sys.executable, "examples/ray_serve.py", case.model, "--port", str(free)]
-    with subprocess.Popen(command, cwd=ROOT) as service:
+    # A shell's background job, and so its children, would ignore the interrupt.
+    interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, cwd=ROOT, preexec_fn=interruptible) as service:
         try:
             deadline = time.monotonic() + 600
             while post(free, {})[0] != 400:

@@ -20,6 +20,12 @@ class Unimplemented : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Nobody waits for the result any more.
+class Cancelled : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 template <typename... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void Reject(const Parts&... message) {
   throw InvalidArgument(StrCat(message...));

@@ -28,6 +28,10 @@ enum class Shapes : uint8_t {
   X(Sqrt, 1, 12, kBroadcast)                                      \
   X(Rsqrt, 1, 12, kBroadcast)                                     \
   X(Exp, 1, 12, kBroadcast)                                       \
+  X(Log, 1, 12, kBroadcast)                                       \
+  X(Sin, 1, 30, kBroadcast)                                       \
+  X(Cos, 1, 30, kBroadcast)                                       \
+  X(Floor, 1, 3, kBroadcast)                                      \
   X(Tanh, 1, 12, kBroadcast)                                      \
   X(Sigmoid, 1, 12, kBroadcast)                                   \
   X(Softplus, 1, 12, kBroadcast)                                  \
@@ -44,6 +48,7 @@ enum class Shapes : uint8_t {
   X(Sub, 2, 2, kBroadcast)                                        \
   X(Mul, 2, 2, kBroadcast)                                        \
   X(Div, 2, 12, kBroadcast)                                       \
+  X(Pow, 2, 100, kBroadcast)                                      \
   X(Max, 2, 2, kBroadcast)                                        \
   X(Min, 2, 2, kBroadcast)                                        \
   X(SquaredDifference, 2, 2, kBroadcast)                          \

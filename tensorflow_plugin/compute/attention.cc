@@ -13,24 +13,39 @@ namespace {
 using microkernels::ActiveKernels;
 using microkernels::Target;
 
-// One head's matrices.
+// One head's matrices, with only the keys that are live. Those are numbered without gaps.
 class Head {
  public:
-  Head(const Attention& attention, int64_t index)
+  // It will attend with `rows` queries at once.
+  Head(const Attention& attention, int64_t index, LiveKeys live, int64_t rows)
       : attention_(attention),
         index_(index),
         queries_(Of(attention.queries)),
         keys_{Of(attention.keys[0]), Of(attention.keys[1])},
         values_{Of(attention.values[0]), Of(attention.values[1])},
-        output_(Of(attention.output)),
-        length_(keys_[0].rows + keys_[1].rows) {}
+        output_(Of(attention.output)) {
+    const int64_t past = keys_[0].rows;
+    // A product's epilogue cannot jump over columns.
+    if (!ReadsInPlace(rows) && live[0].size() > 0 && live[1].size() > 0)
+      live[0].end = live[1].begin = past;
+    for (const int part : {0, 1}) {
+      const int64_t first = live[part].size() > 0 ? live[part].begin - part * past : 0;
+      const Range own = {first, first + live[part].size()};
+      keys_[part] = keys_[part].Block(own, {0, keys_[part].columns});
+      values_[part] = values_[part].Block(own, {0, values_[part].columns});
+      first_columns_[part] = live[part].begin;
+      length_ += own.size();
+    }
+  }
+
+  int64_t length() const { return length_; }
 
   void Attend(const Context& context, Range rows) const {
     if (!ReadsInPlace(rows.size())) return AttendMany(context, rows);
     const Scratch scores(length_);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       ScoreOne(row, {0, length_}, scores.data());
-      Weigh(row, {scores.data(), length_, 1, length_});
+      Weigh(row, {scores.data(), length_, 1, length_}, 0);
       MixOne(scores.data(), {0, length_}, OutputRow(row));
     }
   }
@@ -49,12 +64,13 @@ class Head {
                            .c_stride = length_,
                            .epilogue = attention_.scores,
                            .first_row = ScoreRow(0),
-                           .first_column = keys.begin});
+                           .first_column = ColumnOf(keys.begin)});
   }
 
-  void Weigh(int64_t row, const Target& scores) const {
+  // The tile starts at the key `first`.
+  void Weigh(int64_t row, const Target& scores, int64_t first) const {
     ActiveKernels().reduce.softmax({scores.data, scores.stride}, scores);
-    attention_.weights->Apply(ScoreRow(row), 0, scores);
+    Apply(*attention_.weights, row, scores, first);
   }
 
   void Mix(const Context& context, const float* weights, Range keys, float* sums) const {
@@ -87,6 +103,28 @@ class Head {
     return const_cast<float*>(output_.floats()) + row * output_.row_stride;
   }
 
+  // Where a key lies among all, as the formulas count them.
+  int64_t ColumnOf(int64_t key) const {
+    return key < keys_[0].rows ? first_columns_[0] + key : first_columns_[1] + key - keys_[0].rows;
+  }
+
+  void Apply(const Epilogue& formula, int64_t row, const Target& tile, int64_t first) const {
+    const int64_t past = std::clamp<int64_t>(keys_[0].rows - first, 0, tile.columns);
+    for (const Range part : {Range{0, past}, Range{past, tile.columns}}) {
+      if (part.size() == 0) continue;
+      formula.Apply(ScoreRow(row), ColumnOf(first + part.begin),
+                    {tile.data + part.begin, tile.stride, tile.rows, part.size()});
+    }
+  }
+
+  // The panels of the packed keys that these queries need.
+  Range PanelsFor(Range rows, const PackedMatrix& keys) const {
+    const auto [past, present] = attention_.reach->Of({ScoreRow(rows.begin), ScoreRow(rows.end)});
+    const int64_t begin = (past.size() > 0 ? past : present).begin - ColumnOf(0);
+    const int64_t end = (present.size() > 0 ? present : past).end - ColumnOf(0);
+    return {begin / keys.panel_width, CeilDiv(end, keys.panel_width)};
+  }
+
   // Those of the keys, or of their values, that lie in one of the two parts.
   static Matrix RowsOf(const Matrix (&parts)[2], int part, Range keys) {
     const auto local = [&](int64_t key) {
@@ -113,8 +151,7 @@ class Head {
                                   next);
       next += some.rows;
     }
-    attention_.scores->Apply(ScoreRow(row), keys.begin,
-                             {scores + keys.begin, length_, 1, keys.size()});
+    Apply(*attention_.scores, row, {scores + keys.begin, length_, 1, keys.size()}, keys.begin);
   }
 
   void MixOne(const float* weights, Range keys, float* sums) const {
@@ -158,18 +195,22 @@ class Head {
     const Scratch gathered(scatters ? block * output_.columns : 0);
     for (int64_t row = rows.begin; row < rows.end; row += block) {
       const int64_t height = std::min(block, rows.end - row);
-      const Target tile = {scores.data(), stride, height, length_};
-      MultiplyHere(context, {.a = queries_.Block({row, row + height}, {0, queries_.columns}),
-                             .b = &keys,
-                             .c = tile.data,
-                             .c_stride = stride,
-                             .epilogue = attention_.scores,
-                             .first_row = ScoreRow(row)});
-      Weigh(row, tile);
-      MultiplyHere(context, {.a = {tile.data, height, length_, stride},
-                             .b = &values,
-                             .c = scatters ? gathered.data() : OutputRow(row),
-                             .c_stride = scatters ? output_.columns : output_.row_stride});
+      const Range panels = PanelsFor({row, row + height}, keys);
+      const Range live = keys.ColumnsOf(panels);
+      MultiplyBlock({.a = queries_.Block({row, row + height}, {0, queries_.columns}),
+                     .b = &keys,
+                     .c = scores.data(),
+                     .c_stride = stride,
+                     .epilogue = attention_.scores,
+                     .first_row = ScoreRow(row),
+                     .first_column = ColumnOf(0)},
+                    {0, height}, panels, context.deterministic());
+      Weigh(row, {scores.data() + live.begin, stride, height, live.size()}, live.begin);
+      MultiplyBlock({.a = {scores.data(), height, length_, stride},
+                     .b = &values,
+                     .c = scatters ? gathered.data() : OutputRow(row),
+                     .c_stride = scatters ? output_.columns : output_.row_stride},
+                    {0, height}, {0, values.panels()}, live, context.deterministic());
       for (int64_t i = 0; scatters && i < height; ++i)
         Store(row + i, gathered.data() + i * output_.columns);
     }
@@ -178,10 +219,11 @@ class Head {
   const Attention& attention_;
   const int64_t index_;
   const Matrix queries_;
-  const Matrix keys_[2];
-  const Matrix values_[2];
+  Matrix keys_[2];
+  Matrix values_[2];
   const Matrix output_;
-  const int64_t length_;
+  int64_t first_columns_[2] = {};
+  int64_t length_ = 0;
 };
 
 void AttendByKeys(const Context& context, const Attention& attention, const AttentionSizes& s,
@@ -190,21 +232,24 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
   const int64_t rows = s.heads * s.queries;
   const Scratch scores(rows * s.keys, context.pool());
   const Scratch sums(rows * parts * s.value_width, context.pool());
+  const auto head_at = [&](int64_t index) {
+    return Head(attention, index, attention.reach->OfAll(), s.queries);
+  };
   const auto scores_of = [&](int64_t head) { return scores.data() + head * s.queries * s.keys; };
   const auto sums_of = [&](int64_t task) { return sums.data() + task * s.queries * s.value_width; };
 
   context.Run(plan.launch, [&](const Context& context, int64_t task) {
-    Head(attention, task / parts)
+    head_at(task / parts)
         .Score(context, EvenShare(s.keys, parts, task % parts), scores_of(task / parts));
   });
   context.ParallelRanges(rows, static_cast<double>(s.keys), [&](Range some) {
     for (int64_t row = some.begin; row < some.end; ++row) {
-      Head(attention, row / s.queries)
-          .Weigh(row % s.queries, {scores.data() + row * s.keys, s.keys, 1, s.keys});
+      head_at(row / s.queries)
+          .Weigh(row % s.queries, {scores.data() + row * s.keys, s.keys, 1, s.keys}, 0);
     }
   });
   context.Run(plan.launch, [&](const Context& context, int64_t task) {
-    Head(attention, task / parts)
+    head_at(task / parts)
         .Mix(context, scores_of(task / parts), EvenShare(s.keys, parts, task % parts),
              sums_of(task));
   });
@@ -216,7 +261,7 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
       for (int64_t part = 0; part < parts; ++part)
         sources.data()[part] = sums_of(head * parts + part) + row % s.queries * s.value_width;
       ActiveKernels().reduce.combine({sources.data(), parts}, s.value_width, total.data());
-      Head(attention, head).Store(row % s.queries, total.data());
+      head_at(head).Store(row % s.queries, total.data());
     }
   });
 }
@@ -224,17 +269,22 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
 }  // namespace
 
 void Attend(const Context& context, const Attention& attention) {
-  const AttentionSizes sizes = {.heads = Product(attention.heads),
-                                .queries = attention.output.first.rows,
-                                .keys = attention.keys[0].first.rows + attention.keys[1].first.rows,
-                                .key_width = attention.queries.first.columns,
-                                .value_width = attention.output.first.columns,
-                                .may_split_keys = !context.deterministic()};
+  const int64_t queries = attention.output.first.rows;
+  const AttentionSizes sizes = {
+      .heads = Product(attention.heads),
+      .queries = queries,
+      .keys = Head(attention, 0, attention.reach->OfAll(), queries).length(),
+      .key_width = attention.queries.first.columns,
+      .value_width = attention.output.first.columns,
+      .may_split_keys = !context.deterministic()};
   const AttentionPlan plan = PlanAttention(context.TeamFor(sizes.Cycles()), sizes);
   if (plan.key_parts > 1) return AttendByKeys(context, attention, sizes, plan);
   const int64_t parts = plan.query_parts;
   context.Run(plan.launch, [&](const Context& context, int64_t task) {
-    Head(attention, task / parts).Attend(context, EvenShare(sizes.queries, parts, task % parts));
+    const Range rows = EvenShare(queries, parts, task % parts);
+    const int64_t first = task / parts * queries;
+    const LiveKeys live = attention.reach->Of({first + rows.begin, first + rows.end});
+    Head(attention, task / parts, live, rows.size()).Attend(context, rows);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "tensorflow_plugin/compute/epilogue.h"
 #include "tensorflow_plugin/compute/packing.h"
+#include "tensorflow_plugin/compute/reach.h"
 #include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
@@ -22,6 +23,7 @@ struct Attention {
   // Over [heads..., T, S]: before the softmax, and after it.
   const Epilogue* scores = nullptr;
   const Epilogue* weights = nullptr;
+  const Reach* reach = nullptr;
 };
 
 // Holds the scores of one block of queries at a time, so memory is linear in the length.

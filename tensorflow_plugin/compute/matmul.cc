@@ -173,6 +173,25 @@ void MultiplyAll(const Context& context, std::span<const Gemm> gemms) {
   for (const auto& [i, sums] : partial) sums.AddUp(context);
 }
 
+void MultiplyGated(const Context& context, const Gemm& gate, const Gemm& gated) {
+  if (gate.b->columns != gated.b->columns || gate.b->panel_width != gated.b->panel_width) {
+    Multiply(context, gate);
+    return Multiply(context, gated);
+  }
+  // To the planner they are one product of twice the depth.
+  GemmSizes sizes = SizesOf(context, gated);
+  sizes.depth *= 2;
+  sizes.far_bytes *= 2;
+  sizes.epilogue_cycles += gate.epilogue->CyclesPerElement();
+  sizes.may_split_depth = false;
+  const GemmPlan plan = PlanGemms(context.TeamFor(WorthOf({&sizes, 1})), {&sizes, 1});
+  context.Run(plan.launch, [&](const Context& context, int64_t task) {
+    const Grid::Block block = plan.grids[0].BlockOf(sizes, task);
+    for (const Gemm* each : {&gate, &gated})
+      MultiplyBlock(*each, block.rows, block.panels, IsUniform(context, *each));
+  });
+}
+
 bool IsWorthThreads(const Context& context, std::span<const Gemm> gemms) {
   SmallVector<GemmSizes, 3> sizes;
   for (const Gemm& gemm : gemms) sizes.push_back(SizesOf(context, gemm));

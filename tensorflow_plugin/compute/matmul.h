@@ -13,6 +13,9 @@ namespace zentf::compute {
 void MultiplyAll(const Context& context, std::span<const Gemm> gemms);
 inline void Multiply(const Context& context, const Gemm& gemm) { MultiplyAll(context, {&gemm, 1}); }
 
+// The epilogue of `gated` reads the result of `gate`. Each task computes the same block of both.
+void MultiplyGated(const Context& context, const Gemm& gate, const Gemm& gated);
+
 // Whether MultiplyAll would now use more than this thread.
 bool IsWorthThreads(const Context& context, std::span<const Gemm> gemms);
 

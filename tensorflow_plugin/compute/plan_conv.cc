@@ -92,8 +92,11 @@ Range WinogradPlan::TilesOf(const WinogradSizes& sizes, int64_t block) const {
 }
 
 WinogradPlan PlanWinograd(const Team& team, const WinogradSizes& sizes) {
+  const WinogradPlan alone = PlanBlocks(team, 1, sizes);
   return team.Quickest(sizes.Cycles(), [&](int threads) {
-    const WinogradPlan blocks = PlanBlocks(team, threads, sizes);
+    // Each block reads the whole filter, which may be most of the work.
+    const WinogradPlan blocks =
+        std::ranges::min(PlanBlocks(team, threads, sizes), alone, {}, &WinogradPlan::cycles);
     // The transformed tiles of all the blocks then exist at once, so they must be few.
     if (2 * CeilDiv(sizes.tiles, MostBlockTiles(sizes)) >= threads) return blocks;
     const WinogradPlan positions = PlanPositions(team, threads, sizes);

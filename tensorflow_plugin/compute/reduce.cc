@@ -1,6 +1,7 @@
 #include "tensorflow_plugin/compute/reduce.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <vector>
 
@@ -167,6 +168,17 @@ void Reduce(const Context& context, const Reduction& reduction, const float* inp
   Reduction rest = reduction;
   rest.count = chunks;
   Reduce(context, rest, partial.data(), output);
+}
+
+float Magnitude(const Context& context, const float* values, int64_t count) {
+  std::atomic<float> largest = 0;
+  context.ParallelRanges(count, 0.25, [&](Range some) {
+    const float found = ActiveKernels().reduce.magnitude(values + some.begin, some.size());
+    const float bound = std::isnan(found) ? INFINITY : found;
+    for (float seen = largest; seen < bound && !largest.compare_exchange_weak(seen, bound);) {
+    }
+  });
+  return largest;
 }
 
 void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,

@@ -17,6 +17,9 @@ struct Reduction {
 
 void Reduce(const Context& context, const Reduction& reduction, const float* input, float* output);
 
+// The largest absolute value, or infinity if there is a NaN. `count` may be 0.
+float Magnitude(const Context& context, const float* values, int64_t count);
+
 // `output` may be `input`.
 void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
              float* output);

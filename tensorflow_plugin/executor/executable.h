@@ -85,6 +85,7 @@ struct Recipe {
 // For any operation but Weights.
 Operator MakeOperator(const schema::Operation& operation);
 Operator Make(const schema::Loop& loop);
+Operator Make(const schema::Branch& branch);
 Operator Make(const schema::MappedList& list);
 
 }  // namespace zentf::executor

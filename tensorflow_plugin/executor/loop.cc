@@ -28,6 +28,7 @@ class Loop {
     std::move(inputs.begin(), inputs.end(), frame.begin());
     uint64_t iterations = 0;
     for (;; ++iterations) {
+      context.StopIfCancelled();
       if (iterations == kIterationsBeforeReplay && Enabled(Feature::kReplay)) {
         const Progress progress = MeasureAndReplay(context, frame);
         iterations += progress.iterations;

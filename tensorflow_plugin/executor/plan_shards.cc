@@ -58,7 +58,7 @@ ShardPlan Deal(const Team& team, std::span<const Team> parts, const schema::Laye
                                    : kLeastExamples * (std::ssize(plan.examples) + 1) +
                                          std::llround(share * static_cast<double>(spare));
     plan.examples.push_back({begin, end});
-    if (part.threads() == last.threads() && end - begin <= last_size) continue;
+    if (part.threads() == last.threads() && end - begin == last_size) continue;
     plan.cycles = std::max(plan.cycles, ShardCycles(last = part, work, last_size = end - begin));
   }
   return plan;

@@ -249,6 +249,7 @@ Progress Replay(const Context& context, const Executable& condition, const Execu
   try {
     continues = tape.Record(condition, body, values.subspan(body.outputs()));
     while (continues) {
+      context.StopIfCancelled();
       tape.Commit();
       ++iterations;
       continues = tape.Continues();

@@ -18,6 +18,7 @@ enum TensorField : uint8_t {
   kContent = 4,
   kFloats = 5,
   kInt32s = 7,
+  kStrings = 8,
   kInt64s = 10,
   kBools = 11,
   kHalves = 13,
@@ -110,6 +111,13 @@ std::optional<schema::Constant> ReadConstant(std::string_view tensor, int64_t li
       bytes.empty() ? std::string(width, '\0') : bytes.substr(bytes.size() - width);
   while (bytes.size() < total) bytes += last;
   return schema::Constant{dtype, *shape, bytes};
+}
+
+std::optional<std::string_view> ReadText(std::string_view tensor) {
+  constexpr auto kStringDType = static_cast<DType>(7);
+  const auto [dtype, shape] = ReadDeclaration(tensor);
+  if (dtype != kStringDType || !shape || !shape->empty()) return std::nullopt;
+  return Find(tensor, kStrings).bytes;
 }
 
 std::string_view NodeDef::Value(std::string_view attribute) const {

@@ -33,6 +33,9 @@ Declaration ReadDeclaration(std::string_view message);
 // The elements of a TensorProto, if it is plain and has at most `limit` of them.
 std::optional<schema::Constant> ReadConstant(std::string_view tensor, int64_t limit);
 
+// The string in a TensorProto, if it is a scalar one.
+std::optional<std::string_view> ReadText(std::string_view tensor);
+
 struct NodeDef {
   std::string_view message, name, op, device;
   std::vector<std::string_view> input_names;

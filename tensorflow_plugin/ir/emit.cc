@@ -5,15 +5,13 @@
 #include <string>
 #include <utility>
 
+#include "tensorflow_plugin/ir/match.h"
+#include "tensorflow_plugin/ir/schedule.h"
+
 namespace zentf::ir {
 namespace {
 
-std::vector<Node*> NodesWithin(Function& function, const Scope* scope, const Values& results) {
-  return function.PostOrder(results,
-                            [&](const Node& node) { return node.scope->depth < scope->depth; });
-}
-
-// What a loop reads from the scopes around it.
+// What a loop or an arm reads from the scopes around it.
 Values Invariants(Function& function, const Scope* body, const Values& results) {
   std::set<Value> outer;
   const auto note = [&](const Values& values) {
@@ -29,21 +27,50 @@ Values Invariants(Function& function, const Scope* body, const Values& results) 
 Emitted EmitScope(Function& function, const Scope* scope, const Values& inputs,
                   const Values& results);
 
-// Gives the inputs of the step too.
-std::pair<schema::Loop, Values> EmitLoop(Function& function, const Node& node) {
-  const auto condition = node.inputs.begin() + std::ssize(node.outputs);
-  Values arguments(node.inputs.begin(), condition);
-  Values parameters;
-  for (int port = 0; port < std::ssize(node.outputs); ++port) {
-    parameters.push_back(node.body->state->output(port));
+// A node as a step, but for the numbers of its values.
+struct Unnumbered {
+  schema::Operation operation;
+  Values inputs;
+  Values outputs = {};
+};
+
+Unnumbered EmitLoop(Function& function, Node& node) {
+  const Scope* body = node.bodies[0];
+  const auto count = static_cast<int>(node.outputs.size());
+  const Value condition = node.inputs[count];
+  Values arguments, parameters, next, outputs;
+  for (int port = 0; port < count; ++port) {
+    if (body->state->outputs[port].replacement) continue;
+    arguments.push_back(node.inputs[port]);
+    parameters.push_back(body->state->output(port));
+    next.push_back(node.inputs[count + 1 + port]);
+    outputs.push_back(node.output(port));
   }
-  for (const Value invariant : Invariants(function, node.body, {condition, node.inputs.end()})) {
+  Values results = next;
+  results.push_back(condition);
+  for (const Value invariant : Invariants(function, body, results)) {
     arguments.push_back(invariant);
     parameters.push_back(invariant);
   }
-  return {{EmitScope(function, node.body, parameters, {*condition}).program,
-           EmitScope(function, node.body, parameters, {condition + 1, node.inputs.end()}).program},
-          arguments};
+  return {schema::Loop{EmitScope(function, body, parameters, {condition}).program,
+                       EmitScope(function, body, parameters, next).program},
+          arguments, outputs};
+}
+
+Unnumbered EmitOperation(Function& function, Node& node) {
+  if (As<schema::Loop>(node)) return EmitLoop(function, node);
+  Unnumbered step = {*node.operation, node.inputs};
+  for (int port = 0; port < std::ssize(node.outputs); ++port)
+    step.outputs.push_back(node.output(port));
+  if (!As<schema::Branch>(node)) return step;
+  const auto first = node.inputs.begin() + 1;
+  const auto middle = first + std::ssize(node.outputs);
+  step.inputs = Invariants(function, node.bodies[0], {first, node.inputs.end()});
+  step.operation = schema::Branch{
+      EmitScope(function, node.bodies[0], step.inputs, {first, middle}).program,
+      EmitScope(function, node.bodies[1], step.inputs, {middle, node.inputs.end()}).program};
+  step.inputs.insert(step.inputs.begin(), node.inputs[0]);
+  return step;
 }
 
 Emitted EmitScope(Function& function, const Scope* scope, const Values& inputs,
@@ -61,20 +88,13 @@ Emitted EmitScope(Function& function, const Scope* scope, const Values& inputs,
   };
   for (const Value input : inputs) define(input);
   emitted.program.inputs = static_cast<int32_t>(inputs.size());
-  for (Node* node : NodesWithin(function, scope, results)) {
+  for (Node* node : Schedule(function, scope, results)) {
     if (node->scope != scope || !node->operation) continue;
-    schema::Step& step = emitted.program.steps.emplace_back();
-    step.name = node->name;
-    step.outputs = static_cast<int32_t>(node->outputs.size());
-    if (node->body) {
-      auto [loop, arguments] = EmitLoop(function, *node);
-      step.operation = std::move(loop);
-      step.inputs = numbers_of(arguments);
-    } else {
-      step.operation = *node->operation;
-      step.inputs = numbers_of(node->inputs);
-    }
-    for (int port = 0; port < step.outputs; ++port) define(node->output(port));
+    Unnumbered step = EmitOperation(function, *node);
+    emitted.program.steps.push_back({std::string(node->name), std::move(step.operation),
+                                     numbers_of(step.inputs),
+                                     static_cast<int32_t>(step.outputs.size())});
+    for (const Value output : step.outputs) define(output);
   }
   emitted.program.results = numbers_of(results);
   return emitted;

@@ -29,10 +29,10 @@ void Summarise(Node& node) {
 
 // A loop might run no iteration. What fails only on shapes leaves it all the same, since the last
 // version of a region, which moves nothing, has the last word on errors.
-bool MayLeaveLoop(Function& function, const Node& node) {
+bool MayLeaveLoop(Function& function, const Node& node, bool speculates) {
   const schema::Traits traits = TraitsOf(*node.operation);
   if (traits.reuse == schema::Reuse::kNever) return false;
-  if (traits.fails == schema::Fails::kOnShapes || node.origin != Origin::kData ||
+  if (traits.fails == schema::Fails::kOnShapes || (speculates && node.origin != Origin::kData) ||
       IsView(function, node))
     return true;
   const bool divides = Is(node, IntegerKind::kFloorDiv) || Is(node, IntegerKind::kFloorMod);
@@ -58,6 +58,11 @@ bool IsUnused(const Node& node) {
 }
 
 }  // namespace
+
+Scope* Node::ScopeOfInput(size_t index) const {
+  if (bodies.size() == 2 && index > 0) return bodies[index > outputs.size() ? 1 : 0];
+  return bodies.size() == 1 && index >= outputs.size() ? bodies[0] : scope;
+}
 
 Function::Function() : scopes_(1), scope_(top()) {}
 
@@ -91,7 +96,12 @@ void Function::SetTypes(Node& node, const std::vector<Type>& types) {
     }
   }
   if (scope_->depth <= node.scope->depth || !node.operation) return;
-  if (!(speculates_ || IsShapeArithmetic(node)) || !MayLeaveLoop(*this, node)) node.scope = scope_;
+  const bool is_small = IsShapeArithmetic(node);
+  if (!(speculates_ || is_small) || !MayLeaveLoop(*this, node, speculates_)) node.scope = scope_;
+  if (is_small || node.origin != Origin::kData) return;
+  for (Scope* scope = scope_; scope->depth > node.scope->depth; scope = scope->parent) {
+    if (scope->is_arm()) node.scope = scope;
+  }
 }
 
 Value Function::AddInput(const Type& type, Origin origin) {
@@ -128,10 +138,45 @@ Scope* Function::OpenLoop(const std::vector<Type>& state) {
 Node& Function::CloseLoop(Scope* body, Values inputs, const std::vector<Type>& state) {
   Node& node = Create(schema::Loop{}, std::move(inputs));
   node.scope = body->parent;
-  node.body = body;
+  node.bodies = {body};
   node.origin = Origin::kData;
   SetTypes(node, state);
   return node;
+}
+
+Node& Function::CloseBranch(Value condition, std::vector<Scope*> arms, const Values& if_false,
+                            const Values& if_true) {
+  Values inputs = {condition};
+  for (const Values* results : {&if_false, &if_true})
+    inputs.insert(inputs.end(), results->begin(), results->end());
+  Node& node = Create(schema::Branch{}, std::move(inputs));
+  node.scope = arms[0]->parent;
+  node.bodies = std::move(arms);
+  SetTypes(node, InferTypes(symbols_, node, static_cast<int>(if_true.size())));
+  return node;
+}
+
+int Function::AddState(Node& loop, Value first, Value next) {
+  const auto port = static_cast<int>(loop.outputs.size());
+  loop.inputs.insert(loop.inputs.begin() + port, first);
+  loop.inputs.push_back(next);
+  for (const Value input : {first, next}) {
+    if (!input.node->attached) Attach(*input.node);
+    input->users.push_back(&loop);
+  }
+  const Output output = {{first->dtype, first->shape}, {}, {}};
+  loop.outputs.push_back(output);
+  loop.bodies[0]->state->outputs.push_back(output);
+  return port;
+}
+
+void Function::RetireState(Node& loop, int port, Value inside, Value after) {
+  const DType dtype = inside->dtype;
+  const Value nothing = Add(schema::Constant{dtype, {0}, {}}, {});
+  SetInput(loop, port, nothing);
+  SetInput(loop, loop.outputs.size() + 1 + port, nothing);
+  Replace(loop.bodies[0]->state->output(port), inside);
+  Replace(loop.output(port), after);
 }
 
 void Function::SetResults(Values results) { results_ = &Create(std::nullopt, std::move(results)); }

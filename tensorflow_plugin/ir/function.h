@@ -48,12 +48,18 @@ struct Output : Type {
   Value replacement;
 };
 
-// The top level or the inside of a loop. A node lies in the innermost loop whose state it depends
-// on, so whatever is invariant is outside the loop from the start.
+// The top level, the inside of a loop or an arm of a branch. A node lies in the innermost loop
+// whose state it depends on, so whatever is invariant is outside the loop from the start. Work on
+// data never leaves an arm.
 struct Scope {
   Scope* parent = nullptr;
   int depth = 0;
-  Node* state = nullptr;
+  Node* state = nullptr;  // That of an arm has no outputs.
+
+  bool is_arm() const;
+  bool IsWithin(const Scope* other) const {
+    return this == other || (parent != nullptr && parent->IsWithin(other));
+  }
 };
 
 // What a value depends on.
@@ -62,10 +68,12 @@ enum class Origin : uint8_t { kConstants, kWeights, kData };
 struct Node {
   std::optional<schema::Operation> operation;  // None for inputs, a loop's state and the results.
   std::string_view name;                       // Of the user's node.
-  Values inputs;  // Those of a loop are the first state, the condition and the next state.
+  // A loop has the first state, the condition and the next state. A branch has the condition, the
+  // results if it is false and those if it is true.
+  Values inputs;
   std::vector<Output> outputs;
   Scope* scope = nullptr;
-  Scope* body = nullptr;  // Of a loop.
+  std::vector<Scope*> bodies;  // A loop's one, or a branch's two.
   Origin origin = Origin::kData;
   bool owns_dims = false;       // Some size is known only from this node's output.
   Node* absorbed_by = nullptr;  // What does this node's work, once it has been replaced.
@@ -78,7 +86,10 @@ struct Node {
   bool attached = false;  // It is among the users of its inputs.
 
   Value output(int port = 0) { return {this, port}; }
+  Scope* ScopeOfInput(size_t index) const;
 };
+
+inline bool Scope::is_arm() const { return state != nullptr && state->outputs.empty(); }
 
 inline Output* Value::operator->() const { return &node->outputs[port]; }
 inline bool Value::operator<(const Value& other) const {
@@ -112,6 +123,14 @@ class Function {
   Node& AddLike(schema::Operation operation, Values inputs, const Values& outputs);
   Scope* OpenLoop(const std::vector<Type>& state);
   Node& CloseLoop(Scope* body, Values inputs, const std::vector<Type>& state);
+  Scope* OpenArm() { return OpenLoop({}); }
+  Node& CloseBranch(Value condition, std::vector<Scope*> arms, const Values& if_false,
+                    const Values& if_true);
+
+  // Gives a loop one more variable, which keeps the shape of `first`, and returns its port.
+  int AddState(Node& loop, Value first, Value next);
+  // Replaces a variable inside the loop and after it. Its port stays, but is not emitted.
+  void RetireState(Node& loop, int port, Value inside, Value after);
 
   void SetResults(Values results);
   const Values& results() const { return results_->inputs; }

@@ -14,11 +14,6 @@ void Expect(bool condition, const Node& node, const Parts&... fault) {
   if (!condition) throw Unsound(StrCat("%", node.id, " (", node.name, ") ", fault...));
 }
 
-bool Sees(const Scope* scope, const Scope* other) {
-  while (scope != nullptr && scope != other) scope = scope->parent;
-  return scope != nullptr;
-}
-
 // A rule may know more than inference does, or less, but nothing else.
 bool Contradict(const Type& a, const Type& b) {
   if (a.dtype != b.dtype || (a.shape && b.shape && a.rank() != b.rank())) return true;
@@ -32,7 +27,7 @@ bool Contradict(const Type& a, const Type& b) {
 void VerifyOperation(Symbols& symbols, const Node& node) {
   const auto outputs = static_cast<int>(node.outputs.size());
   const schema::Traits traits = TraitsOf(*node.operation);
-  Expect(node.body
+  Expect(!node.bodies.empty()
              ? std::ssize(node.inputs) == 2 * outputs + 1
              : traits.inputs.Admits(std::ssize(node.inputs)) && traits.outputs.Admits(outputs),
          node, "has the wrong number of inputs or outputs");
@@ -61,8 +56,8 @@ void Verify(Function& function) {
     for (size_t i = 0; i < node->inputs.size(); ++i) {
       const Value input = node->inputs[i];
       Expect(listed[{input, node}]-- > 0, *node, "is not among the users of its input ", i);
-      const Scope* scope = node->body && i >= node->outputs.size() ? node->body : node->scope;
-      Expect(Sees(scope, input.node->scope), *node, "reads its input ", i, " from inside a loop");
+      Expect(node->ScopeOfInput(i)->IsWithin(input.node->scope), *node, "reads its input ", i,
+             " from inside a loop or a branch");
     }
     if (node->operation) VerifyOperation(symbols, *node);
   }

@@ -97,6 +97,13 @@ Values LowerEinsum(Call& call) {
   a.value = call.Float(swapped);
   b.value = call.FloatOrWeight(!swapped);
 
+  std::vector<Labels> axes;
+  for (const char label : output) axes.emplace_back(1, label);
+  // An outer product, as of positions and frequencies, must not be rounded as a layer may be.
+  if (std::ranges::is_permutation(a.labels + b.labels, output)) {
+    return {builder.Apply(Opcode::kMul, {a.Arrange(builder, axes), b.Arrange(builder, axes)})};
+  }
+
   // All of a's own axes but the last join the batch, across which b is broadcast.
   Labels batch, rows, columns, summed;
   for (const char label : output) {
@@ -128,8 +135,6 @@ Values LowerEinsum(Call& call) {
   Shape shape(product->shape->begin(), product->shape->end() - (rows.empty() ? 2 : 1));
   for (const char label : columns) shape.push_back(b.SizeOf(label));
   const Tensor result = {builder.Reshape(product, shape), batch + rows + columns};
-  std::vector<Labels> axes;
-  for (const char label : output) axes.emplace_back(1, label);
   return {result.Arrange(builder, axes)};
 }
 

@@ -15,10 +15,11 @@ using enum Opcode;
 // A function of one argument, under the name of its op or its entry in `fused_ops`.
 Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
   static constexpr std::pair<std::string_view, Opcode> kPrimitives[] = {
-      {"Neg", kNeg},     {"Abs", kAbs},           {"Square", kSquare},  {"Sqrt", kSqrt},
-      {"Rsqrt", kRsqrt}, {"Exp", kExp},           {"Tanh", kTanh},      {"Sigmoid", kSigmoid},
-      {"Erf", kErf},     {"Softplus", kSoftplus}, {"Erfc", kErfc},      {"Relu", kRelu},
-      {"Relu6", kRelu6}, {"Elu", kElu},           {"_MklSwish", kSwish}};
+      {"Neg", kNeg},     {"Abs", kAbs},           {"Square", kSquare},   {"Sqrt", kSqrt},
+      {"Rsqrt", kRsqrt}, {"Exp", kExp},           {"Tanh", kTanh},       {"Sigmoid", kSigmoid},
+      {"Erf", kErf},     {"Softplus", kSoftplus}, {"Erfc", kErfc},       {"Relu", kRelu},
+      {"Relu6", kRelu6}, {"Elu", kElu},           {"_MklSwish", kSwish}, {"Log", kLog},
+      {"Sin", kSin},     {"Cos", kCos},           {"Floor", kFloor}};
   const auto of = [&](Opcode opcode, Value a) { return builder.Apply(opcode, {a}); };
   const auto with = [&](Opcode opcode, Value a, float b) {
     return builder.Apply(opcode, {a, builder.Scalar(b)});
@@ -27,6 +28,7 @@ Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
   for (const auto& [known, opcode] : kPrimitives) {
     if (name == known) return of(opcode, x);
   }
+  if (name == "Ceil") return of(kNeg, of(kFloor, of(kNeg, x)));
   if (name == "LeakyRelu") return with(kLeakyRelu, x, alpha);
   if (name == "Reciprocal" || name == "Inv") return builder.Apply(kDiv, {builder.Scalar(1), x});
   if (name == "Selu") return with(kMul, with(kLeakyRelu, of(kElu, x), 1.67326324F), 1.05070099F);
@@ -56,10 +58,15 @@ Value ToTruth(Value flag) {
 Value Not(Builder& builder, Value truth) { return builder.Apply(kSub, {builder.Scalar(1), truth}); }
 
 Values Unary(Call& call) {
-  if (call.node.op == "Neg" && IsIntegral(call.inputs[0]->dtype)) {
-    const Value zero = call.builder.Integer(0, call.inputs[0]->dtype);
-    return {call.builder.Apply(IntegerKind::kSub, {zero, call.inputs[0]})};
+  if (const Value x = call.inputs[0]; call.node.Is({"Neg", "Abs"}) && IsIntegral(x->dtype)) {
+    const Value negated =
+        call.builder.Apply(IntegerKind::kSub, {call.builder.Integer(0, x->dtype), x});
+    return {call.node.op == "Neg" ? negated
+                                  : call.builder.Apply(IntegerKind::kMaximum, {x, negated})};
   }
+  // The last bit of an unrounded value could change the result by a whole.
+  Need(!call.node.Is({"Floor", "Ceil"}) || call.inputs[0]->dtype == DType::kFloat,
+       "it rounds rounded values");
   return {Activate(call.builder, call.node.op, call.Float(0), call.node.Float("alpha", 0.2F))};
 }
 
@@ -89,7 +96,10 @@ Values OnEither(Call& call) {
 
 template <IntegerKind kKind>
 Values Compare(Call& call) {
-  Need(call.node.Bool("incompatible_shape_error", true), "it accepts shapes that do not fit");
+  // Python's == asks for a scalar answer where the shapes do not fit, but a scalar fits any.
+  Need(call.node.Bool("incompatible_shape_error", true) || call.inputs[0]->rank() == 0 ||
+           call.inputs[1]->rank() == 0,
+       "it accepts shapes that do not fit");
   if (!IsFloating(call.inputs[0]->dtype)) return OnIntegers<kKind>(call);
   Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
   const bool swapped = kKind == IntegerKind::kGreater || kKind == IntegerKind::kGreaterEqual;
@@ -153,7 +163,7 @@ Values BiasAdd(Call& call) {
 Values Pow(Call& call) {
   const Value x = call.Float(0);
   const std::optional<float> exponent = ScalarOf(call.inputs[1]);
-  Need(exponent == 2 || exponent == 3, "its exponent is neither 2 nor 3");
+  if (exponent != 2 && exponent != 3) return OnFloats<kPow>(call);
   const Value square = call.builder.Apply(kSquare, {x});
   return {exponent == 2 ? square : call.builder.Apply(kMul, {square, x})};
 }
@@ -215,14 +225,31 @@ Values Cast(Call& call) {
   return {to == DType::kFloat ? wide : call.lowering.Narrow(wide, true)};
 }
 
+Values Bitcast(Call& call) {
+  const DType from = call.inputs[0]->dtype;
+  const DType to = call.node.Type("type");
+  Need(SizeOf(from) == 4 && SizeOf(to) == 4, "its types are not float32 and int32");
+  return {call.builder.Add(schema::Bitcast{to}, call.inputs)};
+}
+
+Values Invert(Call& call) {
+  Need(IsIntegral(call.inputs[0]->dtype), "we run it only on integers");
+  const Value ones = call.builder.Integer(-1, call.inputs[0]->dtype);
+  return {call.builder.Apply(IntegerKind::kBitwiseXor, {call.inputs[0], ones})};
+}
+
 constexpr StockOp kOps[] = {
     {"Abs", 1, Unary},
+    {"Ceil", 1, Unary},
+    {"Cos", 1, Unary},
     {"Elu", 1, Unary},
     {"Erf", 1, Unary},
     {"Erfc", 1, Unary},
     {"Exp", 1, Unary},
+    {"Floor", 1, Unary},
     {"Inv", 1, Unary},
     {"LeakyRelu", 1, Unary},
+    {"Log", 1, Unary},
     {"Neg", 1, Unary},
     {"Reciprocal", 1, Unary},
     {"Relu", 1, Unary},
@@ -230,6 +257,7 @@ constexpr StockOp kOps[] = {
     {"Rsqrt", 1, Unary},
     {"Selu", 1, Unary},
     {"Sigmoid", 1, Unary},
+    {"Sin", 1, Unary},
     {"Softplus", 1, Unary},
     {"Softsign", 1, Unary},
     {"Sqrt", 1, Unary},
@@ -249,6 +277,12 @@ constexpr StockOp kOps[] = {
     {"SquaredDifference", 2, OnFloats<kSquaredDifference>},
     {"FloorDiv", 2, OnIntegers<IntegerKind::kFloorDiv>},
     {"FloorMod", 2, OnIntegers<IntegerKind::kFloorMod>},
+    {"BitwiseAnd", 2, OnIntegers<IntegerKind::kBitwiseAnd>},
+    {"BitwiseOr", 2, OnIntegers<IntegerKind::kBitwiseOr>},
+    {"BitwiseXor", 2, OnIntegers<IntegerKind::kBitwiseXor>},
+    {"LeftShift", 2, OnIntegers<IntegerKind::kLeftShift>},
+    {"RightShift", 2, OnIntegers<IntegerKind::kRightShift>},
+    {"Invert", 1, Invert},
     {"Range", 3, Count},
     {"Less", 2, Compare<IntegerKind::kLess>},
     {"LessEqual", 2, Compare<IntegerKind::kLessEqual>},
@@ -267,6 +301,7 @@ constexpr StockOp kOps[] = {
     {"DivNoNan", 2, DivNoNan},
     {"ClipByValue", 3, Clip},
     {"Cast", 1, Cast},
+    {"Bitcast", 1, Bitcast},
 };
 
 }  // namespace

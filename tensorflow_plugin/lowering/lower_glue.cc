@@ -1,4 +1,6 @@
 // Ops that move elements, ask about shapes or handle lists.
+#include <algorithm>
+
 #include "tensorflow_plugin/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
@@ -55,6 +57,18 @@ Values PadWithValue(Call& call) {
   return {call.builder.Apply(LayoutKind::kPad, {call.inputs[0], call.inputs[1]})};
 }
 
+Values EnsureShape(Call& call) {
+  const DeclaredShape sizes = call.node.Shape("shape");
+  if (!sizes) return call.inputs;
+  const Shape expected(sizes->begin(), sizes->end());
+  const Value x = call.inputs[0];
+  const auto holds = [](const Dim& wanted, const Dim& size) {
+    return wanted.offset < 0 || wanted == size;
+  };
+  if (x->shape && std::ranges::equal(expected, *x->shape, holds)) return call.inputs;
+  return {call.builder.Apply(LayoutKind::kEnsureShape, {x, call.builder.Integers(expected)})};
+}
+
 DType SizeType(const Call& call) {
   const DType dtype = call.node.Type("out_type", DType::kInt32);
   Need(IsIntegral(dtype), "we do not handle its type");
@@ -109,23 +123,27 @@ Value Positions(Builder& builder, Value like, int axis, int64_t first) {
 }
 
 // Positions and causal masks are often made from ones. As ranges, they take no quadratic memory.
-Values CountOnes(Call& call) {
+Values Cumsum(Call& call) {
   const Value ones = call.inputs[0];
   const std::optional<int> axis = AxisOf(call.inputs[1], ones->rank());
-  Need(UniformValueOf(ones) == 1 && axis && !call.node.Bool("reverse"), "it sums more than ones");
-  const Value counts = Positions(call.builder, ones, *axis, call.node.Bool("exclusive") ? 0 : 1);
+  const schema::Cumsum cumsum = {call.node.Bool("exclusive"), call.node.Bool("reverse")};
+  if (UniformValueOf(ones) != 1 || !axis || cumsum.reverse) {
+    Need(ones->dtype == DType::kFloat || IsIntegral(ones->dtype), "we do not handle its type");
+    return {call.builder.Add(cumsum, call.inputs)};
+  }
+  const Value counts = Positions(call.builder, ones, *axis, cumsum.exclusive ? 0 : 1);
   return {call.builder.BroadcastTo(call.builder.Cast(counts, ones->dtype), *ones->shape)};
 }
 
-Values BandOfOnes(Call& call) {
+Values Band(Call& call) {
   Builder& builder = call.builder;
   const Value ones = call.inputs[0];
   const std::optional<int64_t> below = IntegerOf(call.inputs[1]);
   const std::optional<int64_t> above = IntegerOf(call.inputs[2]);
   const int rank = ones->rank();
-  Need(UniformValueOf(ones) == 1 && rank >= 2 && below && above &&
-           ((*below < 0 && *above == 0) || (*below == 0 && *above < 0)),
-       "it is not a triangle of ones");
+  const bool is_triangle =
+      below && above && ((*below < 0 && *above == 0) || (*below == 0 && *above < 0));
+  if (UniformValueOf(ones) != 1 || rank < 2 || !is_triangle) return Layout<LayoutKind::kBand>(call);
   const Value inside =
       builder.Apply(*below < 0 ? IntegerKind::kGreaterEqual : IntegerKind::kLessEqual,
                     {Positions(builder, ones, rank - 2, 0), Positions(builder, ones, rank - 1, 0)});
@@ -177,6 +195,7 @@ constexpr StockOp kOps[] = {
     {"ConcatV2", kAny, Layout<LayoutKind::kConcat>, kTensorsToMove},
     {"Split", 2, Split<LayoutKind::kSplit>, kTensorsToMove},
     {"SplitV", 3, Split<LayoutKind::kSplitV>, kTensorsToMove},
+    {"EnsureShape", 1, EnsureShape, kTensorsToMove},
     {"Squeeze", 1, Squeeze, kTensorsToMove},
     {"Pack", kAny, Pack, kTensorsToMove},
     {"Unpack", 1, Unpack, kTensorsToMove},
@@ -187,8 +206,8 @@ constexpr StockOp kOps[] = {
     {"Prod", 2, Prod},
     {"ZerosLike", 1, FillLike<0>, kTensorsToMove},
     {"OnesLike", 1, FillLike<1>, kTensorsToMove},
-    {"Cumsum", 2, CountOnes},
-    {"MatrixBandPart", 3, BandOfOnes, kTensorsToMove},
+    {"Cumsum", 2, Cumsum},
+    {"MatrixBandPart", 3, Band, kTensorsToMove},
     {"TensorListFromTensor", 2, List<ListKind::kFromTensor>, kAnything},
     {"TensorListReserve", 2, List<ListKind::kReserve>, kAnything},
     {"TensorListGetItem", 3, List<ListKind::kGetItem>, kAnything},

@@ -182,9 +182,19 @@ Values Softmax(Call& call) {
   return {call.builder.Add(schema::Softmax{}, {call.Float(0)})};
 }
 
-template <schema::Reduce::Kind kKind>
-Values Reduce(Call& call) {
+Values LogSoftmax(Call& call) {
+  NeedFeature(Feature::kSoftmax);
+  Builder& builder = call.builder;
+  const auto over_row = [&](schema::Reduce::Kind kind, Value value) {
+    return builder.Add(schema::Reduce{kind, -1, 1, true}, {value});
+  };
   const Value x = call.Float(0);
+  const Value shifted = builder.Apply(Opcode::kSub, {x, over_row(schema::Reduce::Kind::kMax, x)});
+  const Value sum = over_row(schema::Reduce::Kind::kSum, builder.Apply(Opcode::kExp, {shifted}));
+  return {builder.Apply(Opcode::kSub, {shifted, builder.Apply(Opcode::kLog, {sum})})};
+}
+
+Value ReduceFloats(Call& call, schema::Reduce::Kind kind, Value x) {
   std::optional<std::vector<int64_t>> axes = IntegersOf(call.inputs[1]);
   Need(axes && !axes->empty(), "its axes are not constant");
   const int rank = x->shape ? x->rank() : 1 << 8;
@@ -201,12 +211,26 @@ Values Reduce(Call& call) {
     auto end = std::adjacent_find(first, axes->end(), apart);
     Need(end == axes->end() || axes->back() < 0, "its rank is not known");
     if (end != axes->end()) ++end;
-    const schema::Reduce reduce = {kKind, static_cast<int32_t>(*first),
+    const schema::Reduce reduce = {kind, static_cast<int32_t>(*first),
                                    static_cast<int32_t>(end - first), call.node.Bool("keep_dims")};
     result = call.builder.Add(reduce, {result});
     first = end;
   }
-  return {result};
+  return result;
+}
+
+Values Mean(Call& call) { return {ReduceFloats(call, schema::Reduce::Kind::kMean, call.Float(0))}; }
+
+template <schema::Fold::Kind kKind>
+Values Reduce(Call& call) {
+  Builder& builder = call.builder;
+  if (!IsFloating(call.inputs[0]->dtype))
+    return {builder.Add(schema::Fold{kKind, call.node.Bool("keep_dims")}, call.inputs)};
+  using enum schema::Reduce::Kind;
+  if (kKind != schema::Fold::Kind::kMin)
+    return {ReduceFloats(call, kKind == schema::Fold::Kind::kSum ? kSum : kMax, call.Float(0))};
+  const Value most = ReduceFloats(call, kMax, builder.Apply(Opcode::kNeg, {call.Float(0)}));
+  return {builder.Apply(Opcode::kNeg, {most})};
 }
 
 Value Normalise(Call& call, int axes, float default_epsilon) {
@@ -286,9 +310,13 @@ constexpr StockOp kOps[] = {
     {"ResizeBilinear", 2, Resize},
     {"ResizeNearestNeighbor", 2, Resize},
     {"Softmax", 1, Softmax},
-    {"Sum", 2, Reduce<schema::Reduce::Kind::kSum>},
-    {"Mean", 2, Reduce<schema::Reduce::Kind::kMean>},
-    {"Max", 2, Reduce<schema::Reduce::Kind::kMax>},
+    {"LogSoftmax", 1, LogSoftmax},
+    {"Mean", 2, Mean},
+    {"Sum", 2, Reduce<schema::Fold::Kind::kSum>},
+    {"Min", 2, Reduce<schema::Fold::Kind::kMin>},
+    {"Max", 2, Reduce<schema::Fold::Kind::kMax>},
+    {"All", 2, Reduce<schema::Fold::Kind::kMin>},
+    {"Any", 2, Reduce<schema::Fold::Kind::kMax>},
     {"FusedBatchNorm", 5, BatchNorm},
     {"FusedBatchNormV2", 5, BatchNorm},
     {"FusedBatchNormV3", 5, BatchNorm},

@@ -16,13 +16,15 @@ Values ReadVariable(Call& call) {
 }
 
 Values Gather(Call& call) {
-  Need(call.node.Int("batch_dims") == 0, "it has batch axes");
+  const int64_t batch_dims = call.node.Int("batch_dims");
+  Need(batch_dims == 0 || call.node.op == "GatherV2", "it has batch axes");
   Values inputs = call.inputs;
   if (call.node.op == "ResourceGather") {
     NeedFeature(Feature::kEmbedding);
     inputs[0] = call.lowering.Read(inputs[0], call.node.Type("dtype"), Source::Kind::kTable);
   }
   Need(IsIntegral(inputs[1]->dtype), "we do not handle the type of its ids");
+  if (batch_dims != 0) return {call.builder.Add(schema::BatchGather{batch_dims}, inputs)};
   if (inputs.size() == 2) inputs.push_back(call.builder.Integer(0));
   return {call.builder.Apply(LayoutKind::kGather, inputs)};
 }

@@ -15,6 +15,10 @@ using namespace ir;
 // Each level may be lowered several times while its types settle.
 constexpr int kMaxNesting = 3;
 
+int LoopsAround(const Scope* scope) {
+  return scope->parent == nullptr ? 0 : LoopsAround(scope->parent) + (scope->is_arm() ? 0 : 1);
+}
+
 // Forgets what the next value of a variable does not bear out. True if there was any such thing.
 bool Relax(Type& assumed, Value next) {
   Need(assumed.dtype == next->dtype, "a variable of the loop changes its type");
@@ -69,7 +73,10 @@ struct Lowering::Loop {
 
   // The Merge behind an output of a Switch, or -1.
   int MergeBehind(Port port, int output) const {
-    if (!Is(port, "Switch") || port.index != output || graph[port.node].data_inputs != 2) return -1;
+    if (!Is(port, "Switch") || port.index != output || graph[port.node].data_inputs != 2 ||
+        !Is(graph[port.node].inputs[1], "LoopCond")) {
+      return -1;
+    }
     const Port data = graph[port.node].inputs[0];
     return Is(data, "Merge") ? data.node : -1;
   }
@@ -81,21 +88,29 @@ struct Lowering::Loop {
     return MergeBehind(next, 1) == merge;
   }
 
+  // Whether the node's own inputs make it one of the loop's Merges or Switches, and not a branch's.
+  bool IsOwn(const StockNode& node) const {
+    return node.data_inputs == 2 && (node.op == "Merge" ? Is(node.inputs[1], "NextIteration")
+                                                        : node.inputs[1].node == condition);
+  }
+
   const StockGraph& graph;
   const int frame;
   int condition = -1;
   std::map<int, Variable> variables;  // By their Merges.
   std::vector<int> exits;
   Scope* body = nullptr;
+  std::vector<int> written;  // TensorFlow's variables. They follow the loop's own in the state.
+  bool asserts = false;      // Then the last of the state stands for the assertions.
+  std::set<int> after_test;  // The nodes that run only once the condition has held.
 };
 
 void Lowering::LowerLoop(int frame) {
   NeedFeature(Feature::kLoop);
-  Need(builder_.scope()->depth < kMaxNesting, "its loops are nested too deeply");
   const StockGraph& graph = facts_.graph();
+  Need(LoopsAround(builder_.scope()) < kMaxNesting, "its loops are nested too deeply");
   Loop loop(facts_, frame);
   Values first;
-  std::vector<Type> types;
   for (const auto [id, is_frame] : graph.frame(frame).units) {
     if (is_frame) continue;
     const StockNode& node = graph[id];
@@ -108,24 +123,34 @@ void Lowering::LowerLoop(int frame) {
     if (node.op == "LoopCond") {
       Need(std::exchange(loop.condition, id) < 0, "it has several conditions");
     }
-    if (node.op != "Merge") continue;
-    Need(node.data_inputs == 2 && loop.Is(node.inputs[0], "Enter") &&
-             loop.Is(node.inputs[1], "NextIteration") &&
-             graph[node.inputs[1].node].data_inputs == 1,
-         "it has a branch inside");
+    if (node.op != "Merge" || !loop.IsOwn(node)) continue;
+    Need(loop.Is(node.inputs[0], "Enter") && graph[node.inputs[1].node].data_inputs == 1,
+         "it is malformed");
     Loop::Variable variable = {ValueOf(node.inputs[0]), graph[node.inputs[1].node].inputs[0]};
     if (!loop.ComesBackUnchanged(id, variable.next)) {
       const DType dtype = variable.first->dtype;
       Need(IsPlain(dtype) || dtype == DType::kList, "we do not handle the type of its state");
       variable.state = static_cast<int>(first.size());
       first.push_back(variable.first);
-      types.push_back({dtype, variable.first->shape});
     }
     loop.variables.emplace(id, variable);
   }
   Need(loop.condition >= 0 && !first.empty(), "it is malformed");
+  const int first_written = static_cast<int>(first.size());
+  loop.written = CarryVariables(frame);
+  if (!in_loop()) carried_ = loop.written;
+  for (const int variable : loop.written) first.push_back(writes_[variable].value);
+  loop.asserts = std::ranges::any_of(graph.NodesOf({frame, true}),
+                                     [&](int id) { return graph[id].op == "Assert"; });
+  if (loop.asserts) first.push_back(builder_.Scalar(1, DType::kBool));
 
   // The shapes are assumed to be those of the first state until an iteration shows otherwise.
+  std::vector<Type> types;
+  for (const Value value : first) types.push_back({value->dtype, value->shape});
+  const auto set_written = [&](Node& state) {
+    int port = first_written;
+    for (const int variable : loop.written) writes_[variable].value = state.output(port++);
+  };
   Scope* const outer = builder_.scope();
   Values inputs;
   for (int attempt = 0; inputs.empty(); ++attempt) {
@@ -135,17 +160,13 @@ void Lowering::LowerLoop(int frame) {
     }
     builder_.SetContext({}, outer);
     loop.body = builder_.OpenLoop(types);
-    LowerIteration(loop);
+    set_written(*loop.body->state);
+    const Values next = LowerIteration(loop);
     inputs = first;
     inputs.push_back(ValueOf({loop.condition, 0}));
-    inputs.resize(2 * first.size() + 1);
+    inputs.insert(inputs.end(), next.begin(), next.end());
     bool settled = true;
-    for (const auto& [merge, variable] : loop.variables) {
-      if (variable.state < 0) continue;
-      const Value next = ValueOf(variable.next);
-      inputs[first.size() + 1 + variable.state] = next;
-      settled &= !Relax(types[variable.state], next);
-    }
+    for (size_t i = 0; i < next.size(); ++i) settled &= !Relax(types[i], next[i]);
     if (!settled) inputs.clear();
   }
 
@@ -153,7 +174,8 @@ void Lowering::LowerLoop(int frame) {
   std::set<Value> flags;
   for (const auto& [source, value] : sources_) {
     const bool variable = source.kind == Source::Kind::kRead || source.kind == Source::Kind::kTable;
-    if (variable && MayBeFlag(value)) flags.insert(value);
+    const bool ours = std::ranges::count(carried_, facts_[source.port.node].variable) > 0;
+    if (variable && !ours && MayBeFlag(value)) flags.insert(value);
   }
   Need(
       !Steers(flags, *loop.body->state, inputs[first.size()], std::span(inputs).last(first.size())),
@@ -162,6 +184,9 @@ void Lowering::LowerLoop(int frame) {
   const std::string_view name = graph[loop.condition].name;
   builder_.SetContext(name.substr(0, name.rfind("/LoopCond")), outer);
   Node& result = builder_.CloseLoop(loop.body, inputs, types);
+  set_written(result);
+  if (!in_loop()) carried_.clear();
+  if (loop.asserts) checks_.Add(result.output(static_cast<int>(first.size()) - 1));
   for (const int exit : loop.exits) {
     const int merge = loop.MergeBehind(graph[exit].inputs[0], 0);
     Need(merge >= 0, "it is malformed");
@@ -174,30 +199,91 @@ void Lowering::LowerLoop(int frame) {
   }
 }
 
-void Lowering::LowerIteration(Loop& loop) {
+// Gives the next state. What reads a branch's result waits until that branch can grow no further.
+Values Lowering::LowerIteration(Loop& loop) {
   const StockGraph& graph = facts_.graph();
-  for (const auto [id, is_frame] : graph.frame(loop.frame).units) {
-    builder_.SetContext({}, loop.body);
-    if (is_frame) {
-      LowerLoop(id);
-      continue;
+  Branches branches(graph, builder_, checks_, loop.body);
+  std::vector<Unit> units = graph.frame(loop.frame).units;
+  std::set<int> unfinished;
+  while (!units.empty() || branches.AnyOpen()) {
+    std::vector<Unit> waiting;
+    for (const Unit unit : units) {
+      const std::vector<int> nodes = graph.NodesOf(unit);
+      for (const int id : nodes) unfinished.erase(id);
+      const auto waits = [&](int id) {
+        return std::ranges::any_of(graph[id].inputs,
+                                   [&](Port input) { return unfinished.contains(input.node); });
+      };
+      const bool merges = !unit.is_frame && graph[unit.index].op == "Merge";
+      const bool is_own = merges && loop.IsOwn(graph[unit.index]);
+      const bool ready = is_own || std::ranges::none_of(nodes, waits);
+      ready ? LowerInIteration(loop, branches, unit) : waiting.push_back(unit);
+      if (!ready || (merges && !is_own)) unfinished.insert(nodes.begin(), nodes.end());
     }
-    const StockNode& node = graph[id];
-    if (node.op == "Merge") {
-      const Loop::Variable& variable = loop.variables.at(id);
-      lowered_[id] = {variable.state < 0 ? variable.first
-                                         : loop.body->state->output(variable.state)};
-    } else if (node.op == "LoopCond") {
-      lowered_[id] = {ValueOf(node.inputs[0])};
-    } else if (node.op == "Switch") {
-      Need(node.data_inputs == 2 && node.inputs[1].node == loop.condition,
-           "it has a branch inside");
-      lowered_[id] = Values(2, ValueOf(node.inputs[0]));
-    } else if (node.op == "NextIteration") {
-      lowered_[id] = {};
-    } else if (!node.Is({"Enter", "Exit"})) {
-      LowerNode(id);
+    units = std::move(waiting);
+    if (!branches.AnyOpen()) break;
+    for (const auto& [merge, value] : branches.Close()) {
+      lowered_[merge] = {value};
+      unfinished.erase(merge);
     }
+  }
+
+  builder_.SetContext({}, loop.body);
+  Values next;
+  for (const auto& [merge, variable] : loop.variables) {
+    if (variable.state < 0) continue;
+    next.resize(std::max<size_t>(next.size(), variable.state + 1));
+    next[variable.state] = ValueOf(variable.next);
+  }
+  for (const int variable : loop.written) next.push_back(writes_[variable].value);
+  if (loop.asserts) next.push_back(checks_.Take(builder_, loop.body));
+  return next;
+}
+
+void Lowering::LowerInIteration(Loop& loop, Branches& branches, Unit unit) {
+  const StockGraph& graph = facts_.graph();
+  const std::vector<int> nodes = graph.NodesOf(unit);
+  const int id = nodes[0];
+  const StockNode& node = graph[id];
+  const auto follows_test = [&](int each) {
+    return std::ranges::any_of(graph[each].inputs, [&](Port input) {
+      return loop.after_test.contains(input.node) || loop.MergeBehind(input, 1) >= 0;
+    });
+  };
+  const auto has_effect = [&](int each) { return graph[each].Is({"Assert", "AssignVariableOp"}); };
+  const bool is_own = !unit.is_frame && node.Is({"Merge", "Switch"}) && loop.IsOwn(node);
+  if (!is_own && std::ranges::any_of(nodes, follows_test)) {
+    loop.after_test.insert(nodes.begin(), nodes.end());
+  } else {
+    Need(std::ranges::none_of(nodes, has_effect), "its condition has effects");
+  }
+
+  if (!unit.is_frame && node.op == "Merge") {
+    Need(node.data_inputs == 2, "it has a branch with more than two arms");
+    if (!is_own) return branches.Join(id, ValueOf(node.inputs[0]), ValueOf(node.inputs[1]));
+    const Loop::Variable& variable = loop.variables.at(id);
+    lowered_[id] = {variable.state < 0 ? variable.first : loop.body->state->output(variable.state)};
+    return;
+  }
+  Scope* const scope = branches.Place(nodes);
+  builder_.SetContext({}, scope);
+  if (unit.is_frame) return LowerLoop(unit.index);
+  if (is_own || node.Is({"Enter", "Exit", "LoopCond", "NextIteration"}))
+    Need(scope == loop.body, "its branches are not well nested");
+  if (node.op == "Switch") {
+    Need(node.data_inputs == 2, "it is malformed");
+    lowered_[id] = Values(2, ValueOf(node.inputs[0]));
+    if (!is_own) branches.Split(id, ValueOf(node.inputs[1]));
+  } else if (node.op == "LoopCond") {
+    lowered_[id] = {ValueOf(node.inputs[0])};
+  } else if (node.op == "Assert") {
+    LowerAssertion(id);
+  } else if (node.op == "AssignVariableOp") {
+    LowerAssignment(id);
+  } else if (node.op == "NextIteration" || (node.op == "Const" && ReadText(node.Tensor("value")))) {
+    lowered_[id] = {};
+  } else if (!node.Is({"Enter", "Exit"})) {
+    LowerNode(id);
   }
 }
 

@@ -37,7 +37,8 @@ Type Trusted(Type type, Trust trust, bool weight) {
 const StockOp* FindStockOp(std::string_view op) {
   static const auto* const kByOp = [] {
     auto* table = new std::unordered_map<std::string_view, const StockOp*>;
-    for (const auto family : {ElementwiseOps(), LayerOps(), LookupOps(), GlueOps()}) {
+    for (const auto family :
+         {ElementwiseOps(), LayerOps(), LookupOps(), SelectionOps(), GlueOps()}) {
       for (const StockOp& stock_op : family) table->emplace(stock_op.op, &stock_op);
     }
     return table;
@@ -102,6 +103,9 @@ Value Lowering::InputFor(Source source, const Declaration& declaration) {
 
 Value Lowering::Read(Value handle, DType dtype, Source::Kind kind) {
   const auto found = handles_.find(handle);
+  const int variable = found != handles_.end() ? facts_[found->second.node].variable : -1;
+  if (kind == Source::Kind::kRead && std::ranges::count(carried_, variable) > 0)
+    return writes_[variable].value;
   Need(found != handles_.end() && facts_.IsReadOnly(found->second),
        "the graph may write to its variable");
   const Port port = found->second;
@@ -113,6 +117,7 @@ Value Lowering::Read(Value handle, DType dtype, Source::Kind kind) {
 void Lowering::Lower(Unit unit) {
   const std::vector<int> nodes = facts_.graph().NodesOf(unit);
   device_ = facts_.graph()[nodes.front()].device;
+  const std::map<int, Write> writes = writes_;
   try {
     for (const int id : nodes) {
       Need(facts_[id].obstacle.empty(), facts_[id].obstacle);
@@ -123,6 +128,8 @@ void Lowering::Lower(Unit unit) {
     if (!unit.is_frame) refusal.node = unit.index;
     builder_.SetContext({}, builder_.top());
     for (const int id : nodes) Forget(id);
+    writes_ = writes;
+    carried_.clear();
     throw;
   }
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tensorflow_plugin/ir/builder.h"
+#include "tensorflow_plugin/lowering/branches.h"
 #include "tensorflow_plugin/lowering/facts.h"
 
 namespace zentf::lowering {
@@ -64,6 +65,14 @@ class Lowering {
   ir::Value ValueOf(graphdef::Port port);
   const std::map<Source, ir::Value>& sources() const { return sources_; }
 
+  // What the loops do besides giving results. The first values are to be assigned to the variables
+  // with these handles. One more, if there is one, only has to be computed.
+  struct Effects {
+    std::vector<graphdef::Port> handles;
+    ir::Values values;
+  };
+  Effects TakeEffects();
+
   // For the stock ops.
   const Facts& facts() const { return facts_; }
   bool in_loop() const { return builder_.scope()->depth > 0; }
@@ -81,11 +90,22 @@ class Lowering {
  private:
   struct Loop;
 
+  struct Write {
+    graphdef::Port handle;
+    ir::Value value;  // The variable's, at the point that lowering has reached.
+  };
+
   void LowerNode(int id);
   ir::Values Dispatch(int id, ir::Values inputs);
   ir::Value InputFor(Source source, const graphdef::Declaration& declaration);
   void LowerLoop(int frame);
-  void LowerIteration(Loop& loop);
+  ir::Values LowerIteration(Loop& loop);
+  void LowerInIteration(Loop& loop, Branches& branches, graphdef::Unit unit);
+
+  // Gives the variables that the loop writes.
+  std::vector<int> CarryVariables(int frame);
+  void LowerAssignment(int id);
+  void LowerAssertion(int id);
 
   const Facts& facts_;
   ir::Builder& builder_;
@@ -95,6 +115,9 @@ class Lowering {
   std::unordered_map<int, ir::Values> lowered_;
   std::map<Source, ir::Value> sources_;
   std::map<ir::Value, graphdef::Port> handles_;
+  std::map<int, Write> writes_;  // By the nodes that the variables come from.
+  std::vector<int> carried_;     // The variables that the present outermost loop writes.
+  Checks checks_;
   std::set<ir::Value> asked_;
   std::map<ir::Value, ir::Values> space_to_batch_;
 };

@@ -40,6 +40,7 @@ struct StockOp {
 std::span<const StockOp> ElementwiseOps();
 std::span<const StockOp> LayerOps();
 std::span<const StockOp> LookupOps();
+std::span<const StockOp> SelectionOps();
 std::span<const StockOp> GlueOps();
 
 // Null if we do not know the op.

@@ -51,6 +51,10 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kSqrt:              ZENTF_UNARY(Sqrt(a));
     case Opcode::kRsqrt:             ZENTF_UNARY(1 / Sqrt(a));
     case Opcode::kExp:               ZENTF_UNARY(Exp(a));
+    case Opcode::kLog:               ZENTF_UNARY(Log(a));
+    case Opcode::kSin:               ZENTF_UNARY(Sine(a, 0));
+    case Opcode::kCos:               ZENTF_UNARY(Sine(a, 1));
+    case Opcode::kFloor:             ZENTF_UNARY(Floor(a));
     case Opcode::kTanh:              ZENTF_UNARY(Tanh(a));
     case Opcode::kSigmoid:           ZENTF_UNARY(Sigmoid(a));
     case Opcode::kSoftplus:          ZENTF_UNARY(Softplus(a));
@@ -67,6 +71,7 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kSub:               ZENTF_BINARY(a - b);
     case Opcode::kMul:               ZENTF_BINARY(a * b);
     case Opcode::kDiv:               ZENTF_BINARY(a / b);
+    case Opcode::kPow:               ZENTF_BINARY(Pow(a, b));
     case Opcode::kMax:               ZENTF_BINARY(MaxOrNan(a, b));
     case Opcode::kMin:               ZENTF_BINARY(MinOrNan(a, b));
     case Opcode::kSquaredDifference: ZENTF_BINARY((a - b) * (a - b));
@@ -123,6 +128,24 @@ void Blend(const Source& source, const Sample* samples, const Target& target) {
       Vec value = Load(in + i, lanes);
       if (share != 0) value += (Load(in + from.stride + i, lanes) - value) * share;
       Store(to.data + row * to.stride + i, value, lanes);
+    });
+  }
+}
+
+void Rotate(const Source& source, const Source& cosines, const Source& sines,
+            const Target& target) {
+  const Target to = target;  // A copy cannot alias the stores.
+  const int64_t half = to.columns / 2;
+  for (int64_t row = 0; row < to.rows; ++row) {
+    const float* in = source.data + row * source.stride;
+    const float* cosine = cosines.data + row * cosines.stride;
+    const float* sine = sines.data + row * sines.stride;
+    float* out = to.data + row * to.stride;
+    ForEachVector(half, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+      const int64_t j = half + i;
+      const Vec first = Load(in + i, lanes), second = Load(in + j, lanes);
+      Store(out + i, first * Load(cosine + i, lanes) - second * Load(sine + i, lanes), lanes);
+      Store(out + j, second * Load(cosine + j, lanes) + first * Load(sine + j, lanes), lanes);
     });
   }
 }
@@ -201,6 +224,6 @@ void FinishBlock(const Source& from, const Finish& finish, const Target& to) {
 
 }  // namespace
 
-constinit const ElementwiseKernels kElementwise = {Apply, Blend, FinishBlock};
+constinit const ElementwiseKernels kElementwise = {Apply, Blend, FinishBlock, Rotate};
 
 }  // namespace zentf::ZENTF_ISA

@@ -136,6 +136,9 @@ struct ElementwiseKernels {
   // the share is 0. That is how TensorFlow's resizing rounds, so flat areas stay exact.
   void (*blend)(const Source& from, const Sample* samples, const Target& to);
   void (*finish)(const Source& from, const Finish& finish, const Target& to);
+  // Turns each element of a row's first half with its partner in the second. The target may be
+  // `from`.
+  void (*rotate)(const Source& from, const Source& cosines, const Source& sines, const Target& to);
 };
 
 // The weighted sum or the maximum of rows that lie anywhere.
@@ -166,6 +169,7 @@ struct ReduceKernels {
   void (*combine)(const RowCombination& combination, int64_t columns, float* out);
   float (*sum)(const float* values, int64_t count);
   float (*maximum)(const float* values, int64_t count);
+  float (*magnitude)(const float* values, int64_t count);  // The maximum of the absolute values.
   // out[i] = row i of `matrix` . `vector`
   void (*dots)(const Source& matrix, int64_t rows, const float* vector, int64_t depth, float* out);
   // Along each row. The target may be the source.

@@ -45,6 +45,12 @@ float Maximum(const float* values, int64_t count) {
   return Fold(count, -kInfinity, kMaxOrNan, Reading(values))[0];
 }
 
+float Magnitude(const float* values, int64_t count) {
+  return Fold(count, 0, kMaxOrNan, [values](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    return Abs(Load(values + i, lanes));
+  })[0];
+}
+
 template <int kVectors, typename Lanes>
 ZENTF_INLINE void CombineColumns(const RowCombination& combination, int64_t column, Lanes lanes,
                                  float* out) {
@@ -270,7 +276,7 @@ void Normalize(const float* row, const float* residual, int64_t count, bool cent
 
 }  // namespace
 
-constinit const ReduceKernels kReduce = {Combine, Sum,       Maximum,   Dots,
+constinit const ReduceKernels kReduce = {Combine, Sum,       Maximum,   Magnitude,  Dots,
                                          Softmax, Normalize, MomentsOf, Standardize};
 
 }  // namespace zentf::ZENTF_ISA

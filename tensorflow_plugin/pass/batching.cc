@@ -30,7 +30,7 @@ class Analysis {
   Batching Run() {
     Batching batching;
     for (Node& node : function_.nodes()) {
-      if (node.body) loops_[node.body->state] = &node;
+      if (As<schema::Loop>(node)) loops_[node.bodies[0]->state] = &node;
       const bool is_input = !node.operation && node.inputs.empty() && node.scope->depth == 0;
       if (is_input && node.origin == Origin::kData && DeclareBatch(node.output(), 0)) {
         batching.inputs.insert(node.output());
@@ -118,7 +118,7 @@ class Analysis {
         return {sizes ? Role::kSizes : Role::kShared};
       }
     }
-    if (node.body) return Adopt(value, RoleAfterLoop(node, value.port));
+    if (As<schema::Loop>(node)) return Adopt(value, RoleAfterLoop(node, value.port));
     if (const auto loop = loops_.find(&node); loop != loops_.end()) {
       return Adopt(value, roles_[loop->second->inputs[value.port]]);
     }
@@ -145,7 +145,7 @@ class Analysis {
     const size_t count = loop.outputs.size();
     if (roles_[loop.inputs[count]].kind != Role::kShared) return {};
     for (size_t i = 0; i < count; ++i) {
-      const Value state = loop.body->state->output(static_cast<int>(i));
+      const Value state = loop.bodies[0]->state->output(static_cast<int>(i));
       const Role next = roles_[loop.inputs[count + 1 + i]];
       // A list is empty only at first, so what is added must be like what it holds later.
       const auto fills_alike = [&](Node* user) {

@@ -128,11 +128,14 @@ class Draft {
       results.push_back(lowering_.ValueOf(port));
       Need(IsPlain(results.back()->dtype), "one of its results cannot leave a region");
     }
+    effects_ = lowering_.TakeEffects();
+    results.insert(results.end(), effects_.values.begin(), effects_.values.end());
     builder_.SetResults(results);
   }
 
   Builder& builder() { return builder_; }
   const Lowering& lowering() const { return lowering_; }
+  const std::vector<Port>& written() const { return effects_.handles; }
 
   void Optimise() {
     if (Enabled(Feature::kShards)) batching_ = FindBatching(builder_);
@@ -160,6 +163,7 @@ class Draft {
   Builder builder_;
   Importer importer_;
   Lowering lowering_;
+  Lowering::Effects effects_;
   Batching batching_;
 };
 
@@ -199,6 +203,7 @@ CompiledRegion Compile(const Facts& facts, Survey& survey, const Region& region)
     literal = draft(Trust::kRanks);
   }
   ChooseInputs(facts, literal->lowering(), compiled);
+  compiled.written = literal->written();
 
   // The pieces of a program have no other version to turn to, so they trust less.
   const Trust most = Enabled(Feature::kRegion) ? Trust::kEverything : Trust::kSizesOfWeights;

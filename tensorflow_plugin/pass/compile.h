@@ -20,6 +20,7 @@ struct CompiledRegion {
   std::vector<lowering::Source> inputs;
   std::vector<int> controls;
   std::vector<graphdef::Port> results;
+  std::vector<graphdef::Port> written;  // Handles. The outputs after the results are their values.
   schema::Region region;
   std::vector<DType> dtypes;  // Of each value of the first version's program.
   std::vector<FusedStep> fused;

@@ -5,6 +5,7 @@
 #include "tensorflow_plugin/lowering/stock_ops.h"
 #include "tensorflow_plugin/pass/report.h"
 #include "tensorflow_plugin/pass/splice.h"
+#include "tensorflow_plugin/pass/sums.h"
 #include "tensorflow_plugin/pass/wiring.h"
 
 namespace zentf::pass {
@@ -46,7 +47,9 @@ std::vector<std::string> CompileAll(const Facts& facts, Survey& survey,
 }  // namespace
 
 Result Optimize(const Request& request) {
-  const StockGraph graph(request.graph);
+  StockGraph graph(request.graph);
+  const std::optional<std::string> restored = RestoreSums(graph, request);
+  if (restored) graph = StockGraph(*restored);
   Result result;
   std::vector<CompiledRegion> compiled;
   std::vector<bool> taken(graph.size());

@@ -40,7 +40,12 @@ class Splicer {
     Names names;
     for (const CompiledRegion& region : regions_) names.push_back(Announce(region));
     MergeReads();
-    for (size_t i = 0; i < regions_.size(); ++i) AddRegion(regions_[i], names[i]);
+    for (size_t i = 0; i < regions_.size(); ++i) {
+      const bool writes = !regions_[i].written.empty();
+      const std::string run = writes ? NewName(names[i] + "/run") : names[i];
+      AddRegion(regions_[i], run);
+      if (writes) AddWrites(regions_[i], names[i], run);
+    }
 
     // Readers come first, so that it is known whether anything still needs a shared node.
     Names rewired(graph_.size());
@@ -188,6 +193,31 @@ class Splicer {
     handles.insert(handles.end(), after.begin(), after.end());
     if (!dtypes.empty()) AddReads(reads, device, handles, dtypes);
     return inputs;
+  }
+
+  // Whatever waited for a node of the region now waits for its writes too.
+  void AddWrites(const CompiledRegion& region, const std::string& name, const std::string& run) {
+    const std::string_view device = graph_[region.nodes[0]].device;
+    const auto dtype_of = [&](size_t i) {
+      return region.dtypes[region.region.versions[0].program.results[i]];
+    };
+    Names inputs;
+    std::vector<DType> dtypes;
+    for (size_t i = 0; i < region.results.size(); ++i) {
+      inputs.push_back(OutputName(run, i));
+      dtypes.push_back(dtype_of(i));
+    }
+    size_t output = region.results.size();
+    for (const Port handle : region.written) {
+      const std::string write = NewName(name + "/write");
+      Add(NodeWriter(write, "AssignVariableOp", device)
+              .Inputs(Names{NameOf(handle), OutputName(run, output)})
+              .Type("dtype", dtype_of(output))
+              .Bool("validate_shape", false));
+      inputs.push_back(ControlOn(write));
+      ++output;
+    }
+    Add(NodeWriter(name, "IdentityN", device).Inputs(inputs).Types("T", dtypes));
   }
 
   void AddRegion(const CompiledRegion& region, const std::string& name) {

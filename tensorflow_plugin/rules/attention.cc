@@ -2,6 +2,7 @@
 // the cache around it. f and g are any formulas, so no spelling of a scale or a mask is special.
 #include <algorithm>
 
+#include "tensorflow_plugin/rules/heads.h"
 #include "tensorflow_plugin/rules/masks.h"
 #include "tensorflow_plugin/rules/rules.h"
 
@@ -15,10 +16,11 @@ struct Arranged {
   Value value;
   Axes axes;
 
-  Arranged(Value operand, bool transposed)
+  Arranged(Builder& builder, Value operand, bool transposed)
       : value(operand), axes(IdentityPermutation(operand->rank())) {
     if (transposed) std::swap(axes.back(), axes[axes.size() - 2]);
     SkipTransposes();
+    SkipUnitView(builder);
   }
 
   void SkipTransposes() {
@@ -26,6 +28,39 @@ struct Arranged {
       axes = Compose(*inner, axes);
       value = value.node->inputs[0];
     }
+  }
+
+  // View(Transpose(x)) -> Transpose(View(x)), if the view only adds and drops axes of size 1.
+  void SkipUnitView(Builder& builder) {
+    const std::optional<Axes> viewed = UnitViewAxes(builder, *value.node);
+    const Node* transpose = viewed ? value.node->inputs[0].node : nullptr;
+    const std::optional<Axes> order = transpose ? PermutationOf(*transpose) : std::nullopt;
+    if (!order) return;
+    const Value source = transpose->inputs[0];
+    Shape shape(std::ranges::count(*viewed, -1), 1);
+    Axes places;  // In `shape`, of the source's axes.
+    for (const Dim& dim : *source->shape) {
+      places.push_back(static_cast<int32_t>(shape.size()));
+      if (dim != 1) shape.push_back(dim);
+    }
+    Axes inner;
+    int32_t units = 0;
+    for (const int32_t axis : *viewed) inner.push_back(axis < 0 ? units++ : places[(*order)[axis]]);
+    axes = Compose(inner, axes);
+    value = builder.Reshape(source, shape);
+  }
+
+  // One head that is repeated for all of the query's needs no copies.
+  void SkipBroadcast(const Arranged& query) {
+    const Value once = Repeated(value);
+    if (!once || once->rank() != value->rank()) return;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      const Dim size = value->dim(axes[i]);
+      const bool covered = i + 2 < axes.size() && size == query.value->dim(query.axes[i]);
+      if (once->dim(axes[i]) != size && !(covered && once->dim(axes[i]) == 1)) return;
+    }
+    value = once;
+    SkipTransposes();
   }
 
   int positions_axis() const { return axes[axes.size() - 2]; }
@@ -116,77 +151,6 @@ Formula BuildFormula(Builder& builder, Value start, const Tail& tail, Values& in
   return formula.Finish(tail.end);
 }
 
-// The shape of a batch of matrices, before its first axis was made by merging two.
-std::optional<Shape> UnfoldedShape(Builder& builder, Node& product) {
-  const Value scores = product.output();
-  for (const Value operand : product.inputs) {
-    if (!IsView(builder, *operand.node)) continue;
-    const Value source = operand.node->inputs[0];
-    if (source->rank() == 4 &&
-        Same(builder.symbols().Multiply(source->dim(0), source->dim(1)), scores->dim(0))) {
-      return Shape{source->dim(0), source->dim(1), scores->dim(1), scores->dim(2)};
-    }
-  }
-  return std::nullopt;
-}
-
-// BART and its kin fold the heads into the batch for the products and the softmax, and unfold them
-// for each mask. This redoes all of that unfolded, and gives the new first product.
-Node* UnfoldHeads(Builder& builder, Node& product) {
-  const Value scores = product.output();
-  const auto is_folded = [&](Value value) {
-    return value->rank() == 3 && value->dim(0) == scores->dim(0);
-  };
-  const std::optional<Shape> shape = UnfoldedShape(builder, product);
-  if (!shape || !std::all_of(product.inputs.begin(), product.inputs.end(), is_folded)) return {};
-
-  std::vector<Node*> steps = {&product};
-  for (Value last = scores; steps.size() == 1 || !As<schema::MatMul>(*steps.back());) {
-    Node* next = SoleUser(last);
-    if (!next || next->scope != product.scope || next->outputs.empty()) return {};
-    const auto fits = [&](Value input) {
-      return input == last || input->rank() == 0 ||
-             (last->rank() == 4 && next->outputs[0].rank() == 4);
-    };
-    const auto* mix = As<schema::MatMul>(*next);
-    if (Is(*next, LayoutKind::kReshape)) {
-      if (next->outputs[0].shape != shape && !SameShape(next->output(), scores)) return {};
-    } else if (As<schema::Softmax>(*next) ||
-               (OpcodeOf(*next) && std::all_of(next->inputs.begin(), next->inputs.end(), fits)) ||
-               (mix && next->inputs[0] == last && is_folded(last) && is_folded(next->inputs[1]))) {
-      steps.push_back(next);
-    } else {
-      return {};
-    }
-    last = next->output();
-  }
-  const auto is_softmax = [](const Node* step) { return As<schema::Softmax>(*step); };
-  if (std::none_of(steps.begin(), steps.end(), is_softmax) || steps.back()->owns_dims) return {};
-
-  const auto unfold = [&](Value value) {
-    return builder.Reshape(value, {(*shape)[0], (*shape)[1], value->dim(1), value->dim(2)});
-  };
-  Value value =
-      builder.Add(*product.operation, {unfold(product.inputs[0]), unfold(product.inputs[1])});
-  Node* first = value.node;
-  for (size_t i = 1; i < steps.size(); ++i) {
-    Values inputs = steps[i]->inputs;
-    for (Value& input : inputs) {
-      Value source = input;
-      while (Is(*source.node, LayoutKind::kReshape)) source = source.node->inputs[0];
-      if (source == steps[i - 1]->output()) input = value;
-    }
-    if (i + 1 == steps.size()) inputs[1] = unfold(inputs[1]);
-    builder.SetContext(steps[i]->name, product.scope);
-    value = builder.Add(*steps[i]->operation, inputs);
-  }
-  // This fails if a mask has enlarged the scores, as the reshapes between the steps would have.
-  const Value end = steps.back()->output();
-  builder.Replace(end, builder.Apply(LayoutKind::kReshape, {value, builder.Integers(*end->shape)}));
-  builder.SetContext(product.name, product.scope);
-  return first;
-}
-
 }  // namespace
 
 Value FuseAttention(Builder& builder, Node& node) {
@@ -194,7 +158,7 @@ Value FuseAttention(Builder& builder, Node& node) {
   const int rank = first ? node.outputs[0].rank() : -1;
   // Weights are better served by their packed forms.
   if (rank < 2 || IsFixed(node.inputs[1])) return {};
-  if (Node* unfolded = rank == 3 ? UnfoldHeads(builder, node) : nullptr) {
+  if (Node* unfolded = rank >= 3 ? UnfoldHeads(builder, node) : nullptr) {
     return FuseAttention(builder, *unfolded);
   }
   const Tail scores = GrowTail(node.output(), true);
@@ -214,14 +178,17 @@ Value FuseAttention(Builder& builder, Node& node) {
   }
   if (node.outputs[0].dim(-1) == 1) return {};  // A mask could then enlarge that axis.
 
-  Arranged q(node.inputs[0], first->transpose_a);
-  Arranged k(node.inputs[1], !first->transpose_b);
-  Arranged v(mix->inputs[1], second->transpose_b);
+  Arranged q(builder, node.inputs[0], first->transpose_a);
+  Arranged k(builder, node.inputs[1], !first->transpose_b);
+  Arranged v(builder, mix->inputs[1], second->transpose_b);
   q.SkipScale(builder);
   k.SkipScale(builder);
   builder.SetContext(node.name, node.scope);
   schema::Attention attention;
   SkipRepeats(builder, q, k, v, attention);
+  for (Arranged* shared : {&k, &v}) {
+    if (attention.kv_repeats == 1) shared->SkipBroadcast(q);
+  }
 
   Values inputs = {q.value, k.value, v.value};
   const Values* keys = MatchCache(k);

@@ -13,8 +13,8 @@ using namespace ir;
 Value SequenceOf(Value item, const Node& reader) {
   const Values* get = Match(item, ListKind::kGetItem);
   const Values* list = get ? Match((*get)[0], ListKind::kFromTensor) : nullptr;
-  const bool fits = list && item.node->scope == reader.scope && item->shape &&
-                    (*list)[0].node->scope->depth < reader.scope->depth &&
+  const bool fits = list && item.node->scope == reader.scope && !reader.scope->is_arm() &&
+                    item->shape && (*list)[0].node->scope->depth < reader.scope->depth &&
                     (*list)[0]->rank() == item->rank() + 1;
   return fits ? (*list)[0] : Value();
 }

@@ -89,16 +89,21 @@ void ApplyRules(Builder& builder) {
   Inspect(builder, "lowering");
 
   // Canonicalise.
-  UntilSettled(
-      builder,
-      {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkBroadcast), ZENTF_RULE(SimplifyArithmetic),
-       ZENTF_RULE(SimplifyProduct), ZENTF_RULE(TransposeProduct), ZENTF_RULE(UntransposeConv),
-       ZENTF_RULE(FoldPad), ZENTF_RULE(PlacePointwise), ZENTF_RULE(SinkViewBelowNorm)});
+  UntilSettled(builder, {ZENTF_RULE(SimplifyCut), ZENTF_RULE(SimplifyUpdate),
+                         ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SplitState)});
+  UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkBroadcast),
+                         ZENTF_RULE(SimplifyArithmetic), ZENTF_RULE(SimplifyProduct),
+                         ZENTF_RULE(TransposeProduct), ZENTF_RULE(CutBeforeProduct),
+                         ZENTF_RULE(UntransposeConv), ZENTF_RULE(FoldPad),
+                         ZENTF_RULE(PlacePointwise), ZENTF_RULE(SinkViewBelowNorm)});
   Whole(builder, "MergeDuplicates", MergeDuplicates);
 
   // These patterns are looked for before views move through them.
   if (Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseNorm)});
-  if (Enabled(Feature::kAttention)) Once(builder, {ZENTF_RULE(FuseAttention)});
+  if (Enabled(Feature::kAttention)) {
+    Once(builder, {ZENTF_RULE(FuseRotary)});
+    Once(builder, {ZENTF_RULE(FuseAttention)});
+  }
   if (Enabled(Feature::kEmbedding)) {
     UntilSettled(builder, {ZENTF_RULE(FuseLookup), ZENTF_RULE(PoolLookup)});
     Once(builder, {ZENTF_RULE(JoinLookups)});
@@ -115,6 +120,7 @@ void ApplyRules(Builder& builder) {
 
   if (Enabled(Feature::kWeightCache)) Whole(builder, "CacheWeights", CacheWeights);
   Once(builder, {ZENTF_RULE(DeferItems)});
+  Once(builder, {ZENTF_RULE(FuseGate)});
   Once(builder, {ZENTF_RULE(GroupProducts)});
   if (Enabled(Feature::kConvChain)) Once(builder, {ZENTF_RULE(ChainConvs)});
   if (Enabled(Feature::kEpilogue)) {

@@ -20,7 +20,7 @@ void MergeDuplicates(ir::Builder& builder);
 Rule SinkViewBelowFormula, SinkViewBelowNorm;
 
 // dense.cc
-Rule SimplifyProduct, TransposeProduct, GroupProducts;
+Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts;
 
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;
@@ -36,6 +36,12 @@ Rule FuseNorm, FuseResidual;
 
 // attention.cc
 Rule FuseAttention;
+
+// rotary.cc
+Rule FuseRotary;
+
+// caches.cc
+Rule SimplifyCut, SimplifyUpdate, SplitState;
 
 // embedding.cc
 Rule FuseLookup, PoolLookup, JoinLookups;

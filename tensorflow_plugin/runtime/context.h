@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <type_traits>
 
 #include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/base/function_ref.h"
 #include "tensorflow_plugin/runtime/float_mode.h"
 #include "tensorflow_plugin/runtime/memory.h"
@@ -28,6 +30,12 @@ class Context {
   // Then the bits of a result may depend on the step's inputs alone: not on the number of threads,
   // on what is cached, or on a row's place among the others.
   bool deterministic() const { return deterministic_; }
+
+  // For loops, between two iterations.
+  void StopIfCancelled() const {
+    if (cancelled_ != nullptr && cancelled_->load(std::memory_order_relaxed)) [[unlikely]]
+      throw Cancelled("Loop execution was cancelled.");
+  }
 
   int pool() const { return pool_; }
   std::shared_ptr<void> Allocate(size_t bytes) const { return AllocateActivation(bytes, pool_); }
@@ -84,6 +92,7 @@ class Context {
   bool deterministic_ = false;
   Footprint* footprint_ = nullptr;
   Forecast* forecast_ = nullptr;
+  const std::atomic<bool>* cancelled_ = nullptr;
 };
 
 // This thread, for the length of one call into our kernels.
@@ -97,6 +106,9 @@ class Caller {
   ~Caller();
 
   const Context& context() const { return context_; }
+
+  // The flag must outlive it, and may be null.
+  void CancelWhen(const std::atomic<bool>* flag) { context_.cancelled_ = flag; }
 
  private:
   struct Rehearsed;

@@ -42,4 +42,14 @@ struct Attention {
   }
 };
 
+// A rotary embedding: x * cosines + [-second half of x, first half of x] * sines, along the last
+// axis. Inputs: those three. The tables have one shape, and broadcast to x along its other axes.
+struct Rotary {
+  ZENTF_FIELDS()
+
+  Traits traits() const {
+    return {3, 1, Work::kArithmetic, Reuse::kAcrossCalls, Fails::kOnShapes, kPacksNothing};
+  }
+};
+
 }  // namespace zentf::schema

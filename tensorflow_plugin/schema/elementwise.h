@@ -29,10 +29,22 @@ struct Cast {
   }
 };
 
+// The same bits as another type of the same size.
+struct Bitcast {
+  DType dtype = DType::kInt32;
+  ZENTF_FIELDS(dtype)
+
+  bool IsSound() const { return IsPlain(dtype) && dtype != DType::kBool; }
+  Traits traits() const {
+    return {1, 1, Work::kGlue, Reuse::kAcrossCalls, Fails::kOnShapes, kPacksNothing};
+  }
+};
+
 // Arithmetic on int32, int64 and bool: counters, shapes, ids and masks.
 struct Integer {
   ZENTF_ENUM(Kind, kAdd, kSub, kMul, kFloorDiv, kFloorMod, kMaximum, kMinimum, kLess, kLessEqual,
              kGreater, kGreaterEqual, kEqual, kNotEqual, kLogicalAnd, kLogicalOr, kLogicalNot,
+             kBitwiseAnd, kBitwiseOr, kBitwiseXor, kLeftShift, kRightShift,
              kSelect,  // SelectV2
              kRange)
   Kind kind = Kind::kAdd;
@@ -58,6 +70,11 @@ struct Integer {
       case Kind::kLogicalAnd:
       case Kind::kLogicalOr:
       case Kind::kLogicalNot:
+      case Kind::kBitwiseAnd:
+      case Kind::kBitwiseOr:
+      case Kind::kBitwiseXor:
+      case Kind::kLeftShift:
+      case Kind::kRightShift:
       case Kind::kSelect:
         break;
     }
@@ -84,6 +101,11 @@ struct Integer {
       case Kind::kNotEqual:
       case Kind::kLogicalAnd:
       case Kind::kLogicalOr:
+      case Kind::kBitwiseAnd:
+      case Kind::kBitwiseOr:
+      case Kind::kBitwiseXor:
+      case Kind::kLeftShift:
+      case Kind::kRightShift:
         return counts(2, Fails::kOnShapes);
       case Kind::kFloorDiv:
       case Kind::kFloorMod:

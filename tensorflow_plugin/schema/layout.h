@@ -36,7 +36,9 @@ struct Layout {
              kConcat,   // ConcatV2
              kSplit,    // Into as many parts as the step has outputs.
              kSplitV,
-             kGather  // GatherV2 with batch_dims = 0
+             kGather,      // GatherV2 with batch_dims = 0
+             kBand,        // MatrixBandPart
+             kEnsureShape  // Its second input is the shape, with -1 for any size.
   )
   Kind kind = Kind::kIdentity;
   ZENTF_FIELDS(kind)
@@ -55,10 +57,12 @@ struct Layout {
       case Kind::kFill:
       case Kind::kReverse:
       case Kind::kPad:
+      case Kind::kEnsureShape:
         return moves(2, 1);
       case Kind::kTranspose:
         return moves(2, 1, Fails::kOnShapes);
       case Kind::kSlice:
+      case Kind::kBand:
         return moves(3, 1);
       case Kind::kConcat:
         return moves(Count::AtLeast(2), 1, Fails::kOnShapes);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <type_traits>
 
+#include "tensorflow_plugin/base/json.h"
 #include "tensorflow_plugin/base/text.h"
 
 namespace zentf::schema {
@@ -39,6 +40,8 @@ std::string Text(const T& value, const std::string& indent) {
   } else if constexpr (std::is_same_v<T, Instruction>) {
     const auto operands = std::span(value.operands).first(OperandCount(value.opcode));
     return StrCat(NameOf(value.opcode), "(", Joined(operands, ", ", OperandText), ")");
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return JsonString(value);
   } else if constexpr (std::is_enum_v<T>) {
     return std::string(NameOf(value));
   } else if constexpr (std::is_floating_point_v<T>) {

@@ -39,4 +39,22 @@ struct MatMulGroup {
   }
 };
 
+// Two products of one a, as in SwiGLU. The gate's result is the last input of the other's epilogue.
+// Inputs: a, the gate's other inputs, then those of `gated` without that last one.
+struct GatedMatMul {
+  MatMul gate;
+  MatMul gated;
+  ZENTF_FIELDS(gate, gated)
+
+  bool IsSound() const { return EpilogueInputs(gated.epilogue) >= 1; }
+  Traits traits() const {
+    return {gate.traits().inputs.least + gated.traits().inputs.least - 2,
+            1,
+            Work::kLayer,
+            Reuse::kAcrossCalls,
+            Fails::kOnShapes,
+            kPacksNothing};
+  }
+};
+
 }  // namespace zentf::schema

@@ -12,14 +12,18 @@
 #include <variant>
 #include <vector>
 
+#include "tensorflow_plugin/schema/assertion.h"
 #include "tensorflow_plugin/schema/attention.h"
 #include "tensorflow_plugin/schema/elementwise.h"
 #include "tensorflow_plugin/schema/embedding.h"
+#include "tensorflow_plugin/schema/indexing.h"
 #include "tensorflow_plugin/schema/layout.h"
 #include "tensorflow_plugin/schema/list.h"
 #include "tensorflow_plugin/schema/products.h"
 #include "tensorflow_plugin/schema/reductions.h"
 #include "tensorflow_plugin/schema/resize.h"
+#include "tensorflow_plugin/schema/sampling.h"
+#include "tensorflow_plugin/schema/scans.h"
 #include "tensorflow_plugin/schema/windows.h"
 
 namespace zentf::schema {
@@ -30,10 +34,12 @@ namespace zentf::schema {
 #define ZENTF_STEP_OPERATIONS(X) \
   X(Elementwise) X(MatMul) X(MatMulGroup) X(Conv) X(ConvChain) X(ConvTranspose) X(Pool) X(Resize) \
   X(Softmax) X(Reduce) X(Norm) X(Attention) X(Embedding) X(Constant) X(Layout) X(Squeeze) X(Pack) \
-  X(Unpack) X(StridedSlice) X(Shape) X(Cast) X(Integer) X(List)
+  X(Unpack) X(StridedSlice) X(Shape) X(Cast) X(Integer) X(List) X(Bitcast) X(GatedMatMul) X(Rotary) \
+  X(Fold) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
+  X(BatchGather) X(Where) X(Assert)
 
 // With those that hold programs, which the executor runs.
-#define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(MappedList)
+#define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)
 // clang-format on
 
 struct Step;
@@ -94,6 +100,25 @@ struct Loop {
   Traits traits() const {
     return {body.inputs,   body.outputs(),   Work::kArithmetic,
             Reuse::kNever, Fails::kOnValues, kPacksNothing};
+  }
+};
+
+// Runs one of two programs. Inputs: a bool, then what both programs take.
+struct Branch {
+  Program if_false;
+  Program if_true;
+  ZENTF_FIELDS(if_false, if_true)
+
+  bool IsSound() const {
+    return if_false.inputs == if_true.inputs && if_false.outputs() == if_true.outputs();
+  }
+  Traits traits() const {
+    return {if_true.inputs + int64_t{1},
+            if_true.outputs(),
+            Work::kArithmetic,
+            Reuse::kNever,
+            Fails::kOnValues,
+            kPacksNothing};
   }
 };
 

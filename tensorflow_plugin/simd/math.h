@@ -8,6 +8,7 @@ namespace zentf::ZENTF_ISA {
 
 inline constexpr uint32_t kSignBit = 0x80000000;
 inline constexpr float kInfinity = __builtin_inff();
+inline constexpr float kLeastNormal = 0x1p-126F;
 
 ZENTF_INLINE Vec Abs(Vec x) { return FromBits(BitsOf(x) & ~kSignBit); }
 
@@ -113,6 +114,97 @@ ZENTF_INLINE Vec Erf(Vec x) {
   const Vec ratio = Polynomial(x * x, 7.85386073e-05F, -0.000801019312F, 0.00518832775F,
                                -0.026853811F, 0.112835854F, -0.37612626F, 1.12837911F);
   return Abs(x) < 1 ? x * ratio : WithSignOf(x, 1 - ErfcOfAbs(x));
+}
+
+// From 2^23 on, every float is whole.
+ZENTF_INLINE Vec Floor(Vec x) {
+  const Vec nearest = WithSignOf(x, Abs(x) + 0x1p23F - 0x1p23F);
+  return Abs(x) < 0x1p23F ? (nearest > x ? nearest - 1 : nearest) : x;
+}
+
+// A positive, normal x is 2^exponent * fraction, with a fraction between the roots of 1/2 and 2.
+struct LogParts {
+  Vec exponent;
+  Vec fraction;
+};
+
+ZENTF_INLINE LogParts SplitLog(Vec x) {
+  constexpr uint32_t kRootHalf = 0x3f3504f3;
+  const Ints exponent = reinterpret_cast<Ints>(BitsOf(x) - kRootHalf) >> 23;
+  return {__builtin_convertvector(exponent, Vec),
+          FromBits(BitsOf(x) - (reinterpret_cast<Words>(exponent) << 23))};
+}
+
+// ln f = 2 atanh((f - 1) / (f + 1)). Within 3 ULP.
+ZENTF_INLINE Vec Log(Vec x) {
+  const auto [exponent, fraction] = SplitLog(x);
+  const Vec z = (fraction - 1) / (fraction + 1);
+  const Vec higher = Polynomial(z * z, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3) * (z * z);
+  const Vec small = MulAdd(z, higher, exponent * -2.12194440e-4F) + 2 * z;
+  const Vec ordinary = MulAdd(exponent, Splat(0.693359375F), small);
+  const Vec special = x < 0 ? Splat(__builtin_nanf("")) : x < kLeastNormal ? Splat(-kInfinity) : x;
+  return (x >= kLeastNormal) & (x < kInfinity) ? ordinary : special;
+}
+
+// Wider than a register, so it is never passed to a function.
+using Doubles = double __attribute__((vector_size(2 * sizeof(Vec))));
+
+// Adding this rounds a double to an integer.
+inline constexpr double kDoubleRounder = 0x1.8p52;
+
+// `values`, but for the lanes that are not `ordinary`, which get slowly(lane).
+ZENTF_INLINE Vec Mended(Vec values, Ints ordinary, auto slowly) {
+  if (SumOfLanes(ordinary ? Vec{} : Splat(1))[0] == 0) return values;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (ordinary[lane] == 0) values[lane] = slowly(lane);
+  }
+  return values;
+}
+
+// sin(x + quarters * pi / 2), for 0 or 1 quarters. Positions times frequencies reach a million, so
+// the turns are taken out in double precision. Within 2 ULP.
+ZENTF_INLINE Vec Sine(Vec x, int quarters) {
+  const Ints ordinary = Abs(x) < 0x1p20F;
+  const Doubles wide = __builtin_convertvector(ordinary ? x : Vec{}, Doubles);
+  const Doubles n = wide * 0.63661977236758134 + kDoubleRounder - kDoubleRounder;
+  // pi / 2 in two pieces, of which the first multiplies exactly.
+  const Vec r =
+      __builtin_convertvector(wide - n * 1.57079632673412561 - n * 6.07710050650619225e-11, Vec);
+  const Ints quadrant = __builtin_convertvector(n, Ints) + quarters;
+  const Vec square = r * r;
+  const Vec sine =
+      MulAdd(Polynomial(square, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6) * square, r, r);
+  const Vec cosine =
+      Polynomial(square, -1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  const Vec either = (quadrant & 1) != 0 ? cosine : WithSignOf(r, sine);
+  return Mended((quadrant & 2) != 0 ? -either : either, ordinary, [&](int lane) {
+    return quarters == 0 ? __builtin_sinf(x[lane]) : __builtin_cosf(x[lane]);
+  });
+}
+
+// 2^(y log2 |x|) in double precision, so a result that a float holds exactly comes out exactly.
+ZENTF_INLINE Vec Pow(Vec x, Vec y) {
+  const auto [exponent, fraction] = SplitLog(Abs(x));
+  const Doubles f = __builtin_convertvector(fraction, Doubles);
+  const Doubles z = (f - 1) / (f + 1);
+  Doubles series = {};
+  ZENTF_UNROLL for (int power = 13; power > 0; power -= 2) series = series * (z * z) + 2.0 / power;
+  const Doubles scaled =
+      __builtin_convertvector(y, Doubles) *
+      (__builtin_convertvector(exponent, Doubles) + z * series * 1.4426950408889634);
+  const Doubles n = scaled + kDoubleRounder - kDoubleRounder;
+  const Doubles r = (scaled - n) * 0.69314718055994531;
+  Doubles rest = Doubles{} + 1;
+  ZENTF_UNROLL for (int power = 9; power > 0; --power) rest = rest * (r * (1.0 / power)) + 1;
+
+  const Vec twos = __builtin_convertvector(n, Vec);
+  const Ints ordinary = (Abs(x) >= kLeastNormal) & (Abs(x) < kInfinity) & (Abs(twos) < 126) &
+                        ((x > 0) | (Floor(y) == y));
+  const Vec magnitude =
+      __builtin_convertvector(rest, Vec) * FromBits(BitsOf(twos + (0x1.8p23F + 127)) << 23);
+  const Ints negative = (x < 0) & (Floor(y * 0.5F) != y * 0.5F);
+  return Mended(negative ? -magnitude : magnitude, ordinary,
+                [&](int lane) { return __builtin_powf(x[lane], y[lane]); });
 }
 
 // To nearest, ties to even.

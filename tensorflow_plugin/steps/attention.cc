@@ -1,6 +1,7 @@
 #include "tensorflow_plugin/compute/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/steps/epilogue.h"
@@ -58,15 +59,33 @@ struct Sequence {
   Transposed past;
 };
 
+// Of q x k, or infinity if a value may not be finite or if finding out would cost too much.
+float ScoreBound(const Context& context, Tensors operands, int64_t depth, double products) {
+  constexpr double kProductsForEachMeasured = 16;
+  constexpr float kRounding = 1.0625F;  // Enough for a sum of a million terms.
+  double unmeasured = 0;
+  for (const Tensor& operand : operands)
+    unmeasured +=
+        operand.magnitude == Tensor::kUnmeasured ? static_cast<double>(operand.size()) : 0;
+  if (unmeasured * kProductsForEachMeasured > products || depth > 1 << 20) return INFINITY;
+  float keys = 0;
+  for (size_t i = 1; i < operands.size(); i += 2) {
+    keys = std::max(keys, MagnitudeOf(context, operands[i]));
+    if (std::isinf(MagnitudeOf(context, operands[i + 1]))) return INFINITY;
+  }
+  return MagnitudeOf(context, operands[0]) * keys * static_cast<float>(depth) * kRounding;
+}
+
 void Attend(const Context& context, const schema::Attention& schema, Inputs inputs,
             Outputs outputs) {
   const Inputs operands = Take(inputs, schema.past ? 5 : 3);
   Transposed q(operands[0], schema.q_axes);
   const Sequence k(operands[1], schema.past ? &operands[3] : nullptr, schema.k_axes);
   const Sequence v(operands[2], schema.past ? &operands[4] : nullptr, schema.v_axes);
-  Require(q.matrix.columns == k.present.matrix.columns && k.length() == v.length(), "The query ",
-          operands[0].shape, ", key ", operands[1].shape, " and value ", operands[2].shape,
-          " do not fit together");
+  Require(q.matrix.columns == k.present.matrix.columns && k.length() == v.length() &&
+              k.past.matrix.rows == v.past.matrix.rows,
+          "The query ", operands[0].shape, ", key ", operands[1].shape, " and value ",
+          operands[2].shape, " do not fit together");
 
   const int64_t repeats = schema.kv_repeats;
   Dims scores = Broadcast(Broadcast(q.heads, Repeated(k.present.heads, repeats)),
@@ -100,6 +119,14 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
   }
   const compute::Epilogue before(schema.scores, score_inputs);
   const compute::Epilogue after(schema.weights, weight_inputs);
+  const auto score_bound = [&] {
+    const auto width = static_cast<double>(q.matrix.columns + v.present.matrix.columns);
+    return ScoreBound(context, operands, q.matrix.columns,
+                      static_cast<double>(Product(scores)) * width);
+  };
+  const compute::Reach reach(
+      context, {schema.scores, score_inputs, schema.weights, weight_inputs, k.past.matrix.rows},
+      score_bound);
   compute::Attend(context,
                   {.heads = heads,
                    .queries = q.Grouped(repeats, false),
@@ -107,7 +134,8 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
                    .values = {v.past.Grouped(repeats, true), v.present.Grouped(repeats, true)},
                    .output = Transposed(outputs[0], output_axes).Grouped(repeats, false),
                    .scores = &before,
-                   .weights = &after});
+                   .weights = &after,
+                   .reach = &reach});
 }
 
 }  // namespace

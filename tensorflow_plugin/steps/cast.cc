@@ -64,4 +64,13 @@ Operator Make(const schema::Cast& cast) {
   };
 }
 
+Operator Make(const schema::Bitcast& bitcast) {
+  return [bitcast](const Context& /*context*/, Inputs inputs, Outputs outputs) {
+    Require(SizeOf(inputs[0].dtype) == SizeOf(bitcast.dtype), "Cannot bitcast ",
+            NameOf(inputs[0].dtype), " to ", NameOf(bitcast.dtype));
+    outputs[0] = inputs[0].View(inputs[0].shape);
+    outputs[0].dtype = bitcast.dtype;
+  };
+}
+
 }  // namespace zentf::steps

@@ -12,15 +12,6 @@
 namespace zentf::steps {
 namespace {
 
-template <typename Arithmetic>
-struct Wrapping {
-  template <typename T>
-  T operator()(T a, T b) const {
-    using Unsigned = std::make_unsigned_t<T>;
-    return static_cast<T>(Arithmetic()(static_cast<Unsigned>(a), static_cast<Unsigned>(b)));
-  }
-};
-
 template <typename Comparison>
 struct Test {
   template <typename T>
@@ -34,6 +25,17 @@ struct Extreme {
   template <typename T>
   T operator()(T a, T b) const {
     return Comparison()(a, b) ? a : b;
+  }
+};
+
+// The count is clamped to the width, as in TensorFlow.
+template <bool kLeft>
+struct Shift {
+  template <typename T>
+  T operator()(T a, T count) const {
+    count = std::clamp<T>(count, 0, 8 * sizeof(T) - 1);
+    return static_cast<T>(kLeft ? static_cast<T>(static_cast<std::make_unsigned_t<T>>(a) << count)
+                                : a >> count);
   }
 };
 
@@ -217,6 +219,16 @@ Implementation ImplementationOf(const schema::Integer& integer) {
       return Binary<Test<std::equal_to<>>>();
     case kNotEqual:
       return Binary<Test<std::not_equal_to<>>>();
+    case kBitwiseAnd:
+      return Binary<Wrapping<std::bit_and<>>>();
+    case kBitwiseOr:
+      return Binary<Wrapping<std::bit_or<>>>();
+    case kBitwiseXor:
+      return Binary<Wrapping<std::bit_xor<>>>();
+    case kLeftShift:
+      return Binary<Shift<true>>();
+    case kRightShift:
+      return Binary<Shift<false>>();
     case kLogicalNot:
       return {LogicalNot};
     case kSelect:

@@ -1,6 +1,8 @@
 // Operations that give one tensor's elements another shape or order.
 #include "tensorflow_plugin/steps/layout.h"
 
+#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "tensorflow_plugin/steps/copy.h"
@@ -150,6 +152,43 @@ void Pad(const Context& context, Inputs inputs, Outputs outputs) {
   Copy(context, input, Selection::All(input.shape), output, inside);
 }
 
+void Band(const Context& context, Inputs inputs, Outputs outputs) {
+  const Tensor& input = inputs[0];
+  Require(input.rank() >= 2, "input must be at least 2-dim, received shape: ", input.shape);
+  const int64_t rows = input.shape.end()[-2];
+  const int64_t columns = input.shape.back();
+  const auto width = [](const Tensor& count, const char* name, const char* lines, int64_t all) {
+    Require(count.rank() == 0, name, " must be scalar, got shape ", count.shape);
+    const int64_t value = IntegerOf(count, name);
+    Require(value <= all, name, " must be negative or less or equal to number of ", lines, " (",
+            all, ") got: ", value);
+    return value < 0 ? all : value;
+  };
+  const int64_t below = width(inputs[1], "num_lower", "rows", rows);
+  const int64_t above = width(inputs[2], "num_upper", "columns", columns);
+  const Tensor& output = outputs[0] = Tensor::Allocate(context, input.dtype, input.shape);
+  if (output.size() == 0) return;
+  const auto size = static_cast<int64_t>(SizeOf(input.dtype));
+  context.ParallelRanges(input.size() / columns, CyclesToMove(columns * size), [&](Range lines) {
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t begin = std::clamp<int64_t>(line % rows - below, 0, columns);
+      const int64_t end = std::clamp(line % rows + above + 1, begin, columns);
+      const int64_t first = (line * columns + begin) * size;
+      std::memset(output.as<char>() + line * columns * size, 0, columns * size);
+      std::memcpy(output.as<char>() + first, input.as<char>() + first, (end - begin) * size);
+    }
+  });
+}
+
+void EnsureShape(const Context& /*context*/, Inputs inputs, Outputs outputs) {
+  const Dims expected = VectorOf(inputs[1], "The shape");
+  const Dims shape = inputs[0].shape;
+  const auto fits = [](int64_t wanted, int64_t size) { return wanted < 0 || wanted == size; };
+  Require(std::ranges::equal(expected, shape, fits), "Shape of tensor ", shape,
+          " is not compatible with expected shape ", expected, ".");
+  Relabel(inputs[0], shape, outputs[0]);
+}
+
 }  // namespace
 
 Operator Make(const schema::Layout& layout) {
@@ -183,6 +222,10 @@ Operator Make(const schema::Layout& layout) {
       return SplitV;
     case kGather:
       return Gather;
+    case kBand:
+      return Band;
+    case kEnsureShape:
+      return EnsureShape;
   }
   Reject("The region's program has an unknown layout operation");
 }

@@ -229,6 +229,7 @@ Action PrepareSetItem(Tensor& list, const Tensor& index, const Tensor& item) {
     Tensor& stored = items.At(index);
     if (!stored.IsLike(item) || !stored.CanOverwrite())
       stored = Tensor::Allocate(context, item.dtype, item.shape);
+    stored.magnitude = Tensor::kUnmeasured;
     if (bytes > 0) std::memcpy(stored.data, item.data, bytes);
   };
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/tensor.h"
@@ -13,6 +14,20 @@ namespace zentf::steps {
 
 // How a bool is stored.
 using Truth = uint8_t;
+
+// Integers wrap around, as in TensorFlow.
+template <typename Arithmetic>
+struct Wrapping {
+  template <typename T>
+  T operator()(T a, T b) const {
+    if constexpr (std::is_integral_v<T>) {
+      using Unsigned = std::make_unsigned_t<T>;
+      return static_cast<T>(Arithmetic()(static_cast<Unsigned>(a), static_cast<Unsigned>(b)));
+    } else {
+      return Arithmetic()(a, b);
+    }
+  }
+};
 
 inline constexpr int64_t kMapBlock = 16;
 

@@ -1,9 +1,12 @@
 #include "tensorflow_plugin/compute/matmul.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <list>
 #include <memory>
+#include <utility>
+#include <vector>
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/runtime/context.h"
@@ -23,10 +26,21 @@ constexpr int64_t kLeastCompressedSide = 64;
 // A layer this much wider than deep scores a vocabulary. Nothing after it averages out its errors.
 constexpr int64_t kVocabularyRatio = 16;
 
+bool IsLarge(const Matrix& b) {
+  return b.rows * b.columns >= kLeastCompressedWeights &&
+         std::min(b.rows, b.columns) >= kLeastCompressedSide;
+}
+
+// Language models are mostly published in bfloat16. Loaded as float32, half of their bits are zero.
+bool IsWidenedBFloat16(const Tensor& weight) {
+  const auto is_short = [](float value) { return (std::bit_cast<uint32_t>(value) & 0xffff) == 0; };
+  return weight.dtype == DType::kFloat &&
+         std::all_of(weight.as<float>(), weight.as<float>() + weight.size(), is_short);
+}
+
 // How to store `b`, which is to meet `rows` rows.
 WeightFormat FormatFor(const schema::MatMul& matmul, const Matrix& b, int64_t rows) {
-  const bool large = b.rows * b.columns >= kLeastCompressedWeights &&
-                     std::min(b.rows, b.columns) >= kLeastCompressedSide;
+  const bool large = IsLarge(b);
   const WeightFormat asked = matmul.weights;
   if (large && asked != WeightFormat::kFloat) {
     if (b.columns < kVocabularyRatio * b.rows) return asked;
@@ -84,7 +98,11 @@ const compute::PackedMatrix* PackedFor(const Context& context, const schema::Mat
   using Layout = PackedForms::Key::Layout;
   const PackedForms::Key key = {matmul.transpose_b ? Layout::kTransposed : Layout::kMatrix, 1,
                                 format};
-  return forms->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, format)}; }).data();
+  const auto pack = [&] {
+    const bool halves = format == WeightFormat::kFloat && IsLarge(b) && IsWidenedBFloat16(weight);
+    return PackedForms::Matrices{Pack(context, b, halves ? WeightFormat::kBFloat16 : format)};
+  };
+  return forms->Get(key, pack).data();
 }
 
 // The product of the first matrix of `a`, with no right operand yet.
@@ -122,6 +140,7 @@ class Multiplication {
     queue.push_back(gemm);
   }
 
+  bool enlarges() const { return result_.enlarges(); }
   Tensor Finish() { return result_.Finish(); }
 
  private:
@@ -219,6 +238,28 @@ Operator Make(const schema::MatMulGroup& group) {
     }
     compute::MultiplyAll(context, queue);
     for (size_t i = 0; i < products.size(); ++i) outputs[i] = products[i].Finish();
+  };
+}
+
+Operator Make(const schema::GatedMatMul& both) {
+  return [both](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor& a = Take(inputs, 1)[0];
+    Multiplication gate(context, both.gate, a,
+                        Take(inputs, 1 + EpilogueInputs(both.gate.epilogue)));
+    SmallVector<Gemm, 3> queue;
+    gate.RunOrQueue(context, queue);
+    // The gate may wait only if nothing will read its result before the tasks do.
+    const bool waits = queue.size() == 1 && !gate.enlarges() && inputs[0].rank() == 2 &&
+                       !both.gated.transpose_a &&
+                       PackedFor(context, both.gated, inputs[0], queue[0].a.rows) != nullptr;
+    if (!waits) compute::MultiplyAll(context, std::exchange(queue, {}));
+    std::vector<Tensor> operands(inputs.begin(), inputs.end());
+    operands.push_back(gate.Finish());
+    Multiplication gated(context, both.gated, a, operands);
+    gated.RunOrQueue(context, queue);
+    queue.size() == 2 ? compute::MultiplyGated(context, queue[0], queue[1])
+                      : compute::MultiplyAll(context, queue);
+    outputs[0] = gated.Finish();
   };
 }
 

@@ -122,8 +122,8 @@ void GatherRuns(const Context& context, const char* table, int64_t matrices, int
 }
 
 template <typename Index>
-void GatherBy(const Context& context, const Tensor& table, size_t axis, const Tensor& ids,
-              const Tensor& output) {
+void GatherBy(const Context& context, const Tensor& table, size_t batch_axes, size_t axis,
+              const Tensor& ids, const Tensor& output) {
   const std::span<const Index> indices(ids.as<Index>(), ids.size());
   const int64_t rows = table.shape[axis];
   for (size_t i = 0; i < indices.size(); ++i) {
@@ -135,12 +135,49 @@ void GatherBy(const Context& context, const Tensor& table, size_t axis, const Te
              rows, ")");
     }
   }
-  const int64_t matrices = ProductBefore(table.shape, axis);
+  const int64_t batches = ProductBefore(table.shape, batch_axes);
+  const int64_t matrices = ProductBefore(table.shape, axis) / batches;
+  const int64_t count = ids.size() / batches;
   const int64_t run = static_cast<int64_t>(output.bytes()) / (matrices * ids.size());
   const auto gather = run == 4   ? GatherRuns<Index, 4>
                       : run == 8 ? GatherRuns<Index, 8>
                                  : GatherRuns<Index, 0>;
-  gather(context, table.as<char>(), matrices, rows, run, indices, output.as<char>());
+  const auto gather_batches = [&](const Context& context, Range some) {
+    for (int64_t batch = some.begin; batch < some.end; ++batch) {
+      gather(context, table.as<char>() + batch * matrices * rows * run, matrices, rows, run,
+             indices.subspan(batch * count, count),
+             output.as<char>() + batch * matrices * count * run);
+    }
+  };
+  if (batches == 1) return gather_batches(context, {0, 1});
+  context.ParallelRanges(batches,
+                         static_cast<double>(matrices * count) * (CyclesToMove(run) + 4) + 40,
+                         gather_batches);
+}
+
+void GatherInBatches(const Context& context, int64_t batch_dims, Inputs inputs, Outputs outputs) {
+  const Tensor& table = inputs[0];
+  const Tensor& ids = inputs[1];
+  Require(inputs[2].rank() == 0, "The axis must be a scalar, but it has shape ", inputs[2].shape);
+  const size_t axis = AxisIn(IntegerOf(inputs[2], "The axis"), table.rank());
+  Require(batch_dims >= -ids.rank() && batch_dims <= ids.rank(),
+          "Expected batch_dims in the range [", -ids.rank(), ", ", ids.rank(), "], but got ",
+          batch_dims);
+  const size_t batch_axes = batch_dims < 0 ? batch_dims + ids.rank() : batch_dims;
+  Require(batch_axes <= axis, "batch_dims (", batch_axes, ") must be less than or equal to axis (",
+          axis, ").");
+  for (size_t i = 0; i < batch_axes; ++i) {
+    Require(table.shape[i] == ids.shape[i], "params.shape[", i, "]: ", table.shape[i],
+            " should be equal to indices.shape[", i, "]: ", ids.shape[i]);
+  }
+  Dims shape(table.shape.begin(), table.shape.begin() + axis);
+  shape.append(ids.shape.begin() + batch_axes, ids.shape.end());
+  shape.append(table.shape.begin() + axis + 1, table.shape.end());
+  const Tensor& output = outputs[0] = Tensor::Allocate(context, table.dtype, shape);
+  if (output.size() == 0) return;
+  Require(IsIntegral(ids.dtype), "The indices must be int32 or int64");
+  (ids.dtype == DType::kInt32 ? GatherBy<int32_t> : GatherBy<int64_t>)(context, table, batch_axes,
+                                                                       axis, ids, output);
 }
 
 }  // namespace
@@ -162,18 +199,13 @@ void Slice(const Context& context, Inputs inputs, Outputs outputs) {
 }
 
 void Gather(const Context& context, Inputs inputs, Outputs outputs) {
-  const Tensor& table = inputs[0];
-  const Tensor& ids = inputs[1];
-  Require(inputs[2].rank() == 0, "The axis must be a scalar, but it has shape ", inputs[2].shape);
-  const size_t axis = AxisIn(IntegerOf(inputs[2], "The axis"), table.rank());
-  Dims shape(table.shape.begin(), table.shape.begin() + axis);
-  shape.append(ids.shape.begin(), ids.shape.end());
-  shape.append(table.shape.begin() + axis + 1, table.shape.end());
-  const Tensor& output = outputs[0] = Tensor::Allocate(context, table.dtype, shape);
-  if (output.size() == 0) return;
-  if (ids.dtype == DType::kInt32) return GatherBy<int32_t>(context, table, axis, ids, output);
-  Require(ids.dtype == DType::kInt64, "The indices must be int32 or int64");
-  GatherBy<int64_t>(context, table, axis, ids, output);
+  GatherInBatches(context, 0, inputs, outputs);
+}
+
+Operator Make(const schema::BatchGather& gather) {
+  return [gather](const Context& context, Inputs inputs, Outputs outputs) {
+    GatherInBatches(context, gather.batch_dims, inputs, outputs);
+  };
 }
 
 Operator Make(const schema::StridedSlice& slice) {

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/compute/reduce.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::steps {
@@ -31,6 +32,11 @@ Dims IntegersOf(const Tensor& tensor) {
 int64_t IntegerOf(const Tensor& tensor, const char* role) {
   Require(tensor.size() == 1, role, " must be a scalar, but it has shape ", tensor.shape);
   return tensor.dtype == DType::kInt32 ? *tensor.as<int32_t>() : IntegersOf(tensor)[0];
+}
+
+float MagnitudeOf(const Context& context, const Tensor& floats) {
+  if (floats.magnitude != Tensor::kUnmeasured) return floats.magnitude;
+  return compute::Magnitude(context, floats.as<float>(), floats.size());
 }
 
 }  // namespace zentf::steps

@@ -24,6 +24,11 @@ struct Tensor {
   compute::PackedForms* forms = nullptr;  // Only weights have these; see schema::Weights.
   bool partial = false;                   // It keeps more elements alive than its own.
 
+  // No absolute value in it is larger. Update keeps this up for a cache, so that attention can
+  // prove that masked keys do not matter without reading them. Any other writer must reset it.
+  static constexpr float kUnmeasured = -1;
+  float magnitude = kUnmeasured;
+
   // Uninitialised. Throws InvalidArgument for a negative dimension or a size that overflows.
   static Tensor Allocate(const Context& context, DType dtype, const Dims& shape);
 
@@ -61,6 +66,9 @@ Dims IntegersOf(const Tensor& tensor);
 
 // The element of an int32 or int64 tensor that has one. `role` names the tensor in the error.
 int64_t IntegerOf(const Tensor& tensor, const char* role);
+
+// Its `magnitude`, which is measured if need be. Infinite if there is a NaN.
+float MagnitudeOf(const Context& context, const Tensor& floats);
 
 // `tensor` itself if it is of that type, or else a converted copy. See schema::Cast.
 Tensor Convert(const Context& context, const Tensor& tensor, DType dtype);

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <charconv>
+#include <climits>
 #include <initializer_list>
 
 namespace zentf::tf {
@@ -40,7 +42,18 @@ std::string_view FindFunctions() {
   Bind(EigenDevice,
        "_ZNK10tensorflow15OpKernelContext12eigen_deviceIN5Eigen16ThreadPoolDeviceEEERKT_v");
   Bind(OpDeterminismRequired, "_ZN3tsl21OpDeterminismRequiredEv");
+  Bind(ConstructManager, "_ZN3tsl19CancellationManagerC1Ev");
+  Bind(CancelManager, "_ZN3tsl19CancellationManager11StartCancelEv");
+  Bind(DestroyManager, "_ZN3tsl19CancellationManagerD1Ev");
   return missing;
+}
+
+int Release() {
+  const char* (*get_version)() = nullptr;
+  const std::string_view version = Bind(get_version, "TF_Version") ? get_version() : "";
+  int minor = INT_MAX;
+  if (version.starts_with("2.")) std::from_chars(version.begin() + 2, version.end(), minor);
+  return minor;
 }
 
 }  // namespace zentf::tf

@@ -23,4 +23,12 @@ inline const ThreadPoolDevice* (*EigenDevice)(const TF_OpKernelContext*) = nullp
 // Whether enable_op_determinism() or TF_DETERMINISTIC_OPS is in force. May stay null.
 inline bool (*OpDeterminismRequired)() = nullptr;
 
+// The constructor, StartCancel and the destructor of tsl::CancellationManager. They may stay null.
+inline void (*ConstructManager)(void*) = nullptr;
+inline void (*CancelManager)(void*) = nullptr;
+inline void (*DestroyManager)(void*) = nullptr;
+
+// 21 for TensorFlow 2.21. The highest int if it is another major version, or does not say.
+int Release();
+
 }  // namespace zentf::tf

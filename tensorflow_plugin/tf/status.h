@@ -35,6 +35,8 @@ class Status {
       TF_SetStatus(status_, TF_INVALID_ARGUMENT, error.what());
     } catch (const Unimplemented& error) {
       TF_SetStatus(status_, TF_UNIMPLEMENTED, error.what());
+    } catch (const Cancelled& error) {
+      TF_SetStatus(status_, TF_CANCELLED, error.what());
     } catch (const std::bad_alloc&) {
       TF_SetStatus(status_, TF_RESOURCE_EXHAUSTED, "zentf ran out of memory");
     } catch (const std::exception& error) {

@@ -21,6 +21,7 @@ enum TF_DataType : uint32_t {};  // Numbered as DType is.
 
 enum TF_Code : uint32_t {
   TF_OK = 0,
+  TF_CANCELLED = 1,
   TF_INVALID_ARGUMENT = 3,
   TF_RESOURCE_EXHAUSTED = 8,
   TF_ABORTED = 10,

@@ -10,6 +10,7 @@
 #include "tensorflow_plugin/steps/copy.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/buffer.h"
+#include "tensorflow_plugin/tf/cancellation.h"
 #include "tensorflow_plugin/tf/status.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"
 
@@ -88,8 +89,9 @@ void Compute(void* instance, tf::TF_OpKernelContext* context) {
   Kernel& kernel = *static_cast<Kernel*>(instance);
   const tf::Status status;
   try {
-    const Caller caller(ThreadsForCall(IntraOpThreadsOf(context)), DeterminismIsRequired(),
-                        &kernel.footprint);
+    Caller caller(ThreadsForCall(IntraOpThreadsOf(context)), DeterminismIsRequired(),
+                  &kernel.footprint);
+    caller.CancelWhen(tf::CancellationFlag(context));
     const int input_count = tf::TF_NumInputs(context);
     const int output_count = tf::TF_NumOutputs(context);
     std::vector<Tensor> tensors(input_count + output_count);

@@ -55,9 +55,9 @@ def test_any_form_gives_the_same_bits(form):
 @pytest.mark.parametrize("form", ["float64", "fortran", "unaligned", "swapped", "list"])
 def test_a_function_that_declares_nothing(form):
     weights, x = tf.Variable(random(8, 3)), random(3, 8)
-    fast = zentf.compile(lambda x: tf.sin(x @ weights))
+    fast = zentf.compile(lambda x: tf.atan(x @ weights))
     for _ in range(2):
-        assert_close(fast(FORMS[form](x)), np.sin(x @ weights.numpy()))
+        assert_close(fast(FORMS[form](x)), np.arctan(x @ weights.numpy()))
 
 
 def test_a_list_of_sizes_stays_a_list():

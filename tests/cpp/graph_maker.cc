@@ -92,7 +92,7 @@ std::string Residual(GraphMaker& g, Name x) { return g.Op("AddV2", {x, g.Dense(x
 std::string Tanh(GraphMaker& g, Name x) { return g.Op("Tanh", {x}); }
 std::string Diamond(GraphMaker& g, Name x) { return g.Op("Mul", {Tanh(g, x), x}); }
 std::string Identity(GraphMaker& g, Name x) { return g.Op("Identity", {x}); }
-std::string Foreign(GraphMaker& g, Name x) { return g.Op("Sin", {x}); }
+std::string Foreign(GraphMaker& g, Name x) { return g.Op("Atan", {x}); }
 std::string Alternating(GraphMaker& g, Name x) { return Foreign(g, g.Dense(x, 8)); }
 std::string Controlled(GraphMaker& g, Name x) {
   return g.Op("Tanh", {x, "^" + g.Op("NoOp", {"^" + x})});

@@ -6,6 +6,7 @@
 #include <limits>
 #include <set>
 
+#include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/base/text.h"
 #include "tensorflow_plugin/compute/plan_attention.h"
 #include "tensorflow_plugin/compute/plan_conv.h"
@@ -13,6 +14,7 @@
 #include "tensorflow_plugin/executor/plan_shards.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
 #include "tests/cpp/machines.h"
+#include "tests/kernels/harness.h"
 
 namespace zentf::test {
 namespace {
@@ -23,8 +25,11 @@ using executor::PlanShards;
 constexpr double kMillisecond = 2e6;  // In cycles, on a slow core.
 
 // Seeded sizes, about as many of each magnitude.
-class Plans : public testing::Test {
+class Plans : public testing::TestWithParam<BackEnd> {
  protected:
+  Plans() { microkernels::UseKernels(*GetParam().kernels); }
+  ~Plans() override { microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa())); }
+
   int64_t Size(double most) {
     return std::llround(std::pow(most, std::uniform_real_distribution()(random_)));
   }
@@ -56,6 +61,9 @@ class Plans : public testing::Test {
     return {Size(200), Size(2000), Size(70000), 16 * Size(8), 16 * Size(8), true};
   }
 
+  // The portable kernels run only when asked for, so their plans need only be sound.
+  static bool IsTuned() { return GetParam().name != NameOf(Isa::kPortable); }
+
   // plan(team) is sound on every machine, and no slower on more cores.
   template <typename Plan>
   static void CheckEverywhere(const Plan& plan) {
@@ -64,7 +72,7 @@ class Plans : public testing::Test {
     for (const Seating& seating : GrowingMachines()) {
       const double cycles = plan(Team(seating));
       EXPECT_LE(cycles, before * (1 + 1e-9)) << "on " << seating.seats() << " threads";
-      before = cycles;
+      if (IsTuned()) before = cycles;
     }
   }
 
@@ -89,7 +97,7 @@ class Plans : public testing::Test {
   const Seating flat_ = Machine(1, 64);
 };
 
-TEST_F(Plans, AProductsTasksCoverEachTermOnce) {
+TEST_P(Plans, AProductsTasksCoverEachTermOnce) {
   for (int round = 0; round < 60; ++round) {
     const GemmSizes s = AnyProduct();
     SCOPED_TRACE(StrCat(s.rows, " x ", s.depth, " x ", s.columns));
@@ -118,7 +126,7 @@ TEST_F(Plans, AProductsTasksCoverEachTermOnce) {
   }
 }
 
-TEST_F(Plans, WinogradsBlocksCoverEachTileOnce) {
+TEST_P(Plans, WinogradsBlocksCoverEachTileOnce) {
   for (int round = 0; round < 100; ++round) {
     const WinogradSizes s = AnyLayer();
     SCOPED_TRACE(StrCat(s.tiles, " tiles, ", s.input_channels, " to ", s.output_channels));
@@ -137,7 +145,7 @@ TEST_F(Plans, WinogradsBlocksCoverEachTileOnce) {
   }
 }
 
-TEST_F(Plans, AttentionHasNoEmptyPart) {
+TEST_P(Plans, AttentionHasNoEmptyPart) {
   for (int round = 0; round < 200; ++round) {
     const AttentionSizes s = AnyAttention();
     SCOPED_TRACE(StrCat(s.heads, " heads, ", s.queries, " x ", s.keys));
@@ -153,7 +161,7 @@ TEST_F(Plans, AttentionHasNoEmptyPart) {
   }
 }
 
-TEST_F(Plans, ShardsCoverEachExampleOnce) {
+TEST_P(Plans, ShardsCoverEachExampleOnce) {
   for (int round = 0; round < 200; ++round) {
     const int64_t weights = 1000 * Size(1e5), uses = Size(1000), examples = 1 + Size(9000);
     const schema::LayerWork work = {weights * uses, weights * uses / (16 * Size(100)), weights,
@@ -173,7 +181,8 @@ TEST_F(Plans, ShardsCoverEachExampleOnce) {
   }
 }
 
-TEST_F(Plans, AMillisecondGoesToHalfOf64Threads) {
+TEST_P(Plans, AMillisecondGoesToHalfOf64Threads) {
+  if (!IsTuned()) GTEST_SKIP();
   const Team team(flat_);
   for (const GemmSizes& s : {Product(1, 25088, 128), Product(16, 65536, 64)})
     EXPECT_GE(PlanGemms(team, {&s, 1}).launch.threads, 32);
@@ -195,13 +204,13 @@ TEST_F(Plans, AMillisecondGoesToHalfOf64Threads) {
   }
 }
 
-TEST_F(Plans, ASmallStepKeepsToOneCluster) {
+TEST_P(Plans, ASmallStepKeepsToOneCluster) {
   const Seating seating = Machine(12, 8);
   EXPECT_EQ(Team(seating).Spread(1000, 110).threads, 8);
   EXPECT_EQ(Team(seating).Spread(1000, 11000).threads, 96);
 }
 
-TEST_F(Plans, SmallModelsAreShardedAtAnyBatchAndLargeOnesByCluster) {
+TEST_P(Plans, SmallModelsAreShardedAtAnyBatchAndLargeOnesByCluster) {
   const schema::LayerWork mlp = {3 << 16, 768, 3 << 16, 3};
   const schema::LayerWork lstm = {32 << 17, 32 << 10, 1 << 17, 64};
   for (const int64_t examples : {128, 256, 500, 1024}) {
@@ -213,7 +222,7 @@ TEST_F(Plans, SmallModelsAreShardedAtAnyBatchAndLargeOnesByCluster) {
   EXPECT_EQ(PlanShards(Team(seating), image_net, 24).examples.size(), 12);
 }
 
-TEST_F(Plans, BandsGetThinnerBeforeTheyTurnOff) {
+TEST_P(Plans, BandsGetThinnerBeforeTheyTurnOff) {
   const ChainSizes wide = {1, 112, 12, 2, 5'000, 15'000, 20'000, 3'000};
   const ChainSizes small = {1, 7, 14, 2, 30'000, 40'000, 13'000, 300'000};
   EXPECT_GE(PlanStrips(Team(flat_), wide).threads, 32);
@@ -221,6 +230,9 @@ TEST_F(Plans, BandsGetThinnerBeforeTheyTurnOff) {
   for (const Seating& seating : AllMachines())
     EXPECT_LE(PlanStrips(Team(seating), wide).tasks, 112);
 }
+
+INSTANTIATE_TEST_SUITE_P(, Plans, testing::ValuesIn(BackEnds()),
+                         [](const auto& info) { return std::string(info.param.name); });
 
 }  // namespace
 }  // namespace zentf::test

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from tests.differential import control_flow, data, images, layers, steps
+from tests.differential import control_flow, data, images, layers, selections, steps
 
 MOST_ELEMENTS = 13000
 LARGEST = 1e17  # Its square is still a float32.
@@ -25,6 +25,15 @@ ALL = [
     control_flow.loop, control_flow.idle_loop, control_flow.scan, control_flow.branch,
     control_flow.write,
 ]  # fmt: skip
+SELECTIONS = [
+    selections.function, selections.fold, selections.running_sum, selections.best,
+    selections.window, selections.scatter, selections.band, selections.rotary, selections.gate,
+    selections.decode,
+]  # fmt: skip
+
+# A seed's bits above the 32nd choose a further list of steps, so a new list spoils no old seed.
+SEED_BITS = 34
+FURTHER = {3: SELECTIONS}
 
 
 @dataclass
@@ -114,14 +123,14 @@ class Builder(random.Random):
     def __init__(self, program, provide, place, seed, pool):
         super().__init__(f"{place} {seed}")
         self.program, self.provide, self.place, self.pool = program, provide, place, pool
-        self.count = 0
+        self.count, self.seed_bits = 0, SEED_BITS if seed >> 32 else 32
 
     def run(self, seeds, choices):
         shapes = self.program.shapes
         for index, seed in enumerate(seeds):
             place = (*self.place, "step", index)
             builder = Builder(self.program, self.provide, place, seed, self.pool)
-            step, x = builder.choice(choices), builder.pick()
+            step, x = builder.choice(FURTHER.get(seed >> 32, choices)), builder.pick()
             if place not in shapes:
                 tensor = attempt(step, builder, x)
                 shapes[place] = None if tensor is None else tuple(tensor.shape)
@@ -136,7 +145,7 @@ class Builder(random.Random):
     def block(self, example):
         """A few steps as a function of a value like `example`. They may read earlier values."""
         place, pool = self.next_place(), list(self.pool)
-        seeds = [self.getrandbits(32) for _ in range(self.randint(1, 3))]
+        seeds = [self.getrandbits(self.seed_bits) for _ in range(self.randint(1, 3))]
 
         def body(x):
             builder = Builder(self.program, self.provide, place, 0, [*pool, x])

@@ -21,12 +21,22 @@ WINOGRAD = 1e-5  # Of the outputs' root mean square.
 
 # Any other op is taken to be exact.
 ROUNDED = {"Add", "AddV2", "BiasAdd", "Mul", "Sub"}
-CLOSE_TO_ITS_VALUE = {"Atan", "LeakyRelu", "RealDiv", "Rsqrt", "Sqrt", "SquaredDifference"}
-CLOSE_TO_ONE = {"Elu", "Erf", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh"}
+CLOSE_TO_ITS_VALUE = {
+    "Asinh",
+    "Atan",
+    "Atan2",
+    "LeakyRelu",
+    "Pow",
+    "RealDiv",
+    "Rsqrt",
+    "Sqrt",
+    "SquaredDifference",
+}
+CLOSE_TO_ONE = {"Cos", "Elu", "Erf", "Log", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh"}
 PRODUCTS = {
     "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "Einsum", "MatMul"
 }  # fmt: skip
-SUMS = {"AddN", "Cumsum", "SparseSegmentSum", "Sum"}
+SUMS = {"AddN", "Cumsum", "ScatterNd", "SparseSegmentSum", "Sum", "TensorScatterAdd"}
 AVERAGES = {"AvgPool", "Mean", "SparseSegmentSqrtN"}
 
 
@@ -84,6 +94,8 @@ def noise_of(op):
     if op.type == "Softmax":  # The exponent is rounded, and so is the sum.
         exponent = -np.log(size + UNDERFLOW)
         return rounded * (1 + exponent / 2 + math.sqrt(size.shape[-1]) / 2) + UNDERFLOW
+    if op.type == "LogSoftmax":  # The logarithm of a rounded sum.
+        return 2 * rounded + NOISE * (1 + math.sqrt(size.shape[-1]) / 2)
     if op.type == "ResizeBilinear":  # The positions are rounded too.
         largest = np.abs(op.inputs[0].numpy()).max((1, 2), keepdims=True, initial=0)
         return 2 * NOISE * np.broadcast_to(largest, size.shape)

@@ -2,7 +2,7 @@
 
 A step takes a `Builder` and a value, and gives a tensor, or None if the value does not suit it. It
 runs once eagerly and once in a graph, and must make the same random choices both times. These are
-the small steps. Others are in `layers`, `images` and `control_flow`.
+the small steps. Others are in `layers`, `images`, `selections` and `control_flow`.
 """
 
 import math
@@ -154,4 +154,4 @@ def positions(b, x):
 
 def foreign(b, x):
     """Ops that stay with TensorFlow, and so cut regions."""
-    return b.choice([tf.sin, tf.math.atan, lambda y: tf.cumsum(y) if x.rank else y])(x.tensor)
+    return b.choice([tf.math.asinh, tf.math.atan, lambda y: tf.math.atan2(y, y * y + 1)])(x.tensor)

@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from tests.differential.programs import SEED_BITS
 from tests.differential.verdicts import Fault, compare
 from tests.support import kernel_calls, run_python
 from zentf import _library
@@ -38,7 +39,7 @@ def ran_on_two_threads(request):
     return _library.thread_budget() > 2 and ran_apart(request, "TF_NUM_INTRAOP_THREADS", "2")
 
 
-# A change to the steps makes seeds draw other graphs. Before one, move these to test_old_faults.py.
+# A change to a step makes seeds draw other graphs. Before one, move these to test_old_faults.py.
 @pytest.mark.parametrize(
     ("seeds", "mode"),
     [
@@ -75,7 +76,7 @@ def search(graphs, lengths, modes, judge, folder):
     print(f"\nIf the process dies, its last graph is in {latest}")
     choices = random.Random(SEED)
     for _ in range(graphs):
-        seeds = [choices.getrandbits(32) for _ in range(choices.randint(*lengths))]
+        seeds = [choices.getrandbits(SEED_BITS) for _ in range(choices.randint(*lengths))]
         mode = choices.choice(modes)
         latest.write_text(as_case(seeds, mode))
         try:

@@ -46,12 +46,12 @@ def attention(x, w):
 
 def two_regions(x, w):
     """Sin stays with TensorFlow, so the second region is told its input's shape by the first."""
-    return conv1d(tf.sin(conv1d(x, w)), w)
+    return conv1d(tf.atan(conv1d(x, w)), w)
 
 
 def shape_from_the_first_region(x, w):
     y = x @ w
-    return tf.reshape(tf.nn.softmax(tf.reshape(tf.sin(y), [-1, 8])), tf.shape(y)) @ w
+    return tf.reshape(tf.nn.softmax(tf.reshape(tf.atan(y), [-1, 8])), tf.shape(y)) @ w
 
 
 # The function, its weight's shape, and the input's shape as declared and as given.

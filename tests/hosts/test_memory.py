@@ -61,16 +61,16 @@ def test_thirty_two_threads_share_one_packed_copy():
 
 
 def test_packed_weights_are_freed_with_their_model(tmp_path):
-    # 36 MiB, which is too large for malloc to keep for later.
+    # 36 MiB, which is too large for malloc to keep for later. Ones would be packed in half as much.
     module, x = tf.Module(), tf.ones((1, 3072))
-    module.w = tf.Variable(tf.ones((3072, 3072)))
+    module.w = tf.Variable(tf.fill((3072, 3072), 257.0))
     module.serve = as_graph(lambda x: x @ module.w, x)
     tf.saved_model.save(module, str(tmp_path))
 
     def load_serve_and_drop():
         loaded = tf.saved_model.load(str(tmp_path))
         with kernel_calls() as calls:
-            assert_close(loaded.serve(x), x * 3072, 0)
+            assert_close(loaded.serve(x), x * 3072 * 257, 0)
         assert calls["_ZentfMatMul"] == 1
         serving = memory_mb("VmRSS")
         del loaded

@@ -57,6 +57,7 @@ constexpr bool Same(A a, B b) {
 
 static_assert(sizeof(TF_DataType) == sizeof(ours::TF_DataType));
 static_assert(Same(TF_OK, ours::TF_OK));
+static_assert(Same(TF_CANCELLED, ours::TF_CANCELLED));
 static_assert(Same(TF_INVALID_ARGUMENT, ours::TF_INVALID_ARGUMENT));
 static_assert(Same(TF_RESOURCE_EXHAUSTED, ours::TF_RESOURCE_EXHAUSTED));
 static_assert(Same(TF_ABORTED, ours::TF_ABORTED));

@@ -135,6 +135,54 @@ TEST(Attention, LongSequencesAcrossThreads) {
   CheckAttention(decoding);
 }
 
+// Each query sees a window of the keys, which moves with it. With a past, it sees the present too.
+TEST(Attention, KeysOutsideEveryWindowAreLeftOut) {
+  for (int round = 0; round < 40; ++round) {
+    const int64_t queries = OneOf({1, 1, 3, 30, 100}), keys = Between(100, 300);
+    Problem p = {Uniform({2, 12, queries, 9}), Uniform({2, 1, keys, 9}), Uniform({2, 1, keys, 20})};
+    p.past = Coin() ? -1 : keys - Between(1, 5);
+    Array shown({2, 1, queries, keys});
+    for (int64_t example = 0; example < 2; ++example) {
+      const int64_t first = Between(0, keys - queries), window = Between(1, 90);
+      for (int64_t i = 0; i < queries * keys; ++i) {
+        const int64_t back = first + i / keys - i % keys;
+        shown[example * queries * keys + i] =
+            (back >= 0 && back < window) || (p.past >= 0 && i % keys == keys - 1);
+      }
+    }
+    if (Coin()) {
+      p.scores.Then(Opcode::kAdd,
+                    Tail().Then(Opcode::kSub, 1).Then(Opcode::kMul, 1e4F).After(shown));
+    } else {
+      const Operand mask = p.scores.Read(shown.As(DType::kBool));
+      p.scores.formula.push_back(
+          {Opcode::kSelect, {mask, p.scores.Last(), Operand::Constant(-1e9)}});
+      p.weights.Then(Opcode::kMul, shown);
+    }
+    CheckAttention(p);
+  }
+}
+
+// The keys and values past the last live one lie in a page that faults.
+TEST(Attention, DoesNotReadAMeasuredCacheBeyondItsMask) {
+  constexpr int64_t kLive = 21, kKeys = 40;
+  const Array q = Uniform({1, 16}), k = Uniform({kLive, 16}), v = Uniform({kLive, 16});
+  const Array mask = Concatenate({Array({kLive}), Array({kKeys - kLive}, -1e4)}, 0);
+  const Axes plain = {0, 1};
+  const schema::Attention attention = {
+      plain, plain, plain, plain, false, 1, Tail().Then(Opcode::kAdd, mask).formula, {}};
+  ForEachBackEnd([&] {
+    steps::Tensor inputs[] = {Place(q), Place(k), Place(v), Place(mask)}, output;
+    for (steps::Tensor* cache : {&inputs[1], &inputs[2]}) {
+      cache->shape[0] = kKeys;
+      cache->magnitude = 1;
+    }
+    executor::MakeOperator(attention)(Context(), inputs, {&output, 1});
+    EXPECT_TRUE(Matches(
+        output, reference::MatMul(reference::Softmax(reference::MatMul(q, SwapLastAxes(k))), v)));
+  });
+}
+
 TEST(Attention, PlainMatrices) {
   CheckAttention({Uniform({9, 4}), Uniform({11, 4}), Uniform({11, 6})});
 }

@@ -84,6 +84,15 @@ TEST(Elementwise, FunctionsKeepTheirStatedAccuracy) {
   }
 }
 
+TEST(Elementwise, PowersOfAnySizeAndSign) {
+  const Formula power = Only(static_cast<int>(Opcode::kPow));
+  CheckFormula(power, {Uniform({3000}, 0, 1e6), Uniform({3000}, -7, 7)});
+  CheckFormula(power, {Uniform({3000}, 0.99, 1.01), Uniform({3000}, -9000, 9000)});
+  CheckFormula(power, {Uniform({3000}, -9, 9), Integers({3000}, -40, 40)});
+  Check(schema::Elementwise{power}, {Array({4}, {2, -3, 49, 10}), Array({4}, {20, 5, 0.5, 7})},
+        {Array({4}, {1048576, -243, 7, 1e7})});
+}
+
 TEST(Elementwise, EveryWayToBroadcast) {
   const Dims whole = {2, 3, 19};
   const auto part = [&](int kept) {

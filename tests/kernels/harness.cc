@@ -60,20 +60,24 @@ Array RandomInput(Dims shape) {
 
 }  // namespace
 
-void ForEachBackEnd(FunctionRef<void()> test) {
-  const auto run = [&](std::string_view name, const microkernels::Kernels& kernels) {
-    if (testing::Test::HasFailure()) return;
-    SCOPED_TRACE(name);
-    microkernels::UseKernels(kernels);
-    test();
-  };
-  for (int isa = 0; isa <= static_cast<int>(GetCpu().isa); ++isa) {
-    run(kIsaNames[isa], microkernels::KernelsFor(static_cast<Isa>(isa)));
-  }
+std::vector<BackEnd> BackEnds() {
+  std::vector<BackEnd> all;
+  for (int isa = 0; isa <= static_cast<int>(GetCpu().isa); ++isa)
+    all.push_back({kIsaNames[isa], &microkernels::KernelsFor(static_cast<Isa>(isa))});
 #ifndef ZENTF_WITHOUT_SIMDE
-  run("avx512 through SIMDe", avx512_simde::kKernels);
-  run("avx512_bf16 through SIMDe", avx512_bf16_simde::kKernels);
+  all.push_back({"avx512_through_SIMDe", &avx512_simde::kKernels});
+  all.push_back({"avx512_bf16_through_SIMDe", &avx512_bf16_simde::kKernels});
 #endif
+  return all;
+}
+
+void ForEachBackEnd(FunctionRef<void()> test) {
+  for (const auto& [name, kernels] : BackEnds()) {
+    if (testing::Test::HasFailure()) break;
+    SCOPED_TRACE(name);
+    microkernels::UseKernels(*kernels);
+    test();
+  }
   microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa()));
 }
 
@@ -124,6 +128,10 @@ std::string DeterministicBytes(const schema::Operation& operation, const std::ve
   executor::MakeOperator(operation)(Caller(threads, true).context(), tensors, results);
   std::string bytes;
   for (const steps::Tensor& result : results) {
+    if (result.dtype != DType::kFloat) {
+      bytes.append(result.as<char>(), result.size() * SizeOf(result.dtype));
+      continue;
+    }
     // Which NaN it is does not matter.
     for (const float value : std::span(result.as<float>(), result.size())) {
       const auto each = std::bit_cast<std::array<char, 4>>(std::isnan(value) ? NAN : value);
@@ -134,11 +142,15 @@ std::string DeterministicBytes(const schema::Operation& operation, const std::ve
 }
 
 testing::AssertionResult Matches(const steps::Tensor& actual, const Array& expected) {
-  if (actual.dtype != DType::kFloat || actual.shape != expected.shape) {
-    return testing::AssertionFailure() << StrCat("shape ", actual.shape, ", not ", expected.shape);
+  const DType dtype = IsIntegral(expected.dtype) ? expected.dtype : DType::kFloat;
+  if (actual.dtype != dtype || actual.shape != expected.shape) {
+    return testing::AssertionFailure()
+           << StrCat(NameOf(actual.dtype), actual.shape, ", not ", NameOf(dtype), expected.shape);
   }
   for (int64_t i = 0; i < expected.size(); ++i) {
-    const float value = actual.as<float>()[i];
+    const float value = dtype == DType::kFloat   ? actual.as<float>()[i]
+                        : dtype == DType::kInt32 ? static_cast<float>(actual.as<int32_t>()[i])
+                                                 : static_cast<float>(actual.as<int64_t>()[i]);
     if (expected[i].Admits(value)) continue;
     return testing::AssertionFailure()
            << StrCat("element ", i, " of ", actual.shape, " is ") << value << ", not "

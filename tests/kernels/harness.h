@@ -9,6 +9,7 @@
 #include "tensorflow_plugin/base/function_ref.h"
 #include "tensorflow_plugin/base/text.h"
 #include "tensorflow_plugin/executor/executable.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
 #include "tensorflow_plugin/schema/program.h"
 #include "tensorflow_plugin/steps/tensor.h"
 #include "tests/kernels/array.h"
@@ -16,7 +17,15 @@
 
 namespace zentf::test {
 
-// Each instruction set of this CPU, and the AVX-512 sources through SIMDe. Stops at a failure.
+struct BackEnd {
+  std::string_view name;
+  const microkernels::Kernels* kernels;
+};
+
+// Each instruction set of this CPU, and the AVX-512 sources through SIMDe.
+std::vector<BackEnd> BackEnds();
+
+// Stops at a failure.
 void ForEachBackEnd(FunctionRef<void()> test);
 
 // The same, each with 1, 2, 3 and 8 threads, and with guarded allocations.

@@ -5,7 +5,9 @@ namespace zentf::test {
 namespace {
 
 void CheckProduct(int64_t rows, int64_t depth, int64_t columns, bool transposed, int threads) {
-  const Array a = Integers({rows, depth}), b = Integers({depth, columns});
+  const Array a = Integers({rows, depth});
+  Array b = Integers({depth, columns});
+  b[0] = 257;  // Or it would be packed as bfloat16, and be worth fewer threads.
   const Array product = reference::MatMul(a, b);
   const Tail tail = UsualTail(product.shape);
   CheckOnManyCores(schema::MatMul{.transpose_b = transposed, .epilogue = tail.formula},

@@ -21,7 +21,9 @@ Tail NoTail(const Dims& /*shape*/) { return {}; }
 schema::MatMul AnyTransposes() { return {Between(0, 3) == 0, Coin(), false, false, {}}; }
 
 void CheckExact(int64_t rows, int64_t depth, int64_t columns) {
-  CheckProduct(AnyTransposes(), Integers({rows, depth}), Integers({depth, columns}));
+  Array b = Integers({depth, columns});
+  if (b.size() > 0 && Coin()) b[0] = 257;  // A large matrix of short values is packed as bfloat16.
+  CheckProduct(AnyTransposes(), Integers({rows, depth}), b);
 }
 
 TEST(MatMul, EveryTailOfRowsWithEveryTileWidth) {

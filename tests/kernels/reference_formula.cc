@@ -16,6 +16,10 @@ bool MayBeZero(double value, double error) { return error > 0 && std::abs(value)
 // Whether the operands' errors straddle a point at which the value jumps.
 bool NearJump(Opcode opcode, const std::array<Number, 3>& x) {
   if (opcode == Opcode::kEqual) return MayBeZero(x[0].value - x[1].value, x[0].error + x[1].error);
+  // A wave may turn between the corners, and a negative base has whole exponents only.
+  if (opcode == Opcode::kSin || opcode == Opcode::kCos) return x[0].error > 1e-3;
+  if (opcode == Opcode::kPow) return x[0].value <= x[0].error && x[0].error + x[1].error > 0;
+  if (opcode == Opcode::kLog) return MayBeZero(x[0].value, x[0].error);
   if (opcode == Opcode::kDiv) return MayBeZero(x[1].value, x[1].error);
   if (opcode == Opcode::kMul) {
     return (std::isinf(x[0].value) && MayBeZero(x[1].value, x[1].error)) ||
@@ -76,6 +80,10 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kSqrt:              return std::sqrt(a);
     case Opcode::kRsqrt:             return 1 / std::sqrt(a);
     case Opcode::kExp:               return std::exp(std::min(a, a == kInf ? a : 700));
+    case Opcode::kLog:               return std::log(a);
+    case Opcode::kSin:               return std::sin(a);
+    case Opcode::kCos:               return std::cos(a);
+    case Opcode::kFloor:             return std::floor(a);
     case Opcode::kTanh:              return std::tanh(a);
     case Opcode::kSigmoid:           return 1 / (1 + std::exp(-a));
     case Opcode::kSoftplus:          return Larger(a, 0) + std::log1p(std::exp(-std::abs(a)));
@@ -92,6 +100,7 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kSub:               return a - b;
     case Opcode::kMul:               return a * b;
     case Opcode::kDiv:               return a / b;
+    case Opcode::kPow:               return static_cast<float>(std::pow(a, b));
     case Opcode::kMax:               return Larger(a, b);
     case Opcode::kMin:               return Smaller(a, b);
     case Opcode::kSquaredDifference: return (a - b) * (a - b);
@@ -123,7 +132,12 @@ double RelativeError(Opcode opcode, double a) {
     case Opcode::kRsqrt:
     case Opcode::kSquaredDifference:
     case Opcode::kElu:
+    case Opcode::kSin:
+    case Opcode::kCos:
+    case Opcode::kPow:
       return 2 * kUlp;
+    case Opcode::kLog:
+      return 3 * kUlp;
     case Opcode::kExp:
     case Opcode::kTanh:
     case Opcode::kSigmoid:

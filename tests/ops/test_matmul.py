@@ -53,7 +53,6 @@ def test_batches_broadcast(op, a_batch, b_batch, adjoints):
         ("...ab,...bc->...ac", (2, 1, 3, 4), (6, 4, 5)),
         ("bhid,bhjd->bhij", (2, 3, 4, 5), (2, 3, 6, 5)),
         ("bd,bld->bl", (2, 5), (2, 6, 5)),
-        ("a,b->ab", (3,), (4,)),
         ("a,a->", (3,), (3,)),
     ],
 )
@@ -63,6 +62,22 @@ def test_einsum(equation, a, b, make_b):
         return tf.raw_ops.Einsum(inputs=[a, b], equation=equation)
 
     check(einsum, random(*a), make_b(*b), shapes="rank").assert_fused(MatMul=1)
+
+
+def test_an_outer_product_is_a_formula():
+    outcome = check(lambda a, b: tf.tanh(tf.einsum("a,b->ba", a, b) * 2), random(9), random(5))
+    outcome.assert_fused(Elementwise=1)
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize("last_bit", [0, 1], ids=["bfloat16", "float32"])
+def test_weights_that_were_bfloat16_lose_nothing(rows, last_bit):
+    bits = random(257, 300).view(np.uint32) & 0xFFFF0000
+    bits[rows - 1, -1] |= last_bit
+    values = bits.view(np.float32)
+    picks = np.eye(rows, 257, dtype=np.float32) * np.float32(1 + 2**-20)
+    outcome = check(tf.matmul, picks, tf.Variable(values))
+    np.testing.assert_array_equal(outcome.outputs, values[:rows] * picks[0, 0])
 
 
 @pytest.mark.parametrize("equation", ["aa,ab->b", "ab,cd->ad"])

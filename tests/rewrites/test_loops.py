@@ -122,10 +122,10 @@ def test_a_loop_that_waits_for_a_variable_is_left(through_state, value):
 
 
 def test_a_loop_with_an_unknown_op_still_has_regions_inside():
-    outcome = check(lambda *args: scan(*args, tf.sin), X, weight(6, 4), weight(4, 4))
+    outcome = check(lambda *args: scan(*args, tf.atan), X, weight(6, 4), weight(4, 4))
     assert "Loop" not in outcome.steps
     assert outcome.regions == len(X)
-    assert "Sin" in outcome.left["LoopCond"]
+    assert "Atan" in outcome.left["LoopCond"]
 
 
 def repeat(count, body, *state, **options):
@@ -192,7 +192,7 @@ def test_a_branch_inside_a_loop():
 
         return repeat(count, body, x)
 
-    assert check(loop, X[0], weight(6, 6), np.int32(4)).regions >= 4
+    assert_one_kernel(check(loop, X[0], weight(6, 6), np.int32(4)))
 
 
 def test_a_sequence_that_is_a_variable():

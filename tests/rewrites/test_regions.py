@@ -60,7 +60,7 @@ def test_unknown_ops_on_the_inputs_cut_nothing():
     def model(x, tokens, w):
         positions = tf.cast(tf.cumsum(tokens, 1), x.dtype)[..., None]
         hidden = tf.einsum("btc,cd->btd", x, w) + tf.one_hot(tokens, 8, dtype=x.dtype)
-        return tf.einsum("btc,cd->btd", hidden * tf.cos(positions), w)
+        return tf.einsum("btc,cd->btd", hidden * tf.atan(positions), w)
 
     outcome = check(
         model, X, ids(2, 5, below=8), weight(8, 8), shapes=[[None, None, 8], [None] * 2]
@@ -71,7 +71,7 @@ def test_unknown_ops_on_the_inputs_cut_nothing():
 def test_shape_arithmetic_is_followed_across_a_cut():
     def model(x, w):
         hidden = tf.nn.relu(tf.tensordot(x, w, 1))
-        bias = tf.sin(tf.cast(tf.shape(hidden), x.dtype))[1]
+        bias = tf.atan(tf.cast(tf.shape(hidden), x.dtype))[1]
         return tf.tanh(tf.tensordot(hidden, w, 1) + bias)
 
     outcome = check(model, X, weight(8, 8), shapes=[[None, None, 8]])
@@ -93,7 +93,7 @@ def test_an_op_that_we_lack_makes_one_cut(keras):
 def test_a_node_cut_off_from_what_it_must_see_loses_only_itself():
     def model(x, w):
         ones = tf.ones_like(x[..., 0])
-        return (tf.sin(x @ w + ones[..., None]) + tf.cumsum(ones, 1)[..., None]) @ w
+        return (tf.atan(x @ w + ones[..., None]) + tf.cumsum(ones, 1)[..., None]) @ w
 
     outcome = check(model, X, weight(8, 8), shapes=[[None, None, 8]])
     assert (outcome.steps["MatMul"], outcome.left) == (2, {})

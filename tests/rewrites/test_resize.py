@@ -35,11 +35,12 @@ def test_bfloat16_gives_the_type_that_stock_does(op):
 @each_keras
 def test_a_decoder_is_one_region(keras):
     layers = keras.layers
-    inputs = keras.Input((None, None, 3))
+    side = None if keras.__name__ == "tf_keras" else 6  # Keras 3.15 cannot trace an open one.
+    inputs = keras.Input((side, side, 3))
     skip = layers.Conv2D(4, 3, 1, "same", activation="relu")(inputs)
     x = layers.UpSampling2D(interpolation="bilinear")(layers.Conv2D(4, 3, 2, "same")(skip))
     model = keras.Model(inputs, layers.Conv2D(2, 3, activation="relu")(layers.Add()([x, skip])))
-    outcome = check_layer(model, random(2, 6, 6, 3), shapes=[[None, None, None, 3]])
+    outcome = check_layer(model, random(2, 6, 6, 3), shapes=[[None, side, side, 3]])
     outcome.assert_fused(Conv=3, Resize=1)
 
 

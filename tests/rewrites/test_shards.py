@@ -237,7 +237,7 @@ def test_examples_that_meet(case):
 def test_a_shape_from_another_region_is_that_of_the_whole_batch():
     def model(x, w):
         rows = tf.stack([batch_of(x), -1])
-        y = tf.nn.softmax(tf.reshape(tf.sin(x), rows))
+        y = tf.nn.softmax(tf.reshape(tf.atan(x), rows))
         return tf.reshape(x * 2 + 1, rows), tf.reshape(y, [-1, tf.shape(x)[1], 128]) @ w * 100
 
     outcome = check(model, random(BATCH - 1, 4, 128), tf.Variable(W), shapes=[[None, None, 128]])

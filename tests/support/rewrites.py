@@ -21,6 +21,7 @@ class Outcome:
     regions: int  # How many ran.
     left: dict  # The costly ops that stayed with TensorFlow, each with the reason.
     ran: list  # Every step that ran, glue too, as (kind, node).
+    runs: Counter  # How often steps of each kind ran.
 
     def assert_fused(self, regions=1, left=(), **steps):
         """Assert that these steps are all the arithmetic, so nothing else went unfused."""
@@ -47,12 +48,16 @@ def watch(call):
         outputs = call()
     graphs = record["graphs"]
     steps = Counter(step["op"].removeprefix("_Zentf") for each in graphs for step in each["taken"])
+    runs = Counter()
+    for step in record["steps"]:
+        runs[step["op"].removeprefix("_Zentf")] += step["calls"]
     return Outcome(
         tf.nest.map_structure(np.asarray, outputs),
         dict(steps),
         calls["_ZentfRegion"],
         {node["op"]: node["reason"] for each in graphs for node in each["left"]},
         [(step["op"].removeprefix("_Zentf"), step["node"]) for step in record["steps"]],
+        runs,
     )
 
 

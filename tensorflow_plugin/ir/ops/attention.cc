@@ -28,4 +28,12 @@ bool KeepsExamplesApart(const schema::Attention& /*operation*/, const Batched& /
   return false;
 }
 
+Types Infer(const schema::Rotary& /*rotary*/, const Site& site) {
+  return {{DType::kFloat, site.in[0]->shape}};
+}
+
+bool KeepsExamplesApart(const schema::Rotary& /*operation*/, const Batched& /*batched*/) {
+  return false;
+}
+
 }  // namespace zentf::ir

@@ -66,6 +66,14 @@ bool KeepsExamplesApart(const schema::Cast& /*cast*/, const Batched& batched) {
   return batched.AllLineUp();
 }
 
+Types Infer(const schema::Bitcast& bitcast, const Site& site) {
+  return {{bitcast.dtype, site.in[0]->shape}};
+}
+
+bool KeepsExamplesApart(const schema::Bitcast& /*bitcast*/, const Batched& batched) {
+  return batched.AllLineUp();
+}
+
 Types Infer(const schema::Integer& integer, const Site& site) {
   Symbols& symbols = site.symbols;
   using enum IntegerKind;
@@ -82,8 +90,14 @@ Types Infer(const schema::Integer& integer, const Site& site) {
     case kFloorMod:
       return {
           Followed(site, [&](Dim a, Dim b) { return symbols.FloorMod(Unwrapped(site, a), b); })};
-    case kMaximum:
+    case kMaximum:  // As when a library broadcasts a batch against itself.
     case kMinimum:
+      return {Followed(site, [](Dim a, Dim b) { return a == b ? a : Dim::Unknown(); })};
+    case kBitwiseAnd:
+    case kBitwiseOr:
+    case kBitwiseXor:
+    case kLeftShift:
+    case kRightShift:
       return {Followed(site, [](Dim, Dim) { return Dim::Unknown(); })};
     case kSelect:
       return {{site.in[1]->dtype, site.Broadcast(Shape(), site.in)}};

@@ -56,6 +56,10 @@ bool KeepsExamplesApart(const schema::Layout& layout, const Batched& batched) {
     case kGather:
     case kSplit:
       return batched.Sliced() == 1;
+    case kBand:
+      return batched.axis < batched.value->rank() - 2 && batched.OnlyFirstIsSliced();
+    case kEnsureShape:  // A shard would fail a check of the batch size.
+      return false;
     case kIdentity:
     case kExpandDims:
     case kTranspose:

@@ -15,10 +15,16 @@ struct Slicing {
 };
 
 // The first index and the number of elements, as Python would take them.
-std::pair<int64_t, Dim> Resolve(const Slicing& slicing, const Dim& size) {
+std::pair<int64_t, Dim> Resolve(Symbols& symbols, const Slicing& slicing, const Dim& size) {
   const auto& [begin, end, stride] = slicing;
   if (!end && ((stride == 1 && (!begin || *begin == 0)) || (stride == -1 && !begin))) {
     return {stride == 1 ? 0 : size.offset - 1, size};
+  }
+  // [:-n] and [-n:], of an axis that is known to have n elements to spare.
+  if (const Dim* bound = begin ? begin : end;
+      !size.is_constant() && stride == 1 && !(begin && end) && bound->is_constant() &&
+      bound->offset < 0 && symbols.IsSize(symbols.Add(size, *bound))) {
+    return {0, begin ? symbols.Subtract(0, *bound) : symbols.Add(size, *bound)};
   }
   if (!size.is_constant() || (begin && !begin->is_constant()) || (end && !end->is_constant())) {
     return {0, Dim::Unknown()};
@@ -45,6 +51,7 @@ class LayoutInference {
     switch (layout.kind) {
       case LayoutKind::kIdentity:
       case LayoutKind::kReverse:
+      case LayoutKind::kBand:
         out_.shape = in_[0]->shape;
         return;
       case LayoutKind::kReshape:
@@ -73,6 +80,8 @@ class LayoutInference {
         return Split(in_[0], in_[2], in_[1]);
       case LayoutKind::kGather:
         return Gather();
+      case LayoutKind::kEnsureShape:
+        return EnsureShape();
     }
   }
 
@@ -147,7 +156,7 @@ class LayoutInference {
       } else {
         const Slicing slicing = {has(slice.begin_mask, i) ? nullptr : &(*begin)[i],
                                  has(slice.end_mask, i) ? nullptr : &(*end)[i], stride};
-        const auto [first, length] = Resolve(slicing, in_[0]->dim(axis++));
+        const auto [first, length] = Resolve(symbols_, slicing, in_[0]->dim(axis++));
         shape.push_back(length);
         TakeElements(first, length, stride);
       }
@@ -254,6 +263,14 @@ class LayoutInference {
     shape.insert(shape.erase(shape.begin() + *axis), in_[1]->shape->begin(), in_[1]->shape->end());
     out_.shape = shape;
     if (const auto indices = IntegersOf(in_[1])) PickElements(*indices);
+  }
+
+  void EnsureShape() {
+    out_.shape = ShapeIn(in_[1]);
+    for (int axis = 0; axis < out_.rank(); ++axis) {
+      if (!symbols_.IsSize(out_.dim(axis)))
+        (*out_.shape)[axis] = in_[0]->rank() == out_.rank() ? in_[0]->dim(axis) : Dim::Unknown();
+    }
   }
 
   // False if the index is out of range.

@@ -1,5 +1,5 @@
-// Lists, and the operations that hold programs. The examples in them are followed by the analysis
-// of the whole function, in pass/batching.cc.
+// Lists, assertions, and the operations that hold programs. The examples in them are followed by
+// the analysis of the whole function, in pass/batching.cc.
 #include "tensorflow_plugin/ir/ops.h"
 
 namespace zentf::ir {
@@ -35,6 +35,25 @@ Types Infer(const schema::Loop& /*loop*/, const Site& site) {
   return types;
 }
 
+// A size that only one arm knows differs from the other's, so none leaves its arm.
+Types Infer(const schema::Branch& /*branch*/, const Site& site) {
+  Types types;
+  for (int port = 0; port < site.outputs; ++port) {
+    const Value one = site.in[1 + port];
+    const Value other = site.in[1 + site.outputs + port];
+    Type& type = types.emplace_back(Type{one->dtype});
+    if (one->rank() == other->rank()) type.shape = one->shape;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (one->dim(axis) != other->dim(axis)) (*type.shape)[axis] = Dim::Unknown();
+    }
+  }
+  return types;
+}
+
+Types Infer(const schema::Assert& /*assertion*/, const Site& /*site*/) {
+  return {{DType::kBool, Shape()}};
+}
+
 // A recipe is emitted from nodes that were inferred, and the step takes their types.
 Types Infer(const schema::Weights& /*weights*/, const Site& site) {
   return {site.node.outputs.begin(), site.node.outputs.end()};
@@ -53,6 +72,14 @@ bool KeepsExamplesApart(const schema::Loop& /*operation*/, const Batched& /*batc
 }
 
 bool KeepsExamplesApart(const schema::Weights& /*operation*/, const Batched& /*batched*/) {
+  return false;
+}
+
+bool KeepsExamplesApart(const schema::Branch& /*operation*/, const Batched& /*batched*/) {
+  return false;
+}
+
+bool KeepsExamplesApart(const schema::Assert& /*operation*/, const Batched& /*batched*/) {
   return false;
 }
 

@@ -42,4 +42,15 @@ bool KeepsExamplesApart(const schema::MatMulGroup& /*operation*/, const Batched&
   return false;
 }
 
+// The gate's result has the shape of the other product, so it enlarges nothing.
+Types Infer(const schema::GatedMatMul& both, const Site& site) {
+  const Type gate = ProductType(both.gate, site, 1);
+  return {{DType::kFloat,
+           site.Broadcast(gate.shape, site.in.subspan(3 + EpilogueInputs(both.gate.epilogue)))}};
+}
+
+bool KeepsExamplesApart(const schema::GatedMatMul& /*operation*/, const Batched& /*batched*/) {
+  return false;
+}
+
 }  // namespace zentf::ir
