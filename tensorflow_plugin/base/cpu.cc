@@ -62,11 +62,18 @@ Cpu Detect() {
   return cpu;
 }
 
+Cpu& TheCpu() {
+  static Cpu& cpu = *new Cpu(Detect());  // Kernels may still run while the process exits.
+  return cpu;
+}
+
 }  // namespace
 
-const Cpu& GetCpu() {
-  static const Cpu& cpu = *new Cpu(Detect());  // Kernels may still run while the process exits.
-  return cpu;
+const Cpu& GetCpu() { return TheCpu(); }
+
+void UseCaches(int64_t l1_bytes, int64_t l2_bytes) {
+  TheCpu().l1_bytes = l1_bytes;
+  TheCpu().l2_bytes = l2_bytes;
 }
 
 }  // namespace zentf

@@ -24,4 +24,7 @@ struct Cpu {
 
 const Cpu& GetCpu();
 
+// For tests, whose plans must not depend on the machine. No kernel may be running.
+void UseCaches(int64_t l1_bytes, int64_t l2_bytes);
+
 }  // namespace zentf

@@ -80,6 +80,7 @@ std::vector<std::string> ControlsOf(const StockGraph& graph, int id, const Sum& 
       awaited.erase(input.node);
   }
   std::vector<std::string> controls;
+  controls.reserve(awaited.size());
   for (const int node : awaited) controls.push_back(StrCat("^", graph[node].name));
   return controls;
 }

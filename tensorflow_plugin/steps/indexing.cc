@@ -103,8 +103,9 @@ void Where(const Context& context, Inputs inputs, Outputs outputs) {
   Dims place(truths.shape.size());
   for (const Truth truth : all) {
     if (truth != 0) next = std::copy(place.begin(), place.end(), next);
-    for (size_t axis = place.size(); axis-- > 0 && ++place[axis] == truths.shape[axis];)
-      place[axis] = 0;
+    for (size_t axis = place.size(); axis-- > 0; place[axis] = 0) {
+      if (++place[axis] < truths.shape[axis]) break;
+    }
   }
 }
 

@@ -27,8 +27,7 @@ constexpr double kMillisecond = 2e6;  // In cycles, on a slow core.
 // Seeded sizes, about as many of each magnitude.
 class Plans : public testing::TestWithParam<BackEnd> {
  protected:
-  Plans() { microkernels::UseKernels(*GetParam().kernels); }
-  ~Plans() override { microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa())); }
+  const Using chosen_{*GetParam().kernels};
 
   int64_t Size(double most) {
     return std::llround(std::pow(most, std::uniform_real_distribution()(random_)));

@@ -71,14 +71,23 @@ std::vector<BackEnd> BackEnds() {
   return all;
 }
 
+Using::Using(const microkernels::Kernels& kernels) {
+  microkernels::UseKernels(kernels);
+  UseCaches(32 << 10, kernels.lanes == 16 ? 1 << 20 : 512 << 10);
+}
+
+Using::~Using() {
+  microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa()));
+  UseCaches(own_.l1_bytes, own_.l2_bytes);
+}
+
 void ForEachBackEnd(FunctionRef<void()> test) {
   for (const auto& [name, kernels] : BackEnds()) {
     if (testing::Test::HasFailure()) break;
     SCOPED_TRACE(name);
-    microkernels::UseKernels(*kernels);
+    const Using chosen(*kernels);
     test();
   }
-  microkernels::UseKernels(microkernels::KernelsFor(ActiveIsa()));
 }
 
 void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test) {

@@ -25,6 +25,17 @@ struct BackEnd {
 // Each instruction set of this CPU, and the AVX-512 sources through SIMDe.
 std::vector<BackEnd> BackEnds();
 
+// Those kernels, with the caches of the first Zen that has such vectors. So plans are the same on
+// every machine.
+class Using {
+ public:
+  explicit Using(const microkernels::Kernels& kernels);
+  ~Using();
+
+ private:
+  const Cpu own_ = GetCpu();
+};
+
 // Stops at a failure.
 void ForEachBackEnd(FunctionRef<void()> test);
 
