@@ -141,7 +141,7 @@ BAD = {
     "is empty": lambda x, n: tf.argmax(x[n:], 0),
     "scan axis": lambda x, n: tf.cumsum(x, n),
     "at least k columns": lambda x, n: tf.math.top_k(tf.cast(x, tf.float32), n),
-    "non-negative": lambda x, n: tf.random.stateless_categorical(
+    "non-?negative": lambda x, n: tf.random.stateless_categorical(
         tf.cast(x[0], tf.float32), -n, [1, 2]
     ),
     "does not index into": lambda x, n: tf.tensor_scatter_nd_update(x, [[n, 0, 0]], [1]),
