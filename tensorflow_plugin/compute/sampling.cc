@@ -33,6 +33,13 @@ void ForEachAbove(std::span<const float> scores, int64_t first, auto bar, auto v
   }
 }
 
+// The first of the largest scores above `bar`, or 0 if there is none.
+int64_t IndexOfBestAbove(std::span<const float> scores, float bar) {
+  int64_t best = 0;
+  ForEachAbove(scores, 0, [&] { return bar; }, [&](int64_t i) { bar = scores[best = i]; });
+  return best;
+}
+
 // Ascends as the score descends. Both zeros are one.
 uint32_t RankOf(float score) {
   const auto bits = std::bit_cast<uint32_t>(score == 0 ? 0.0F : score);
@@ -59,12 +66,7 @@ void SortAll(std::span<const float> scores, std::span<int32_t> best) {
 
 }  // namespace
 
-int64_t IndexOfMaximum(std::span<const float> scores) {
-  int64_t best = 0;
-  float most = kLowest;
-  ForEachAbove(scores, 0, [&] { return most; }, [&](int64_t i) { most = scores[best = i]; });
-  return best;
-}
+int64_t IndexOfMaximum(std::span<const float> scores) { return IndexOfBestAbove(scores, kLowest); }
 
 void SelectTop(std::span<const float> scores, bool sorted, std::span<int32_t> best) {
   const int64_t k = std::ssize(best);
@@ -73,10 +75,8 @@ void SelectTop(std::span<const float> scores, bool sorted, std::span<int32_t> be
   const bool many = sorted && k > kLeastRadixSorted && k * kSortedShare > std::ssize(scores);
   if (many || best.size() == scores.size()) return SortAll(scores, best);
   if (k == 1) {
-    float most = -std::numeric_limits<float>::infinity();
-    const auto raise = [&](int64_t i) { most = scores[best[0] = static_cast<int32_t>(i)]; };
-    best[0] = 0;
-    ForEachAbove(scores, 0, [&] { return most; }, raise);
+    best[0] =
+        static_cast<int32_t>(IndexOfBestAbove(scores, -std::numeric_limits<float>::infinity()));
     return;
   }
 

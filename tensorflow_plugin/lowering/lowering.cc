@@ -34,11 +34,14 @@ Type Trusted(Type type, Trust trust, bool weight) {
   return {type.dtype, type.elements ? *type.shape : Shape(type.rank(), Dim::Unknown())};
 }
 
+std::vector<std::span<const StockOp>> StockOpFamilies() {
+  return {ElementwiseOps(), LayerOps(), LookupOps(), SelectionOps(), GlueOps()};
+}
+
 const StockOp* FindStockOp(std::string_view op) {
   static const auto* const kByOp = [] {
     auto* table = new std::unordered_map<std::string_view, const StockOp*>;
-    for (const auto family :
-         {ElementwiseOps(), LayerOps(), LookupOps(), SelectionOps(), GlueOps()}) {
+    for (const auto family : StockOpFamilies()) {
       for (const StockOp& stock_op : family) table->emplace(stock_op.op, &stock_op);
     }
     return table;

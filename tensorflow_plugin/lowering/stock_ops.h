@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/lowering/lowering.h"
@@ -42,6 +43,7 @@ std::span<const StockOp> LayerOps();
 std::span<const StockOp> LookupOps();
 std::span<const StockOp> SelectionOps();
 std::span<const StockOp> GlueOps();
+std::vector<std::span<const StockOp>> StockOpFamilies();  // All of the above.
 
 // Null if we do not know the op.
 const StockOp* FindStockOp(std::string_view op);

@@ -9,23 +9,9 @@
 namespace zentf::steps {
 namespace {
 
-// Calls `use` with a value of the type's elements.
-template <typename Use>
-void WithElement(DType dtype, Use use) {
-  switch (dtype) {
-    case DType::kFloat:
-      return use(float{});
-    case DType::kBFloat16:
-      return use(BFloat16{});
-    case DType::kInt32:
-      return use(int32_t{});
-    case DType::kInt64:
-      return use(int64_t{});
-    case DType::kBool:
-      return use(Truth{});
-    default:
-      Reject("Cannot cast type ", static_cast<int>(dtype));
-  }
+void WithCastable(DType dtype, const auto& use) {
+  WithElement<float, BFloat16, int32_t, int64_t, Truth>(dtype, use, "Cannot cast type ",
+                                                        static_cast<int>(dtype));
 }
 
 template <typename To, typename From>
@@ -49,8 +35,8 @@ To Converted(From value) {
 Tensor Convert(const Context& context, const Tensor& tensor, DType dtype) {
   if (tensor.dtype == dtype) return tensor;
   Tensor result = Tensor::Allocate(context, dtype, tensor.shape);
-  WithElement(tensor.dtype, [&]<typename From>(From) {
-    WithElement(dtype, [&]<typename To>(To) {
+  WithCastable(tensor.dtype, [&]<typename From>(From) {
+    WithCastable(dtype, [&]<typename To>(To) {
       Map(context, result, [](From value) { return Converted<To>(value); }, Blocks<From>(tensor));
     });
   });

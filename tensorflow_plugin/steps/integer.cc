@@ -95,16 +95,8 @@ void BinaryOn(const Context& context, Inputs inputs, Tensor& output) {
 // Calls visit(T()) for the type of the two operands.
 auto WithTypeOf(Tensors operands, const auto& visit) {
   Require(operands[0].dtype == operands[1].dtype, "The operands differ in type");
-  switch (operands[0].dtype) {
-    case DType::kInt32:
-      return visit(int32_t{});
-    case DType::kInt64:
-      return visit(int64_t{});
-    case DType::kBool:
-      return visit(Truth{});
-    default:
-      Reject("The operands must be int32, int64 or bool");
-  }
+  return WithElement<int32_t, int64_t, Truth>(operands[0].dtype, visit,
+                                              "The operands must be int32, int64 or bool");
 }
 
 struct Implementation {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/tensor.h"
 
@@ -14,6 +15,23 @@ namespace zentf::steps {
 
 // How a bool is stored.
 using Truth = uint8_t;
+
+constexpr DType DTypeOf(float /*element*/) { return DType::kFloat; }
+constexpr DType DTypeOf(BFloat16 /*element*/) { return DType::kBFloat16; }
+constexpr DType DTypeOf(int32_t /*element*/) { return DType::kInt32; }
+constexpr DType DTypeOf(int64_t /*element*/) { return DType::kInt64; }
+constexpr DType DTypeOf(Truth /*element*/) { return DType::kBool; }
+
+// Calls use(T()) for the listed type that stores elements of `dtype`. Rejects any other.
+template <typename T, typename... Others>
+auto WithElement(DType dtype, const auto& use, const auto&... complaint) {
+  if (dtype == DTypeOf(T())) return use(T());
+  if constexpr (sizeof...(Others) > 0) {
+    return WithElement<Others...>(dtype, use, complaint...);
+  } else {
+    Reject(complaint...);
+  }
+}
 
 // Integers wrap around, as in TensorFlow.
 template <typename Arithmetic>

@@ -5,7 +5,6 @@
 #include <deque>
 #include <list>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
@@ -115,6 +114,16 @@ Gemm FirstProduct(const schema::MatMul& matmul, const Tensor& a, float* c, int64
           .round_a = matmul.bfloat16};
 }
 
+// Products with packed weights, which share a launch.
+struct Queue {
+  SmallVector<Gemm, 3> gemms;
+
+  void Run(const Context& context) {
+    if (!gemms.empty()) compute::MultiplyAll(context, gemms);
+    gemms.resize(0);
+  }
+};
+
 // One product of a step.
 class Multiplication {
  public:
@@ -126,18 +135,22 @@ class Multiplication {
         b_(inputs[0]),
         result_(context, ProductShape(matmul, a, b_), matmul.epilogue, inputs.subspan(1)) {}
 
-  // A product with packed weights is only described, so that several can share one launch.
-  void RunOrQueue(const Context& context, SmallVector<Gemm, 3>& queue) {
+  // A product with packed weights is only described. Any other runs at once, after those queued.
+  void RunOrQueue(const Context& context, Queue& queue) {
     if (result_.empty()) return;
     const Matrix b = FirstMatrix(b_, matmul_.transpose_b);
     Gemm gemm = FirstProduct(matmul_, a_, result_.Allocate(), b.columns, result_.epilogue());
     const int64_t batch = Product(std::span(result_.shape()).first(result_.shape().size() - 2));
     const bool one_b = b_.rank() == 2 || Product(BatchOf(b_)) == 1;
-    if (batch > 1 && (!one_b || matmul_.transpose_a)) return RunBatch(context, gemm, b, batch);
+    if (batch > 1 && (!one_b || matmul_.transpose_a)) {
+      queue.Run(context);
+      return RunBatch(context, gemm, b, batch);
+    }
     gemm.a.rows *= batch;
     gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
-    if (gemm.b == nullptr) return compute::MultiplyUnpacked(context, gemm, b);
-    queue.push_back(gemm);
+    if (gemm.b != nullptr) return queue.gemms.push_back(gemm);
+    queue.Run(context);
+    compute::MultiplyUnpacked(context, gemm, b);
   }
 
   bool enlarges() const { return result_.enlarges(); }
@@ -220,9 +233,9 @@ Action PrepareProducts(const Context& context, std::span<const schema::MatMul> m
 Operator Make(const schema::MatMul& matmul) {
   return [matmul](const Context& context, Inputs inputs, Outputs outputs) {
     Multiplication product(context, matmul, inputs[0], inputs.subspan(1));
-    SmallVector<Gemm, 3> queue;
+    Queue queue;
     product.RunOrQueue(context, queue);
-    compute::MultiplyAll(context, queue);
+    queue.Run(context);
     outputs[0] = product.Finish();
   };
 }
@@ -231,12 +244,12 @@ Operator Make(const schema::MatMulGroup& group) {
   return [group](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& a = Take(inputs, 1)[0];
     std::deque<Multiplication> products;
-    SmallVector<Gemm, 3> queue;
+    Queue queue;
     for (const schema::MatMul& member : group.members) {
       products.emplace_back(context, member, a, Take(inputs, 1 + EpilogueInputs(member.epilogue)))
           .RunOrQueue(context, queue);
     }
-    compute::MultiplyAll(context, queue);
+    queue.Run(context);
     for (size_t i = 0; i < products.size(); ++i) outputs[i] = products[i].Finish();
   };
 }
@@ -246,19 +259,15 @@ Operator Make(const schema::GatedMatMul& both) {
     const Tensor& a = Take(inputs, 1)[0];
     Multiplication gate(context, both.gate, a,
                         Take(inputs, 1 + EpilogueInputs(both.gate.epilogue)));
-    SmallVector<Gemm, 3> queue;
+    Queue queue;
     gate.RunOrQueue(context, queue);
-    // The gate may wait only if nothing will read its result before the tasks do.
-    const bool waits = queue.size() == 1 && !gate.enlarges() && inputs[0].rank() == 2 &&
-                       !both.gated.transpose_a &&
-                       PackedFor(context, both.gated, inputs[0], queue[0].a.rows) != nullptr;
-    if (!waits) compute::MultiplyAll(context, std::exchange(queue, {}));
+    if (gate.enlarges()) queue.Run(context);  // Finish then reads the product.
     std::vector<Tensor> operands(inputs.begin(), inputs.end());
     operands.push_back(gate.Finish());
     Multiplication gated(context, both.gated, a, operands);
     gated.RunOrQueue(context, queue);
-    queue.size() == 2 ? compute::MultiplyGated(context, queue[0], queue[1])
-                      : compute::MultiplyAll(context, queue);
+    queue.gemms.size() == 2 ? compute::MultiplyGated(context, queue.gemms[0], queue.gemms[1])
+                            : queue.Run(context);
     outputs[0] = gated.Finish();
   };
 }

@@ -48,19 +48,9 @@ struct Along {
   const int64_t outer, count, inner;
 };
 
-void WithElement(DType dtype, const auto& use) {
-  switch (dtype) {
-    case DType::kFloat:
-      return use(float{});
-    case DType::kInt32:
-      return use(int32_t{});
-    case DType::kInt64:
-      return use(int64_t{});
-    case DType::kBool:
-      return use(Truth{});
-    default:
-      Reject("Cannot scan a tensor of ", NameOf(dtype));
-  }
+void WithScanned(DType dtype, const auto& use) {
+  WithElement<float, int32_t, int64_t, Truth>(dtype, use, "Cannot scan a tensor of ",
+                                              NameOf(dtype));
 }
 
 template <typename T>
@@ -89,7 +79,7 @@ Tensor FoldAxis(const Context& context, const Tensor& input, size_t axis, T iden
 
 Tensor FoldAxis(const Context& context, const Tensor& input, size_t axis, schema::Fold::Kind kind) {
   Tensor output;
-  WithElement(input.dtype, [&]<typename T>(T) {
+  WithScanned(input.dtype, [&]<typename T>(T) {
     using enum schema::Fold::Kind;
     constexpr T kHighest = std::is_same_v<T, Truth> ? 1 : std::numeric_limits<T>::max();
     const auto least = [](T a, T b) { return std::min(a, b); };
@@ -159,7 +149,7 @@ Operator Make(const schema::ArgExtreme& extreme) {
     shape.erase(axis);
     const Tensor indices = Tensor::Allocate(context, DType::kInt64, shape);
     const Along along(input.shape, axis);
-    WithElement(input.dtype, [&]<typename T>(T) {
+    WithScanned(input.dtype, [&]<typename T>(T) {
       along.ForEachLine(context, [&](int64_t first, int64_t line) {
         indices.as<int64_t>()[line] = IndexOfExtreme(input.as<T>() + first, along, extreme.least);
       });
@@ -176,7 +166,7 @@ Operator Make(const schema::Cumsum& cumsum) {
     const Tensor& output = outputs[0] = Tensor::Allocate(context, input.dtype, input.shape);
     if (output.size() == 0) return;
     const int64_t step = cumsum.reverse ? -along.inner : along.inner;
-    WithElement(input.dtype, [&]<typename T>(T) {
+    WithScanned(input.dtype, [&]<typename T>(T) {
       along.ForEachStrip(context, [&](int64_t first, int64_t /*line*/, int64_t width) {
         if (cumsum.reverse) first += (along.count - 1) * along.inner;
         const T* terms = input.as<T>() + first;

@@ -39,8 +39,7 @@ const std::vector<std::string_view>& KnownOps() {
   static const std::vector<std::string_view> ops = [] {
     std::vector<std::string_view> all = {"Enter", "Exit", "Switch",  "Merge", "NextIteration",
                                          "Const", "_Arg", "_Retval", "Atan",  "Placeholder"};
-    for (const auto family : {lowering::ElementwiseOps(), lowering::LayerOps(),
-                              lowering::LookupOps(), lowering::GlueOps()}) {
+    for (const auto family : lowering::StockOpFamilies()) {
       for (const lowering::StockOp& stock_op : family) all.push_back(stock_op.op);
     }
     return all;

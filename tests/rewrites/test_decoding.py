@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
+from tests.support.checks import assert_close
 from tests.support.graphs import random, run_stock
-from tests.support.rewrites import check, weight
+from tests.support.rewrites import check, in_float64, watch, weight
 
 STEPS = np.int32(5)
 
@@ -122,6 +123,28 @@ def test_a_gate_runs_with_its_layer(rows):
 
     outcome = check(function, random(rows, 24), weight(24, 50), weight(24, 50, seed=2), weight(50))
     outcome.assert_fused(GatedMatMul=1)
+
+
+def test_a_gate_that_its_bias_enlarges_is_ready_in_time():
+    def function(x, gate, up, bias):
+        return tf.nn.silu(x @ gate + bias) * (x @ up + bias)
+
+    arguments = random(1, 24), weight(24, 50), weight(24, 50, seed=2), random(3, 50)
+    check(function, *arguments).assert_fused(GatedMatMul=1)
+
+
+@pytest.mark.parametrize("changing", [0, 1], ids=["gate", "layer"])
+def test_a_gate_is_ready_in_time_where_one_weight_keeps_changing(changing):
+    x, weights = tf.constant(random(3, 24)), [weight(24, 50), weight(24, 50, seed=2)]
+
+    def gated(x, gate, up):
+        return tf.nn.silu(x @ gate) * (x @ up)
+
+    function = tf.function(lambda x: gated(x, *weights))
+    watch(lambda: function(x)).assert_fused(GatedMatMul=1)
+    for seed in range(3, 13):
+        weights[changing].assign(weight(24, 50, seed=seed))
+        assert_close(function(x * seed), in_float64(gated, x * seed, *weights), 1e-5)
 
 
 def test_a_gate_that_is_read_twice_stays_apart():

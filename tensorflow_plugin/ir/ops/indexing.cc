@@ -1,6 +1,16 @@
 #include "tensorflow_plugin/ir/ops.h"
 
 namespace zentf::ir {
+namespace {
+
+// Whether the first two inputs hold the same examples, and the third is shared.
+bool PairsExamples(const Batched& batched) {
+  return batched.Sliced() == 2 && batched.roles[0] == batched.roles[1] &&
+         batched.Has(2, Role::kShared) &&
+         batched.input(0)->dim(batched.axis) == batched.input(1)->dim(batched.axis);
+}
+
+}  // namespace
 
 Types Infer(const schema::Update& /*update*/, const Site& site) {
   return {{site.in[0]->dtype, site.in[0]->shape}};
@@ -8,9 +18,7 @@ Types Infer(const schema::Update& /*update*/, const Site& site) {
 
 // The start along the examples can only be clamped to 0.
 bool KeepsExamplesApart(const schema::Update& /*update*/, const Batched& batched) {
-  return batched.Sliced() == 2 && batched.roles[0] == batched.roles[1] &&
-         batched.Has(2, Role::kShared) &&
-         batched.input(0)->dim(batched.axis) == batched.input(1)->dim(batched.axis);
+  return PairsExamples(batched);
 }
 
 Types Infer(const schema::DynamicSlice& /*slice*/, const Site& site) {
@@ -41,9 +49,7 @@ Types Infer(const schema::BatchGather& gather, const Site& site) {
 }
 
 bool KeepsExamplesApart(const schema::BatchGather& gather, const Batched& batched) {
-  return batched.axis < gather.batch_dims && batched.Sliced() == 2 &&
-         batched.roles[0] == batched.roles[1] && batched.Has(2, Role::kShared) &&
-         batched.input(0)->dim(batched.axis) == batched.input(1)->dim(batched.axis);
+  return batched.axis < gather.batch_dims && PairsExamples(batched);
 }
 
 Types Infer(const schema::Where& /*where*/, const Site& site) {
