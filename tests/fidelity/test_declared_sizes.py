@@ -45,7 +45,7 @@ def attention(x, w):
 
 
 def two_regions(x, w):
-    """Sin stays with TensorFlow, so the second region is told its input's shape by the first."""
+    """Atan stays with TensorFlow, so the second region is told its input's shape by the first."""
     return conv1d(tf.atan(conv1d(x, w)), w)
 
 
