@@ -8,6 +8,10 @@ WHEEL ?= build/local-wheel/*.whl
 # uv installs no bytecode, and without it every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
+# For whatever uv or pip installs, in the tests too.
+export UV_CONSTRAINT := $(CURDIR)/tools/constraints.txt
+export PIP_CONSTRAINT := $(UV_CONSTRAINT)
+
 BIN := .venv/bin
 # For the programs that come from PyPI, such as cmake, where the system has none.
 export PATH := $(PATH):$(CURDIR)/$(BIN)
