@@ -180,7 +180,7 @@ $(CURDIR)/build/java-tools/conda-meta/history:
 peers: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/peers
 	$(BIN)/uv pip install --quiet --python build/peers/bin/python \
-		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW) onnxruntime openvino tf2onnx
+		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW) onnxruntime onnx-ir openvino tf2onnx
 	$(BIN)/uv pip uninstall --quiet --python build/peers/bin/python openvino-telemetry
 
 # For benchmarks.generation --llama. llama.cpp is compiled for this CPU, which takes some minutes.

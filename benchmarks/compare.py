@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmarks.precisions import PRECISIONS, STOCK
 from zentf import _library
 from zentf._cli import timing
 from zentf._cli.process import Remote
@@ -28,8 +29,9 @@ SUITES = {
     "xception:1 unet:1",
     "text": "hf_minilm:1 hf_distilbert:1 hf_bert:1 hf_roberta:1 hf_distilgpt2:1 lstm:1 lstm:32",
     "bfloat16": "resnet50_bf16:1 bert_base_bf16:1",
+    "quantised": "encoder:1 encoder_f16:1 encoder_int8:1 encoder_int4:1",
 }
-OFF = {"TF_ENABLE_ZENDNN_OPTS": "0"}
+PEERS = ("onnxruntime", "onnxruntime-int8", "onnxruntime-int4", "openvino", "openvino-bf16")
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,11 @@ class Engine:
 
 
 ENGINES = {
-    "stock": Engine(env=OFF),
-    "onednn": Engine(env=OFF | {"TF_ENABLE_ONEDNN_OPTS": "1"}),
-    "no-onednn": Engine(env=OFF | {"TF_ENABLE_ONEDNN_OPTS": "0"}),
-    "xla": Engine("xla", OFF),
-    "onnxruntime": Engine("onnxruntime", {"ORT_DISABLE_TELEMETRY": "1"}, "peers"),
-    "openvino": Engine("openvino", python="peers"),
+    "stock": Engine(env=STOCK),
+    "onednn": Engine(env=STOCK | {"TF_ENABLE_ONEDNN_OPTS": "1"}),
+    "no-onednn": Engine(env=STOCK | {"TF_ENABLE_ONEDNN_OPTS": "0"}),
+    "xla": Engine("xla", STOCK),
+    **{name: Engine(name, {"ORT_DISABLE_TELEMETRY": "1"}, "peers") for name in PEERS},
     # What AMD's own set-up script recommends.
     "amd": Engine(
         env={
@@ -61,8 +62,8 @@ ENGINES = {
     ),
     "zentf": Engine(),
     "zentf-compile": Engine("compile"),
-    "zentf-bf16-compute": Engine(env={"TF_ZENDNN_PLUGIN_BF16": "1"}),
-    **{f"zentf-{form}": Engine(env={"ZENTF_WEIGHTS": form}) for form in ("bf16", "int8", "int4")},
+    **{f"zentf-{name}": Engine(env=env) for name, env in PRECISIONS.items()},
+    **{f"zentf-compile-{name}": Engine("compile", env) for name, env in PRECISIONS.items()},
 }
 
 
@@ -71,7 +72,7 @@ def exported(name: str, batch: str, cases: list[str], models: Path) -> Path:
     if not (folder / f"inputs_{batch}.npz").exists():
         batches = [case.partition(":")[2] or "1" for case in cases if case.split(":")[0] == name]
         command = [sys.executable, "-m", "benchmarks.export", name, str(folder), *batches]
-        result = subprocess.run(command, env=os.environ | OFF, capture_output=True, check=False)
+        result = subprocess.run(command, env=os.environ | STOCK, capture_output=True, check=False)
         if result.returncode != 0:
             sys.exit(result.stderr.decode())
     return folder
@@ -150,7 +151,7 @@ def main() -> None:
         results[case] = measure(exported(name, batch, cases, args.models), batch, args)
         for engine, r in results[case].items():
             print(
-                f"{case:22} {engine:12} {r['ms']:9.3f} ms  speed-up {r['speedup']:5.2f}  "
+                f"{case:22} {engine:18} {r['ms']:9.3f} ms  speed-up {r['speedup']:5.2f}  "
                 f"lead {r['lead']:4.2f}  error {r['error']:.0e}  "
                 f"first call {r['first_call_s']:4.1f} s  peak {r['peak_mb']:5.0f} MB",
                 flush=True,
@@ -160,7 +161,7 @@ def main() -> None:
     for engine in args.engines:
         if ratios := [result[engine]["speedup"] for result in results.values() if engine in result]:
             mean = statistics.geometric_mean(ratios)
-            print(f"geomean {engine:12} {mean:5.2f}x over {len(ratios)} of {len(results)} cases")
+            print(f"geomean {engine:18} {mean:5.2f}x over {len(ratios)} of {len(results)} cases")
 
 
 if __name__ == "__main__":

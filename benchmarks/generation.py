@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.language_models import Sizes, generate, generator, prompts
+from benchmarks.precisions import PRECISIONS, STOCK
 from zentf._cli import timing
 from zentf._cli.process import Remote
 
+LLAMA_FORMS = {"float32": None, "w8a8": "Q8_0", "w4a8": "Q4_0"}  # llama.cpp's like of each of ours.
 SMALL = Sizes(vocabulary=32000, layers=4, heads=8, key_heads=2, width=512, hidden=1408)
 
 
@@ -43,7 +45,7 @@ CASES = {
 
 
 class Program:
-    def load(self, name: str, scratch: Path | None) -> Any:
+    def load(self, name: str, scratch: Path | None, form: str | None) -> Any:
         """Return the first call's tokens. With a scratch folder, it is llama.cpp's."""
         case = CASES[name]
         self._call: Callable[[], Any]
@@ -51,7 +53,9 @@ class Program:
             from benchmarks.llama_cpp_peer import generation
 
             threads = len(os.sched_getaffinity(0))
-            self._call = generation(scratch / "model", case.sizes, case.prompt, case.new, threads)
+            self._call = generation(
+                scratch / "model", case.sizes, case.prompt, case.new, threads, form
+            )
             return self._call()
         from keras_hub import samplers
 
@@ -67,10 +71,10 @@ class Program:
         return timing.burst(self._call, seconds)
 
 
-def report(name: str, llama_python: str | None, rounds: int) -> None:
+def report(name: str, llama_python: str | None, rounds: int, precision: str) -> None:
     engines = {
-        "stock": ({"TF_ENABLE_ZENDNN_OPTS": "0"}, sys.executable),
-        "zentf": ({}, sys.executable),
+        "stock": (STOCK, sys.executable),
+        "zentf": (PRECISIONS[precision], sys.executable),
     }
     if llama_python and CASES[name].family == "llama":
         engines["llama.cpp"] = ({}, llama_python)
@@ -79,7 +83,9 @@ def report(name: str, llama_python: str | None, rounds: int) -> None:
         remotes, tokens = {}, {}
         for engine, (env, python) in engines.items():
             remote = stack.enter_context(Remote("benchmarks.generation:Program", env, python))
-            tokens[engine] = remote.call("load", name, scratch if engine == "llama.cpp" else None)
+            tokens[engine] = remote.call(
+                "load", name, scratch if engine == "llama.cpp" else None, LLAMA_FORMS[precision]
+            )
             remotes[engine] = remote
         turns = list(timing.take_turns(remotes, rounds, 0.15))
     bursts = {engine: [each[engine] for each in turns] for engine in remotes}
@@ -95,12 +101,13 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--llama", metavar="PYTHON", help="with llama-cpp-python and gguf")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--precision", choices=list(LLAMA_FORMS), default="float32")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no case named {unknown.pop()}")
     print("| Case | Stock, ms | zentf, ms | Speed-up | Over llama.cpp | Stock's tokens |")
     for name in args.cases:
-        report(name, args.llama, args.rounds)
+        report(name, args.llama, args.rounds, args.precision)
 
 
 if __name__ == "__main__":

@@ -16,11 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.precisions import PRECISIONS, STOCK
 from zentf import _library
 from zentf._cli import timing
 from zentf._cli.process import Remote
 
 Call = Callable[[], Any]
+BYTES_PER_WEIGHT = {"float32": 4, "w8a8": 1, "w4a8": 5 / 8}
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,15 @@ class Case:
     def bound_by_memory(self) -> bool:
         return len(self.input) == 2 and self.input[0] == 1
 
-    def work(self) -> float:
+    def takes_integers(self) -> bool:
+        """A small layer does not, nor does one that scores a vocabulary with no norm before it."""
+        depth, columns = self.weights[-2:]
+        return len(self.weights) == 2 and depth * columns >= 2**16 and columns < 16 * depth
+
+    def work(self, precision: str) -> float:
         """Return the bytes of weights if they are the limit, or else the operations."""
         if self.bound_by_memory():
-            return 4 * math.prod(self.weights)
+            return BYTES_PER_WEIGHT[precision] * math.prod(self.weights)
         return 2 * math.prod(self.input[:-1]) / self.stride**2 * math.prod(self.weights)
 
 
@@ -115,7 +122,7 @@ def measure(
     case = CASES[index]
     engines = [name for name in ENGINES if name != "numpy" or len(case.weights) == 2]
     outputs = {name: timers[name].call("load", name, index, threads) for name in engines}
-    work = dict.fromkeys(engines, case.work())
+    work = {name: case.work(args.precision if name == "zentf" else "float32") for name in engines}
     work["limit"] = timers["limit"].call("load_limit", index, threads)
     rounds = list(
         timing.take_turns({name: timers[name] for name in work}, args.rounds, args.seconds)
@@ -135,6 +142,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.05, help="length of one turn")
     parser.add_argument("--json", type=Path, help="also write every figure here")
+    parser.add_argument(
+        "--precision",
+        choices=list(BYTES_PER_WEIGHT),
+        default="float32",
+        help="of our dense layers and the limit",
+    )
     args = parser.parse_args()
     print(f"{_library.text('cpu_name')}, {_library.text('isa')}")
     results = []
@@ -143,12 +156,14 @@ def main() -> None:
         columns = [*ENGINES, "limit"]
         print(f"\n{f'{threads} thread(s)':40}{''.join(f'{c:>8}' for c in columns)}  share  error")
         with contextlib.ExitStack() as stack:
-            env = budget | {"TF_ENABLE_ZENDNN_OPTS": "0"}
+            env = budget | STOCK | PRECISIONS[args.precision]
             timers = {
                 c: stack.enter_context(Remote("benchmarks.kernels:Timer", env)) for c in columns
             }
             for index, case in enumerate(CASES):
                 if args.words and not any(word in case.name for word in args.words):
+                    continue
+                if args.precision != "float32" and not case.takes_integers():
                     continue
                 r = measure(timers, index, threads, args)
                 unit = "GB/s" if case.bound_by_memory() else "GFLOP/s"

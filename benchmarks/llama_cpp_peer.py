@@ -40,9 +40,21 @@ def write_model(path: Path, sizes: Sizes) -> None:
     writer.close()
 
 
-def generation(path: Path, sizes: Sizes, prompt: int, new: int, threads: int) -> Callable[[], Any]:
+def quantise(path: Path, form: str) -> Path:
+    options = llama.llama_model_quantize_default_params()
+    options.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{form}")
+    result = path.with_suffix(f".{form}")
+    if llama.llama_model_quantize(bytes(path), bytes(result), options):
+        raise RuntimeError("llama_model_quantize failed")
+    return result
+
+
+def generation(
+    path: Path, sizes: Sizes, prompt: int, new: int, threads: int, form: str | None
+) -> Callable[[], Any]:
     write_model(path, sizes)
     llama.llama_backend_init()
+    path = quantise(path, form) if form else path
     model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
     options = llama.llama_context_default_params()
     options.n_ctx, options.n_threads, options.n_threads_batch = prompt + new, threads, threads

@@ -163,9 +163,22 @@ def lstm() -> Built:
     return model, lambda rng, n: [rng.integers(0, 20000, (n, 80), dtype=np.int32)]
 
 
-def mixed_bfloat16(build: Callable[[], Built]) -> Callable[[], Built]:
+def encoder(quantisation: str | None = None) -> Built:
+    """About the size of MiniLM."""
+    tokens = keras.Input((64,), dtype="int32")
+    x = layers.Embedding(8000, 384)(tokens)
+    for _ in range(4):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(6, 64)(x, x))
+        x = layers.LayerNormalization()(x + layers.Dense(384)(mlp(x, [1536], "gelu")))
+    model = keras.Model(tokens, x)
+    if quantisation:
+        model.quantize(quantisation)
+    return model, lambda rng, n: [rng.integers(0, 8000, (n, 64), dtype=np.int32)]
+
+
+def mixed(half: str, build: Callable[[], Built]) -> Callable[[], Built]:
     def built() -> Built:
-        keras.config.set_dtype_policy("mixed_bfloat16")
+        keras.config.set_dtype_policy(f"mixed_{half}")
         try:
             return build()
         finally:
@@ -195,6 +208,10 @@ MODELS: dict[str, Callable[[], Built]] = {
     "xception": application("Xception", 299),
     "unet": unet,
     "lstm": lstm,
-    "resnet50_bf16": mixed_bfloat16(application("ResNet50")),
-    "bert_base_bf16": mixed_bfloat16(bert_base),
+    "encoder": encoder,
+    "encoder_f16": mixed("float16", encoder),
+    "encoder_int8": lambda: encoder("int8"),
+    "encoder_int4": lambda: encoder("int4"),
+    "resnet50_bf16": mixed("bfloat16", application("ResNet50")),
+    "bert_base_bf16": mixed("bfloat16", bert_base),
 }

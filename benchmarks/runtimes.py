@@ -67,24 +67,45 @@ def onnx_file(folder: Path) -> str:
     return str(path)
 
 
-def onnxruntime(folder: Path, inputs: list[np.ndarray]) -> Call:
+def quantised_onnx_file(folder: Path, bits: int) -> str:
+    """Its products take 8-bit activations, which are scaled as they come."""
+    from onnx import TensorProto
+    from onnxruntime.quantization import matmul_nbits_quantizer, quantize_dynamic
+
+    path = folder / f"model_int{bits}.onnx"
+    if not path.exists() and bits == 8:
+        untyped = {"DefaultTensorType": TensorProto.FLOAT}
+        quantize_dynamic(
+            onnx_file(folder), path, ["MatMul"], per_channel=True, extra_options=untyped
+        )
+    if not path.exists():
+        groups = matmul_nbits_quantizer.MatMulNBitsQuantizer(
+            onnx_file(folder), block_size=32, accuracy_level=4
+        )
+        groups.process()
+        groups.model.save_model_to_file(str(path))
+    return str(path)
+
+
+def onnxruntime(folder: Path, inputs: list[np.ndarray], bits: int = 32) -> Call:
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = ort.InferenceSession(onnx_file(folder), options, ["CPUExecutionProvider"])
+    path = onnx_file(folder) if bits == 32 else quantised_onnx_file(folder, bits)
+    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
     feeds = dict(zip(sorted(x.name for x in session.get_inputs()), inputs, strict=True))
     return lambda: session.run(None, feeds)[0]
 
 
-def openvino(folder: Path, inputs: list[np.ndarray]) -> Call:
+def openvino(folder: Path, inputs: list[np.ndarray], precision: str = "f32") -> Call:
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(onnx_file(folder))
     feeds = dict(zip(sorted(x.any_name for x in model.inputs), inputs, strict=True))
-    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     request = core.compile_model(model, "CPU", hints).create_infer_request()
     return lambda: request.infer(feeds, share_inputs=True)[0]
 
@@ -94,7 +115,10 @@ RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
     "xla": lambda folder, inputs: tensorflow(folder, inputs, xla=True),
     "compile": compiled,
     "onnxruntime": onnxruntime,
+    "onnxruntime-int8": lambda folder, inputs: onnxruntime(folder, inputs, 8),
+    "onnxruntime-int4": lambda folder, inputs: onnxruntime(folder, inputs, 4),
     "openvino": openvino,
+    "openvino-bf16": lambda folder, inputs: openvino(folder, inputs, "bf16"),
 }
 
 

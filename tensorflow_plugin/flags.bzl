@@ -14,7 +14,7 @@ COPTS = [
 
 LINKOPTS = ["-pthread", "-ldl", "-Wl,-z,defs"]
 
-_AVX2 = ["-mavx2", "-mfma", "-mtune=znver2"]
+_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=znver2"]
 _AVX512 = _AVX2 + ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 
 # Every source in microkernels/ but DISPATCH is compiled once for each instruction set.

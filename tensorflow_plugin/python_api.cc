@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "tensorflow_plugin/base/settings.h"
 #include "tensorflow_plugin/rehearsal.h"
 #include "tensorflow_plugin/tf_ops/direct_call.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"
@@ -72,6 +73,14 @@ void zentf_private_release(void* ticket, void* destination) {
 void zentf_private_close(int64_t mark) { DirectCall::Close(mark); }
 
 const char* zentf_private_budget_source() { return zentf::tf_ops::ThreadBudget().source; }
+
+const char* zentf_private_weights() {
+  return NameOf(zentf::GetSettings().precision.weights).data();
+}
+
+const char* zentf_private_activations() {
+  return zentf::GetSettings().precision.ActivationsName().data();
+}
 
 int zentf_private_cpus(int* cpus) {
   const int count =

@@ -24,6 +24,10 @@ ZENTF_EXPORT void zentf_private_close(int64_t mark);
 // The limit that decides zentf_thread_budget(), in words.
 ZENTF_EXPORT const char* zentf_private_budget_source();
 
+// What the environment asks for, by the names that zentf.compile takes.
+ZENTF_EXPORT const char* zentf_private_weights();
+ZENTF_EXPORT const char* zentf_private_activations();
+
 // Writes the CPUs that the process may keep busy, in the order in which threads take them, and
 // gives their number. There must be room for kMaxThreads.
 ZENTF_EXPORT int zentf_private_cpus(int* cpus);

@@ -24,7 +24,10 @@ __all__ = [
 __version__: str
 __config__: str
 
-_PRECISIONS = {"weights": ("float32", "bf16", "int8", "int4"), "activations": ("float32", "bf16")}
+_PRECISIONS = {
+    "weights": ("float32", "bf16", "float16", "int8", "int4"),
+    "activations": ("float32", "bf16", "int8"),
+}
 _AS_DECORATOR = object()
 
 
@@ -37,8 +40,8 @@ def compile(
     functions or signatures, or the path of a saved model. NumPy in gives NumPy out, and tensors
     give tensors. Updates of the weights are followed; Python state is frozen, as by tf.function.
 
-    `weights` is "float32", "bf16", "int8" or "int4", and `activations` is "float32" or "bf16". The
-    defaults come from ZENTF_WEIGHTS and TF_ZENDNN_PLUGIN_BF16.
+    `weights` is "float32", "bf16", "float16", "int8" or "int4", and `activations` is "float32",
+    "bf16" or "int8". The defaults come from ZENTF_WEIGHTS and ZENTF_ACTIVATIONS.
     """
     asked = {"weights": weights, "activations": activations}
     precision = {name: value for name, value in asked.items() if value is not None}

@@ -113,7 +113,10 @@ void DefineKernels(py::module_& module) {
         schema::MatMul matmul;
         matmul.transpose_a = transpose_a;
         matmul.transpose_b = transpose_b;
-        matmul.weights = GetSettings().weights;
+        const Precision& precision = GetSettings().precision;
+        matmul.weights = precision.weights;
+        matmul.bfloat16 = precision.bfloat16;
+        matmul.integers = precision.integers;
         return Kernel(matmul, 2, weights);
       },
       "weights"_a = py::none(), "transpose_a"_a = false, "transpose_b"_a = false);
@@ -144,10 +147,13 @@ void OnEachThread(int threads, FunctionRef<void(int64_t)> task) {
 
 // Returns the floating-point operations done.
 double MultiplyAdd(int64_t rounds, int threads) {
+  const microkernels::Kernels& kernels = microkernels::ActiveKernels();
+  const Scheme scheme = GetSettings().precision.AskedScheme();
+  const auto& integers =
+      scheme.weights == WeightFormat::kInt4 ? kernels.integers.nibbles : kernels.integers.bytes;
+  const auto peak = scheme.rotated ? integers.peak : kernels.probe.multiply_add_peak;
   std::atomic<double> operations = 0;
-  OnEachThread(threads, [&](int64_t) {
-    operations += microkernels::ActiveKernels().probe.multiply_add_peak(rounds);
-  });
+  OnEachThread(threads, [&](int64_t) { operations += peak(rounds); });
   return operations;
 }
 
@@ -173,7 +179,9 @@ PYBIND11_MODULE(_zentf, module) {
   module.def("schema", schema::Description, "The fields and enums of an encoded region.");
   module.def("header", [] { return py::bytes(schema::Header()); }, "How an encoded region starts.");
   module.def("kernel_calls", KernelCalls, "How often each op has run through this module.");
-  module.def("multiply_add", MultiplyAdd, "Keep the FMA units full.", "rounds"_a, "threads"_a = 1);
+  module.def("multiply_add", MultiplyAdd,
+             "Keep the multipliers full, in the precision that is set.", "rounds"_a,
+             "threads"_a = 1);
   module.def("read", Read, "Read an array as fast as possible.", "values"_a, "threads"_a = 1);
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -51,6 +52,8 @@ Cpu Detect() {
 #if defined(__x86_64__)
   cpu.name = BrandName();
   cpu.isa = BestIsa(ReadFeatures());
+  cpu.vnni = cpu.isa >= Isa::kAvx512 && (Cpuid(7).ecx & bit_AVX512VNNI) != 0;
+  if (!cpu.vnni) cpu.isa = std::min(cpu.isa, Isa::kAvx512);  // A hypervisor could hide just that.
 #endif
 #if defined(_SC_LEVEL2_CACHE_SIZE)
   // Hypervisors report nothing or nonsense at times, so only plausible sizes replace the defaults.

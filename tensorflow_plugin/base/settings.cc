@@ -52,6 +52,15 @@ std::optional<bool> Switch(const char* variable) {
   return index ? std::optional(*index % 2 == 1) : std::nullopt;
 }
 
+Precision ReadPrecision() {
+  Precision precision = {
+      Choice<WeightFormat>("ZENTF_WEIGHTS", kWeightFormatNames).value_or(WeightFormat::kFloat),
+      Switch("TF_ZENDNN_PLUGIN_BF16").value_or(false)};
+  if (const auto activations = Choice<Activations>("ZENTF_ACTIVATIONS", kActivationsNames))
+    precision.Set(*activations);
+  return precision;
+}
+
 uint32_t DisabledFeatures() {
   const std::string list = ValueOf("ZENTF_DISABLE");
   uint32_t disabled = 0;
@@ -71,12 +80,10 @@ Settings ReadSettings() {
   return {
       .graphs = enable.value_or(true),
       .eager = enable.value_or(false),
-      .bfloat16 = Switch("TF_ZENDNN_PLUGIN_BF16").value_or(false),
       .dump_graphs = Switch("ZENDNN_DUMP_GRAPH").value_or(false),
       .verify = Switch("ZENTF_VERIFY").value_or(false),
       .isa_cap = Choice<Isa>("ZENTF_ISA", kIsaNames),
-      .weights =
-          Choice<WeightFormat>("ZENTF_WEIGHTS", kWeightFormatNames).value_or(WeightFormat::kFloat),
+      .precision = ReadPrecision(),
       .log_level = Choice<LogLevel>("ZENTF_LOG", kLogNames).value_or(LogLevel::kWarning),
       .disabled = DisabledFeatures(),
   };

@@ -41,11 +41,10 @@ enum class Feature {
 struct Settings {
   bool graphs = true;        // TF_ENABLE_ZENDNN_OPTS is not 0.
   bool eager = false;        // TF_ENABLE_ZENDNN_OPTS is 1.
-  bool bfloat16 = false;     // TF_ZENDNN_PLUGIN_BF16
   bool dump_graphs = false;  // ZENDNN_DUMP_GRAPH
   bool verify = false;       // ZENTF_VERIFY
   std::optional<Isa> isa_cap;
-  WeightFormat weights = WeightFormat::kFloat;
+  Precision precision;
   LogLevel log_level = LogLevel::kWarning;
   uint32_t disabled = 0;  // One bit for each Feature.
 };

@@ -20,8 +20,8 @@ constexpr Isa BestIsa(const X86Features& features) {
   constexpr uint32_t kYmmState = 0x06;
   constexpr uint32_t kZmmState = 0xe6;
   const auto has = [](uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; };
-  if (!has(features.basic, bit_OSXSAVE | bit_AVX | bit_FMA) || !has(features.saved, kYmmState) ||
-      !has(features.extended, bit_AVX2)) {
+  if (!has(features.basic, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) ||
+      !has(features.saved, kYmmState) || !has(features.extended, bit_AVX2)) {
     return Isa::kPortable;
   }
   if (!has(features.saved, kZmmState) ||

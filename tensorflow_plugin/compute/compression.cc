@@ -1,20 +1,26 @@
 #include "tensorflow_plugin/compute/compression.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/dtype.h"
+#include "tensorflow_plugin/microkernels/kernels.h"
 
 namespace zentf::compute {
 namespace {
 
-// With a float scale and offset for each group, 4-bit weights cost 6 bits each. Groups of 64
-// decode 4% faster, and raise GPT-2's perplexity by half as much again.
-constexpr int64_t kInt4GroupDepth = 32;
+// Each lowers the error of 4-bit groups less than the one before. A fourth gains under 1%.
+constexpr int kRefits = 3;
+
+// The loops over columns have this fixed length, so that the compiler vectorises them. It divides
+// every panel's width.
+constexpr int kColumns = 8;
+using Columns = std::array<float, kColumns>;
 
 void RoundToPairs(const float* panel, int64_t depth, int64_t width, uint32_t* words) {
-  std::fill_n(words, CeilDiv(depth, 2) * width, 0);
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t i = 0; i < width; ++i) {
       words[k / 2 * width + i] |= uint32_t{BFloat16::From(panel[k * width + i]).bits} << k % 2 * 16;
@@ -22,59 +28,163 @@ void RoundToPairs(const float* panel, int64_t depth, int64_t width, uint32_t* wo
   }
 }
 
-// Spreads each column's levels evenly from its least value to its greatest.
-bool QuantizeGroup(const float* group, int64_t depth, int64_t width, int bits, uint32_t* words,
-                   float* scales) {
-  const auto top = static_cast<float>((1 << bits) - 1);
-  float* offsets = scales + width;
-  SmallVector<float, 64> highs(group, group + width);
-  SmallVector<float, 64> poison(width);
-  std::copy_n(group, width, offsets);
+bool RoundToHalves(const float* panel, int64_t depth, int64_t width, uint32_t* words) {
+  const int64_t lanes = microkernels::ActiveKernels().lanes;
   for (int64_t k = 0; k < depth; ++k) {
-    for (int64_t i = 0; i < width; ++i) {
-      const float value = group[k * width + i];
-      offsets[i] = std::min(offsets[i], value);
-      highs[i] = std::max(highs[i], value);
-      poison[i] += value * 0;
-    }
-  }
-  SmallVector<float, 64> inverses(width);
-  for (int64_t i = 0; i < width; ++i) {
-    scales[i] = (highs[i] - offsets[i]) / top;
-    if (!std::isfinite(scales[i] + poison[i])) return false;
-    inverses[i] = std::isnormal(scales[i]) ? 1 / scales[i] : 0;
-  }
-  for (int64_t k = 0; k < depth; ++k) {
-    uint32_t* row = words + k * bits / 32 * width;
-    for (int64_t i = 0; i < width; ++i) {
-      const float level = std::min(top, (group[k * width + i] - offsets[i]) * inverses[i] + 0.5F);
-      row[i] |= static_cast<uint32_t>(static_cast<int32_t>(level)) << k * bits % 32;
+    for (int64_t first = 0; first < width; first += lanes) {
+      char* halves = reinterpret_cast<char*>(words + k / 2 * width + first) + k % 2 * lanes * 2;
+      for (int64_t i = 0; i < lanes; ++i) {
+        const float value = panel[k * width + first + i];
+        const Half half = Half::From(value);
+        if (std::abs(value) >= Half::kOverflow && std::isfinite(value)) return false;
+        std::memcpy(halves + 2 * i, &half, sizeof(half));
+      }
     }
   }
   return true;
 }
 
+// Some columns of one group, and their evenly spaced levels.
+class Levels {
+ public:
+  // They start by spanning each column from its least value to its greatest.
+  Levels(const float* values, int64_t depth, int64_t stride, int bits)
+      : values_(values), depth_(depth), stride_(stride), top_(static_cast<float>((1 << bits) - 1)) {
+    Columns highs, poison = {};
+    std::copy_n(values, kColumns, offsets_.begin());
+    std::copy_n(values, kColumns, highs.begin());
+    ForEach([&](int64_t /*k*/, int i, float value) {
+      offsets_[i] = std::min(offsets_[i], value);
+      highs[i] = std::max(highs[i], value);
+      poison[i] += value * 0;
+    });
+    for (int i = 0; i < kColumns; ++i) scales_[i] = (highs[i] - offsets_[i]) / top_ + poison[i];
+  }
+
+  bool AreFinite() const {
+    const auto is_finite = [](float value) { return std::isfinite(value); };
+    return std::ranges::all_of(scales_, is_finite) && std::ranges::all_of(offsets_, is_finite);
+  }
+
+  // By least squares, given the level to which each value now rounds.
+  void Refit() {
+    const Columns inverses = Inverses();
+    Columns levels = {}, squares = {}, errors = {}, products = {};
+    ForEach([&](int64_t /*k*/, int i, float value) {
+      const auto level = static_cast<float>(LevelOf(value, i, inverses));
+      const float error = value - offsets_[i] - level * scales_[i];
+      levels[i] += level;
+      squares[i] += level * level;
+      errors[i] += error;
+      products[i] += level * error;
+    });
+    const auto count = static_cast<float>(depth_);
+    for (int i = 0; i < kColumns; ++i) {
+      const float spread = count * squares[i] - levels[i] * levels[i];
+      const float slope = spread > 0 ? (count * products[i] - levels[i] * errors[i]) / spread : 0;
+      scales_[i] += slope;
+      offsets_[i] += (errors[i] - slope * levels[i]) / count;
+    }
+  }
+
+  // Before the codes are chosen, so that those make up for the rounding.
+  void NarrowInto(float* words) {
+    for (int i = 0; i < kColumns; ++i) {
+      const BFloat16 both[] = {BFloat16::From(scales_[i]), BFloat16::From(offsets_[i])};
+      scales_[i] = static_cast<float>(both[0]);
+      offsets_[i] = static_cast<float>(both[1]);
+      std::memcpy(words + i, both, sizeof(both));
+    }
+  }
+
+  void CopyInto(float* scales, float* offsets) const {
+    std::ranges::copy(scales_, scales);
+    std::ranges::copy(offsets_, offsets);
+  }
+
+  void Encode(int bits, uint32_t* words) const {
+    const Columns inverses = Inverses();
+    ForEach([&](int64_t k, int i, float value) {
+      words[k * bits / 32 * stride_ + i] |= static_cast<uint32_t>(LevelOf(value, i, inverses))
+                                            << k * bits % 32;
+    });
+  }
+
+ private:
+  void ForEach(const auto& visit) const {
+    for (int64_t k = 0; k < depth_; ++k) {
+      Columns row;
+      std::copy_n(values_ + k * stride_, kColumns, row.begin());
+      for (int i = 0; i < kColumns; ++i) visit(k, i, row[i]);
+    }
+  }
+
+  Columns Inverses() const {
+    Columns inverses;
+    for (int i = 0; i < kColumns; ++i) inverses[i] = std::isnormal(scales_[i]) ? 1 / scales_[i] : 0;
+    return inverses;
+  }
+
+  int32_t LevelOf(float value, int i, const Columns& inverses) const {
+    return static_cast<int32_t>(
+        std::min(top_, std::max(0.0F, (value - offsets_[i]) * inverses[i] + 0.5F)));
+  }
+
+  const float* const values_;
+  const int64_t depth_;
+  const int64_t stride_;
+  const float top_;
+  Columns scales_;
+  Columns offsets_;
+};
+
 }  // namespace
 
+// 4-bit weights then cost 5 bits each. Groups of 64 raise GPT-2's perplexity by half as much again.
 int64_t GroupDepth(WeightFormat format, int64_t depth) {
-  return format == WeightFormat::kInt4 ? kInt4GroupDepth : depth;
+  return format == WeightFormat::kInt4 ? microkernels::kNibbleGroupDepth : depth;
 }
 
 bool CompressPanel(const float* panel, int64_t depth, int64_t width, WeightFormat format,
                    uint32_t* words, float* scales) {
+  if (format == WeightFormat::kFloat16) return RoundToHalves(panel, depth, width, words);
   if (format == WeightFormat::kBFloat16) {
     RoundToPairs(panel, depth, width, words);
     return true;
   }
   const int bits = format == WeightFormat::kInt8 ? 8 : 4;
+  const bool narrow = HasNarrowScales(format);
   const int64_t group_depth = GroupDepth(format, depth);
-  const int64_t group_words = CeilDiv(group_depth * bits, 32) * width;
-  for (int64_t k = 0; k < depth; k += group_depth, words += group_words, scales += 2 * width) {
-    std::fill_n(words, group_words, 0);
-    const int64_t rows = std::min(group_depth, depth - k);
-    if (!QuantizeGroup(panel + k * width, rows, width, bits, words, scales)) return false;
+  for (int64_t k = 0; k < depth; k += group_depth, scales += narrow ? width : 2 * width) {
+    for (int64_t i = 0; i < width; i += kColumns) {
+      Levels levels(panel + k * width + i, std::min(group_depth, depth - k), width, bits);
+      if (!levels.AreFinite()) return false;
+      for (int round = 0; round < kRefits && bits == 4; ++round) levels.Refit();
+      narrow ? levels.NarrowInto(scales + i) : levels.CopyInto(scales + i, scales + width + i);
+      if (!levels.AreFinite()) return false;
+      levels.Encode(bits, words + k * bits / 32 * width + i);
+    }
   }
   return true;
+}
+
+void RotatePanel(float* panel, int64_t depth, int64_t width) {
+  constexpr int64_t kRun = microkernels::kRotatedRun;
+  for (float* run = panel; run != panel + depth * width; run += kRun * width) {
+    for (int64_t distance = width; distance < kRun * width; distance *= 2) {
+      for (float* low = run; low != run + kRun * width; low += distance) {
+        for (const float* end = low + distance; low != end; low += kColumns) {
+          Columns sums, differences;
+          for (int i = 0; i < kColumns; ++i) {
+            sums[i] = 0.5F * (low[i] + low[i + distance]);
+            differences[i] = 0.5F * (low[i] - low[i + distance]);
+          }
+          std::ranges::copy(sums, low);
+          std::ranges::copy(differences, low + distance);
+        }
+      }
+    }
+  }
 }
 
 }  // namespace zentf::compute

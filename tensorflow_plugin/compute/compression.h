@@ -3,15 +3,23 @@
 
 #include <cstdint>
 
-#include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/base/precision.h"
 
 namespace zentf::compute {
 
 // How many consecutive weights of a column share a scale and an offset.
 int64_t GroupDepth(WeightFormat format, int64_t depth);
 
-// `panel` is [depth, width]. Returns false if integers cannot stand for its values.
+// Whether those two share a word, as bfloat16.
+inline bool HasNarrowScales(WeightFormat format) { return format == WeightFormat::kInt4; }
+
+// `panel` is [depth, width], and `words` start as zeros. Returns false if the format cannot stand
+// for its values.
 bool CompressPanel(const float* panel, int64_t depth, int64_t width, WeightFormat format,
                    uint32_t* words, float* scales);
+
+// Of each column. The depth is a multiple of microkernels::kRotatedRun. It undoes the scaling that
+// the activations' rotation brings, too.
+void RotatePanel(float* panel, int64_t depth, int64_t width);
 
 }  // namespace zentf::compute

@@ -11,19 +11,23 @@ namespace zentf::compute {
 namespace {
 
 // One copy of the input costs little beside a product that reads it once for each tap, and spares
-// the tile every test for edges.
-std::shared_ptr<void> PadImages(const Context& context, const Geometry& g, const Image& input) {
+// the tile every test for edges. If `paired`, it is rounded to bfloat16 on the way.
+std::shared_ptr<void> PadImages(const Context& context, const Geometry& g, const Image& input,
+                                bool paired) {
   const int64_t rows = g.images * g.y.extent();
   const int64_t row_floats = g.x.extent() * g.input_channels;
+  const int64_t row_words = paired ? row_floats / 2 : row_floats;
   size_t bytes = 0;
-  if (__builtin_mul_overflow(rows, row_floats * sizeof(float), &bytes)) throw std::bad_alloc();
+  if (__builtin_mul_overflow(rows, row_words * sizeof(float), &bytes)) throw std::bad_alloc();
   std::shared_ptr<void> padded = context.Allocate(bytes);
   const int64_t channels = g.input_channels;
   const int64_t before = std::min(g.x.pad, g.x.extent());
   const int64_t copied = std::min(g.x.input, g.x.extent() - before);
   context.ParallelRanges(rows, 0.5 * static_cast<double>(row_floats), [&](Range range) {
+    const Scratch unrounded(paired ? row_floats : 0);
     for (int64_t row = range.begin; row < range.end; ++row) {
-      float* const begin = static_cast<float*>(padded.get()) + row * row_floats;
+      float* const out = static_cast<float*>(padded.get()) + row * row_words;
+      float* const begin = paired ? unrounded.data() : out;
       float* next = begin;
       if (const int64_t y = row % g.y.extent() - g.y.pad; g.y.Inside(y)) {
         const int64_t first = (row / g.y.extent() * g.y.input + y) * g.x.input;
@@ -32,24 +36,25 @@ std::shared_ptr<void> PadImages(const Context& context, const Geometry& g, const
         next += copied * channels;
       }
       std::fill(next, begin + row_floats, 0.0F);
+      if (paired) microkernels::ActiveKernels().gemm.round_to_pairs(begin, row_floats, out);
     }
   });
   return padded;
 }
 
-Patches PatchesOf(const Convolution& conv, int64_t height, int64_t width) {
+// A pixel takes so many `words`.
+Patches PatchesOf(const Convolution& conv, int64_t height, int64_t width, int64_t words) {
   const Geometry& g = conv.geometry;
-  const int64_t row_floats = width * g.input_channels;
-  Patches patches = {{g.images, g.y.output, g.x.output},
-                     {height * row_floats, g.y.stride * row_floats, g.x.stride * g.input_channels},
-                     {}};
+  const int64_t row = width * words;
+  Patches patches = {
+      {g.images, g.y.output, g.x.output}, {height * row, g.y.stride * row, g.x.stride * words}, {}};
   for (int64_t y = 0; y < g.y.taps; ++y) {
     for (int64_t x = 0; x < g.x.taps; ++x) {
-      const int64_t tap = y * g.y.dilation * row_floats + x * g.x.dilation * g.input_channels;
+      const int64_t tap = y * g.y.dilation * row + x * g.x.dilation * words;
       // Taps that touch become one run, which is what makes a 3-channel stem efficient.
       if (patches.runs.empty() || patches.runs.back().end != tap)
         patches.runs.push_back({tap, tap});
-      patches.runs.back().end += g.input_channels / conv.groups;
+      patches.runs.back().end += words / conv.groups;
     }
   }
   return patches;
@@ -59,14 +64,14 @@ const PackedForms::Matrices& PackedFilters(const Context& context, const Convolu
                                            PackedForms& forms) {
   const bool pairs = conv.filter.bfloat16 && conv.filter.forms != nullptr &&
                      PairsPay(conv.depth(), conv.geometry.output_channels / conv.groups);
-  const WeightFormat format = pairs ? WeightFormat::kBFloat16 : WeightFormat::kFloat;
-  return forms.Get({PackedForms::Key::Layout::kFilter, conv.groups, format}, [&] {
+  const Scheme scheme = {pairs ? WeightFormat::kBFloat16 : WeightFormat::kFloat};
+  return forms.Get({PackedForms::Key::Layout::kFilter, conv.groups, scheme}, [&] {
     const int64_t channels = conv.geometry.output_channels;
     const Matrix whole = {conv.filter.data, conv.depth(), channels, channels, 1, conv.filter.dtype};
     PackedForms::Matrices filters;
     for (int64_t group = 0; group < conv.groups; ++group) {
       const Matrix part = whole.Block({0, whole.rows}, EvenShare(channels, conv.groups, group));
-      filters.push_back(conv.filter.forms != nullptr ? Pack(context, part, format)
+      filters.push_back(conv.filter.forms != nullptr ? Pack(context, part, scheme)
                                                      : PackForOneCall(context, part));
     }
     return filters;
@@ -90,13 +95,15 @@ DirectConvolution::DirectConvolution(const Context& context, const Convolution& 
       filters_(&PackedFilters(context, conv,
                               conv.filter.forms != nullptr ? *conv.filter.forms : own_forms_)) {
   const Geometry& g = conv.geometry;
-  if (g.y.Padded() || g.x.Padded() ||
+  paired_ = (*filters_)[0].format == WeightFormat::kBFloat16 && conv.groups == 1 && g.taps() > 1 &&
+            g.input_channels % 2 == 0;
+  if (paired_ || g.y.Padded() || g.x.Padded() ||
       (input_ == nullptr && (!conv.IsPointwise() || conv.groups > 1))) {
-    padded_ = PadImages(context, g, input);
+    padded_ = PadImages(context, g, input, paired_);
     input_ = static_cast<const float*>(padded_.get());
-    patches_ = PatchesOf(conv, g.y.extent(), g.x.extent());
+    patches_ = PatchesOf(conv, g.y.extent(), g.x.extent(), g.input_channels / (paired_ ? 2 : 1));
   } else if (!conv.IsPointwise()) {
-    patches_ = PatchesOf(conv, g.y.input, g.x.input);
+    patches_ = PatchesOf(conv, g.y.input, g.x.input, g.input_channels);
   }
 }
 
@@ -116,7 +123,8 @@ Gemm DirectConvolution::GemmOf(int64_t group, Range pixels, float* output) const
           .first_row = pixels.begin,
           .first_column = first_output,
           .first_patch = pixels.begin,
-          .round_a = conv_.filter.bfloat16};
+          .round_a = conv_.filter.bfloat16,
+          .paired = paired_};
 }
 
 bool MayOverwriteResidual(const Convolution& conv) {

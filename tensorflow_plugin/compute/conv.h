@@ -44,6 +44,7 @@ class DirectConvolution {
   const Image& image_;
   const float* input_;  // Null if the pixels are read from `image_`.
   std::shared_ptr<void> padded_;
+  bool paired_;  // See Gemm.
   std::optional<Patches> patches_;
   PackedForms own_forms_;
   const PackedForms::Matrices* filters_;

@@ -43,19 +43,48 @@ float DivisorOf(const Bags& bags, int64_t count) {
   Reject("indices[", index, "] = ", id, " is not in [0, ", bags.table_rows, ")");
 }
 
+int64_t WrappedId(const Bags& bags, int64_t index) {
+  const int64_t id = bags.ids.data != nullptr ? bags.ids[index] : index;
+  return id < 0 ? id + bags.wrap : id;
+}
+
+bool IsInTable(const Bags& bags, int64_t id) { return id >= 0 && id < bags.table_rows; }
+
+int64_t RowOf(const Bags& bags, int64_t index) {
+  const int64_t id = WrappedId(bags, index);
+  if (!IsInTable(bags, id)) [[unlikely]]
+    RejectId(bags, index, id);
+  return id;
+}
+
 // The table's rows for these ids, and kRowsAhead more that may be prefetched.
 void Locate(const Bags& bags, Range ids, const float** rows) {
-  for (int64_t i = ids.begin; i < ids.end; ++i) {
-    int64_t id = bags.ids.data != nullptr ? bags.ids[i] : i;
-    if (id < 0) id += bags.wrap;
-    if (id < 0 || id >= bags.table_rows) [[unlikely]]
-      RejectId(bags, i, id);
-    rows[i - ids.begin] = bags.table + id * bags.width;
-  }
+  for (int64_t i = ids.begin; i < ids.end; ++i)
+    rows[i - ids.begin] = bags.table + RowOf(bags, i) * bags.width;
   std::fill_n(rows + ids.size(), kRowsAhead, bags.table);
 }
 
+// The rows of the ids up to `horizon` may be prefetched.
+void PoolCodes(const Bags& bags, Range ids, int64_t horizon, float divisor, float* out) {
+  std::fill_n(out, bags.width, 0.0F);
+  for (int64_t i = ids.begin; i < ids.end; ++i) {
+    const int64_t later = WrappedId(bags, std::min(i + kRowsAhead, horizon - 1));
+    if (IsInTable(bags, later)) bags.coded->Prefetch(later);
+    bags.coded->AddRow(RowOf(bags, i), bags.weights != nullptr ? bags.weights[i] : 1, out);
+  }
+  if (divisor != 1)
+    microkernels::ActiveKernels().reduce.combine({&out, 1, nullptr, divisor}, bags.width, out);
+}
+
 void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
+  if (bags.coded != nullptr) {
+    for (int64_t bag = range.begin; bag < range.end; ++bag) {
+      const Range ids = {StartOf(bags, bag), StartOf(bags, bag + 1)};
+      PoolCodes(bags, ids, StartOf(bags, range.end), DivisorOf(bags, ids.size()),
+                output + bag * stride);
+    }
+    return;
+  }
   const int64_t first = StartOf(bags, range.begin);
   const int64_t count = StartOf(bags, range.end) - first;
   const ScratchOf<const float*> memory(count + kRowsAhead);
@@ -109,6 +138,10 @@ void LookUpInPieces(const Context& context, std::span<const Bags> parts, int64_t
   const double each = cycles / static_cast<double>(std::max<size_t>(pieces.size(), 1));
   context.ParallelRanges(std::ssize(pieces), each, [&](Range some) {
     for (const auto& [bags, ids, sum] : std::span(pieces).subspan(some.begin, some.size())) {
+      if (bags->coded != nullptr) {
+        PoolCodes(*bags, ids, ids.end, 1, sums.data() + sum);
+        continue;
+      }
       const ScratchOf<const float*> found(ids.size() + kRowsAhead);
       Locate(*bags, ids, found.data());
       const float* weights = bags->weights != nullptr ? bags->weights + ids.begin : nullptr;

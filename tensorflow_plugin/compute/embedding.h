@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "tensorflow_plugin/base/dims.h"
+#include "tensorflow_plugin/compute/coded_table.h"
 #include "tensorflow_plugin/runtime/context.h"
 
 namespace zentf::compute {
@@ -32,6 +33,7 @@ struct Bags {
   const int64_t* starts = nullptr;  // Bag i has the ids from starts[i] to starts[i + 1].
   const float* weights = nullptr;   // One for each id.
   Pooling pooling = Pooling::kSum;
+  const CodedTable* coded = nullptr;  // If set, it stands for `table`.
 };
 
 // Each output row has the parts side by side. Throws InvalidArgument for an id outside its table.

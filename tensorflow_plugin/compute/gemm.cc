@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tensorflow_plugin/base/cpu.h"
+#include "tensorflow_plugin/compute/integer_gemm.h"
 #include "tensorflow_plugin/compute/left_block.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
@@ -61,7 +62,7 @@ microkernels::Panels PanelsFrom(const PackedMatrix& b, int64_t panel, Range dept
   const int64_t first = depth.begin / ValuesPerWord(b.format);
   const int64_t end = depth.end == b.depth ? from.word_rows : depth.end / ValuesPerWord(b.format);
   from.words += first * b.row_stride;
-  if (from.scales != nullptr) from.scales += first / from.group_rows * 2 * b.panel_width;
+  if (from.scales != nullptr) from.scales += first / from.group_rows * b.floats_for_group();
   from.word_rows = end - first;
   from.group_rows = std::min(from.group_rows, from.word_rows);
   return from;
@@ -210,7 +211,8 @@ void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, bool uniform) {
 
 void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool uniform) {
   if (rows.size() == 0 || panels.size() == 0) return;
-  if (rows.size() <= kFewRows && !uniform && Streams(*gemm.b)) {
+  if (gemm.integers != nullptr) return gemm.integers->MultiplyBlock(gemm, rows, panels);
+  if (rows.size() <= kFewRows && !uniform && !gemm.paired && Streams(*gemm.b)) {
     const int64_t at_once = depth.size() == gemm.b->depth ? panels.size() : 1;
     for (int64_t panel = panels.begin; panel < panels.end; panel += at_once)
       StreamWeights(gemm, rows, {panel, panel + at_once}, depth);

@@ -17,6 +17,8 @@ struct Patches {
   SmallVector<Range, 16> runs;  // The floats of a patch, counted from its start.
 };
 
+class IntegerRows;
+
 // C = epilogue(A x B).
 struct Gemm {
   Matrix a;                          // float32
@@ -31,7 +33,9 @@ struct Gemm {
   int64_t first_column = 0;
   int64_t first_patch = 0;  // The patch or the pixel that is row 0 of A.
   bool round_a = false;     // A may be rounded to bfloat16, if B is and the CPU multiplies those.
-  const void* upcoming = nullptr;  // The B that the caller will use next, if known.
+  const void* upcoming = nullptr;         // The B that the caller will use next, if known.
+  const IntegerRows* integers = nullptr;  // If set, they stand for A, over the whole depth.
+  bool paired = false;  // The patches are rounded already, and count in pairs of bfloat16.
 };
 
 // Some rows and panels, on this thread. With `uniform`, each sum is taken in the same order however

@@ -57,7 +57,8 @@ LeftBlock::LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pair
       rows_(rows),
       pairs_(pairs),
       // An odd number of cache lines keeps the rows of a copy out of each other's cache sets.
-      copy_stride_(pairs || !LiesInRows(gemm) ? (CeilDiv(most_depth, 16) | 1) * 16 : 0),
+      copy_stride_((pairs && !gemm.paired) || !LiesInRows(gemm) ? (CeilDiv(most_depth, 16) | 1) * 16
+                                                                : 0),
       copy_(rows.size() * copy_stride_) {
   if (gemm.patches == nullptr || copy_stride_ > 0) return;
   ForEachPatch(gemm, rows, [&](int64_t offset) { offsets_.push_back(offset); });
@@ -84,7 +85,8 @@ std::span<const microkernels::Segment> LeftBlock::Select(Range depth) {
                                segments_.push_back({part.data, channels.size(), part.stride});
                              });
   } else if (gemm_.patches != nullptr) {
-    ForEachRun(*gemm_.patches, depth, [&](Range run) {
+    const int64_t per_word = gemm_.paired ? 2 : 1;
+    ForEachRun(*gemm_.patches, {depth.begin / per_word, depth.end / per_word}, [&](Range run) {
       segments_.push_back({gemm_.a.floats() + run.begin, run.size(), 0});
     });
   } else {

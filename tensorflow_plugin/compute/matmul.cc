@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "tensorflow_plugin/compute/integer_gemm.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
@@ -18,21 +19,27 @@ constexpr int64_t kRowsWorthPacking = 16;
 // Up to 6 x 6 matrices, summing the rows of B beats packing them.
 constexpr int64_t kMostTinyTerms = 36;
 
+// To the planner, a product in integers is one of so much less depth. VNNI gains more.
+constexpr int64_t kIntegerSpeedUp = 2;
+
 // Of the outputs that one task adds up from partial sums.
 constexpr int64_t kSummedColumns = 64;
 
 GemmSizes SizesOf(const Context& context, const Gemm& gemm) {
   const PackedMatrix& b = *gemm.b;
+  const IntegerRows* integers = gemm.integers;
+  const int64_t group_depth = b.layout.group_rows * ValuesPerWord(b.format);
+  const bool whole_groups = group_depth >= b.depth || kDepthGrain % group_depth == 0;
   return {.rows = gemm.a.rows,
-          .depth = b.depth,
+          .depth = integers != nullptr ? b.depth / kIntegerSpeedUp : b.depth,
           .columns = b.columns,
           .tile_rows = ActiveKernels().gemm.tile_rows[b.panel_width / ActiveKernels().lanes],
           .panel_width = b.panel_width,
-          .block_rows = BlockRows(b),
+          .block_rows = integers != nullptr ? integers->BlockRows() : BlockRows(b),
           .epilogue_cycles = gemm.epilogue->CyclesPerElement(),
           .far_bytes = IsSmall(b) ? 0 : static_cast<double>(b.bytes()),
           .all_weights = static_cast<int64_t>(LiveWeightBytes()),
-          .may_split_depth = !context.deterministic()};
+          .may_split_depth = !context.deterministic() && integers == nullptr && whole_groups};
 }
 
 // A product of few rows is never cut between them.

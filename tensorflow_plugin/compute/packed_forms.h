@@ -20,7 +20,7 @@ class PackedForms {
     enum class Layout { kMatrix, kTransposed, kFilter, kWinograd };
     Layout layout = Layout::kMatrix;
     int64_t parts = 1;  // Groups of a filter, or positions of a Winograd tile.
-    WeightFormat format = WeightFormat::kFloat;
+    Scheme scheme = {};
 
     bool operator==(const Key&) const = default;
   };

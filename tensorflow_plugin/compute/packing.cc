@@ -31,20 +31,27 @@ int64_t PanelWidthFor(int64_t columns) {
   return (thirds ? 3 : full) * kernels.lanes;
 }
 
-PackedMatrix Describe(const Matrix& matrix, WeightFormat format) {
-  const int64_t width =
-      format == WeightFormat::kFloat ? PanelWidthFor(matrix.columns) : FullPanelWidth();
-  const int64_t group_rows = CeilDiv(GroupDepth(format, matrix.rows), ValuesPerWord(format));
+PackedMatrix Describe(int64_t depth, int64_t columns, const Shaping& shaping) {
+  const WeightFormat format = shaping.format;
+  const int64_t width = format == WeightFormat::kFloat ? PanelWidthFor(columns) : FullPanelWidth();
+  const int64_t group_rows = CeilDiv(shaping.group_depth, ValuesPerWord(format));
   const int64_t word_rows =
-      matrix.rows == 0 ? 0 : RoundUp(CeilDiv(matrix.rows, ValuesPerWord(format)), group_rows);
-  return {.depth = matrix.rows,
-          .columns = matrix.columns,
+      depth == 0 ? 0 : RoundUp(CeilDiv(shaping.depth, ValuesPerWord(format)), group_rows);
+  return {.depth = depth,
+          .columns = columns,
           .panel_width = width,
           .format = format,
-          .layout = {.word_rows = word_rows, .group_rows = group_rows},
+          .layout = {.word_rows = word_rows,
+                     .group_rows = group_rows,
+                     .narrow_scales = shaping.narrow_scales},
           .row_stride = width,
           .panel_stride = word_rows * width,
           .owner = nullptr};
+}
+
+PackedMatrix DescribeFloats(const Matrix& matrix) {
+  return Describe(matrix.rows, matrix.columns,
+                  {WeightFormat::kFloat, matrix.rows, matrix.rows, false});
 }
 
 void CopyPanel(const Matrix& matrix, const PackedMatrix& packed, int64_t panel, float* to) {
@@ -82,6 +89,7 @@ void CopyPadded(const Matrix& matrix, float* to, int64_t stride) {
     }
   };
   if (matrix.dtype == DType::kFloat) return copy(matrix.floats());
+  if (matrix.dtype == DType::kHalf) return copy(static_cast<const Half*>(matrix.data));
   copy(static_cast<const BFloat16*>(matrix.data));
 }
 
@@ -89,7 +97,7 @@ microkernels::Panels PackedMatrix::From(int64_t panel) const {
   microkernels::Panels rest = layout;
   rest.words += panel * panel_stride;
   if (rest.scales != nullptr)
-    rest.scales += panel * (rest.word_rows / rest.group_rows) * 2 * panel_width;
+    rest.scales += panel * (rest.word_rows / rest.group_rows) * floats_for_group();
   return rest;
 }
 
@@ -98,7 +106,7 @@ int64_t PackedFloats(int64_t depth, int64_t columns) {
 }
 
 PackedMatrix PackInto(const Context& context, const Matrix& matrix, float* memory) {
-  PackedMatrix packed = Describe(matrix, WeightFormat::kFloat);
+  PackedMatrix packed = DescribeFloats(matrix);
   packed.layout.words = memory;
   const int64_t pieces = std::max<int64_t>(1, matrix.rows / kPieceDepth);
   const double cycles =
@@ -123,15 +131,11 @@ bool PairsPay(int64_t depth, int64_t columns) {
          columns >= FullPanelWidth();
 }
 
-PackedMatrix Pack(const Context& context, const Matrix& matrix, WeightFormat format) {
-  if (format == WeightFormat::kFloat || matrix.rows == 0) {
-    return PackOwning(context, matrix, &AllocateWeights);
-  }
-
-  PackedMatrix packed = Describe(matrix, format);
+std::optional<PackedMatrix> PackPanels(const Context& context, int64_t depth, int64_t columns,
+                                       const Shaping& shaping, PanelFiller fill) {
+  PackedMatrix packed = Describe(depth, columns, shaping);
   const int64_t groups = packed.layout.word_rows / packed.layout.group_rows;
-  const int64_t scale_stride =
-      format == WeightFormat::kBFloat16 ? 0 : groups * 2 * packed.panel_width;
+  const int64_t scale_stride = IsInteger(shaping.format) ? groups * packed.floats_for_group() : 0;
   packed.owner = AllocateWeights(packed.panels() * (packed.panel_stride + scale_stride) * 4);
   auto* words = static_cast<float*>(packed.owner.get());
   float* scales = words + packed.panels() * packed.panel_stride;
@@ -139,24 +143,43 @@ PackedMatrix Pack(const Context& context, const Matrix& matrix, WeightFormat for
   packed.layout.scales = scale_stride > 0 ? scales : nullptr;
 
   std::atomic<bool> representable = true;
-  const int64_t panel_floats = matrix.rows * packed.panel_width;
-  context.ParallelRanges(
-      packed.panels(), 4.0 * static_cast<double>(panel_floats), [&](Range panels) {
-        const Scratch floats(panel_floats);
-        for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-          CopyPanel(matrix, packed, panel, floats.data());
-          if (!CompressPanel(floats.data(), matrix.rows, packed.panel_width, format,
-                             reinterpret_cast<uint32_t*>(words + panel * packed.panel_stride),
-                             scales + panel * scale_stride)) {
-            representable = false;
-          }
-        }
-      });
-  return representable ? packed : Pack(context, matrix);
+  const auto cycles = static_cast<double>(4 * depth * packed.panel_width);
+  context.ParallelRanges(packed.panels(), cycles, [&](Range panels) {
+    for (int64_t panel = panels.begin; panel < panels.end && representable; ++panel) {
+      auto* own_words = reinterpret_cast<uint32_t*>(words + panel * packed.panel_stride);
+      std::fill_n(own_words, packed.panel_stride, 0);
+      std::fill_n(scales + panel * scale_stride, scale_stride, 0.0F);
+      if (!fill(packed, panel, own_words, scales + panel * scale_stride)) representable = false;
+    }
+  });
+  return representable ? std::optional(packed) : std::nullopt;
+}
+
+PackedMatrix Pack(const Context& context, const Matrix& matrix, Scheme scheme) {
+  const WeightFormat format = scheme.weights;
+  if (format == WeightFormat::kFloat || matrix.rows == 0) {
+    return PackOwning(context, matrix, &AllocateWeights);
+  }
+  const int64_t depth = RoundUp(matrix.rows, scheme.rotated ? microkernels::kRotatedRun : 1);
+  const auto compress = [&](const PackedMatrix& packed, int64_t panel, uint32_t* words,
+                            float* scales) {
+    const int64_t width = packed.panel_width;
+    const Scratch floats(depth * width);
+    CopyPanel(matrix, packed, panel, floats.data());
+    std::fill(floats.data() + matrix.rows * width, floats.data() + depth * width, 0.0F);
+    if (scheme.rotated) RotatePanel(floats.data(), depth, width);
+    return CompressPanel(floats.data(), depth, width, format, words, scales);
+  };
+  const Shaping shaping = {format, depth, GroupDepth(format, depth), HasNarrowScales(format)};
+  std::optional<PackedMatrix> packed =
+      PackPanels(context, matrix.rows, matrix.columns, shaping, compress);
+  if (!packed) return Pack(context, matrix);
+  packed->rotated = scheme.rotated;
+  return *packed;
 }
 
 PackedMatrix InPlace(const Matrix& matrix) {
-  PackedMatrix packed = Describe(matrix, WeightFormat::kFloat);
+  PackedMatrix packed = DescribeFloats(matrix);
   packed.layout.words = matrix.floats();
   packed.row_stride = matrix.row_stride;
   packed.panel_stride = packed.panel_width;

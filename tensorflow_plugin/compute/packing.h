@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "tensorflow_plugin/base/dims.h"
 #include "tensorflow_plugin/base/dtype.h"
@@ -11,7 +12,7 @@
 
 namespace zentf::compute {
 
-// A float32 or bfloat16 matrix with any strides, which someone else owns.
+// A matrix of any floating type with any strides, which someone else owns.
 struct Matrix {
   const void* data = nullptr;
   int64_t rows = 0;
@@ -46,6 +47,7 @@ struct PackedMatrix {
   int64_t columns = 0;
   int64_t panel_width = 0;
   WeightFormat format = WeightFormat::kFloat;
+  bool rotated = false;  // Then only IntegerRows can multiply by it.
   microkernels::Panels layout;
   int64_t row_stride = 0;    // In words. The panel's width, unless the matrix is read in place.
   int64_t panel_stride = 0;  // In words.
@@ -56,14 +58,25 @@ struct PackedMatrix {
   Range ColumnsOf(Range panel_range) const {
     return {panel_range.begin * panel_width, std::min(columns, panel_range.end * panel_width)};
   }
+  int64_t floats_for_group() const { return layout.narrow_scales ? panel_width : 2 * panel_width; }
   microkernels::Panels From(int64_t panel) const;
 };
 
-constexpr int64_t ValuesPerWord(WeightFormat format) { return 1 << static_cast<int>(format); }
+// For weights, in memory of its own. Stays float32 if the scheme cannot hold the values (NaN, Inf).
+PackedMatrix Pack(const Context& context, const Matrix& matrix, Scheme scheme = {});
 
-// For weights, in memory of its own. Stays float32 if `format` cannot hold the values (NaN, Inf).
-PackedMatrix Pack(const Context& context, const Matrix& matrix,
-                  WeightFormat format = WeightFormat::kFloat);
+// How the words of compressed panels are laid out.
+struct Shaping {
+  WeightFormat format;
+  int64_t depth;  // With any padding that must be stored.
+  int64_t group_depth;
+  bool narrow_scales;
+};
+
+// `fill` is given each panel's words and scales, all zero. If it returns false, there is no result.
+using PanelFiller = FunctionRef<bool(const PackedMatrix&, int64_t panel, uint32_t*, float*)>;
+std::optional<PackedMatrix> PackPanels(const Context& context, int64_t depth, int64_t columns,
+                                       const Shaping& shaping, PanelFiller fill);
 
 // For an operand that is used once, as float32, into PackedFloats() of the caller's memory.
 int64_t PackedFloats(int64_t depth, int64_t columns);

@@ -18,10 +18,6 @@ constexpr double kCyclesPerTask = 400;
 // With few rows, next to no data crosses between the threads' caches, so a second pays sooner.
 constexpr double kFewRowsEagerness = 3;
 
-// A piece of the depth is a multiple of this: whole words and groups of any format, and long enough
-// for its partial sums to cost little.
-constexpr int64_t kDepthGrain = 256;
-
 // Enough for the largest machine, and few enough for the partial sums to stay small.
 constexpr int64_t kMostSplitTasks = 768;
 

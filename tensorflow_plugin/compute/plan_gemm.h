@@ -43,6 +43,10 @@ struct Grid {
   Block BlockOf(const GemmSizes& sizes, int64_t task) const;
 };
 
+// A piece of the depth is a multiple of this: whole words and the usual groups, and long enough
+// for its partial sums to cost little.
+inline constexpr int64_t kDepthGrain = 256;
+
 // The pieces into which a depth is cut when so few `tasks` would leave threads idle. They depend on
 // the shape alone, so their sum does not depend on who ran what.
 int64_t DepthParts(int64_t depth, int64_t tasks);

@@ -31,6 +31,7 @@ bool IsMonotonic(Opcode opcode, int operand) {
     case kNeg:
     case kTanh:
     case kRoundToBFloat16:
+    case kRoundToFloat16:
     case kAdd:
     case kBiasAdd:
     case kAddSame:

@@ -80,7 +80,7 @@ void Derived::Derive(const Context& context, const Recipe& recipe,
   for (Tensor& result : results_) {
     const auto holds = [&](const Tensor& source) { return LiesIn(result, source); };
     // It would otherwise pin a piece of the activations' pool.
-    if (kept && result.size() > 0 &&
+    if (kept && result.bytes() > 0 &&
         (result.ours || std::none_of(sources.begin(), sources.end(), holds))) {
       const std::shared_ptr<void> copy = AllocateWeights(result.bytes());
       result = {result.dtype, result.shape, std::memcpy(copy.get(), result.data, result.bytes()),

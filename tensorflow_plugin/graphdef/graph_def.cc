@@ -52,6 +52,8 @@ TensorField ElementField(DType dtype) {
   switch (dtype) {
     case DType::kFloat:
       return kFloats;
+    case DType::kInt8:
+    case DType::kUInt8:
     case DType::kInt32:
       return kInt32s;
     case DType::kInt64:

@@ -33,6 +33,7 @@ Value Builder::Scalar(float value, DType dtype) {
   if (dtype == DType::kFloat) return Constant({dtype, {}, BytesOf(value, dtype)});
   if (dtype == DType::kBFloat16)
     return Constant({dtype, {}, BytesOf(BFloat16::From(value), dtype)});
+  if (dtype == DType::kHalf) return Constant({dtype, {}, BytesOf(Half::From(value), dtype)});
   return Constant({dtype, {}, BytesOf(static_cast<int64_t>(value), dtype)});
 }
 
@@ -147,7 +148,7 @@ Value Builder::Apply(Opcode opcode, Values operands) {
 Value Builder::Cast(Value value, DType dtype) {
   if (value->dtype == dtype) return value;
   const std::optional<float> scalar = ScalarOf(value);
-  const bool truncates = value->dtype == DType::kFloat && IsIntegral(dtype);
+  const bool truncates = IsFloating(value->dtype) && (IsIntegral(dtype) || IsByte(dtype));
   if (scalar && !truncates) {
     return Scalar(dtype == DType::kBool && *scalar != 0 ? 1 : *scalar, dtype);
   }

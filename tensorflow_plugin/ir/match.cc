@@ -64,6 +64,9 @@ std::optional<float> ScalarOf(Value value) {
   if (!constant || !constant->shape.empty()) return std::nullopt;
   if (constant->dtype == DType::kFloat) return FirstElement<float>(*constant);
   if (constant->dtype == DType::kBFloat16) return float(FirstElement<BFloat16>(*constant));
+  if (constant->dtype == DType::kHalf) return float(FirstElement<Half>(*constant));
+  if (constant->dtype == DType::kInt8) return FirstElement<int8_t>(*constant);
+  if (constant->dtype == DType::kUInt8) return FirstElement<uint8_t>(*constant);
   if (constant->dtype == DType::kBool) return constant->bytes[0] != 0 ? 1.0F : 0.0F;
   constexpr int64_t kExact = 1 << 24;
   const std::optional<int64_t> integer = IntegerOf(value);

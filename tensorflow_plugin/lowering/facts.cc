@@ -50,11 +50,13 @@ bool OnlyReadsHandle(const StockNode& node) {
 }
 
 Precision PrecisionOf(const graphdef::StockGraph& graph) {
-  Precision precision = {GetSettings().weights, GetSettings().bfloat16};
+  Precision precision = GetSettings().precision;
   for (int id = 0; id < graph.size(); ++id) {
     if (graph[id].op != "_Arg") continue;
-    const std::string_view activations = graph[id].String(kActivationsAttr);
-    if (!activations.empty()) precision.bfloat16 = activations == "bf16";
+    for (size_t kind = 0; kind < std::size(kActivationsNames); ++kind) {
+      if (graph[id].String(kActivationsAttr) == kActivationsNames[kind])
+        precision.Set(static_cast<Activations>(kind));
+    }
     for (size_t format = 0; format < std::size(kWeightFormatNames); ++format) {
       if (graph[id].String(kWeightsAttr) == kWeightFormatNames[format])
         precision.weights = static_cast<WeightFormat>(format);

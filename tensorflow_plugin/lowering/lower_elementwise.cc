@@ -19,7 +19,8 @@ Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
       {"Rsqrt", kRsqrt}, {"Exp", kExp},           {"Tanh", kTanh},       {"Sigmoid", kSigmoid},
       {"Erf", kErf},     {"Softplus", kSoftplus}, {"Erfc", kErfc},       {"Relu", kRelu},
       {"Relu6", kRelu6}, {"Elu", kElu},           {"_MklSwish", kSwish}, {"Log", kLog},
-      {"Sin", kSin},     {"Cos", kCos},           {"Floor", kFloor}};
+      {"Sin", kSin},     {"Cos", kCos},           {"Floor", kFloor},     {"Round", kRound},
+      {"Rint", kRound}};
   const auto of = [&](Opcode opcode, Value a) { return builder.Apply(opcode, {a}); };
   const auto with = [&](Opcode opcode, Value a, float b) {
     return builder.Apply(opcode, {a, builder.Scalar(b)});
@@ -65,7 +66,7 @@ Values Unary(Call& call) {
                                   : call.builder.Apply(IntegerKind::kMaximum, {x, negated})};
   }
   // The last bit of an unrounded value could change the result by a whole.
-  Need(!call.node.Is({"Floor", "Ceil"}) || call.inputs[0]->dtype == DType::kFloat,
+  Need(!call.node.Is({"Floor", "Ceil", "Round", "Rint"}) || call.inputs[0]->dtype == DType::kFloat,
        "it rounds rounded values");
   return {Activate(call.builder, call.node.op, call.Float(0), call.node.Float("alpha", 0.2F))};
 }
@@ -86,7 +87,15 @@ Values OnFloats(Call& call) {
 template <IntegerKind kKind>
 Values OnIntegers(Call& call) {
   Need(!IsFloating(call.inputs.back()->dtype), "we run it only on integers");
-  return {call.builder.Apply(kKind, call.inputs)};
+  Builder& builder = call.builder;
+  const DType dtype = call.inputs.back()->dtype;
+  if (!IsByte(dtype) || kKind == IntegerKind::kSelect) return {builder.Apply(kKind, call.inputs)};
+  Values wide;
+  for (const Value input : call.inputs) wide.push_back(builder.Cast(input, DType::kInt32));
+  if (kKind == IntegerKind::kLeftShift || kKind == IntegerKind::kRightShift)
+    wide[1] = builder.Apply(IntegerKind::kMinimum, {wide[1], builder.Integer(7, DType::kInt32)});
+  const Value result = builder.Apply(kKind, wide);
+  return {result->dtype == DType::kBool ? result : builder.Cast(result, dtype)};
 }
 
 template <Opcode kOpcode, IntegerKind kKind>
@@ -212,17 +221,23 @@ Values Cast(Call& call) {
   const Value x = call.inputs[0];
   const DType to = call.node.Type("DstT");
   Need(IsPlain(to) && !call.node.Bool("Truncate"), "we do not handle its type");
-  Need(x->dtype != DType::kBFloat16 || !IsIntegral(to), "it casts rounded values to integers");
-  if (x->dtype == to || IsIntegral(to) || (!IsFloating(x->dtype) && to == DType::kBool)) {
+  const bool to_integers = IsIntegral(to) || IsByte(to);
+  Need(!IsNarrowFloat(x->dtype) || !to_integers, "it casts rounded values to integers");
+  if (IsByte(x->dtype) && to == DType::kBool)
+    return {builder.Cast(builder.Cast(x, DType::kInt32), to)};
+  if (x->dtype == to || to_integers || (!IsFloating(x->dtype) && to == DType::kBool)) {
     return {builder.Cast(x, to)};
   }
   Value wide = IsFloating(x->dtype) ? call.lowering.Widen(x) : ToTruth(x);
+  if (x->dtype == DType::kInt32 && As<schema::Cast>(x) && x.node->inputs[0]->dtype == DType::kFloat)
+    wide = builder.Apply(kTruncate, x.node->inputs);
   if (wide->dtype != DType::kFloat) wide = builder.Apply(kCopy, {wide});
-  if (call.lowering.RoundingWasAsked(x)) wide = builder.Apply(kRoundToBFloat16, {wide});
+  if (call.lowering.RoundingWasAsked(x))
+    wide = builder.Apply(x->dtype == DType::kHalf ? kRoundToFloat16 : kRoundToBFloat16, {wide});
   if (to == DType::kBool) {
     return {FromTruth(builder, Not(builder, builder.Apply(kEqual, {wide, builder.Scalar(0)})))};
   }
-  return {to == DType::kFloat ? wide : call.lowering.Narrow(wide, true)};
+  return {call.lowering.Narrow(wide, to, true)};
 }
 
 Values Bitcast(Call& call) {
@@ -254,6 +269,8 @@ constexpr StockOp kOps[] = {
     {"Reciprocal", 1, Unary},
     {"Relu", 1, Unary},
     {"Relu6", 1, Unary},
+    {"Rint", 1, Unary},
+    {"Round", 1, Unary},
     {"Rsqrt", 1, Unary},
     {"Selu", 1, Unary},
     {"Sigmoid", 1, Unary},

@@ -14,12 +14,35 @@ using namespace ir;
 constexpr int64_t kMaxExtent = schema::Window::kMaxExtent;
 
 bool MayRound(const Call& call) {
-  return call.bfloat16 || call.lowering.facts().precision().bfloat16;
+  return call.narrow == DType::kBFloat16 || call.lowering.facts().precision().bfloat16;
+}
+
+// A float holds every sum that an int32 does, to the nearest. So where the product of bytes is only
+// ever cast to floats, it need not be an int32 on the way.
+bool IsOnlyCastToFloats(const Call& call) {
+  const StockGraph& graph = call.lowering.facts().graph();
+  const auto casts = [&](Use use) {
+    return use.index == kControl ||
+           (graph[use.node].op == "Cast" && IsFloating(graph[use.node].Type("DstT")));
+  };
+  return call.node.Type("Tout") == DType::kInt32 && std::ranges::all_of(call.node.uses, casts) &&
+         !call.lowering.facts()[graph.Find(call.node.name)].preserved;
 }
 
 Values MatMul(Call& call) {
-  const Values operands = {call.Float(0), call.FloatOrWeight(1)};
   const StockNode& node = call.node;
+  if (call.inputs.size() == 2 && IsByte(call.inputs[0]->dtype) && IsByte(call.inputs[1]->dtype)) {
+    Need(IsOnlyCastToFloats(call), "its integer result is not only cast to floats");
+    NeedFeature(Feature::kMatMul);
+    Builder& builder = call.builder;
+    const Value sums = builder.Add(
+        schema::MatMul{
+            .transpose_a = node.Bool("adj_x"), .transpose_b = node.Bool("adj_y"), .epilogue = {}},
+        {builder.Apply(Opcode::kCopy, {call.inputs[0]}),
+         builder.Apply(Opcode::kCopy, {call.inputs[1]})});
+    return {builder.Cast(sums, DType::kInt32)};
+  }
+  const Values operands = {call.Float(0), call.FloatOrWeight(1)};
   schema::MatMul matmul = ProductFor(call);
   matmul.matrices_only = node.Is({"MatMul", "_FusedMatMul"});
   matmul.transpose_a = node.Bool(matmul.matrices_only ? "transpose_a" : "adj_x");
@@ -95,7 +118,8 @@ Values Resize(Call& call) {
   Need(!resize.align_corners || !resize.half_pixel_centers, "its options exclude each other");
   Need(call.inputs[1]->dtype == DType::kInt32, "it is malformed");
   const Value result = call.builder.Add(resize, {call.Float(0), call.inputs[1]});
-  call.bfloat16 &= resize.nearest;  // Interpolation gives float32, whatever it is given.
+  if (!resize.nearest)
+    call.narrow = DType::kFloat;  // Interpolation gives float32, whatever it is given.
   return {result};
 }
 
@@ -224,6 +248,7 @@ Values Mean(Call& call) { return {ReduceFloats(call, schema::Reduce::Kind::kMean
 template <schema::Fold::Kind kKind>
 Values Reduce(Call& call) {
   Builder& builder = call.builder;
+  Need(!IsByte(call.inputs[0]->dtype), "we do not handle its type");
   if (!IsFloating(call.inputs[0]->dtype))
     return {builder.Add(schema::Fold{kKind, call.node.Bool("keep_dims")}, call.inputs)};
   using enum schema::Reduce::Kind;
@@ -333,6 +358,7 @@ schema::MatMul ProductFor(const Call& call) {
   schema::MatMul matmul;
   matmul.bfloat16 = MayRound(call);
   matmul.weights = call.lowering.facts().precision().weights;
+  matmul.integers = call.lowering.facts().precision().integers;
   return matmul;
 }
 

@@ -13,14 +13,15 @@ DType IndexType(const Call& call, std::string_view attribute, DType absent) {
   return dtype;
 }
 
-// Rounding to bfloat16 makes ties, which we would not see in the unrounded values.
+// Rounding to 16 bits makes ties, which we would not see in the unrounded values.
 void NeedFloat32Scores(const Call& call) {
   Need(call.inputs[0]->dtype == DType::kFloat, "its scores are not float32");
 }
 
 Values ArgExtreme(Call& call) {
   Values inputs = call.inputs;
-  if (IsFloating(inputs[0]->dtype)) inputs[0] = call.builder.Cast(inputs[0], DType::kFloat);
+  if (IsFloating(inputs[0]->dtype) || IsByte(inputs[0]->dtype))
+    inputs[0] = call.builder.Cast(inputs[0], DType::kFloat);
   const DType dtype = IndexType(call, "output_type", DType::kInt64);
   return {call.builder.Add(schema::ArgExtreme{call.node.op == "ArgMin", dtype}, inputs)};
 }

@@ -12,7 +12,7 @@ using namespace ir;
 
 // The float32 behind a rounding that can be put off. Weights are rounded, once, to save memory.
 Value Unrounded(Value value) {
-  if (value->dtype != DType::kBFloat16 || !As<schema::Cast>(value)) return {};
+  if (!IsNarrowFloat(value->dtype) || !As<schema::Cast>(value)) return {};
   const Value wide = value.node->inputs[0];
   return wide->dtype == DType::kFloat && wide.node->origin != Origin::kWeights ? wide : Value();
 }
@@ -53,8 +53,8 @@ const StockOp* FindStockOp(std::string_view op) {
 Value Call::Float(size_t index) {
   Need(index < inputs.size(), "it lacks an input");
   const Value input = inputs[index];
-  Need(IsFloating(input->dtype), "its type is neither float32 nor bfloat16");
-  bfloat16 |= input->dtype == DType::kBFloat16;
+  Need(IsFloating(input->dtype), "its type is not float32, bfloat16 or float16");
+  if (IsNarrowFloat(input->dtype)) narrow = input->dtype;
   return lowering.Widen(input);
 }
 
@@ -64,14 +64,14 @@ Value Call::FloatOrWeight(size_t index) {
 }
 
 Value Lowering::Widen(Value value) {
-  if (value->dtype != DType::kBFloat16) return value;
+  if (!IsNarrowFloat(value->dtype)) return value;
   const Value wide = Unrounded(value);
   return wide ? wide : builder_.Cast(value, DType::kFloat);
 }
 
-Value Lowering::Narrow(Value value, bool asked) {
+Value Lowering::Narrow(Value value, DType dtype, bool asked) {
   if (value->dtype != DType::kFloat) return value;
-  const Value narrow = builder_.Cast(value, DType::kBFloat16);
+  const Value narrow = builder_.Cast(value, dtype);
   if (asked && Unrounded(narrow)) asked_.insert(narrow);
   return narrow;
 }
@@ -172,15 +172,15 @@ Values Lowering::Dispatch(int id, Values inputs) {
   for (const Value input : call.inputs) {
     Need(IsPlain(input->dtype) || stock_op->takes == StockOp::Takes::kAnything,
          "we do not handle its type");
-    if (stock_op->takes == StockOp::Takes::kTensorsToMove && input->dtype == DType::kBFloat16 &&
+    if (stock_op->takes == StockOp::Takes::kTensorsToMove && IsNarrowFloat(input->dtype) &&
         (Unrounded(input) || ScalarOf(input))) {
-      call.bfloat16 = true;
+      call.narrow = input->dtype;
       asked |= RoundingWasAsked(input);
     }
   }
-  for (Value& input : call.inputs) input = call.bfloat16 ? Widen(input) : input;
+  for (Value& input : call.inputs) input = IsNarrowFloat(call.narrow) ? Widen(input) : input;
   Values outputs = stock_op->lower(call);
-  for (Value& output : outputs) output = call.bfloat16 ? Narrow(output, asked) : output;
+  for (Value& output : outputs) output = Narrow(output, call.narrow, asked);
   return outputs;
 }
 

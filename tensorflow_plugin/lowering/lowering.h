@@ -78,10 +78,10 @@ class Lowering {
   bool in_loop() const { return builder_.scope()->depth > 0; }
   ir::Value Read(ir::Value handle, DType dtype, Source::Kind kind);
 
-  // Arithmetic on bfloat16 is done in float32, and rounded only where the result leaves us.
+  // Arithmetic on 16-bit floats is done in float32, and rounded only where the result leaves us.
   ir::Value Widen(ir::Value value);
   // A rounding that the user `asked` for shows if the value is cast straight back.
-  ir::Value Narrow(ir::Value value, bool asked);
+  ir::Value Narrow(ir::Value value, DType dtype, bool asked);
   bool RoundingWasAsked(ir::Value value) const { return asked_.contains(value); }
 
   // The inputs of each SpaceToBatchND, by its result.

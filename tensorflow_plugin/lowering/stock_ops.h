@@ -16,11 +16,11 @@ struct Call {
   Lowering& lowering;
   ir::Builder& builder;
   ir::Values inputs;
-  bool bfloat16 = false;  // An input was widened, so the results will be narrowed.
+  DType narrow = DType::kFloat;  // Of an input that was widened. The results will get that type.
 
   // A floating-point input, as float32.
   ir::Value Float(size_t index);
-  // A float32 input, or a bfloat16 weight as it is.
+  // A float32 input, or a 16-bit weight as it is.
   ir::Value FloatOrWeight(size_t index);
 };
 

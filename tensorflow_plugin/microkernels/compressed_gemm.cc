@@ -2,12 +2,18 @@
 #include <type_traits>
 
 #include "tensorflow_plugin/microkernels/finish.h"
+#include "tensorflow_plugin/microkernels/scales.h"
 
 namespace zentf::ZENTF_ISA {
 namespace {
 
-// A format says how many values a word holds, and gives value i multiplied by 1 / Unit(i).
-struct Floats {
+struct InRegisters {
+  ZENTF_INLINE static Words Fetch(const float* at) { return BitsOf(Load(at)); }
+};
+
+// A format says how many values a word holds, and gives value i of what it has fetched, multiplied
+// by 1 / Unit(i).
+struct Floats : InRegisters {
   static constexpr int kPerWord = 1;
   static constexpr bool kScaled = false;
   static constexpr float Unit(int /*i*/) { return 1; }
@@ -17,7 +23,7 @@ struct Floats {
 // From a cache, floats come 30% faster without prefetches, which take the slots of loads (Zen 4).
 struct CachedFloats : Floats {};
 
-struct BFloat16Pairs {
+struct BFloat16Pairs : InRegisters {
   static constexpr int kPerWord = 2;
   static constexpr bool kScaled = false;
   static constexpr float Unit(int /*i*/) { return 1; }
@@ -26,10 +32,15 @@ struct BFloat16Pairs {
   }
 };
 
+struct Halves : BFloat16Pairs {
+  ZENTF_INLINE static const float* Fetch(const float* at) { return at; }
+  ZENTF_INLINE static Vec Value(const float* at, int i) { return LoadHalves(at + i * kLanes / 2); }
+};
+
 // A field is masked where it lies and not shifted down, which saves one operation in four; the
 // activations are scaled to make up for it. The upper half is shifted, once, to keep few masks.
 template <int kBits>
-struct Integers {
+struct Integers : InRegisters {
   static constexpr int kPerWord = 32 / kBits;
   static constexpr bool kScaled = true;
   static constexpr int Place(int i) { return i * kBits % 16; }
@@ -66,12 +77,12 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
     for (int64_t steps = left < group_rows ? left : group_rows; steps > 0; --steps) {
       const float* stream = words;
       ZENTF_UNROLL for (int s = 0; s < kStreams; ++s, Advance(stream, words_apart)) {
-        Words row[kPanelVectors];
+        decltype(Format::Fetch(stream)) row[kPanelVectors];
         ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
           const float* at = stream + v * kLanes;
           if (v * kLanes % 16 == 0 && !std::is_same_v<Format, CachedFloats>)
             __builtin_prefetch(at + kPrefetchFloats, 0, kLocality<Format>);
-          row[v] = BitsOf(Load(at));
+          row[v] = Format::Fetch(at);
         }
         // A's values are loaded again for each stream: keeping them all would spill.
         if (Format::kPerWord > 1) Advance(a, 0);
@@ -94,15 +105,11 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
       const int r = index % kRows;
       float* to = out + r * out_stride + panel * kPanelWidth + v * kLanes;
       if constexpr (Format::kScaled) {
-        const float* scale =
-            panels.scales + (panel * groups + group) * 2 * kPanelWidth + v * kLanes;
-        if (v * kLanes % 16 == 0) {
-          __builtin_prefetch(scale + 4 * kPanelWidth);
-          __builtin_prefetch(scale + 5 * kPanelWidth);
-        }
+        const float* scales = ScalesOf(panels, panel * groups + group) + v * kLanes;
+        if (v * kLanes % 16 == 0) PrefetchScales(panels, scales);
         const Vec before = group == 0 ? Vec{} : Load(to);
-        const Vec offset = Load(scale + kPanelWidth);
-        sum = MulAdd(sum, Load(scale), MulAdd(offset, Splat(a_sums[r * groups + group]), before));
+        const auto [scale, offset] = LoadScales(panels, scales);
+        sum = MulAdd(sum, scale, MulAdd(offset, Splat(a_sums[r * groups + group]), before));
       } else if (group > 0) {
         sum += Load(to);
       }
@@ -126,7 +133,7 @@ void Stream(const Panels& panels, int64_t count, const float* a, const float* a_
     Panels rest = panels;
     rest.words += panel * panels.word_rows * kPanelWidth;
     if (Format::kScaled)
-      rest.scales += panel * panels.word_rows / panels.group_rows * 2 * kPanelWidth;
+      rest.scales = ScalesOf(panels, panel * panels.word_rows / panels.group_rows);
     return rest;
   };
   constexpr int kStreams = Streams(kRows);
@@ -155,22 +162,21 @@ void Prepare(float* a, int64_t groups, int64_t group_rows, float* sums) {
 
 template <typename Format>
 void Widen(const Panels& panel, int64_t begin, int64_t end, float* out) {
-  for (int64_t step = begin; step < end;) {
-    const int64_t group = step / panel.group_rows;
-    const int64_t group_end = (group + 1) * panel.group_rows;
-    for (; step < end && step < group_end; ++step, out += Format::kPerWord * kPanelWidth) {
-      ZENTF_UNROLL for (int column = 0; column < kPanelWidth; column += kLanes) {
-        const Words word = BitsOf(Load(panel.words + step * kPanelWidth + column));
-        Vec scale{};
-        Vec offset{};
-        if constexpr (Format::kScaled) {
-          scale = Load(panel.scales + group * 2 * kPanelWidth + column);
-          offset = Load(panel.scales + (group * 2 + 1) * kPanelWidth + column);
-        }
+  const float* const words = panel.words;
+  for (int64_t first = begin, last = 0; first < end; first = last) {
+    const int64_t group = first / panel.group_rows;
+    last = (group + 1) * panel.group_rows < end ? (group + 1) * panel.group_rows : end;
+    Scales scales[kPanelVectors] = {};
+    ZENTF_UNROLL for (int v = 0; v < kPanelVectors && Format::kScaled; ++v) scales[v] =
+        LoadScales(panel, ScalesOf(panel, group) + v * kLanes);
+    for (int64_t step = first; step < last; ++step, out += Format::kPerWord * kPanelWidth) {
+      ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+        const auto word = Format::Fetch(words + step * kPanelWidth + v * kLanes);
         ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
           Vec value = Format::Value(word, i);
-          if constexpr (Format::kScaled) value = MulAdd(value, scale * Format::Unit(i), offset);
-          Store(out + i * kPanelWidth + column, value);
+          if constexpr (Format::kScaled)
+            value = MulAdd(value, scales[v].scale * Format::Unit(i), scales[v].offset);
+          Store(out + i * kPanelWidth + v * kLanes, value);
         }
       }
     }
@@ -182,7 +188,8 @@ constexpr WeightKernels kKernelsOf = {Prepare<Format>, Stream<Format>, Widen<For
 
 }  // namespace
 
-constinit const WeightKernels kWeights[4] = {kKernelsOf<Floats>, kKernelsOf<BFloat16Pairs>,
-                                             kKernelsOf<Integers<8>>, kKernelsOf<Integers<4>>};
+constinit const WeightKernels kWeights[] = {kKernelsOf<Floats>, kKernelsOf<BFloat16Pairs>,
+                                            kKernelsOf<Integers<8>>, kKernelsOf<Integers<4>>,
+                                            kKernelsOf<Halves>};
 
 }  // namespace zentf::ZENTF_ISA

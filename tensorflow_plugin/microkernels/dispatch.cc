@@ -11,7 +11,7 @@ namespace avx2 {
 extern const microkernels::Kernels kKernels;
 }
 namespace avx512 {
-extern const microkernels::Kernels kKernels;
+extern const microkernels::Kernels kKernels, kVnniKernels;
 }
 namespace avx512_bf16 {
 extern const microkernels::Kernels kKernels;
@@ -27,10 +27,10 @@ const Kernels*& Active() {
 
 }  // namespace
 
-const Kernels& KernelsFor([[maybe_unused]] Isa isa) {
+const Kernels& KernelsFor([[maybe_unused]] Isa isa, [[maybe_unused]] bool vnni) {
 #if defined(__x86_64__)
   if (isa == Isa::kAvx512Bf16) return avx512_bf16::kKernels;
-  if (isa == Isa::kAvx512) return avx512::kKernels;
+  if (isa == Isa::kAvx512) return vnni ? avx512::kVnniKernels : avx512::kKernels;
   if (isa == Isa::kAvx2) return avx2::kKernels;
 #endif
   return portable::kKernels;

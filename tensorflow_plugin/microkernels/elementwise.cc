@@ -65,6 +65,9 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kElu:               ZENTF_UNARY(Elu(a));
     case Opcode::kSwish:             ZENTF_UNARY(Swish(a));
     case Opcode::kRoundToBFloat16:   ZENTF_UNARY(RoundToBFloat16(a));
+    case Opcode::kRoundToFloat16:    ZENTF_UNARY(RoundToFloat16(a));
+    case Opcode::kRound:             ZENTF_UNARY(Round(a));
+    case Opcode::kTruncate:          ZENTF_UNARY(Truncate(a));
     case Opcode::kAdd:
     case Opcode::kBiasAdd:
     case Opcode::kAddSame:           ZENTF_BINARY(a + b);

@@ -13,7 +13,8 @@ inline constexpr int kPanelVectors = kRegisters / 8;
 inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 
 extern const GemmKernels kGemm;
-extern const WeightKernels kWeights[4];
+extern const WeightKernels kWeights[std::size(kWeightFormatNames)];
+extern const IntegerKernels kIntegers, kVnniIntegers;
 extern const PackKernels kPack;
 extern const ElementwiseKernels kElementwise;
 extern const ReduceKernels kReduce;
@@ -21,6 +22,7 @@ extern const WinogradKernels kWinograd[2];
 extern const ProbeKernels kProbe;
 void Depthwise(const DepthwiseRow& row);
 
-extern const Kernels kKernels;
+// The second of each pair exists only for AVX-512 without BF16, which may or may not have VNNI.
+extern const Kernels kKernels, kVnniKernels;
 
 }  // namespace zentf::ZENTF_ISA

@@ -7,6 +7,7 @@
 
 #include "tensorflow_plugin/base/cpu.h"
 #include "tensorflow_plugin/base/formula.h"
+#include "tensorflow_plugin/base/precision.h"
 
 namespace zentf::microkernels {
 
@@ -63,7 +64,8 @@ struct PanelProduct {
 };
 
 // Consecutive full-width panels of weights. A panel has a row of 32-bit words for each step along
-// the depth; a word holds 1 float, 2 bfloat16, 4 bytes or 8 nibbles of one column, lowest first.
+// the depth; a word holds 1 float, 2 bfloat16, 4 bytes or 8 nibbles of one column, lowest first. In
+// float16, a vector of words holds one depth of its columns and then the next.
 // Integers stand for scale * integer + offset. Each group of word rows has a row of scales and a
 // row of offsets.
 struct Panels {
@@ -71,7 +73,8 @@ struct Panels {
   int64_t word_rows = 0;  // In one panel. A multiple of `group_rows`.
   const float* scales = nullptr;
   int64_t group_rows = 0;
-  bool cached = false;  // They are likely to be in L2 or L3 already.
+  bool narrow_scales = false;  // Then one row has both, as a pair of bfloat16.
+  bool cached = false;         // They are likely to be in L2 or L3 already.
 };
 
 // Up to this many rows, a product is bound by reading the weights.
@@ -86,6 +89,50 @@ struct WeightKernels {
                  float* out, int64_t out_stride);
   // Turns word rows [begin, end) of one panel into a panel of floats.
   void (*widen)(const Panels& panel, int64_t begin, int64_t end, float* out);
+};
+
+// Nibbles are summed in groups of this depth, which 16 bits can hold.
+inline constexpr int64_t kNibbleGroupDepth = 32;
+
+inline constexpr int64_t kRotatedRun = 64;
+inline constexpr int64_t kIntegerTileRows = 6;
+
+// code = value * factor, rounded or else truncated, and then wrapped to 8 bits.
+struct Quantiser {
+  float factor;
+  bool rounds;
+  int64_t group_depth;  // A multiple of kNibbleGroupDepth.
+};
+
+// out = A x B, with A in codes. Every column of every panel is written.
+struct IntegerProduct {
+  int64_t rows = 0;
+  const int32_t* a = nullptr;
+  int64_t a_stride = 0;
+  const float* a_scales = nullptr;
+  const float* a_sums = nullptr;  // [rows, groups]. Each of B's groups is made of whole ones.
+  int64_t groups = 0;
+  Panels b;
+  int64_t panels = 0;
+  float* spare = nullptr;  // With more than kFewRows and several parts: room for so many panels.
+  float* out = nullptr;
+  int64_t out_stride = 0;
+};
+
+struct IntegerScheme {
+  int parts;  // How many words of A meet one word of B.
+  // Gives a row's codes in the order and the width that `multiply` reads, and each group's sum.
+  void (*narrow)(const float* row, int64_t depth, const Quantiser& how, int32_t* words,
+                 float* sums);
+  void (*multiply)(const IntegerProduct& product);
+  double (*peak)(int64_t rounds);  // As ProbeKernels::multiply_add_peak, with its instructions.
+};
+
+struct IntegerKernels {
+  IntegerScheme bytes;
+  IntegerScheme nibbles;
+  // Multiplies each run of kRotatedRun values by the Hadamard matrix, without scaling.
+  void (*hadamard)(float* values, int64_t count);
 };
 
 struct GemmKernels {
@@ -165,6 +212,17 @@ struct Moments {
   float square = 0;
 };
 
+// Some columns of a row of bytes or of nibbles, the lower first. Each stands for
+// (code - zero) * factor.
+struct CodeRun {
+  const uint8_t* row;
+  int64_t begin;
+  int64_t end;
+  bool is_signed;
+  float zero;
+  float factor;
+};
+
 struct ReduceKernels {
   void (*combine)(const RowCombination& combination, int64_t columns, float* out);
   float (*sum)(const float* values, int64_t count);
@@ -180,6 +238,8 @@ struct ReduceKernels {
   Moments (*moments)(const float* values, int64_t count, bool centred);
   void (*standardize)(const float* values, int64_t count, float mean, float scale, float shift,
                       float* out);
+  // Adds a run to the same columns of `out`: one of bytes, and one of nibbles.
+  void (*add_codes[2])(const CodeRun& run, float* out);
 };
 
 // One output row of a depthwise convolution.
@@ -224,7 +284,8 @@ struct ProbeKernels {
 struct Kernels {
   int lanes;
   const GemmKernels& gemm;
-  const WeightKernels (&weights)[4];  // By WeightFormat.
+  const WeightKernels (&weights)[std::size(kWeightFormatNames)];
+  const IntegerKernels& integers;
   const PackKernels& pack;
   const ElementwiseKernels& elementwise;
   const ReduceKernels& reduce;
@@ -233,8 +294,8 @@ struct Kernels {
   const ProbeKernels& probe;
 };
 
-// The CPU must support `isa`.
-const Kernels& KernelsFor(Isa isa);
+// The CPU must support what is asked for.
+const Kernels& KernelsFor(Isa isa, bool vnni = GetCpu().vnni);
 
 // Those of ActiveIsa(), unless a test has chosen others. Packed weights do not survive a change.
 const Kernels& ActiveKernels();

@@ -274,9 +274,48 @@ void Normalize(const float* row, const float* residual, int64_t count, bool cent
   Standardize(row, count, mean, scale, -drift * scale, out);
 }
 
+// A lane for each of the codes that start at `bytes`. It may have other bits above them.
+template <int kBits>
+ZENTF_INLINE Words LoadCodes(const uint8_t* bytes) {
+  if constexpr (kBits == 8) {
+    uint8_t packed __attribute__((vector_size(kLanes)));
+    __builtin_memcpy(&packed, bytes, sizeof(packed));
+    return __builtin_convertvector(packed, Words);
+  } else {
+    using Pairs = uint64_t __attribute__((vector_size(sizeof(Vec))));
+    uint8_t packed __attribute__((vector_size(kLanes / 2)));
+    __builtin_memcpy(&packed, bytes, sizeof(packed));
+    const Pairs pairs = __builtin_convertvector(packed, Pairs);
+    return reinterpret_cast<Words>(pairs | pairs << 28);
+  }
+}
+
+// Flipping the top bit makes a signed code unsigned, and greater by as much.
+template <int kBits>
+void AddCodes(const CodeRun& run, float* out) {
+  constexpr uint32_t kMask = (1 << kBits) - 1;
+  const auto [row, begin, end, is_signed, zero, factor] = run;
+  const uint32_t flip = is_signed ? 1 << (kBits - 1) : 0;
+  const auto bias = static_cast<float>(flip);
+  for (int64_t i = begin; i < end;) {
+    const uint8_t* bytes = row + i * kBits / 8;
+    if (i * kBits % 8 == 0 && i + kLanes <= end) {
+      const Vec levels = ToFloats((LoadCodes<kBits>(bytes) & kMask) ^ flip) - bias - zero;
+      Store(out + i, MulAdd(levels, Splat(factor), Load(out + i)));
+      i += kLanes;
+    } else {
+      const float level =
+          static_cast<float>((*bytes >> i * kBits % 8 & kMask) ^ flip) - bias - zero;
+      out[i] = MulAdd(Splat(level), Splat(factor), Splat(out[i]))[0];
+      ++i;
+    }
+  }
+}
+
 }  // namespace
 
-constinit const ReduceKernels kReduce = {Combine, Sum,       Maximum,   Magnitude,  Dots,
-                                         Softmax, Normalize, MomentsOf, Standardize};
+constinit const ReduceKernels kReduce = {
+    Combine, Sum,       Maximum,   Magnitude,   Dots,
+    Softmax, Normalize, MomentsOf, Standardize, {AddCodes<8>, AddCodes<4>}};
 
 }  // namespace zentf::ZENTF_ISA

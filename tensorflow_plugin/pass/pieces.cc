@@ -20,13 +20,13 @@ std::vector<Piece> CutIntoPieces(const schema::Region& region, const std::vector
   std::vector<Piece> pieces;
   int32_t next = whole.inputs;
   for (size_t begin = 0; pieces.empty() || begin < count;) {
-    // A list cannot cross a cut.
+    // A list or a packed matrix cannot cross a cut.
     size_t end = begin;
     const int32_t first = next;
     for (size_t listed = 0; end < count;) {
       const schema::Step& step = whole.steps[end++];
       for (const int32_t stop = next + step.outputs; next < stop; ++next) {
-        if (dtypes[next] == DType::kList) listed = std::max(listed, last_read[next]);
+        if (!IsPlain(dtypes[next])) listed = std::max(listed, last_read[next]);
       }
       if (cut && IsFused(step.operation) && listed < end && end <= last_fused) break;
     }

@@ -18,7 +18,7 @@ bool IsCostly(const Node& node) {
   if (Is(node, LayoutKind::kGather)) {
     const Value table = node.inputs[0];
     return table.node->origin == Origin::kWeights && table->rank() == 2 &&
-           (table->dtype == DType::kFloat || As<schema::Cast>(table)) &&
+           (table->dtype == DType::kFloat || IsByte(table->dtype) || As<schema::Cast>(table)) &&
            Enabled(Feature::kEmbedding);
   }
   return node.operation && TraitsOf(*node.operation).work == schema::Work::kLayer;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/rules/rules.h"
+#include "tensorflow_plugin/rules/tables.h"
 
 namespace zentf::rules {
 namespace {
@@ -29,20 +30,11 @@ bool NamesEveryRow(Value ids, Value rows) {
          Same(ids->dim(0), rows->dim(0));
 }
 
-// Matches Keras's where(ids < 0, ids + rows, ids). Gives what is added, and sets `ids`.
-int64_t SkipWrapping(Value& ids) {
-  const Values* select = Match(ids, IntegerKind::kSelect);
-  if (!select) return 0;
-  const Value raw = (*select)[2];
-  const Values* less = Match((*select)[0], IntegerKind::kLess);
-  const Value added =
-      Match((*select)[1], IntegerKind::kAdd) ? OtherInput(*(*select)[1].node, raw) : Value();
-  if (!less || (*less)[0] != raw || ScalarOf((*less)[1]) != 0 || !added || added->rank() != 0 ||
-      IntegerOf(added).value_or(0) <= 0) {
-    return 0;
-  }
-  ids = raw;
-  return *IntegerOf(added);
+// The inputs of a plain lookup, with other ids.
+Values WithIds(Value rows, Value ids) {
+  Values inputs = rows.node->inputs;
+  inputs.back() = ids;
+  return inputs;
 }
 
 // Segments(Rows(table, ids) * weights) -> WeightedSegments(table, ids, weights)
@@ -57,11 +49,11 @@ Value PoolWeighted(Builder& builder, Node& node) {
     return {};
   }
   const Dim count = node.inputs[0]->dim(0);
-  const Lookup part = {Lookup::Kind::kWeightedSegments, Lookup::Pooling::kSum,
-                       SoleRows(rows)->wrap};
+  Lookup part = *SoleRows(rows);
+  part.kind = Lookup::Kind::kWeightedSegments;
   builder.SetContext(rows.node->name, node.scope);
-  const Values inputs = {rows.node->inputs[0], builder.BroadcastTo(rows.node->inputs[1], {count}),
-                         node.inputs[2], builder.BroadcastTo(weights, {count, 1})};
+  Values inputs = WithIds(rows, builder.BroadcastTo(rows.node->inputs.back(), {count}));
+  inputs.insert(inputs.end(), {node.inputs[2], builder.BroadcastTo(weights, {count, 1})});
   return builder.AddLike(schema::Embedding{{part}}, inputs, {node.output()}).output();
 }
 
@@ -83,21 +75,17 @@ Value FuseLookup(Builder& builder, Node& node) {
     const Shape& shape = *node.outputs[0].shape;
     if (!SoleRows(rows) || shape.empty() || shape.back() != rows->dim(-1) || shape.back() == 0)
       return {};
-    const Value ids = builder.Reshape(rows.node->inputs[1], {shape.begin(), shape.end() - 1});
+    const Value ids = builder.Reshape(rows.node->inputs.back(), {shape.begin(), shape.end() - 1});
     builder.SetContext(rows.node->name, node.scope);
-    return builder.Add(*rows.node->operation, {rows.node->inputs[0], ids});
+    return builder.Add(*rows.node->operation, WithIds(rows, ids));
   }
-  if (!Is(node, LayoutKind::kGather) || AxisOf(node.inputs[2], node.inputs[0]->rank()) != 0)
-    return {};
-  Value table = node.inputs[0];
-  Value ids = node.inputs[1];
-  if (NamesEveryRow(ids, table)) return table;
-  // Mixed precision casts the whole table first.
-  if (As<schema::Cast>(table) && IsFixed(table)) table = table.node->inputs[0];
-  if (table->rank() != 2 || table->dtype != DType::kFloat) return {};
-  const int64_t wrap = SkipWrapping(ids);
-  const Lookup part = {Lookup::Kind::kRows, Lookup::Pooling::kSum, wrap};
-  return builder.Cast(builder.Add(schema::Embedding{{part}}, {table, ids}), node.outputs[0].dtype);
+  const std::optional<TakenRows> taken = MatchTakenRows(node.output());
+  if (!taken) return {};
+  if (NamesEveryRow(node.inputs[1], node.inputs[0])) return node.inputs[0];
+  if (taken->table->rank() != 2 || taken->table->dtype != DType::kFloat) return {};
+  const Lookup part = {Lookup::Kind::kRows, Lookup::Pooling::kSum, taken->wrap};
+  return builder.Cast(builder.Add(schema::Embedding{{part}}, {taken->table, taken->ids}),
+                      node.outputs[0].dtype);
 }
 
 // Reduce(Rows(table, ids)) -> Bags(table, ids), and likewise for segments
@@ -113,14 +101,15 @@ Value PoolLookup(Builder& builder, Node& node) {
   Lookup part = *SoleRows(rows);
   Values inputs = rows.node->inputs;
   if (segments) {
-    part = {outer->kind, outer->pooling, part.wrap};
+    part.kind = outer->kind;
+    part.pooling = outer->pooling;
     inputs.push_back(node.inputs[2]);
   } else if (reduce->first_axis == -2 && reduce->axes == 1 && rows->rank() >= 2 &&
              reduce->kind != schema::Reduce::Kind::kMax) {
     part.kind = Lookup::Kind::kBags;
     if (reduce->kind == schema::Reduce::Kind::kMean) part.pooling = Lookup::Pooling::kMean;
     if (reduce->keep_dims) {
-      inputs[1] = builder.Apply(LayoutKind::kExpandDims, {inputs[1], builder.Integer(-2)});
+      inputs.back() = builder.Apply(LayoutKind::kExpandDims, {inputs.back(), builder.Integer(-2)});
     }
   } else {
     return {};

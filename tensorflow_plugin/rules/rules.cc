@@ -105,6 +105,7 @@ void ApplyRules(Builder& builder) {
     Once(builder, {ZENTF_RULE(FuseAttention)});
   }
   if (Enabled(Feature::kEmbedding)) {
+    Once(builder, {ZENTF_RULE(FuseCodedLookup)});
     UntilSettled(builder, {ZENTF_RULE(FuseLookup), ZENTF_RULE(PoolLookup)});
     Once(builder, {ZENTF_RULE(JoinLookups)});
   }
@@ -112,6 +113,8 @@ void ApplyRules(Builder& builder) {
                          ZENTF_RULE(SimplifyProduct), ZENTF_RULE(HoistOverItems)});
   Whole(builder, "MergeDuplicates", MergeDuplicates);
 
+  if (Enabled(Feature::kWeightCache))
+    Once(builder, {ZENTF_RULE(KeepCodes), ZENTF_RULE(BalanceVocabulary)});
   if (Enabled(Feature::kEpilogue)) Once(builder, {ZENTF_RULE(FuseEpilogue)});
   if (Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseResidual)});
   std::vector<Node*> last_first = builder.Sweep();

@@ -22,6 +22,9 @@ Rule SinkViewBelowFormula, SinkViewBelowNorm;
 // dense.cc
 Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts;
 
+// quantised.cc
+Rule KeepCodes, BalanceVocabulary;
+
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;
 
@@ -44,7 +47,7 @@ Rule FuseRotary;
 Rule SimplifyCut, SimplifyUpdate, SplitState;
 
 // embedding.cc
-Rule FuseLookup, PoolLookup, JoinLookups;
+Rule FuseCodedLookup, FuseLookup, PoolLookup, JoinLookups;
 
 // loops.cc
 Rule HoistOverItems, DeferItems;

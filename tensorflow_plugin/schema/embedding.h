@@ -18,22 +18,29 @@ struct Lookup {
       kWeightedSegments  // The same, then weights with n elements. Only with Pooling::kSum.
   )
   ZENTF_ENUM(Pooling, kSum, kMean, kSqrtN)
+  // A table of int8 or uint8 codes stands for (codes - zeros) * scales, or over the scales. Three
+  // inputs follow it: float scales [rows, G]; zeros of that shape, or one for all; and the group of
+  // each of the D columns. Nibbles are two columns to a byte, the lower first.
+  ZENTF_ENUM(Coding, kFloats, kBytes, kSignedNibbles, kUnsignedNibbles)
   Kind kind = Kind::kRows;
   Pooling pooling = Pooling::kSum;
   int64_t wrap = 0;  // Added to negative ids, as Keras does.
-  ZENTF_FIELDS(kind, pooling, wrap)
+  Coding coding = Coding::kFloats;
+  bool divides = false;
+  ZENTF_FIELDS(kind, pooling, wrap, coding, divides)
 
+  int64_t table_inputs() const { return coding == Coding::kFloats || kind == Kind::kGiven ? 1 : 4; }
   int64_t inputs() const {
     switch (kind) {
       case Kind::kGiven:
         return 1;
       case Kind::kRows:
       case Kind::kBags:
-        return 2;
+        return table_inputs() + 1;
       case Kind::kSegments:
-        return 3;
+        return table_inputs() + 2;
       case Kind::kWeightedSegments:
-        return 4;
+        return table_inputs() + 3;
     }
     __builtin_unreachable();
   }

@@ -9,7 +9,8 @@
 
 namespace zentf::schema {
 
-// Inputs: a [..., M, K] and b [..., K, N], whose leading axes broadcast. b may be bfloat16.
+// Inputs: a [..., M, K] and b [..., K, N], whose leading axes broadcast. b may be of any
+// floating type, or packed.
 struct MatMul {
   bool transpose_a = false;
   bool transpose_b = false;
@@ -18,8 +19,12 @@ struct MatMul {
   Formula epilogue;
   WeightFormat weights = WeightFormat::kFloat;  // For b, if it is a large weight.
   bool same_batch = false;  // The leading axes must be equal, as an Einsum's named ones must.
-  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, bfloat16, epilogue, weights, same_batch)
+  bool integers = false;    // With a large weight, a is quantised.
+  bool casts_a = false;     // a is first cast to int8.
+  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, bfloat16, epilogue, weights, same_batch,
+               integers, casts_a)
 
+  Precision precision() const { return {weights, bfloat16, integers}; }
   Traits traits() const {
     return {
         2 + EpilogueInputs(epilogue), 1, Work::kLayer, Reuse::kAcrossCalls, Fails::kOnShapes, 1};

@@ -19,6 +19,7 @@
 #include "tensorflow_plugin/schema/indexing.h"
 #include "tensorflow_plugin/schema/layout.h"
 #include "tensorflow_plugin/schema/list.h"
+#include "tensorflow_plugin/schema/packing.h"
 #include "tensorflow_plugin/schema/products.h"
 #include "tensorflow_plugin/schema/reductions.h"
 #include "tensorflow_plugin/schema/resize.h"
@@ -36,7 +37,7 @@ namespace zentf::schema {
   X(Softmax) X(Reduce) X(Norm) X(Attention) X(Embedding) X(Constant) X(Layout) X(Squeeze) X(Pack) \
   X(Unpack) X(StridedSlice) X(Shape) X(Cast) X(Integer) X(List) X(Bitcast) X(GatedMatMul) X(Rotary) \
   X(Fold) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
-  X(BatchGather) X(Where) X(Assert)
+  X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress)
 
 // With those that hold programs, which the executor runs.
 #define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)

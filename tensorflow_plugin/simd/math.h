@@ -117,9 +117,15 @@ ZENTF_INLINE Vec Erf(Vec x) {
 }
 
 // From 2^23 on, every float is whole.
-ZENTF_INLINE Vec Floor(Vec x) {
-  const Vec nearest = WithSignOf(x, Abs(x) + 0x1p23F - 0x1p23F);
-  return Abs(x) < 0x1p23F ? (nearest > x ? nearest - 1 : nearest) : x;
+ZENTF_INLINE Vec Round(Vec x) {
+  return Abs(x) < 0x1p23F ? WithSignOf(x, Abs(x) + 0x1p23F - 0x1p23F) : x;
+}
+
+ZENTF_INLINE Vec Floor(Vec x) { return Round(x) > x ? Round(x) - 1 : Round(x); }
+
+ZENTF_INLINE Vec Truncate(Vec x) {
+  const Vec held = Abs(x) < 0x1p31F ? x : Splat(-0x1p31F);
+  return __builtin_convertvector(__builtin_convertvector(held, Ints), Vec);
 }
 
 // A positive, normal x is 2^exponent * fraction, with a fraction between the roots of 1/2 and 2.
@@ -212,6 +218,15 @@ ZENTF_INLINE Vec RoundToBFloat16(Vec x) {
   const Words bits = BitsOf(x);
   return x != x ? Splat(__builtin_nanf(""))
                 : FromBits((bits + 0x7fff + (bits >> 16 & 1)) >> 16 << 16);
+}
+
+// As Half::From rounds.
+ZENTF_INLINE Vec RoundToFloat16(Vec x) {
+  const Vec size = Abs(x);
+  const Words bits = BitsOf(size);
+  const Vec finite = size < 0x1p-14F ? size + 0.5F - 0.5F
+                                     : FromBits((bits + 0xfff + (bits >> 13 & 1)) >> 13 << 13);
+  return x != x ? x : WithSignOf(x, size < 65520 ? finite : Splat(kInfinity));
 }
 
 }  // namespace zentf::ZENTF_ISA

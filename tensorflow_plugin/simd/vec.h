@@ -7,6 +7,8 @@
 
 #include <cstdint>
 
+#include "tensorflow_plugin/base/dtype.h"
+
 #if defined(ZENTF_ISA_AVX512) || defined(ZENTF_ISA_AVX512_BF16)
 #include "tensorflow_plugin/simd/avx512.h"
 #elif defined(ZENTF_ISA_AVX2)
@@ -32,6 +34,25 @@ ZENTF_INLINE Vec FromBits(Words bits) { return reinterpret_cast<Vec>(bits); }
 ZENTF_INLINE Vec ToFloats(Words small) {
   return __builtin_convertvector(reinterpret_cast<Ints>(small), Vec);
 }
+
+// kLanes values in binary16.
+#if defined(ZENTF_SIMDE) || defined(ZENTF_ISA_PORTABLE)
+[[gnu::noinline]] inline Vec LoadHalves(const void* from) {
+  Half halves[kLanes];
+  __builtin_memcpy(halves, from, sizeof(halves));
+  Vec values;
+  for (int i = 0; i < kLanes; ++i) values[i] = static_cast<float>(halves[i]);
+  return values;
+}
+#elif defined(ZENTF_ISA_AVX2)
+ZENTF_INLINE Vec LoadHalves(const void* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+}
+#else
+ZENTF_INLINE Vec LoadHalves(const void* from) {
+  return _mm512_cvtph_ps(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
+#endif
 
 // Stops the compiler from loading `value` again for each use, which would make loads the limit.
 ZENTF_INLINE Vec InRegister(Vec value) {

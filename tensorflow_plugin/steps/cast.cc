@@ -9,19 +9,30 @@
 namespace zentf::steps {
 namespace {
 
+// Apart from Truth, which is a uint8_t too.
+enum class Unsigned : uint8_t {};
+constexpr DType DTypeOf(Unsigned /*element*/) { return DType::kUInt8; }
+
+template <typename T>
+constexpr bool kIsNarrowFloat = std::is_same_v<T, BFloat16> || std::is_same_v<T, Half>;
+
 void WithCastable(DType dtype, const auto& use) {
-  WithElement<float, BFloat16, int32_t, int64_t, Truth>(dtype, use, "Cannot cast type ",
-                                                        static_cast<int>(dtype));
+  WithElement<float, BFloat16, Half, int8_t, Unsigned, int32_t, int64_t, Truth>(
+      dtype, use, "Cannot cast type ", static_cast<int>(dtype));
 }
 
 template <typename To, typename From>
 To Converted(From value) {
-  if constexpr (std::is_same_v<From, BFloat16>) {
+  if constexpr (kIsNarrowFloat<From>) {
     return Converted<To>(static_cast<float>(value));
-  } else if constexpr (std::is_same_v<To, BFloat16>) {
-    return BFloat16::From(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<From, Unsigned>) {
+    return Converted<To>(static_cast<int32_t>(value));
+  } else if constexpr (kIsNarrowFloat<To>) {
+    return To::From(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, Truth>) {
     return value != 0;
+  } else if constexpr (sizeof(To) == 1) {
+    return static_cast<To>(static_cast<uint8_t>(Converted<int32_t>(value)));
   } else if constexpr (std::is_same_v<From, float> && std::is_integral_v<To>) {
     constexpr To kLowest = std::numeric_limits<To>::min();
     return std::abs(value) < -static_cast<float>(kLowest) ? static_cast<To>(value) : kLowest;

@@ -1,6 +1,7 @@
 #include "tensorflow_plugin/compute/embedding.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
@@ -49,6 +50,40 @@ std::vector<int64_t> SegmentStarts(const Tensor& segments, int64_t count) {
   return starts;
 }
 
+compute::CodedTable CodedTableOf(const schema::Lookup& lookup, const Tensor& codes, Inputs rest) {
+  using enum schema::Lookup::Coding;
+  const Tensor &scales = rest[0], &zeros = rest[1], &groups = rest[2];
+  const int bits = lookup.coding == kBytes ? 8 : 4;
+  Require(IsByte(codes.dtype) && scales.dtype == DType::kFloat && IsIntegral(groups.dtype) &&
+              (zeros.dtype == DType::kFloat || IsByte(zeros.dtype)) && scales.rank() == 2 &&
+              scales.shape[0] == codes.shape[0] &&
+              (zeros.rank() == 0 || zeros.shape == scales.shape) &&
+              CeilDiv(groups.size() * bits, 8) == codes.shape[1],
+          "The codes ", codes.shape, " do not fit the scales ", scales.shape, ", the zeros ",
+          zeros.shape, " and the groups ", groups.shape);
+  compute::CodedTable table = {
+      .codes = codes.as<uint8_t>(),
+      .row_bytes = codes.shape[1],
+      .nibbles = bits == 4,
+      .is_signed = bits == 4 ? lookup.coding == kSignedNibbles : codes.dtype == DType::kInt8,
+      .scales = scales.as<float>(),
+      .groups = scales.shape[1],
+      .divides = lookup.divides,
+      .zeros = zeros.data,
+      .zeros_dtype = zeros.dtype,
+      .one_zero = zeros.rank() == 0,
+      .runs = {}};
+  for (int64_t column = 0; column < groups.size(); ++column) {
+    const int64_t group = IndicesOf(groups)[column];
+    Require(group >= 0 && group < table.groups, "indices[", column, "] = ", group,
+            " is not in [0, ", table.groups, ")");
+    if (table.runs.empty() || table.runs.back().group != group)
+      table.runs.push_back({{column, column}, group});
+    ++table.runs.back().columns.end;
+  }
+  return table;
+}
+
 // One part's bags, and the shape of its output without the last axis.
 struct Part {
   Part(const schema::Lookup& lookup, Inputs& inputs) {
@@ -61,6 +96,10 @@ struct Part {
     bags.width = table.shape.back();
     if (lookup.kind == Kind::kGiven) return;
 
+    if (lookup.table_inputs() > 1) {
+      bags.width = inputs[2].size();
+      bags.coded = &coded.emplace(CodedTableOf(lookup, table, Take(inputs, 3)));
+    }
     const Tensor& ids = Take(inputs, 1)[0];
     bags.ids = IndicesOf(ids);
     bags.wrap = lookup.wrap;
@@ -93,6 +132,7 @@ struct Part {
   Bags bags;
   Dims shape;
   std::vector<int64_t> starts;
+  std::optional<compute::CodedTable> coded;
 };
 
 }  // namespace

@@ -148,11 +148,14 @@ void Choose(const Context& context, Inputs inputs, Outputs outputs) {
       return ChooseOn<int32_t>(context, inputs, outputs[0]);
     case DType::kInt64:
       return ChooseOn<int64_t>(context, inputs, outputs[0]);
+    case DType::kInt8:
+    case DType::kUInt8:
     case DType::kBool:
       return ChooseOn<Truth>(context, inputs, outputs[0]);
     case DType::kFloat:
       return ChooseOn<float>(context, inputs, outputs[0]);
     case DType::kBFloat16:
+    case DType::kHalf:
       return ChooseOn<uint16_t>(context, inputs, outputs[0]);
     default:
       Reject("Cannot select among lists");

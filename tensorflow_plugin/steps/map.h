@@ -18,6 +18,8 @@ using Truth = uint8_t;
 
 constexpr DType DTypeOf(float /*element*/) { return DType::kFloat; }
 constexpr DType DTypeOf(BFloat16 /*element*/) { return DType::kBFloat16; }
+constexpr DType DTypeOf(Half /*element*/) { return DType::kHalf; }
+constexpr DType DTypeOf(int8_t /*element*/) { return DType::kInt8; }
 constexpr DType DTypeOf(int32_t /*element*/) { return DType::kInt32; }
 constexpr DType DTypeOf(int64_t /*element*/) { return DType::kInt64; }
 constexpr DType DTypeOf(Truth /*element*/) { return DType::kBool; }

@@ -1,13 +1,14 @@
 #include "tensorflow_plugin/compute/matmul.h"
 
 #include <algorithm>
-#include <bit>
 #include <deque>
 #include <list>
 #include <memory>
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/compute/integer_gemm.h"
+#include "tensorflow_plugin/compute/scheme.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/epilogue.h"
 
@@ -17,38 +18,6 @@ namespace {
 using compute::Gemm;
 using compute::Matrix;
 using compute::PackedForms;
-
-// Smaller matrices stay in the cache, so compressing them would only lose accuracy.
-constexpr int64_t kLeastCompressedWeights = int64_t{1} << 16;
-constexpr int64_t kLeastCompressedSide = 64;
-
-// A layer this much wider than deep scores a vocabulary. Nothing after it averages out its errors.
-constexpr int64_t kVocabularyRatio = 16;
-
-bool IsLarge(const Matrix& b) {
-  return b.rows * b.columns >= kLeastCompressedWeights &&
-         std::min(b.rows, b.columns) >= kLeastCompressedSide;
-}
-
-// Language models are mostly published in bfloat16. Loaded as float32, half of their bits are zero.
-bool IsWidenedBFloat16(const Tensor& weight) {
-  const auto is_short = [](float value) { return (std::bit_cast<uint32_t>(value) & 0xffff) == 0; };
-  return weight.dtype == DType::kFloat &&
-         std::all_of(weight.as<float>(), weight.as<float>() + weight.size(), is_short);
-}
-
-// How to store `b`, which is to meet `rows` rows.
-WeightFormat FormatFor(const schema::MatMul& matmul, const Matrix& b, int64_t rows) {
-  const bool large = IsLarge(b);
-  const WeightFormat asked = matmul.weights;
-  if (large && asked != WeightFormat::kFloat) {
-    if (b.columns < kVocabularyRatio * b.rows) return asked;
-    return asked == WeightFormat::kInt4 ? WeightFormat::kInt8 : WeightFormat::kBFloat16;
-  }
-  // Without native products, bfloat16 pays only where reading the weights is the limit.
-  const bool pays = compute::PairsPay(b.rows, b.columns) || (large && rows <= 32);
-  return matmul.bfloat16 && pays ? WeightFormat::kBFloat16 : WeightFormat::kFloat;
-}
 
 Matrix FirstMatrix(const Tensor& tensor, bool transposed) {
   const int64_t columns = tensor.shape.back();
@@ -90,18 +59,17 @@ Dims ProductShape(const schema::MatMul& matmul, const Tensor& a, const Tensor& b
 // The packed form of a matrix that is to meet `rows` rows, or null if it is to be read as it is.
 const compute::PackedMatrix* PackedFor(const Context& context, const schema::MatMul& matmul,
                                        const Tensor& weight, int64_t rows) {
+  if (weight.dtype == DType::kPacked) return weight.as<compute::PackedMatrix>();
   const Matrix b = FirstMatrix(weight, matmul.transpose_b);
-  const WeightFormat format = FormatFor(matmul, b, rows);
-  PackedForms* forms = FormsOf(context, weight, format != WeightFormat::kFloat);
+  const Scheme scheme = compute::ChooseScheme(matmul.precision(), b, rows);
+  PackedForms* forms = FormsOf(context, weight, scheme != Scheme());
   if (forms == nullptr || b.columns == 1) return nullptr;
   using Layout = PackedForms::Key::Layout;
   const PackedForms::Key key = {matmul.transpose_b ? Layout::kTransposed : Layout::kMatrix, 1,
-                                format};
-  const auto pack = [&] {
-    const bool halves = format == WeightFormat::kFloat && IsLarge(b) && IsWidenedBFloat16(weight);
-    return PackedForms::Matrices{Pack(context, b, halves ? WeightFormat::kBFloat16 : format)};
-  };
-  return forms->Get(key, pack).data();
+                                scheme};
+  return forms
+      ->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, Tightened(scheme, b))}; })
+      .data();
 }
 
 // The product of the first matrix of `a`, with no right operand yet.
@@ -114,9 +82,21 @@ Gemm FirstProduct(const schema::MatMul& matmul, const Tensor& a, float* c, int64
           .round_a = matmul.bfloat16};
 }
 
-// Products with packed weights, which share a launch.
+bool MultipliesIntegers(const schema::MatMul& matmul, const compute::PackedMatrix& b) {
+  return (matmul.integers || matmul.casts_a || b.rotated) && CanMultiplyIntegers(b);
+}
+
+// Products of one input with packed weights, which share a launch and that input's integers.
 struct Queue {
   SmallVector<Gemm, 3> gemms;
+  std::list<compute::IntegerRows> integers;
+
+  const compute::IntegerRows& IntegersFor(const Context& context, const Gemm& gemm, bool casts) {
+    for (const compute::IntegerRows& rows : integers) {
+      if (rows.Suit(gemm.a, *gemm.b, casts)) return rows;
+    }
+    return integers.emplace_back(context, gemm.a, *gemm.b, casts);
+  }
 
   void Run(const Context& context) {
     if (!gemms.empty()) compute::MultiplyAll(context, gemms);
@@ -148,15 +128,40 @@ class Multiplication {
     }
     gemm.a.rows *= batch;
     gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
-    if (gemm.b != nullptr) return queue.gemms.push_back(gemm);
-    queue.Run(context);
-    compute::MultiplyUnpacked(context, gemm, b);
+    if (gemm.b != nullptr && MultipliesIntegers(matmul_, *gemm.b)) {
+      gemm.integers = &queue.IntegersFor(context, gemm, matmul_.casts_a);
+    } else if (matmul_.casts_a) {
+      cast_ = ToFloat(context, Convert(context, a_, DType::kInt8));
+      gemm.a.data = cast_.data;
+    }
+    if (gemm.b != nullptr) queue.gemms.push_back(gemm);
+    if (gemm.b == nullptr) {
+      queue.Run(context);
+      compute::MultiplyUnpacked(context, gemm, b);
+    } else if (gemm.integers != nullptr && !gemm.integers->odd_rows().empty()) {
+      queue.Run(context);
+      RedoOddRows(context, gemm, b);
+    }
   }
 
   bool enlarges() const { return result_.enlarges(); }
   Tensor Finish() { return result_.Finish(); }
 
  private:
+  // In floats. A matrix that is only kept rotated follows a norm, so such a row is all NaN anyway.
+  void RedoOddRows(const Context& context, const Gemm& gemm, const Matrix& b) const {
+    const bool is_packed = b_.dtype == DType::kPacked;
+    if (is_packed && gemm.b->rotated) return;
+    for (const int64_t row : gemm.integers->odd_rows()) {
+      Gemm one = gemm;
+      one.a = gemm.a.Block({row, row + 1}, {0, gemm.a.columns});
+      one.c += row * gemm.c_stride;
+      one.first_row = row;
+      one.integers = nullptr;
+      is_packed ? compute::Multiply(context, one) : compute::MultiplyUnpacked(context, one, b);
+    }
+  }
+
   void RunBatch(const Context& context, const Gemm& first, const Matrix& b, int64_t batch) const {
     const Dims shape(result_.shape().begin(), result_.shape().end() - 2);
     const Dims a_strides = BroadcastStrides(BatchOf(a_), shape.size());
@@ -193,6 +198,7 @@ class Multiplication {
   const Tensor& a_;
   const Tensor& b_;
   Result result_;
+  Tensor cast_;
 };
 
 // For products with packed weights, as a recurrent cell has them.
@@ -214,7 +220,7 @@ Action PrepareProducts(const Context& context, std::span<const schema::MatMul> m
     Gemm gemm = FirstProduct(matmul, a, c.as<float>(), c.shape.back(), epilogues[i]);
     gemm.a.rows = c.size() / gemm.c_stride;
     gemm.b = PackedFor(context, matmul, b, gemm.a.rows);
-    if (gemm.b == nullptr) return nullptr;
+    if (gemm.b == nullptr || matmul.casts_a || MultipliesIntegers(matmul, *gemm.b)) return nullptr;
     gemms.push_back(gemm);
   }
   if (!std::ranges::all_of(gemms, compute::PanelCalls::Suit) || context.forecast() != nullptr ||

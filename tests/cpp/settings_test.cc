@@ -38,8 +38,9 @@ uint32_t Bit(Feature feature) { return 1U << static_cast<int>(feature); }
 TEST(Settings, EmptyMeansTheDefaults) {
   const Reading read = ReadWith("TF_ENABLE_ZENDNN_OPTS", "");
   EXPECT_TRUE(read.graphs);
-  EXPECT_FALSE(read.eager || read.bfloat16 || read.dump_graphs || read.isa_cap || read.disabled);
-  EXPECT_EQ(read.weights, WeightFormat::kFloat);
+  EXPECT_FALSE(read.eager || read.precision.bfloat16 || read.precision.integers ||
+               read.dump_graphs || read.isa_cap || read.disabled);
+  EXPECT_EQ(read.precision.weights, WeightFormat::kFloat);
   EXPECT_EQ(read.log_level, LogLevel::kWarning);
   EXPECT_EQ(read.warnings, "");
 }
@@ -48,12 +49,15 @@ TEST(Settings, EachVariableIsRead) {
   EXPECT_FALSE(ReadWith("TF_ENABLE_ZENDNN_OPTS", "0").graphs);
   EXPECT_FALSE(ReadWith("TF_ENABLE_ZENDNN_OPTS", "False").graphs);
   EXPECT_TRUE(ReadWith("TF_ENABLE_ZENDNN_OPTS", "1").eager);
-  EXPECT_TRUE(ReadWith("TF_ZENDNN_PLUGIN_BF16", "true").bfloat16);
+  EXPECT_TRUE(ReadWith("TF_ZENDNN_PLUGIN_BF16", "true").precision.bfloat16);
+  EXPECT_TRUE(ReadWith("ZENTF_ACTIVATIONS", "bf16").precision.bfloat16);
+  EXPECT_TRUE(ReadWith("ZENTF_ACTIVATIONS", "int8").precision.integers);
+  EXPECT_EQ(ReadWith("ZENTF_WEIGHTS", "float16").precision.weights, WeightFormat::kFloat16);
   EXPECT_TRUE(ReadWith("ZENDNN_DUMP_GRAPH", "1").dump_graphs);
   EXPECT_EQ(ReadWith("ZENTF_ISA", " AVX2 ").isa_cap, Isa::kAvx2);
   EXPECT_EQ(ReadWith("ZENTF_ISA", "avx512_bf16").isa_cap, Isa::kAvx512Bf16);
-  EXPECT_EQ(ReadWith("ZENTF_WEIGHTS", "bf16").weights, WeightFormat::kBFloat16);
-  EXPECT_EQ(ReadWith("ZENTF_WEIGHTS", "int4").weights, WeightFormat::kInt4);
+  EXPECT_EQ(ReadWith("ZENTF_WEIGHTS", "bf16").precision.weights, WeightFormat::kBFloat16);
+  EXPECT_EQ(ReadWith("ZENTF_WEIGHTS", "int4").precision.weights, WeightFormat::kInt4);
   EXPECT_EQ(ReadWith("ZENTF_LOG", "debug").log_level, LogLevel::kDebug);
   EXPECT_EQ(ReadWith("ZENTF_DISABLE", "matmul, winograd,,weight_cache,").disabled,
             Bit(Feature::kMatMul) | Bit(Feature::kWinograd) | Bit(Feature::kWeightCache));
@@ -61,10 +65,10 @@ TEST(Settings, EachVariableIsRead) {
 
 TEST(Settings, AnUnknownValueGetsOneWarningAndTheDefault) {
   const Reading read = ReadWith("ZENTF_WEIGHTS", "int2");
-  EXPECT_EQ(read.weights, WeightFormat::kFloat);
+  EXPECT_EQ(read.precision.weights, WeightFormat::kFloat);
   EXPECT_EQ(read.warnings,
             "zentf: warning: ignoring the unknown value 'int2' of ZENTF_WEIGHTS; "
-            "valid values: float32, bf16, int8, int4\n");
+            "valid values: float32, bf16, int8, int4, float16\n");
   const Reading list = ReadWith("ZENTF_DISABLE", "winogrd,conv");
   EXPECT_EQ(list.disabled, Bit(Feature::kConv));
   EXPECT_NE(list.warnings.find("'winogrd'"), std::string::npos);

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from tests.differential import control_flow, data, images, layers, selections, steps
+from tests.differential import control_flow, data, fewer_bits, images, layers, selections, steps
 
 MOST_ELEMENTS = 13000
 LARGEST = 1e17  # Its square is still a float32.
@@ -30,10 +30,13 @@ SELECTIONS = [
     selections.window, selections.scatter, selections.band, selections.rotary, selections.gate,
     selections.decode,
 ]  # fmt: skip
+FEWER_BITS = [
+    fewer_bits.rounding, fewer_bits.coded_dense, fewer_bits.integer_product, fewer_bits.coded_lookup,
+]  # fmt: skip
 
 # A seed's bits above the 32nd choose a further list of steps, so a new list spoils no old seed.
 SEED_BITS = 34
-FURTHER = {3: SELECTIONS}
+FURTHER = {2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS}
 
 
 @dataclass

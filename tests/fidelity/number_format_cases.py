@@ -40,7 +40,7 @@ def fresh_answer(layer, x, w):
 
 @pytest.mark.skipif(ON_STOCK, reason="stock has no such settings")
 def test_the_setting_is_in_force():
-    assert os.environ.keys() & {"ZENTF_WEIGHTS", "TF_ZENDNN_PLUGIN_BF16"}
+    assert os.environ.keys() & {"ZENTF_WEIGHTS", "ZENTF_ACTIVATIONS", "TF_ZENDNN_PLUGIN_BF16"}
     x, w = random(1, 512), weight(512, 512)
     assert np.abs(fresh_answer(tf.matmul, x, w) - x @ w.numpy()).max() > 1e-3
 

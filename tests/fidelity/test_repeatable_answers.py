@@ -11,7 +11,13 @@ def test_op_determinism():
 
 @pytest.mark.parametrize(
     "setting",
-    ["ZENTF_WEIGHTS=bf16", "ZENTF_WEIGHTS=int8", "ZENTF_WEIGHTS=int4", "TF_ZENDNN_PLUGIN_BF16=1"],
+    [
+        "ZENTF_WEIGHTS=bf16",
+        "ZENTF_WEIGHTS=int8",
+        "ZENTF_WEIGHTS=int4",
+        "TF_ZENDNN_PLUGIN_BF16=1",
+        "ZENTF_ACTIVATIONS=int8",
+    ],
 )
 def test_number_format(setting):
     name, value = setting.split("=")

@@ -36,7 +36,9 @@ Array Array::As(DType type) const {
   result.dtype = type;
   for (Number& number : result.values) {
     if (type == DType::kBool) number = number.value > 0 ? 1 : 0;
-    if (type == DType::kInt32 || type == DType::kInt64) {
+    if (type == DType::kHalf)
+      number = static_cast<float>(Half::From(static_cast<float>(number.value)));
+    if (type == DType::kInt32 || type == DType::kInt64 || IsByte(type)) {
       number = static_cast<double>(static_cast<int64_t>(number.value));  // Never -0.
     }
     if (type != DType::kBFloat16) continue;

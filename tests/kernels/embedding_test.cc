@@ -5,8 +5,38 @@ namespace {
 
 using Kind = schema::Lookup::Kind;
 using Pooling = schema::Lookup::Pooling;
+using Coding = schema::Lookup::Coding;
 
 constexpr int64_t kTableRows = 11;
+
+// Appends a table's inputs, and gives the values that it stands for. Those are exact.
+Array AddTable(const schema::Lookup& lookup, int64_t width, std::vector<Array>& inputs) {
+  if (lookup.coding == Coding::kFloats) return inputs.emplace_back(Uniform({kTableRows, width}));
+  const int64_t bits = lookup.coding == Coding::kBytes ? 8 : 4,
+                row_bytes = CeilDiv(width * bits, 8);
+  const bool signed_bytes = Coin(),
+             is_signed = bits == 8 ? signed_bytes : lookup.coding == Coding::kSignedNibbles;
+  const Array bytes = signed_bytes ? Integers({kTableRows, row_bytes}, -128, 127).As(DType::kInt8)
+                                   : Integers({kTableRows, row_bytes}, 0, 255).As(DType::kUInt8);
+  Array scales = Integers({kTableRows, 3}), groups = Array({width}).As(DType::kInt32);
+  for (Number& scale : scales.values) scale = std::exp2(scale.value);
+  const Array zeros = Integers(Coin() ? scales.shape : Dims(), 0, 9)
+                          .As(OneOf({DType::kFloat, DType::kInt8, DType::kUInt8}));
+  const int64_t run = OneOf({1, 17, 32, 999});
+  for (int64_t k = 0; k < width; ++k) groups[k] = k / run % 3;
+  Array table({kTableRows, width});
+  for (int64_t i = 0; i < table.size(); ++i) {
+    const int64_t row = i / width, k = i % width, at = row * 3 + groups[k].value;
+    int64_t code =
+        static_cast<int64_t>(bytes[row * row_bytes + k * bits / 8].value) >> k * bits % 8 &
+        ((1 << bits) - 1);
+    if (is_signed && code >> (bits - 1)) code -= 1 << bits;
+    const double level = code - zeros[zeros.rank() == 0 ? 0 : at].value;
+    table[i] = lookup.divides ? level / scales[at].value : level * scales[at].value;
+  }
+  inputs.insert(inputs.end(), {bytes, scales, zeros, groups});
+  return table;
+}
 
 // Appends a random part's inputs, and gives its [rows, width] result.
 Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range bag_sizes,
@@ -20,12 +50,11 @@ Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range b
     segments.insert(segments.end(), size, row);
   }
   const int64_t count = std::ssize(segments);
-  const Array table = Uniform({kTableRows, width});
+  const Array table = AddTable(lookup, width, inputs);
   const Array ids = Integers(lookup.kind == Kind::kBags ? Dims{rows, bag} : Dims{count},
                              -lookup.wrap, kTableRows - 1);
   const Array weights =
       lookup.kind == Kind::kWeightedSegments ? Uniform({count}) : Array({count}, 1);
-  inputs.push_back(table);
   inputs.push_back(ids.As(OneOf({DType::kInt32, DType::kInt64})));
   if (segmented)
     inputs.push_back(Array({count}, segments).As(OneOf({DType::kInt32, DType::kInt64})));
@@ -55,6 +84,10 @@ void CheckRandomParts(int64_t parts, int64_t rows, int64_t width) {
     schema::Lookup& lookup = embedding.parts.emplace_back();
     lookup.kind = static_cast<Kind>(Between(0, static_cast<int>(Kind::kWeightedSegments)));
     lookup.wrap = Coin() ? kTableRows : 0;
+    if (lookup.kind != Kind::kGiven && Coin()) {
+      lookup.coding = OneOf({Coding::kBytes, Coding::kSignedNibbles, Coding::kUnsignedNibbles});
+      lookup.divides = Coin();
+    }
     if (lookup.kind == Kind::kBags || lookup.kind == Kind::kSegments) {
       lookup.pooling = OneOf({Pooling::kSum, Pooling::kMean, Pooling::kSqrtN});
     }
@@ -71,9 +104,31 @@ TEST(Embedding, EveryWidth) {
     CheckRandomParts(Between(1, 4), Between(1, 9), width);
 }
 
+TEST(Embedding, EveryWidthOfCodes) {
+  for (const Coding coding : {Coding::kBytes, Coding::kSignedNibbles, Coding::kUnsignedNibbles}) {
+    for (int64_t width = 1; width <= 50; ++width) {
+      const schema::Lookup lookup = {Kind::kRows, Pooling::kSum, 0, coding};
+      std::vector<Array> inputs;
+      const Array expected = AddPart(lookup, 20, width, {1, 1}, inputs);
+      Check(schema::Embedding{{lookup}}, inputs, {expected});
+    }
+  }
+}
+
+TEST(Embedding, RejectsCodesThatDoNotFit) {
+  const schema::Embedding coded = {{{Kind::kRows, Pooling::kSum, 0, Coding::kBytes}}};
+  const Array codes = Array({4, 2}).As(DType::kInt8), zero({}), id = Array({1}).As(DType::kInt32);
+  const auto groups = [](double last) { return Array({2}, {0, last}).As(DType::kInt32); };
+  CheckRejects(coded, {codes, Array({3, 1}), zero, groups(0), id}, {"[4,2]", "[3,1]"});
+  CheckRejects(coded, {codes, Array({4, 1}), zero, groups(1), id}, {"[0, 1)"});
+  CheckRejects(coded, {codes, Array({4, 1}), zero, groups(0), Array({1}, 4).As(DType::kInt32)},
+               {"[0, 4)"});
+}
+
 TEST(Embedding, FewLargeBagsAreCutOnManyCores) {
   const schema::Embedding embedding = {{{Kind::kBags, Pooling::kMean},
                                         {Kind::kRows},
+                                        {Kind::kBags, Pooling::kSum, 0, Coding::kSignedNibbles},
                                         {Kind::kGiven},
                                         {Kind::kWeightedSegments},
                                         {Kind::kSegments, Pooling::kSqrtN}},

@@ -54,7 +54,8 @@ Array RandomInput(Dims shape) {
   for (int64_t& dim : shape) dim = Coin() ? dim : 1;
   while (!shape.empty() && Between(0, 2) == 0) shape.erase(0);
   if (Between(0, 19) == 0) shape.insert(0, 1);
-  const auto narrow = OneOf({DType::kBFloat16, DType::kBool, DType::kInt32, DType::kInt64});
+  const auto narrow = OneOf(
+      {DType::kBFloat16, DType::kHalf, DType::kBool, DType::kInt8, DType::kInt32, DType::kInt64});
   return Uniform(shape, -3, 3).As(Between(0, 5) == 0 ? narrow : DType::kFloat);
 }
 
@@ -90,6 +91,15 @@ void ForEachBackEnd(FunctionRef<void()> test) {
   }
 }
 
+void ForEachIntegerBackEnd(FunctionRef<void()> test) {
+  if (GetCpu().vnni) {
+    SCOPED_TRACE("avx512 without VNNI");
+    microkernels::UseKernels(microkernels::KernelsFor(Isa::kAvx512, false));
+    test();
+  }
+  ForEachBackEnd(test);
+}
+
 void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test) {
   const GuardedAllocations guards;
   ForEachBackEnd([&] {
@@ -108,6 +118,11 @@ steps::Tensor Place(const Array& array, Placement placement) {
   if (array.dtype == DType::kInt32) Fill<int32_t>(data, array);
   if (array.dtype == DType::kInt64) Fill<int64_t>(data, array);
   if (array.dtype == DType::kBool) Fill<bool>(data, array);
+  if (array.dtype == DType::kInt8) Fill<int8_t>(data, array);
+  if (array.dtype == DType::kUInt8) Fill<uint8_t>(data, array);
+  for (int64_t i = 0; array.dtype == DType::kHalf && i < array.size(); ++i) {
+    static_cast<Half*>(data)[i] = Half::From(array[i].value);
+  }
   for (int64_t i = 0; array.dtype == DType::kBFloat16 && i < array.size(); ++i) {
     static_cast<BFloat16*>(data)[i] = BFloat16::From(array[i].value);
   }

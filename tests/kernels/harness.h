@@ -39,7 +39,10 @@ class Using {
 // Stops at a failure.
 void ForEachBackEnd(FunctionRef<void()> test);
 
-// The same, each with 1, 2, 3 and 8 threads, and with guarded allocations.
+// With AVX-512 both with and without VNNI, which only integer products tell apart.
+void ForEachIntegerBackEnd(FunctionRef<void()> test);
+
+// Each back end with 1, 2, 3 and 8 threads, and with guarded allocations.
 void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test);
 
 enum class Placement {

@@ -16,6 +16,8 @@ bool MayBeZero(double value, double error) { return error > 0 && std::abs(value)
 // Whether the operands' errors straddle a point at which the value jumps.
 bool NearJump(Opcode opcode, const std::array<Number, 3>& x) {
   if (opcode == Opcode::kEqual) return MayBeZero(x[0].value - x[1].value, x[0].error + x[1].error);
+  if (opcode == Opcode::kTruncate)
+    return std::abs(x[0].value) + x[0].error >= 0x1p31 && x[0].error > 0;
   // A wave may turn between the corners, and a negative base has whole exponents only.
   if (opcode == Opcode::kSin || opcode == Opcode::kCos) return x[0].error > 1e-3;
   if (opcode == Opcode::kPow) return x[0].value <= x[0].error && x[0].error + x[1].error > 0;
@@ -94,6 +96,9 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kElu:               return a < 0 ? std::expm1(a) : a;
     case Opcode::kSwish:             return a / (1 + std::exp(-a));
     case Opcode::kRoundToBFloat16:   return static_cast<float>(BFloat16::From(a));
+    case Opcode::kRoundToFloat16:    return static_cast<float>(Half::From(a));
+    case Opcode::kRound:             return std::nearbyint(a);
+    case Opcode::kTruncate:          return std::abs(a) < 0x1p31 ? std::trunc(a) + 0.0 : -0x1p31;
     case Opcode::kAdd:
     case Opcode::kBiasAdd:
     case Opcode::kAddSame:           return a + b;

@@ -1,4 +1,4 @@
-// Products with weights that are stored as bfloat16, int8 or int4.
+// Products with weights that are stored as bfloat16, float16, int8 or int4.
 #include <algorithm>
 
 #include "tensorflow_plugin/compute/compression.h"
@@ -11,7 +11,6 @@ namespace {
 
 class StoredWeights : public testing::TestWithParam<WeightFormat> {
  protected:
-  static bool IsInteger() { return GetParam() >= WeightFormat::kInt8; }
   static int64_t TopLevel() { return GetParam() == WeightFormat::kInt8 ? 255 : 15; }
 
   // Integers that the format holds exactly: each group of a column has a scale and an offset of
@@ -33,7 +32,7 @@ class StoredWeights : public testing::TestWithParam<WeightFormat> {
     const steps::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
     ForEachBackEndAndBudget([&](const Context& context) {
       const compute::PackedMatrix packed =
-          compute::Pack(context, {right.data, depth, columns, columns}, GetParam());
+          compute::Pack(context, {right.data, depth, columns, columns}, {GetParam()});
       std::fill_n(out.as<float>(), out.size(), kNan);
       compute::Multiply(context, {.a = {left.data, rows, depth, depth},
                                   .b = &packed,
@@ -76,7 +75,7 @@ TEST_P(StoredWeights, FewPanelsShareTheirDepthAmongThreads) {
     const steps::Tensor left = Place(a), right = Place(b), out = GuardedOutput(expected.shape);
     ForEachBackEnd([&] {
       const compute::PackedMatrix packed =
-          compute::Pack(Context(), {right.data, depth, columns, columns}, GetParam());
+          compute::Pack(Context(), {right.data, depth, columns, columns}, {GetParam()});
       const auto multiply = [&](const Context& context) {
         std::fill_n(out.as<float>(), out.size(), kNan);
         compute::Multiply(context, {.a = {left.data, rows, depth, depth},
@@ -91,15 +90,55 @@ TEST_P(StoredWeights, FewPanelsShareTheirDepthAmongThreads) {
   }
 }
 
-// Multiplying by the identity shows each weight as it was stored.
-TEST_P(StoredWeights, EachIsWithinHalfAStep) {
-  constexpr int64_t kDepth = 70;
-  const Array b = Uniform({kDepth, 45}, -0.5, 1.5);
-  Array identity({kDepth, kDepth});
-  for (int64_t k = 0; k < kDepth; ++k) identity[k * kDepth + k] = 1;
-  Array expected = GetParam() == WeightFormat::kBFloat16 ? b.As(DType::kBFloat16) : b;
-  for (Number& number : expected.values) number.error = IsInteger() ? 1.001 / TopLevel() : 0;
-  CheckProduct(identity, b, expected);
+Array Identity(int64_t size) {
+  Array identity({size, size});
+  for (int64_t k = 0; k < size; ++k) identity[k * size + k] = 1;
+  return identity;
+}
+
+// Multiplying by the identity shows each weight as it was stored. Refitting may leave a group's
+// extremes further off than half a step, for the sake of the others.
+TEST_P(StoredWeights, EachIsWithinItsStep) {
+  const Array b = Uniform({70, 45}, -0.5, 1.5);
+  Array expected = GetParam() == WeightFormat::kBFloat16  ? b.As(DType::kBFloat16)
+                   : GetParam() == WeightFormat::kFloat16 ? b.As(DType::kHalf)
+                                                          : b;
+  const double steps = GetParam() == WeightFormat::kInt4 ? 1 : 0.5005;
+  for (Number& number : expected.values)
+    number.error = IsInteger(GetParam()) ? steps * 2 / TopLevel() : 0;
+  CheckProduct(Identity(70), b, expected);
+}
+
+TEST(StoredNibbles, RefittingBeatsEvenStepsFromLeastToGreatest) {
+  constexpr int64_t kDepth = 32, kColumns = 640;
+  const Array b =
+      reference::MatMul(Uniform({kDepth, 12}), Uniform({12, kColumns})).As(DType::kHalf);
+  const steps::Tensor left = Place(Identity(kDepth)), right = Place(b),
+                      out = GuardedOutput(b.shape);
+  const compute::PackedMatrix packed = compute::Pack(
+      Context(), {right.data, kDepth, kColumns, kColumns, 1, b.dtype}, {WeightFormat::kInt4});
+  compute::Multiply(Context(), {.a = {left.data, kDepth, kDepth, kDepth},
+                                .b = &packed,
+                                .c = out.as<float>(),
+                                .c_stride = kColumns});
+  const Array columns = SwapLastAxes(b);
+  double refitted = 0, even = 0;
+  for (int64_t i = 0; i < kColumns; ++i) {
+    const auto group = std::span(columns.values).subspan(i * kDepth, kDepth);
+    const auto [least, most] = std::ranges::minmax(group, {}, &Number::value);
+    for (int64_t k = 0; k < kDepth; ++k) {
+      even += std::pow(
+          std::remainder(group[k].value - least.value, (most.value - least.value) / 15), 2);
+      refitted += std::pow(out.as<float>()[k * kColumns + i] - group[k].value, 2);
+    }
+  }
+  EXPECT_LT(refitted, 0.92 * even);
+}
+
+TEST(StoredHalves, LargerWeightsStayFloats) {
+  const steps::Tensor b = Place(Array({2, 2}, {1, 2, 65520, 3}));
+  EXPECT_EQ(compute::Pack(Context(), {b.data, 2, 2, 2}, {WeightFormat::kFloat16}).format,
+            WeightFormat::kFloat);
 }
 
 TEST_P(StoredWeights, KeepNanAndInfinity) {
@@ -113,15 +152,11 @@ TEST_P(StoredWeights, KeepNanAndInfinity) {
   }
 }
 
-std::string FormatName(const testing::TestParamInfo<WeightFormat>& info) {
-  constexpr const char* kNames[] = {"float32", "bf16", "int8", "int4"};
-  return kNames[static_cast<int>(info.param)];
-}
-
 INSTANTIATE_TEST_SUITE_P(, StoredWeights,
                          testing::Values(WeightFormat::kFloat, WeightFormat::kBFloat16,
-                                         WeightFormat::kInt8, WeightFormat::kInt4),
-                         FormatName);
+                                         WeightFormat::kFloat16, WeightFormat::kInt8,
+                                         WeightFormat::kInt4),
+                         [](const auto& info) { return std::string(NameOf(info.param)); });
 
 }  // namespace
 }  // namespace zentf::test

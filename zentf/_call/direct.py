@@ -19,7 +19,7 @@ _RESULT_WORDS = 12
 # A smaller result is copied, so that keeping it pins none of the plugin's pages.
 _LENT_BYTES = 32 << 10
 _CONTIGUOUS_AND_ALIGNED = 0x101
-_TYPES = (tf.float32, tf.bfloat16, tf.int32, tf.int64, tf.bool)
+_TYPES = (tf.float32, tf.bfloat16, tf.float16, tf.int8, tf.uint8, tf.int32, tf.int64, tf.bool)
 
 
 class _Loan:

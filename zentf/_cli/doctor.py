@@ -3,13 +3,11 @@
 from typing import Any
 
 from zentf import _library
-from zentf._cli import display
+from zentf._cli import display, precision
 from zentf._cli.process import start_runner
 from zentf._failure import Failure
 
 _TOLERANCE = 1e-4
-# The test is of the installation, so the settings that trade accuracy for speed are left out.
-_FULL_PRECISION = {"ZENTF_WEIGHTS": "", "TF_ZENDNN_PLUGIN_BF16": ""}
 
 
 def examine() -> dict[str, Any]:
@@ -24,7 +22,8 @@ def examine() -> dict[str, Any]:
             "threads": _library.thread_budget(),
             "threads_from": _library.text("private_budget_source"),
         }
-        with start_runner(_FULL_PRECISION) as runner:
+        # The test is of the installation, and not of what the user has traded for speed.
+        with start_runner(precision.FULL.env()) as runner:
             report |= runner.call("status")
             if report["active"]:
                 report["proof"] = runner.call("proof")

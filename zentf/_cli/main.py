@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zentf._cli import bench, display, doctor, explain, plan, scaling
+from zentf._cli import bench, display, doctor, explain, plan, scaling, tune
 from zentf._cli.request import Request, parse_shape
 from zentf._failure import Failure
 
@@ -37,6 +37,21 @@ Batch = Annotated[int | None, typer.Option(min=1, help="The open first dimension
 Shapes = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,128", help="An input's shape. May be repeated.")
 ]
+
+
+def _finite(tolerance: float) -> float:
+    if not math.isfinite(tolerance):
+        raise Failure(f"--tolerance {tolerance}: expected a finite number")
+    return tolerance
+
+
+Tolerance = Annotated[
+    float,
+    typer.Option(
+        min=0, callback=_finite, help="Largest difference allowed, over the largest value."
+    ),
+]
+Rounds = Annotated[int, typer.Option(min=1, help="Turns that each side takes.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 
@@ -85,10 +100,8 @@ def run_bench(
     batch: Batch = None,
     shape: Shapes = None,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for all turns.")] = 6,
-    rounds: Annotated[int, typer.Option(min=1, help="Turns that each side takes.")] = 10,
-    tolerance: Annotated[
-        float, typer.Option(min=0, help="Largest difference allowed, over the largest value.")
-    ] = 1e-3,
+    rounds: Rounds = 10,
+    tolerance: Tolerance = 1e-3,
     threads: Annotated[
         str | None, typer.Option(metavar="1,2,4", help="Measure on each such number of CPUs.")
     ] = None,
@@ -100,8 +113,6 @@ def run_bench(
 ) -> None:
     """Time stock TensorFlow, the plugin and zentf.compile. Exits with 1 if they disagree."""
     request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
-    if not math.isfinite(tolerance):
-        raise Failure(f"--tolerance {tolerance}: expected a finite number")
     if chart:
         bench.check_chart(chart)
     if threads is None and callers is None:
@@ -118,6 +129,27 @@ def run_bench(
     if chart:
         draw(report, chart)
     raise typer.Exit(0 if report["agree"] else 1)
+
+
+@app.command("tune")
+def run_tune(
+    model: Model,
+    inputs: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE.npz", readable=False, help="Real data: an array for each input, by name."
+        ),
+    ],
+    tolerance: Tolerance = 1e-2,
+    signature: Signature = None,
+    seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each precision.")] = 2,
+    rounds: Rounds = 7,
+    as_json: Json = False,
+) -> None:
+    """Find the fastest precision within the tolerance. Exits with 1 if there is none."""
+    report = tune.measure(Request(model, signature, inputs), rounds, seconds, tolerance)
+    _print(report, as_json, tune.show)
+    raise typer.Exit(0 if report["best"] else 1)
 
 
 @app.command("run", context_settings={"allow_interspersed_args": False})

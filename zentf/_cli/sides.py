@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from zentf._cli import display
+from zentf._cli import display, precision
 from zentf._cli.process import Remote, start_runner
 from zentf._cli.request import Request
 
@@ -37,6 +37,7 @@ def verdict(difference: float, tolerance: float) -> dict[str, Any]:
         "difference": difference if math.isfinite(difference) else None,
         "tolerance": tolerance,
         "agree": difference <= tolerance,
+        "precision": precision.in_force()._asdict(),
     }
 
 
@@ -47,4 +48,9 @@ def show_verdict(report: dict[str, Any]) -> None:
         display.say(
             f"The outputs {'agree' if report['agree'] else 'DISAGREE'}: the largest difference is "
             f"{report['difference']:.1e} of the largest value (limit {report['tolerance']:g})."
+        )
+    if (asked := precision.Precision(**report["precision"])) != precision.FULL:
+        display.say(
+            f"The plugin ran with {asked.weights} weights and {asked.activations} activations, as "
+            "ZENTF_WEIGHTS, ZENTF_ACTIVATIONS or TF_ZENDNN_PLUGIN_BF16 asks. That changes answers."
         )

@@ -13,9 +13,9 @@ MaybeShape RowsOf(const schema::Lookup& part, std::span<const Value> inputs) {
     case kGiven:
       return without_last(inputs[0]);
     case kRows:
-      return inputs[1]->shape;
+      return inputs[part.table_inputs()]->shape;
     case kBags:
-      return without_last(inputs[1]);
+      return without_last(inputs[part.table_inputs()]);
     case kSegments:
     case kWeightedSegments:
       break;
@@ -31,7 +31,8 @@ Types Infer(const schema::Embedding& embedding, const Site& site) {
   Dim width = 0;
   size_t next = 0;
   for (const schema::Lookup& part : embedding.parts) {
-    width = site.symbols.Add(embedding.stack ? 0 : width, site.in[next]->dim(-1));
+    const Value columns = site.in[next + part.table_inputs() - 1];
+    width = site.symbols.Add(embedding.stack ? 0 : width, columns->dim(-1));
     next += part.inputs();
   }
   if (embedding.stack) shape->emplace_back(std::ssize(embedding.parts));

@@ -1,4 +1,4 @@
-"""Models in bfloat16 run on our kernels, which add up in float32."""
+"""Models in bfloat16 and float16 run on our kernels, which add up in float32."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,8 @@ import tensorflow as tf
 from tests.support.frontends import each_keras
 from tests.support.graphs import random, run_stock
 from tests.support.rewrites import check, ids, observe, randomise
+
+each_half = pytest.mark.parametrize("half", [tf.bfloat16, tf.float16], ids=lambda dtype: dtype.name)
 
 
 def ones(*shape):
@@ -59,13 +61,26 @@ def test_constants_are_read_in_their_own_type(slope, expected, stored):
     assert outcome.regions == 1
 
 
-def test_a_rounding_that_was_asked_for_is_made():
+@each_half
+def test_a_rounding_that_was_asked_for_is_made(half):
     def rounded(x, w):
-        return tf.cast(tf.cast(x @ w, tf.bfloat16), tf.float32)
+        return tf.cast(tf.cast(x @ w, half), tf.float32)
 
-    x = random(4, 8)
-    expected = tf.cast(tf.cast(x, tf.bfloat16), tf.float32)
+    x = random(4, 8) * np.float32(10.0 ** np.arange(-8, 8, 2))
+    expected = tf.cast(tf.cast(x, half), tf.float32)
     check(rounded, x, tf.Variable(tf.eye(8)), expected=expected, tolerance=0).assert_fused(MatMul=1)
+
+
+def test_every_float16_survives_a_region():
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 1)
+    outcome = observe(tf.matmul, every, tf.Variable(tf.ones((1, 1), tf.float16)))
+    assert outcome.regions == 1
+    np.testing.assert_array_equal(outcome.outputs, every)
+
+
+def test_a_float16_result_overflows_as_stocks_does():
+    x, w = np.float16([[300, 300], [-300, 1]]), tf.Variable(np.float16([[300], [1]]))
+    np.testing.assert_array_equal(observe(tf.matmul, x, w).outputs, [[np.inf], [-np.inf]])
 
 
 def encoder(keras, dtype):
@@ -89,11 +104,12 @@ def residual_network(keras, dtype):
 
 
 @each_keras
+@each_half
 @pytest.mark.parametrize("build", [encoder, residual_network])
-def test_mixed_precision_fuses_and_is_as_close_as_stocks(keras, build):
+def test_mixed_precision_fuses_and_is_as_close_as_stocks(keras, build, half):
     keras.utils.set_random_seed(0)
     wide, x, _ = build(keras, "float32")
-    narrow, _, steps = build(keras, "mixed_bfloat16")
+    narrow, _, steps = build(keras, f"mixed_{half.name}")
     narrow.set_weights(randomise(wide).get_weights())
     exact = wide(x).numpy()
 

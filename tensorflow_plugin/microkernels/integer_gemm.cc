@@ -1,0 +1,285 @@
+// Products of 8-bit activations with 8-bit or 4-bit weights. The sums are exact on every
+// instruction set, and are scaled in one order however many rows there are.
+#include <cstring>
+#include <type_traits>
+
+#include "tensorflow_plugin/microkernels/finish.h"
+#include "tensorflow_plugin/microkernels/scales.h"
+#include "tensorflow_plugin/simd/integers.h"
+
+namespace zentf::ZENTF_ISA {
+namespace {
+
+// A scheme cuts a word of weights into kParts operands, each of which meets one word of A. With two
+// parts, the first has the even places along the depth and the second the odd ones.
+template <int kWeightBits, bool kVnni>
+struct Scheme {
+  static constexpr int kPerWord = 32 / kWeightBits;
+  static constexpr int kParts = kWeightBits == 8 && kVnni ? 1 : 2;
+  static constexpr int kLeftBits = 32 * kParts / kPerWord;
+
+  ZENTF_INLINE static Ints Part(Vec word, int part) {
+    if (kParts == 1) return IntsOf(word);
+    constexpr uint32_t kMask = kWeightBits == 8 ? 0x00ff00ff : 0x0f0f0f0f;
+    return reinterpret_cast<Ints>(BitsOf(word) >> part * kWeightBits & kMask);
+  }
+
+  ZENTF_INLINE static void Add(Ints& sums, Ints weights, Ints a) {
+    if constexpr (kVnni) return AccumulateBytes(sums, weights, a);
+    kWeightBits == 8 ? AccumulateHalves(sums, weights, a)
+                     : AccumulateBytesInHalves(sums, weights, a);
+  }
+
+  ZENTF_INLINE static Vec Total(Ints sums) {
+    return __builtin_convertvector(kWeightBits == 4 && !kVnni ? SumOfHalves(sums) : sums, Vec);
+  }
+};
+
+template <typename S>
+void Narrow(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums) {
+  using Narrowed = std::conditional_t<S::kLeftBits == 8, int8_t, int16_t>;
+  typedef Narrowed Narrows __attribute__((vector_size(kLanes * sizeof(Narrowed))));  // NOLINT
+  // Adding 1.5 * 2^23 rounds to the nearest integer.
+  const Vec rounder = Splat(how.rounds ? 0x1.8p23F : 0), factor = Splat(how.factor);
+  const Ints place = LaneNumbers() % S::kPerWord, half = SplatWord(S::kPerWord / 2);
+  const Ints order = LaneNumbers() - place + place % half * 2 + place / half;
+  const int64_t group_depth = how.group_depth;
+  auto* out = reinterpret_cast<Narrowed*>(words);
+  for (const float* end = row + depth; row != end;) {
+    Vec sum = {};
+    for (const float* stop = row + group_depth; row != stop; row += kLanes, out += kLanes) {
+      Vec values;
+      if constexpr (S::kParts == 1) {
+        values = Load(row);
+      } else if constexpr (kLanes >= S::kPerWord) {
+        values = Permute(Load(row), order);
+      } else {  // A word spans two vectors.
+        const float* first = (stop - row) % S::kPerWord == 0 ? row : row - kLanes + 1;
+        for (int64_t lane = 0; lane < kLanes; ++lane) values[lane] = first[2 * lane];
+      }
+      values = values * factor + rounder - rounder;
+      const Ints wide = __builtin_convertvector(Abs(values) < 0x1p31F ? values : Vec{}, Ints);
+      const Ints codes = reinterpret_cast<Ints>(reinterpret_cast<Words>(wide) << 24) >> 24;
+      sum += __builtin_convertvector(codes, Vec);
+      const Narrows narrow = __builtin_convertvector(codes, Narrows);
+      std::memcpy(out, &narrow, sizeof(narrow));
+    }
+    *sums++ = SumOfLanes(sum)[0];
+  }
+}
+
+// Where a kernel finds its operands of weights: it cuts them from the words itself when it streams
+// them, and reads them ready made when many rows share them.
+template <typename S>
+struct Streamed {
+  static constexpr int kParts = S::kParts;
+  static constexpr int kUnrolled = 1;
+  static constexpr bool kStreams = true;
+  ZENTF_INLINE static Ints Operand(Vec word, int part) { return S::Part(word, part); }
+};
+
+struct Unpacked {
+  static constexpr int kParts = 1;
+  static constexpr int kUnrolled = 4;
+  static constexpr bool kStreams = false;
+  ZENTF_INLINE static Ints Operand(Vec word, int /*part*/) { return IntsOf(word); }
+};
+
+// One call of a kernel: some rows, and panels that lie `apart`.
+struct Block {
+  int64_t row;
+  int64_t panel;
+  int64_t apart;
+  const float* words;
+  const char*&
+      upcoming;  // Unpacked kernels fetch a line of it at each turn, and move on by `pace`.
+  int64_t pace;
+};
+
+constexpr int64_t kPrefetchFloats = 256;
+
+// out += sums * scale + (sum of A) * offset
+template <typename S, int kRows>
+ZENTF_INLINE void Fold(const IntegerProduct& p, int64_t row, int64_t panel, int64_t group,
+                       const float* scales, const Ints (*sums)[kPanelVectors]) {
+  const RowWalker<float> out = {p.out + row * p.out_stride + panel * kPanelWidth, p.out_stride};
+  ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+    if (v * kLanes % 16 == 0) PrefetchScales(p.b, scales + v * kLanes);
+    const auto [scale, offset] = LoadScales(p.b, scales + v * kLanes);
+    RowWalker<float> rows = out;
+    RowWalker<const float> a_sums = {p.a_sums + row * p.groups + group, p.groups};
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+      float* to = rows(r) + v * kLanes;
+      Store(to, MulAdd(S::Total(sums[r][v]), scale, MulAdd(offset, Splat(*a_sums(r)), Load(to))));
+    }
+  }
+}
+
+template <typename S, typename Reader, int kRows, int kStreams>
+void Kernel(const IntegerProduct& product, const Block& block) {
+  const IntegerProduct p = product;  // A copy cannot alias the stores.
+  const int64_t group_words = p.b.word_rows / p.groups * S::kParts;
+  const int64_t scale_groups = p.b.word_rows / p.b.group_rows;
+  const int64_t words_apart = block.apart * p.b.word_rows * kPanelWidth;
+  const float* words = block.words;
+  const char* upcoming = block.upcoming;
+  const int64_t pace = block.pace;
+  const int32_t* a[kRows];
+  RowWalker<const int32_t> rows = {p.a + block.row * p.a_stride, p.a_stride};
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows(r);
+
+  const int64_t sharing = p.groups / scale_groups;
+  for (int64_t group = 0, k = 0, scaled = 0, shared = 0; group < p.groups; ++group) {
+    Ints sums[kStreams * kRows][kPanelVectors] = {};
+    for (const int64_t end = k + group_words; k != end; k += Reader::kUnrolled * Reader::kParts) {
+      if (!Reader::kStreams) __builtin_prefetch(upcoming += pace, 0, 2);
+      ZENTF_UNROLL for (int step = 0; step < Reader::kUnrolled; ++step, words += kPanelWidth) {
+        const float* stream = words;
+        ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
+          Vec row[kPanelVectors];
+          ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+            if (Reader::kStreams && v * kLanes % 16 == 0)
+              __builtin_prefetch(stream + v * kLanes + kPrefetchFloats);
+            row[v] = Load(stream + v * kLanes);
+          }
+          if (s + 1 < kStreams) Advance(stream, words_apart);
+          ZENTF_UNROLL for (int part = 0; part < Reader::kParts; ++part) {
+            Ints weights[kPanelVectors];
+            ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) weights[v] =
+                Reader::Operand(row[v], part);
+            ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+              const Ints left = SplatWord(a[r][k + step + part]);
+              ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+                  S::Add(sums[s * kRows + r][v], weights[v], left);
+            }
+          }
+        }
+      }
+    }
+    ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
+      const int64_t panel = block.panel + s * block.apart;
+      Fold<S, kRows>(p, block.row, panel, group, ScalesOf(p.b, panel * scale_groups + scaled),
+                     sums + s * kRows);
+    }
+    if (++shared == sharing) shared = 0, ++scaled;
+  }
+  block.upcoming = upcoming;
+}
+
+// As for floats, one core reads memory fastest from four places at once.
+template <typename S, int kRows = kFewRows>
+void Stream(const IntegerProduct& p) {
+  if constexpr (kRows > 1) {
+    if (p.rows < kRows) return Stream<S, kRows - 1>(p);
+  }
+  constexpr int kStreams = kRows == 1 ? 4 : kRows == 2 ? 2 : 1;
+  const int64_t apart = p.panels / kStreams;
+  const char* unused = nullptr;
+  const auto block = [&](int64_t panel) -> Block {
+    return {0, panel, apart, p.b.words + panel * p.b.word_rows * kPanelWidth, unused, 0};
+  };
+  for (int64_t panel = 0; panel < apart; ++panel)
+    Kernel<S, Streamed<S>, kRows, kStreams>(p, block(panel));
+  for (int64_t panel = apart * kStreams; panel < p.panels; ++panel)
+    Kernel<S, Streamed<S>, kRows, 1>(p, block(panel));
+}
+
+template <typename S>
+void Tiles(const IntegerProduct& p) {
+  static_assert(kIntegerTileRows == 6 && kFewRows == 4);
+  static constexpr decltype(&Kernel<S, Unpacked, 3, 1>) kByHeight[] = {
+      Kernel<S, Unpacked, 3, 1>, Kernel<S, Unpacked, 4, 1>, Kernel<S, Unpacked, 5, 1>,
+      Kernel<S, Unpacked, 6, 1>};
+  const int64_t panel_words = p.b.word_rows * kPanelWidth;
+  const int64_t turns =
+      p.rows / kIntegerTileRows * (p.b.word_rows * S::kParts / Unpacked::kUnrolled);
+  const int64_t even_pace = panel_words * 4 / (turns + 1) + 1;
+  for (int64_t panel = 0; panel < p.panels; ++panel) {
+    const float* words = p.b.words + panel * panel_words;
+    const auto* upcoming = reinterpret_cast<const char*>(words + panel_words);
+    if constexpr (S::kParts > 1) {
+      float* out = p.spare;
+      for (const float* row = words; row != words + panel_words; row += kPanelWidth) {
+        ZENTF_UNROLL for (int part = 0; part < S::kParts; ++part, out += kPanelWidth) {
+          ZENTF_UNROLL for (int at = 0; at < kPanelWidth; at += kLanes)
+              Store(out + at, reinterpret_cast<Vec>(S::Part(Load(row + at), part)));
+        }
+      }
+      words = p.spare;
+    }
+    for (int64_t row = 0; row < p.rows;) {
+      // A very short tile waits on loads, so the last two share their rows evenly.
+      const int64_t left = p.rows - row;
+      const int64_t height = left >= 2 * kIntegerTileRows ? kIntegerTileRows
+                             : left > kIntegerTileRows    ? (left + 1) / 2
+                                                          : left;
+      kByHeight[height - 3](p, {row, panel, 0, words, upcoming, even_pace < 64 ? even_pace : 64});
+      row += height;
+    }
+  }
+}
+
+template <typename S>
+void Multiply(const IntegerProduct& p) {
+  const int64_t width = p.panels * kPanelWidth;
+  for (int64_t row = 0; row < p.rows; ++row)
+    std::memset(p.out + row * p.out_stride, 0, width * sizeof(float));
+  p.rows <= kFewRows ? Stream<S>(p) : Tiles<S>(p);
+  const Source operands[] = {{p.out, p.out_stride}, {p.a_scales, 1, true}};
+  kElementwise.apply(Opcode::kMul, operands, {p.out, p.out_stride, p.rows, width});
+}
+
+// Six passes of sums and differences: within the vectors, and then between them.
+void Hadamard(float* values, int64_t count) {
+  constexpr int kVectors = kRotatedRun / kLanes;
+  for (const float* end = values + count; values != end; values += kRotatedRun) {
+    Vec run[kVectors];
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
+      run[v] = Load(values + v * kLanes);
+      ZENTF_UNROLL for (int distance = 1; distance < kLanes; distance *= 2) {
+        const Vec signs = (LaneNumbers() & distance) != 0 ? Splat(-1) : Splat(1);
+        run[v] = MulAdd(run[v], signs, Permute(run[v], LaneNumbers() ^ distance));
+      }
+    }
+    ZENTF_UNROLL for (int distance = 1; distance < kVectors; distance *= 2) {
+      ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
+        if ((v & distance) != 0) continue;
+        const Vec low = run[v], high = run[v + distance];
+        run[v] = low + high;
+        run[v + distance] = low - high;
+      }
+    }
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) Store(values + v * kLanes, run[v]);
+  }
+}
+
+template <typename S>
+double Peak(int64_t rounds) {
+  constexpr int kChains = 12;
+  const Ints ones = IntsOf(InRegister(FromBits(Words{} + 1)));
+  Ints chains[kChains] = {};
+  for (int64_t round = 0; round < rounds; ++round) {
+    ZENTF_UNROLL for (Ints& chain : chains) S::Add(chain, ones, ones);
+  }
+  return 2.0 * kChains * kLanes * 32 / S::kLeftBits * static_cast<double>(rounds);
+}
+
+template <typename S>
+constexpr IntegerScheme kSchemeOf = {S::kParts, Narrow<S>, Multiply<S>, Peak<S>};
+
+template <bool kVnni>
+constexpr IntegerKernels kKernelsOf = {kSchemeOf<Scheme<8, kVnni>>, kSchemeOf<Scheme<4, kVnni>>,
+                                       Hadamard};
+
+}  // namespace
+
+#if defined(ZENTF_ISA_AVX512_BF16)  // Every CPU with that has VNNI.
+constinit const IntegerKernels kIntegers = kKernelsOf<true>;
+#else
+constinit const IntegerKernels kIntegers = kKernelsOf<false>;
+#endif
+#if defined(ZENTF_ISA_AVX512) && !defined(ZENTF_SIMDE)
+constinit const IntegerKernels kVnniIntegers = kKernelsOf<true>;
+#endif
+
+}  // namespace zentf::ZENTF_ISA

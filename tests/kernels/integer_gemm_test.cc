@@ -1,0 +1,223 @@
+// Products of 8-bit activations with 8-bit and 4-bit weights. Where the operands are integers that
+// the formats hold, the reference allows no error at all.
+#include "tensorflow_plugin/compute/integer_gemm.h"
+
+#include <bit>
+
+#include "tensorflow_plugin/compute/compression.h"
+#include "tests/cpp/machines.h"
+#include "tests/kernels/guarded_memory.h"
+#include "tests/kernels/harness.h"
+
+namespace zentf::test {
+namespace {
+
+using microkernels::kRotatedRun;
+
+steps::Tensor RunStep(const Context& context, const schema::Operation& operation,
+                      std::vector<steps::Tensor> inputs) {
+  std::vector<steps::Tensor> outputs(1);
+  executor::MakeOperator(operation)(context, inputs, outputs);
+  return outputs[0];
+}
+
+// `pack` makes the right operand from `weights`.
+void CheckPacked(const schema::MatMul& matmul, const Array& a, const schema::Operation& pack,
+                 const std::vector<Array>& weights, const Array& expected, WeightFormat format) {
+  SCOPED_TRACE(StrCat(a.shape, " x ", weights[0].shape));
+  const GuardedAllocations guards;
+  std::vector<steps::Tensor> placed;
+  for (const Array& each : weights) placed.push_back(Place(each));
+  const steps::Tensor left = Place(a);
+  ForEachIntegerBackEnd([&] {
+    for (const int threads : {1, 3}) {
+      const Caller caller(threads);
+      const steps::Tensor b = RunStep(caller.context(), pack, placed);
+      ASSERT_EQ(b.as<compute::PackedMatrix>()->format, format);
+      ASSERT_TRUE(Matches(RunStep(caller.context(), matmul, {left, b}), expected));
+    }
+  });
+}
+
+schema::MatMul Casting() {
+  schema::MatMul matmul;
+  matmul.casts_a = true;
+  return matmul;
+}
+
+class IntegerProducts : public testing::TestWithParam<WeightFormat> {
+ protected:
+  static int64_t TopLevel() { return GetParam() == WeightFormat::kInt8 ? 255 : 15; }
+
+  static void CheckCodes(const Array& a, const Array& codes, const Array& expected) {
+    CheckPacked(Casting(), a, schema::PackCodes(), {codes, Array({}, 1), Array({})}, expected,
+                GetParam());
+  }
+
+  // Signed codes over their whole range. Beyond that depth, sums could pass 2^24.
+  static void CheckRandomCodes(int64_t rows, int64_t depth, int64_t columns) {
+    const int64_t lowest = -(TopLevel() + 1) / 2, reach = depth <= 256 ? 128 : 8;
+    Array codes = Integers({depth, columns}, lowest, -lowest - 1).As(DType::kInt8);
+    codes[0] = lowest;
+    codes[codes.size() - 1] = -lowest - 1;
+    const Array a = Integers({rows, depth}, -reach, reach - 1);
+    CheckCodes(a, codes, reference::MatMul(a, codes));
+  }
+
+  static schema::MatMul Quantising() {
+    schema::MatMul matmul;
+    matmul.weights = GetParam();
+    matmul.integers = true;
+    return matmul;
+  }
+
+  // About seven deviations, for operands that are uniform in [-1, 1].
+  static Array Roughly(Array product, int64_t depth) {
+    const double share = GetParam() == WeightFormat::kInt8 ? 0.03 : 0.2;
+    for (Number& number : product.values) number.error = share * std::sqrt(depth);
+    return product;
+  }
+};
+
+TEST_P(IntegerProducts, EveryTailOfDepth) {
+  for (int64_t depth = 1; depth <= 135; depth += depth < 70 ? 1 : 13) {
+    for (const int64_t rows : {Between(1, 4), Between(5, 9)}) CheckRandomCodes(rows, depth, 19);
+  }
+}
+
+TEST_P(IntegerProducts, EveryTailOfRowsAndColumns) {
+  for (int64_t columns = 1; columns <= 70; ++columns)
+    CheckRandomCodes(columns % 20 + 1, 40, columns);
+  for (int64_t panels = 2; panels <= 9; ++panels) {
+    for (int64_t rows = 1; rows <= 3; ++rows)
+      CheckRandomCodes(rows, 67, 64 * panels - Between(0, 63));
+  }
+}
+
+TEST_P(IntegerProducts, AcrossBlocksAndThreads) {
+  for (const int64_t rows : {1, 3, 50}) CheckRandomCodes(rows, 901, 150);
+  CheckRandomCodes(700, 64, 70);
+}
+
+// Each pair of these products would saturate vpmaddubsw, and the deepest sums all but fill 32 bits.
+TEST_P(IntegerProducts, ExtremeValuesDoNotSaturate) {
+  for (const auto& [value, depth] : {std::pair(-128, 65536), {127, 512}, {-128, 33}}) {
+    for (const int64_t rows : {1, 5}) {
+      Array codes = Array({depth, 2}, TopLevel()).As(DType::kUInt8);
+      codes[0] = codes[1] = 0;
+      const double sum = 1.0 * value * TopLevel() * (depth - 1);
+      CheckCodes(Array({rows, depth}, value), codes, Array({rows, 2}, sum));
+    }
+  }
+}
+
+TEST_P(IntegerProducts, CastsTruncateAndWrap) {
+  Array identity = Array({6, 6}).As(DType::kUInt8);
+  for (int64_t k = 0; k < 6; ++k) identity[k * 7] = TopLevel();
+  Array expected({1, 6}, {1, -1, -128, 127, 44, 0});
+  for (Number& number : expected.values) number = number.value * TopLevel();
+  CheckCodes(Array({1, 6}, {1.75, -1.75, 128, -129, 300, kNan}), identity, expected);
+}
+
+// Groups of 16 are too shallow for integer kernels, and those of 8 for codes.
+TEST_P(IntegerProducts, GroupsAreFoundFromTheScales) {
+  for (const int64_t group : {8, 16, 32, 48, 128}) {
+    const int64_t depth = 2 * group + 7, columns = 21;
+    const auto spread = [&](const Array& each) {
+      Array rows = Repeat(each, group, 0);
+      rows.shape[0] = depth;
+      rows.values.resize(depth * columns);
+      return rows;
+    };
+    Array codes = Integers({depth, columns}, 0, TopLevel()).As(DType::kUInt8);
+    codes[0] = 0;
+    codes[1] = TopLevel();
+    const Array scales = spread(Integers({3, columns}, 1, 3)),
+                zeros = spread(Integers({3, columns}, 0, 9));
+    Array b = codes;
+    for (int64_t i = 0; i < b.size(); ++i)
+      b[i] = (codes[i].value - zeros[i].value) * scales[i].value;
+    for (const int64_t rows : {2, 7}) {
+      const Array a = Integers({rows, depth}, -9, 9);
+      for (const schema::MatMul& matmul : {schema::MatMul(), Casting()}) {
+        CheckPacked(matmul, a, schema::PackCodes(), {codes, scales, zeros}, reference::MatMul(a, b),
+                    group == 8 ? WeightFormat::kFloat : GetParam());
+      }
+    }
+  }
+}
+
+// Both operands are made so that rotating them gives integers which span their formats.
+TEST_P(IntegerProducts, RotationLeavesTheProductAsItIs) {
+  constexpr int64_t kDepth = 3 * kRotatedRun, kColumns = 37;
+  Array hadamard({kDepth, kDepth});
+  for (uint64_t i = 0; i < kDepth * kDepth; ++i) {
+    const uint64_t row = i / kDepth, column = i % kDepth;
+    const int sign = std::popcount(row & column & (kRotatedRun - 1)) % 2 == 0 ? 1 : -1;
+    hadamard[i] = row / kRotatedRun == column / kRotatedRun ? sign : 0;
+  }
+  Array levels = Integers({kDepth, kColumns}, 0, TopLevel());
+  for (int64_t i = 0; i < levels.size(); ++i) {
+    const int64_t k = i / kColumns % compute::GroupDepth(GetParam(), kDepth);
+    levels[i] = (k < 2 ? k * TopLevel() : levels[i].value) - 7;
+  }
+  for (const int64_t rows : {1, 4, 11}) {
+    Array codes = Integers({rows, kDepth}, -127, 127);
+    for (int64_t row = 0; row < rows; ++row) codes[row * kDepth + row] = -127;
+    Array a = reference::MatMul(codes, hadamard);
+    for (Number& number : a.values) number = number.value / kRotatedRun;
+    CheckPacked(Quantising(), a, schema::Compress{false, {GetParam(), true}},
+                {reference::MatMul(hadamard, levels)}, reference::MatMul(codes, levels),
+                GetParam());
+  }
+}
+
+TEST_P(IntegerProducts, AnyFloatsWithAnEpilogue) {
+  for (const int64_t rows : {1, 14}) {
+    const int64_t depth = Between(257, 300), columns = Between(257, 300);
+    const Array a = Uniform({rows, depth}), b = Uniform({depth, columns});
+    Tail tail;
+    tail.Then(Opcode::kBiasAdd, Integers({columns}))
+        .Then(Opcode::kRelu)
+        .Then(Opcode::kAdd, Integers({rows, columns}));
+    schema::MatMul matmul = Quantising();
+    matmul.epilogue = tail.formula;
+    Check(matmul, tail.Following({a, Weight(b)}),
+          {tail.After(Roughly(reference::MatMul(a, b), depth))});
+  }
+}
+
+TEST_P(IntegerProducts, RowsThatIntegersCannotHoldGiveWhatFloatsGive) {
+  constexpr int64_t kDepth = 256;
+  Array a = Uniform({7, kDepth});
+  for (int64_t k = 0; k < kDepth; ++k) {
+    a[3 * kDepth + k] = 0;
+    a[4 * kDepth + k] = a[4 * kDepth + k].value * 0x1p-110;
+  }
+  a[5] = kNan;
+  a[kDepth + 70] = kInf;
+  a[2 * kDepth + 255] = -kInf;
+  const Array b = Uniform({kDepth, 256}), exact = reference::MatMul(a, b);
+  Array expected = Roughly(exact, kDepth);
+  std::copy_n(exact.values.begin(), 5 * 256, expected.values.begin());
+  for (int64_t i = 4 * 256; i < 5 * 256; ++i)
+    expected[i].error += kDepth * 0x1p-126;  // Denormals are flushed.
+  Check(Quantising(), {a, Weight(b)}, {expected});
+}
+
+TEST_P(IntegerProducts, ARowDoesNotDependOnTheOthers) {
+  const Array one = Uniform({1, 300}), b = Weight(Uniform({300, 260}));
+  const std::string alone = DeterministicBytes(Quantising(), {one, b}, 1, 1, true);
+  for (const int64_t others : {1, 3, 12}) {
+    const Array a = Concatenate({Uniform({others, 300}, -100, 100), one}, 0);
+    EXPECT_TRUE(DeterministicBytes(Quantising(), {a, b}, 1, 2, true).ends_with(alone));
+  }
+  EXPECT_FALSE(alone == DeterministicBytes(schema::MatMul(), {one, b}, 1, 1, true));
+}
+
+INSTANTIATE_TEST_SUITE_P(, IntegerProducts,
+                         testing::Values(WeightFormat::kInt8, WeightFormat::kInt4),
+                         [](const auto& info) { return std::string(NameOf(info.param)); });
+
+}  // namespace
+}  // namespace zentf::test
