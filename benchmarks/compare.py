@@ -28,6 +28,7 @@ SUITES = {
     "inception_resnet_v2:1 mobilenet:1 mobilenet_v3:1 nasnet_mobile:1 resnet50_v2:1 vgg16:1 "
     "xception:1 unet:1",
     "text": "hf_minilm:1 hf_distilbert:1 hf_bert:1 hf_roberta:1 hf_distilgpt2:1 lstm:1 lstm:32",
+    "shipped": "video:1 unet_3d:1 denoiser:1 retrieval:32",
     "bfloat16": "resnet50_bf16:1 bert_base_bf16:1",
     "quantised": "encoder:1 encoder_f16:1 encoder_int8:1 encoder_int4:1",
 }

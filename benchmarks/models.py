@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from benchmarks.ranker import ranker
+
 Inputs = Callable[[np.random.Generator, int], list[np.ndarray]]
 Built = tuple[keras.Model, Inputs]
 
@@ -176,6 +178,66 @@ def encoder(quantisation: str | None = None) -> Built:
     return model, lambda rng, n: [rng.integers(0, 8000, (n, 64), dtype=np.int32)]
 
 
+def video() -> Built:
+    """A 3-D classifier with batch norm and a residual block."""
+    x = clip = keras.Input((12, 64, 64, 3))
+    for width in (24, 48, 96):
+        x = layers.Conv3D(width, 3, padding="same", use_bias=False)(x)
+        x = layers.MaxPool3D((2 if width > 24 else 1, 2, 2))(
+            layers.ReLU()(layers.BatchNormalization()(x))
+        )
+    x = x + layers.Conv3D(96, 3, padding="same", activation="relu")(x)
+    model = keras.Model(clip, layers.Dense(50)(layers.GlobalAveragePooling3D()(x)))
+    return model, lambda rng, n: [rng.standard_normal((n, 12, 64, 64, 3), np.float32)]
+
+
+def unet_3d() -> Built:
+    """Segments a scan, with instance norm."""
+
+    def block(x: keras.KerasTensor, width: int, stride: int = 1) -> keras.KerasTensor:
+        x = layers.Conv3D(width, 3, stride, padding="same")(x)
+        return layers.LeakyReLU(0.01)(layers.GroupNormalization(-1)(x))
+
+    scan = keras.Input((32, 32, 32, 1))
+    skips = [block(scan, 16)]
+    for width in (32, 64):
+        skips.append(block(block(skips[-1], width, 2), width))
+    x = skips.pop()
+    for skip in reversed(skips):
+        x = layers.Conv3DTranspose(skip.shape[-1], 2, 2)(x)
+        x = block(layers.concatenate([x, skip]), skip.shape[-1])
+    model = keras.Model(scan, layers.Conv3D(3, 1)(x))
+    return model, lambda rng, n: [rng.standard_normal((n, 32, 32, 32, 1), np.float32)]
+
+
+def denoiser() -> Built:
+    """The residual blocks of a diffusion U-Net."""
+    image, time = keras.Input((32, 32, 4)), keras.Input((128,))
+
+    def block(x: keras.KerasTensor, width: int) -> keras.KerasTensor:
+        y = layers.Conv2D(width, 3, padding="same")(ops.silu(layers.GroupNormalization(32)(x)))
+        y = y + layers.Dense(width)(time)[:, None, None]
+        y = layers.Conv2D(width, 3, padding="same")(ops.silu(layers.GroupNormalization(32)(y)))
+        return y + layers.Conv2D(width, 1)(x)
+
+    skip = block(layers.Conv2D(96, 3, padding="same")(image), 96)
+    low = block(layers.AveragePooling2D(2)(skip), 192)
+    x = block(layers.concatenate([layers.UpSampling2D()(low), skip]), 96)
+
+    def inputs(rng: np.random.Generator, n: int) -> list[np.ndarray]:
+        return [rng.standard_normal((n, *x.shape[1:]), np.float32) for x in (image, time)]
+
+    return keras.Model([image, time], layers.Conv2D(4, 3, padding="same")(x)), inputs
+
+
+def retrieval() -> Built:
+    """The scores of the 50 best of 100,000 items."""
+    query = keras.Input((96,))
+    scores = layers.Dense(100_000)(mlp(query, [256, 128], "relu"))
+    model = keras.Model(query, ops.top_k(scores, 50)[0])
+    return model, lambda rng, n: [rng.standard_normal((n, 96), np.float32)]
+
+
 def mixed(half: str, build: Callable[[], Built]) -> Callable[[], Built]:
     def built() -> Built:
         keras.config.set_dtype_policy(f"mixed_{half}")
@@ -208,6 +270,11 @@ MODELS: dict[str, Callable[[], Built]] = {
     "xception": application("Xception", 299),
     "unet": unet,
     "lstm": lstm,
+    "video": video,
+    "unet_3d": unet_3d,
+    "denoiser": denoiser,
+    "retrieval": retrieval,
+    "ranker": ranker,
     "encoder": encoder,
     "encoder_f16": mixed("float16", encoder),
     "encoder_int8": lambda: encoder("int8"),

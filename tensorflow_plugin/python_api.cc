@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tensorflow_plugin/base/settings.h"
+#include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/rehearsal.h"
 #include "tensorflow_plugin/tf_ops/direct_call.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"
@@ -98,5 +99,11 @@ void zentf_private_rehearse(int sockets, int clusters, int cores) {
 const char* zentf_private_forecast() {
   thread_local std::string json;
   json = zentf::EndRehearsalAsJson();
+  return json.c_str();
+}
+
+const char* zentf_private_recent_graphs() {
+  thread_local std::string json;
+  json = zentf::RecentGraphs();
   return json.c_str();
 }

@@ -32,6 +32,10 @@ ZENTF_EXPORT const char* zentf_private_activations();
 // gives their number. There must be room for kMaxThreads.
 ZENTF_EXPORT int zentf_private_cpus(int* cpus);
 
+// The pass's latest reports, as a JSON list like a recording's "graphs". Valid until this thread's
+// next call.
+ZENTF_EXPORT const char* zentf_private_recent_graphs();
+
 // Starts a rehearsal (see runtime/forecast.h), on this machine if `sockets` is 0, and there with
 // the budget. It needs a recording to be on.
 ZENTF_EXPORT void zentf_private_rehearse(int sockets, int clusters, int cores);

@@ -1,5 +1,7 @@
 #include "tensorflow_plugin/recording.h"
 
+#include <algorithm>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -47,11 +49,16 @@ class StepTotals : public executor::StepListener {
   std::vector<Total> totals_;
 };
 
+// The reports of a few large models. The newest is kept whatever its size.
+constexpr size_t kMostRecentBytes = 2 << 20;
+
 struct Recording {
   std::mutex mutex;
   bool on = false;
   std::string graphs;
   StepTotals steps;
+  std::deque<std::string> recent;
+  size_t recent_bytes = 0;
 };
 
 Recording& GetRecording() {
@@ -83,6 +90,20 @@ void RecordGraph(const std::string& report) {
   Recording& recording = GetRecording();
   const std::lock_guard lock(recording.mutex);
   if (recording.on) recording.graphs += StrCat(recording.graphs.empty() ? "" : ",", report);
+  if (report.find(R"("node")") == std::string::npos) return;
+  recording.recent_bytes += recording.recent.emplace_back(report).size();
+  for (; recording.recent_bytes > std::max(kMostRecentBytes, report.size());
+       recording.recent.pop_front())
+    recording.recent_bytes -= recording.recent.front().size();
+}
+
+std::string RecentGraphs() {
+  Recording& recording = GetRecording();
+  const std::lock_guard lock(recording.mutex);
+  std::string list;
+  for (const std::string& report : recording.recent)
+    list += StrCat(list.empty() ? "" : ",", report);
+  return StrCat("[", list, "]");
 }
 
 }  // namespace zentf

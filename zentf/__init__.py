@@ -14,6 +14,7 @@ __all__ = [
     "__config__",
     "__version__",
     "compile",
+    "explain",
     "kernel_calls",
     "library_path",
     "patch_keras",
@@ -53,6 +54,19 @@ def compile(
     from zentf._call.compiled import Compiled
 
     return Compiled(model, precision)
+
+
+def explain(function: Callable[..., Any], /, *inputs: Any, **options: Any) -> dict[str, Any]:
+    """Print what the plugin takes of `function(*inputs, **options)`, what it leaves and why.
+
+    The function may be any callable that runs graphs, and is called up to 14 times. The result
+    holds what `zentf explain --json` prints.
+    """
+    from zentf._explain import examine
+
+    report = examine(function, inputs, options)
+    print(report, end="")
+    return report
 
 
 def patch_keras() -> None:

@@ -73,6 +73,11 @@ def recording() -> Iterator[dict[str, Any]]:
         record.update(json.loads(text("stop_recording")))
 
 
+def recent_graphs() -> list[dict[str, Any]]:
+    """Return the reports on the graphs that were optimised last, oldest first."""
+    return list(json.loads(text("private_recent_graphs")))
+
+
 @contextlib.contextmanager
 def rehearsal(topology: tuple[int, ...] | None) -> Iterator[dict[str, Any]]:
     """Yield a dict that, once the block ends, holds the forecast of tensorflow_plugin/rehearsal.h.

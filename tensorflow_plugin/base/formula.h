@@ -29,6 +29,8 @@ enum class Shapes : uint8_t {
   X(Rsqrt, 1, 12, kBroadcast)                                      \
   X(Exp, 1, 12, kBroadcast)                                        \
   X(Log, 1, 12, kBroadcast)                                        \
+  X(Expm1, 1, 24, kBroadcast)                                      \
+  X(Log1p, 1, 24, kBroadcast)                                      \
   X(Sin, 1, 30, kBroadcast)                                        \
   X(Cos, 1, 30, kBroadcast)                                        \
   X(Floor, 1, 3, kBroadcast)                                       \

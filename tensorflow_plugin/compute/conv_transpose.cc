@@ -9,12 +9,6 @@
 #include "tensorflow_plugin/runtime/memory.h"
 
 namespace zentf::compute {
-namespace {
-
-struct Contribution {
-  int64_t position;  // In the transposed convolution's input.
-  int64_t tap;
-};
 
 SmallVector<Contribution> ContributionsTo(const Axis& axis, int64_t index) {
   SmallVector<Contribution> found;
@@ -27,14 +21,11 @@ SmallVector<Contribution> ContributionsTo(const Axis& axis, int64_t index) {
   return found;
 }
 
-// The input rows that reach some output rows.
 Range RowsBehind(const Axis& axis, Range rows) {
   const int64_t end = std::min(axis.output, (rows.end - 1 + axis.pad) / axis.stride + 1);
   const int64_t nearest = std::max<int64_t>(0, rows.begin + axis.pad - axis.reach() + 1);
   return {std::min(end, CeilDiv(nearest, axis.stride)), end};
 }
-
-}  // namespace
 
 void ConvolveTransposed(const Context& context, const Geometry& forward, const Weights& filter,
                         const Epilogue& epilogue, const float* input, float* output) {

@@ -7,6 +7,17 @@
 
 namespace zentf::compute {
 
+struct Contribution {
+  int64_t position;  // In the transposed convolution's input.
+  int64_t tap;
+};
+
+// Along one axis of the forward geometry.
+SmallVector<Contribution> ContributionsTo(const Axis& axis, int64_t index);
+
+// The input rows that reach some output rows.
+Range RowsBehind(const Axis& axis, Range rows);
+
 // The transpose of the convolution with `forward` geometry and that convolution's `filter`: `input`
 // has the shape of its output, and `output`, which is not empty, that of its input.
 void ConvolveTransposed(const Context& context, const Geometry& forward, const Weights& filter,

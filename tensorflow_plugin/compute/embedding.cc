@@ -29,7 +29,9 @@ int64_t StartOf(const Bags& bags, int64_t bag) {
   return bags.starts != nullptr ? bags.starts[bag] : bag * bags.bag_size;
 }
 
-float DivisorOf(const Bags& bags, int64_t count) {
+float DivisorOf(const Bags& bags, int64_t bag) {
+  if (bags.divisors != nullptr) return bags.divisors[bag];
+  const int64_t count = StartOf(bags, bag + 1) - StartOf(bags, bag);
   // An empty segment gives zeros; the mean over an empty axis is NaN.
   if (bags.pooling == Bags::Pooling::kSum || (count == 0 && bags.starts != nullptr)) return 1;
   const auto size = static_cast<float>(count);
@@ -80,8 +82,7 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
   if (bags.coded != nullptr) {
     for (int64_t bag = range.begin; bag < range.end; ++bag) {
       const Range ids = {StartOf(bags, bag), StartOf(bags, bag + 1)};
-      PoolCodes(bags, ids, StartOf(bags, range.end), DivisorOf(bags, ids.size()),
-                output + bag * stride);
+      PoolCodes(bags, ids, StartOf(bags, range.end), DivisorOf(bags, bag), output + bag * stride);
     }
     return;
   }
@@ -103,7 +104,7 @@ void PoolBags(const Bags& bags, Range range, float* output, int64_t stride) {
       continue;
     }
     const float* weights = bags.weights != nullptr ? bags.weights + first + ids.begin : nullptr;
-    combine({rows + ids.begin, ids.size(), weights, DivisorOf(bags, ids.size()), false, kRowsAhead},
+    combine({rows + ids.begin, ids.size(), weights, DivisorOf(bags, bag), false, kRowsAhead},
             bags.width, out);
   }
 }
@@ -155,7 +156,7 @@ void LookUpInPieces(const Context& context, std::span<const Bags> parts, int64_t
     SmallVector<const float*> own;
     for (size_t i = firsts[bag]; i < firsts[bag + 1]; ++i)
       own.push_back(sums.data() + pieces[i].sum);
-    const float divisor = DivisorOf(bags, StartOf(bags, row + 1) - StartOf(bags, row));
+    const float divisor = DivisorOf(bags, row);
     if (own.empty()) {
       PoolBags(bags, {row, row + 1}, output, 0);
     } else {

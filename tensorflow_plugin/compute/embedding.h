@@ -33,6 +33,7 @@ struct Bags {
   const int64_t* starts = nullptr;  // Bag i has the ids from starts[i] to starts[i + 1].
   const float* weights = nullptr;   // One for each id.
   Pooling pooling = Pooling::kSum;
+  const float* divisors = nullptr;    // If set, one for each bag, in place of the pooling's.
   const CodedTable* coded = nullptr;  // If set, it stands for `table`.
 };
 

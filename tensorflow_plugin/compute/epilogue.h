@@ -28,7 +28,15 @@ class Epilogue {
     return finish;
   }
   void Complete(int64_t row, int64_t column, const microkernels::Target& tile) const {
-    rest_.Run(row, column, tile);
+    rest_.Run(first_row_ + row, column, tile);
+  }
+
+  // For a kernel that numbers its rows from that one on.
+  Epilogue From(int64_t row) const {
+    Epilogue below = *this;
+    below.first_row_ += row;
+    below.finish_.residual = FinishAt(row, 0).residual;
+    return below;
   }
 
   // Both, for results that have already left the registers. `raw` may be the tile.
@@ -49,6 +57,7 @@ class Epilogue {
   bool AbsorbClamp(float low, float high);
 
   int64_t columns_ = 0;
+  int64_t first_row_ = 0;
   microkernels::Finish finish_;
   std::array<microkernels::Term, microkernels::kMaxTerms> terms_;
   Interpreter rest_;

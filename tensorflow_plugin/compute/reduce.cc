@@ -5,6 +5,7 @@
 #include <cmath>
 #include <vector>
 
+#include "tensorflow_plugin/compute/moments.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
@@ -107,28 +108,12 @@ void SoftmaxInChunks(const Context& context, const float* input, int64_t rows, i
   });
 }
 
-// Of all `count` values, from those of their even shares.
-Moments Pooled(std::span<const Moments> chunks, int64_t count) {
-  const auto mean_of = [&](const auto& value) {
-    double sum = 0;
-    for (int64_t i = 0; i < std::ssize(chunks); ++i)
-      sum += value(chunks[i]) * static_cast<double>(EvenShare(count, std::ssize(chunks), i).size());
-    return sum / static_cast<double>(count);
-  };
-  const auto mean = static_cast<float>(mean_of([](const Moments& m) { return m.mean; }));
-  const auto offset = [&](const Moments& m) { return double{m.mean} - mean; };
-  return {mean, static_cast<float>(mean_of([&](const Moments& m) { return offset(m) + m.drift; })),
-          static_cast<float>(mean_of([&](const Moments& m) {
-            return m.square + offset(m) * (offset(m) + 2.0 * m.drift);
-          }))};
-}
-
 void NormalizeInChunks(const Context& context, const Normalization& norm, const Epilogue& epilogue,
                        const float* input, const float* residual, float* output) {
   const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
   const int64_t chunks = norm.count / kChunkValues;
   const float* values = residual != nullptr ? output : input;
-  std::vector<Moments> parts(norm.rows * chunks), whole;
+  std::vector<Moments> parts(norm.rows * chunks);
   ForEachChunk(context, norm.rows, norm.count, chunks,
                [&](int64_t index, int64_t at, int64_t count) {
                  if (residual != nullptr) {
@@ -137,21 +122,21 @@ void NormalizeInChunks(const Context& context, const Normalization& norm, const 
                  }
                  parts[index] = kernels.moments(values + at, count, norm.centred);
                });
-  for (int64_t row = 0; row < norm.rows; ++row)
-    whole.push_back(Pooled(std::span(parts).subspan(row * chunks, chunks), norm.count));
-  ForEachChunk(
-      context, norm.rows, norm.count, chunks, [&](int64_t index, int64_t at, int64_t count) {
-        const auto [mean, drift, square] = whole[index / chunks];
-        const float scale = 1 / std::sqrt(std::max(square - drift * drift, 0.0F) + norm.epsilon);
-        kernels.standardize(values + at, count, mean, scale, -drift * scale, output + at);
-        // A chunk may begin and end within a line of the last axis.
-        for (const int64_t end = at + count, width = norm.last_axis; at < end;) {
-          const int64_t columns = std::min(end - at, width - at % width);
-          const int64_t lines = columns == width ? (end - at) / width : 1;
-          epilogue.Apply(at / width, at % width, {output + at, width, lines, columns});
-          at += lines * columns;
-        }
-      });
+  std::vector<PooledMoments> whole(norm.rows);
+  for (int64_t i = 0; i < norm.rows * chunks; ++i)
+    whole[i / chunks].Add(parts[i], EvenShare(norm.count, chunks, i % chunks).size());
+  ForEachChunk(context, norm.rows, norm.count, chunks,
+               [&](int64_t index, int64_t at, int64_t count) {
+                 const auto [mean, scale, shift] = whole[index / chunks].With(norm.epsilon);
+                 kernels.standardize(values + at, count, mean, scale, shift, output + at);
+                 // A chunk may begin and end within a line of the last axis.
+                 for (const int64_t end = at + count, width = norm.last_axis; at < end;) {
+                   const int64_t columns = std::min(end - at, width - at % width);
+                   const int64_t lines = columns == width ? (end - at) / width : 1;
+                   epilogue.Apply(at / width, at % width, {output + at, width, lines, columns});
+                   at += lines * columns;
+                 }
+               });
 }
 
 }  // namespace

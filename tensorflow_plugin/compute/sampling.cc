@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "tensorflow_plugin/compute/ranking.h"
 #include "tensorflow_plugin/microkernels/kernels.h"
 #include "tensorflow_plugin/runtime/memory.h"
 
@@ -40,17 +41,11 @@ int64_t IndexOfBestAbove(std::span<const float> scores, float bar) {
   return best;
 }
 
-// Ascends as the score descends. Both zeros are one.
-uint32_t RankOf(float score) {
-  const auto bits = std::bit_cast<uint32_t>(score == 0 ? 0.0F : score);
-  return bits >> 31 != 0 ? bits : ~bits & INT32_MAX;
-}
-
 void SortAll(std::span<const float> scores, std::span<int32_t> best) {
   const int64_t count = std::ssize(scores);
   const ScratchOf<uint64_t> memory(2 * count);
   std::span<uint64_t> keys(memory.data(), count), spare(memory.data() + count, count);
-  for (int64_t i = 0; i < count; ++i) keys[i] = uint64_t{RankOf(scores[i])} << 32 | i;
+  for (int64_t i = 0; i < count; ++i) keys[i] = Rank(scores[i], i);
   if (count < kLeastRadixSorted) std::ranges::sort(keys);
   constexpr int kBits = 11;
   for (int shift = 32; shift < 64 && count >= kLeastRadixSorted; shift += kBits) {
@@ -61,7 +56,7 @@ void SortAll(std::span<const float> scores, std::span<int32_t> best) {
     for (const uint64_t key : keys) spare[places[digit(key)]++] = key;
     std::swap(keys, spare);
   }
-  for (size_t i = 0; i < best.size(); ++i) best[i] = static_cast<int32_t>(keys[i]);
+  for (size_t i = 0; i < best.size(); ++i) best[i] = IndexOf(keys[i]);
 }
 
 }  // namespace

@@ -181,6 +181,16 @@ std::vector<int64_t> NodeDef::Ints(std::string_view attribute) const {
   return values;
 }
 
+std::vector<float> NodeDef::Floats(std::string_view attribute) const {
+  std::vector<float> values;
+  ForEachField(Find(Value(attribute), kList).bytes, kFloat, [&](const wire::Field& field) {
+    wire::ForEachNumber(field, wire::Type::kFixed32, [&](uint64_t bits) {
+      values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+    });
+  });
+  return values;
+}
+
 std::vector<std::string_view> NodeDef::Strings(std::string_view attribute) const {
   std::vector<std::string_view> values;
   ForEachField(Find(Value(attribute), kList).bytes, kString,

@@ -51,6 +51,7 @@ struct NodeDef {
   std::string_view FunctionName(std::string_view attribute) const;
   DeclaredShape Shape(std::string_view attribute) const;  // Or the first of a list.
   std::vector<int64_t> Ints(std::string_view attribute) const;
+  std::vector<float> Floats(std::string_view attribute) const;
   std::vector<std::string_view> Strings(std::string_view attribute) const;
 
  private:

@@ -35,6 +35,13 @@ struct Site {
 
   // The shape that a vector stands for, without the elements that may be negative.
   MaybeShape SizesIn(Value sizes) const;
+
+  // The value of a scalar, unless it may be negative.
+  Dim CountIn(Value count) const {
+    const bool known =
+        count->rank() == 0 && count->elements && symbols.IsSize(count->elements->front());
+    return known ? count->elements->front() : Dim::Unknown();
+  }
 };
 
 // How a value in a shard relates to the same value in the whole batch.

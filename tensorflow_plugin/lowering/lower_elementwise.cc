@@ -12,6 +12,8 @@ using namespace graphdef;
 using namespace ir;
 using enum Opcode;
 
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
 // A function of one argument, under the name of its op or its entry in `fused_ops`.
 Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
   static constexpr std::pair<std::string_view, Opcode> kPrimitives[] = {
@@ -20,7 +22,7 @@ Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
       {"Erf", kErf},     {"Softplus", kSoftplus}, {"Erfc", kErfc},       {"Relu", kRelu},
       {"Relu6", kRelu6}, {"Elu", kElu},           {"_MklSwish", kSwish}, {"Log", kLog},
       {"Sin", kSin},     {"Cos", kCos},           {"Floor", kFloor},     {"Round", kRound},
-      {"Rint", kRound}};
+      {"Rint", kRound},  {"Expm1", kExpm1},       {"Log1p", kLog1p}};
   const auto of = [&](Opcode opcode, Value a) { return builder.Apply(opcode, {a}); };
   const auto with = [&](Opcode opcode, Value a, float b) {
     return builder.Apply(opcode, {a, builder.Scalar(b)});
@@ -30,6 +32,13 @@ Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
     if (name == known) return of(opcode, x);
   }
   if (name == "Ceil") return of(kNeg, of(kFloor, of(kNeg, x)));
+  if (name == "Tan") return builder.Apply(kDiv, {of(kSin, x), of(kCos, x)});
+  if (name == "Sign") {
+    const Value size = of(kAbs, x);  // A zero or a NaN, where it is chosen.
+    const Value rest = builder.Apply(kSelect, {with(kLess, x, 0), builder.Scalar(-1), size});
+    return builder.Apply(kSelect,
+                         {builder.Apply(kLess, {builder.Scalar(0), x}), builder.Scalar(1), rest});
+  }
   if (name == "LeakyRelu") return with(kLeakyRelu, x, alpha);
   if (name == "Reciprocal" || name == "Inv") return builder.Apply(kDiv, {builder.Scalar(1), x});
   if (name == "Selu") return with(kMul, with(kLeakyRelu, of(kElu, x), 1.67326324F), 1.05070099F);
@@ -66,9 +75,20 @@ Values Unary(Call& call) {
                                   : call.builder.Apply(IntegerKind::kMaximum, {x, negated})};
   }
   // The last bit of an unrounded value could change the result by a whole.
-  Need(!call.node.Is({"Floor", "Ceil", "Round", "Rint"}) || call.inputs[0]->dtype == DType::kFloat,
+  Need(!call.node.Is({"Floor", "Ceil", "Round", "Rint", "Sign"}) ||
+           call.inputs[0]->dtype == DType::kFloat,
        "it rounds rounded values");
   return {Activate(call.builder, call.node.op, call.Float(0), call.node.Float("alpha", 0.2F))};
+}
+
+Values Classify(Call& call) {
+  Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
+  Builder& builder = call.builder;
+  const Value x = call.inputs[0];
+  if (call.node.op == "IsNan")
+    return {FromTruth(builder, Not(builder, builder.Apply(kEqual, {x, x})))};
+  const Values operands = {builder.Apply(kAbs, {x}), builder.Scalar(kInfinity)};
+  return {FromTruth(builder, builder.Apply(call.node.op == "IsInf" ? kEqual : kLess, operands))};
 }
 
 Values Composition(Call& call) {
@@ -108,7 +128,7 @@ Values Compare(Call& call) {
   // Python's == asks for a scalar answer where the shapes do not fit, but a scalar fits any.
   Need(call.node.Bool("incompatible_shape_error", true) || call.inputs[0]->rank() == 0 ||
            call.inputs[1]->rank() == 0,
-       "it accepts shapes that do not fit");
+       "its incompatible_shape_error is false");
   if (!IsFloating(call.inputs[0]->dtype)) return OnIntegers<kKind>(call);
   Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
   const bool swapped = kKind == IntegerKind::kGreater || kKind == IntegerKind::kGreaterEqual;
@@ -162,7 +182,7 @@ Values AddN(Call& call) {
 }
 
 Values BiasAdd(Call& call) {
-  Need(call.node.String("data_format", "NHWC") == "NHWC", "its channels are not last");
+  NeedChannelsLast(call.node);
   // Grappler may swap the bias for a constant of one element that is added after it. Only its next
   // round, which cannot see into our op, would swap them back.
   const bool swapped = As<schema::Constant>(call.inputs[1]) && call.inputs[1]->shape == Shape{1};
@@ -177,11 +197,18 @@ Values Pow(Call& call) {
   return {exponent == 2 ? square : call.builder.Apply(kMul, {square, x})};
 }
 
-Values DivNoNan(Call& call) {
+// Zero wherever the second operand is.
+template <Opcode kOpcode>
+Values NoNan(Call& call) {
   Builder& builder = call.builder;
   const Value zero = builder.Scalar(0);
   const Value by_zero = builder.Apply(kEqual, {call.Float(1), zero});
-  return {builder.Apply(kSelect, {by_zero, zero, OnFloats<kDiv>(call)[0]})};
+  return {builder.Apply(kSelect, {by_zero, zero, OnFloats<kOpcode>(call)[0]})};
+}
+
+Values FloorDiv(Call& call) {
+  if (call.inputs[0]->dtype != DType::kFloat) return OnIntegers<IntegerKind::kFloorDiv>(call);
+  return {call.builder.Apply(kFloor, OnFloats<kDiv>(call))};
 }
 
 // Positions are often counted in floats, up to a size that was cast.
@@ -211,7 +238,6 @@ Values Clip(Call& call) {
     return builder.Apply(kSelect,
                          {builder.Apply(kEqual, {bound, bound}), bound, builder.Scalar(none)});
   };
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const Value capped = builder.Apply(kMin, {call.Float(0), or_else(call.Float(2), kInfinity)});
   return {builder.Apply(kMax, {capped, or_else(call.Float(1), -kInfinity)})};
 }
@@ -220,7 +246,8 @@ Values Cast(Call& call) {
   Builder& builder = call.builder;
   const Value x = call.inputs[0];
   const DType to = call.node.Type("DstT");
-  Need(IsPlain(to) && !call.node.Bool("Truncate"), "we do not handle its type");
+  Need(IsPlain(to), "we do not handle its type");
+  Need(!call.node.Bool("Truncate"), "its Truncate is true");
   const bool to_integers = IsIntegral(to) || IsByte(to);
   Need(!IsNarrowFloat(x->dtype) || !to_integers, "it casts rounded values to integers");
   if (IsByte(x->dtype) && to == DType::kBool)
@@ -261,10 +288,12 @@ constexpr StockOp kOps[] = {
     {"Erf", 1, Unary},
     {"Erfc", 1, Unary},
     {"Exp", 1, Unary},
+    {"Expm1", 1, Unary},
     {"Floor", 1, Unary},
     {"Inv", 1, Unary},
     {"LeakyRelu", 1, Unary},
     {"Log", 1, Unary},
+    {"Log1p", 1, Unary},
     {"Neg", 1, Unary},
     {"Reciprocal", 1, Unary},
     {"Relu", 1, Unary},
@@ -274,14 +303,19 @@ constexpr StockOp kOps[] = {
     {"Rsqrt", 1, Unary},
     {"Selu", 1, Unary},
     {"Sigmoid", 1, Unary},
+    {"Sign", 1, Unary},
     {"Sin", 1, Unary},
     {"Softplus", 1, Unary},
     {"Softsign", 1, Unary},
     {"Sqrt", 1, Unary},
     {"Square", 1, Unary},
+    {"Tan", 1, Unary},
     {"Tanh", 1, Unary},
     {"_MklFusedMish", 1, Unary},
     {"_MklSwish", 1, Unary},
+    {"IsFinite", 1, Classify},
+    {"IsInf", 1, Classify},
+    {"IsNan", 1, Classify},
     {"_UnaryOpsComposition", 1, Composition},
     {"Add", 2, OnEither<kAdd, IntegerKind::kAdd>},
     {"AddV2", 2, OnEither<kAdd, IntegerKind::kAdd>},
@@ -292,7 +326,7 @@ constexpr StockOp kOps[] = {
     {"Div", 2, OnFloats<kDiv>},
     {"RealDiv", 2, OnFloats<kDiv>},
     {"SquaredDifference", 2, OnFloats<kSquaredDifference>},
-    {"FloorDiv", 2, OnIntegers<IntegerKind::kFloorDiv>},
+    {"FloorDiv", 2, FloorDiv},
     {"FloorMod", 2, OnIntegers<IntegerKind::kFloorMod>},
     {"BitwiseAnd", 2, OnIntegers<IntegerKind::kBitwiseAnd>},
     {"BitwiseOr", 2, OnIntegers<IntegerKind::kBitwiseOr>},
@@ -315,7 +349,8 @@ constexpr StockOp kOps[] = {
     {"AddN", StockOp::kAnyNumber, AddN},
     {"BiasAdd", 2, BiasAdd},
     {"Pow", 2, Pow},
-    {"DivNoNan", 2, DivNoNan},
+    {"DivNoNan", 2, NoNan<kDiv>},
+    {"MulNoNan", 2, NoNan<kMul>},
     {"ClipByValue", 3, Clip},
     {"Cast", 1, Cast},
     {"Bitcast", 1, Bitcast},

@@ -15,10 +15,7 @@ Values Forward(Call& call) { return call.inputs; }
 Values AddWithOutputs(Call& call, schema::Operation operation, std::string_view count_attribute) {
   const int64_t count = call.node.Int(count_attribute);
   Need(count > 0 && count <= 1 << 12, "it has too many outputs");
-  Node* node = call.builder.Add(std::move(operation), call.inputs, static_cast<int>(count)).node;
-  Values outputs;
-  for (int port = 0; port < count; ++port) outputs.push_back(node->output(port));
-  return outputs;
+  return OutputsOf(call.builder.Add(std::move(operation), call.inputs, static_cast<int>(count)));
 }
 
 template <LayoutKind kKind>
@@ -50,11 +47,6 @@ Values StridedSlice(Call& call) {
       schema::StridedSlice{node.Int("begin_mask"), node.Int("end_mask"), node.Int("ellipsis_mask"),
                            node.Int("new_axis_mask"), node.Int("shrink_axis_mask")},
       call.inputs)};
-}
-
-Values PadWithValue(Call& call) {
-  Need(ScalarOf(call.inputs[2]) == 0, "it does not pad with zeros");
-  return {call.builder.Apply(LayoutKind::kPad, {call.inputs[0], call.inputs[1]})};
 }
 
 Values EnsureShape(Call& call) {
@@ -101,7 +93,11 @@ Values Size(Call& call) { return {ProductOf(call.builder, Shapes(call)[0])}; }
 
 Values Prod(Call& call) {
   const Value x = call.inputs[0];
-  Need(x->rank() == 1 && AxisOf(call.inputs[1], 1) == 0, "it is not shape arithmetic");
+  if (!IsIntegral(x->dtype) || !ShapeIn(x) || x->rank() != 1 || AxisOf(call.inputs[1], 1) != 0) {
+    Need(x->dtype == DType::kFloat || IsIntegral(x->dtype), "we do not handle its type");
+    return {call.builder.Add(
+        schema::Fold{schema::Fold::Kind::kProduct, call.node.Bool("keep_dims")}, call.inputs)};
+  }
   const Value product = ProductOf(call.builder, x);
   return {call.node.Bool("keep_dims") ? call.builder.Reshape(product, {1}) : product};
 }
@@ -191,7 +187,6 @@ constexpr StockOp kOps[] = {
     {"Fill", 2, Layout<LayoutKind::kFill>, kTensorsToMove},
     {"ReverseV2", 2, Layout<LayoutKind::kReverse>, kTensorsToMove},
     {"Pad", 2, Layout<LayoutKind::kPad>, kTensorsToMove},
-    {"PadV2", 3, PadWithValue, kTensorsToMove},
     {"ConcatV2", kAny, Layout<LayoutKind::kConcat>, kTensorsToMove},
     {"Split", 2, Split<LayoutKind::kSplit>, kTensorsToMove},
     {"SplitV", 3, Split<LayoutKind::kSplitV>, kTensorsToMove},

@@ -1,4 +1,4 @@
-// Products, convolutions, pooling, resizing, reductions and norms.
+// Products, reductions and norms.
 #include <algorithm>
 #include <cstring>
 
@@ -10,12 +10,6 @@ namespace {
 
 using namespace graphdef;
 using namespace ir;
-
-constexpr int64_t kMaxExtent = schema::Window::kMaxExtent;
-
-bool MayRound(const Call& call) {
-  return call.narrow == DType::kBFloat16 || call.lowering.facts().precision().bfloat16;
-}
 
 // A float holds every sum that an int32 does, to the nearest. So where the product of bytes is only
 // ever cast to floats, it need not be an int32 on the way.
@@ -50,155 +44,6 @@ Values MatMul(Call& call) {
   const DType dtype = call.inputs[0]->dtype;
   Need(call.inputs[1]->dtype == dtype && node.Type("Tout", dtype) == dtype, "it mixes types");
   return {ApplyFusedOps(call, call.builder.Add(matmul, operands))};
-}
-
-// The entries for the height and the width of an attribute that has one for each NHWC axis.
-std::array<int64_t, 2> Spatial(const StockNode& node, std::string_view attribute) {
-  const std::vector<int64_t> all = node.Ints(attribute);
-  if (all.empty() && attribute == "dilations") return {1, 1};
-  Need(all.size() == 4 && all[0] == 1 && all[3] == 1, "it slides over the batch or the channels");
-  Need(std::min(all[1], all[2]) > 0 && std::max(all[1], all[2]) < kMaxExtent, "it is malformed");
-  return {all[1], all[2]};
-}
-
-schema::Window WindowOf(const StockNode& node) {
-  Need(node.String("data_format", "NHWC") == "NHWC", "its channels are not last");
-  Need(node.String("filter_format", "HWIO") == "HWIO", "its filter has another layout");
-  const std::string_view padding = node.String("padding");
-  schema::Window window = {Spatial(node, "strides"), Spatial(node, "dilations")};
-  window.same = padding == "SAME";
-  if (padding == "EXPLICIT") {
-    const std::vector<int64_t> pads = node.Ints("explicit_paddings");
-    const auto valid = [](int64_t pad) { return pad >= 0 && pad < kMaxExtent; };
-    Need(pads.size() == 8 && std::all_of(pads.begin(), pads.end(), valid) &&
-             pads[0] + pads[1] + pads[6] + pads[7] == 0,
-         "it pads the batch or the channels");
-    std::copy_n(pads.begin() + 2, 4, window.pads.begin());
-  }
-  return window;
-}
-
-template <schema::Conv::Kind kKind>
-Values Conv(Call& call) {
-  NeedFeature(Feature::kConv);
-  const Values operands = {call.Float(0), call.FloatOrWeight(1)};
-  const schema::Conv conv = {kKind, WindowOf(call.node), MayRound(call), {}};
-  Need(
-      kKind == schema::Conv::Kind::kOrdinary || conv.window.dilations == schema::Window().dilations,
-      "TensorFlow's own kernels disagree on dilated depthwise convolution");
-  return {ApplyFusedOps(call, call.builder.Add(conv, operands))};
-}
-
-Values ConvTranspose(Call& call) {
-  NeedFeature(Feature::kConv);
-  const Value sizes = call.inputs[0];
-  Need(ShapeIn(sizes) && sizes->dim(0) == 4, "its output shape may lack axes");
-  const Dim channels = (*ShapeIn(sizes))[3];
-  const Dim in_group = call.inputs[1]->dim(2);
-  Need(!channels.is_constant() || !in_group.is_constant() || channels == in_group, "it has groups");
-  return {call.builder.Add(schema::ConvTranspose{WindowOf(call.node), {}},
-                           {sizes, call.Float(1), call.Float(2)})};
-}
-
-Values Pool(Call& call) {
-  NeedFeature(Feature::kPool);
-  Need(call.node.String("padding") != "EXPLICIT", "its padding is explicit");
-  const bool average = call.node.op == "AvgPool";
-  return {
-      call.builder.Add(schema::Pool{average, Spatial(call.node, "ksize"), WindowOf(call.node), {}},
-                       {call.Float(0)})};
-}
-
-Values Resize(Call& call) {
-  NeedFeature(Feature::kResize);
-  const schema::Resize resize = {call.node.op == "ResizeNearestNeighbor",
-                                 call.node.Bool("align_corners"),
-                                 call.node.Bool("half_pixel_centers"),
-                                 {}};
-  Need(!resize.align_corners || !resize.half_pixel_centers, "its options exclude each other");
-  Need(call.inputs[1]->dtype == DType::kInt32, "it is malformed");
-  const Value result = call.builder.Add(resize, {call.Float(0), call.inputs[1]});
-  if (!resize.nearest)
-    call.narrow = DType::kFloat;  // Interpolation gives float32, whatever it is given.
-  return {result};
-}
-
-// TensorFlow dilates a convolution by wrapping it in SpaceToBatchND and BatchToSpaceND. This is the
-// first of them in full, which goes unused once the second has found it.
-Values SpaceToBatch(Call& call) {
-  Builder& builder = call.builder;
-  const Value x = call.Float(0);
-  const Value pads = call.inputs[2];
-  const int spatial = x->rank() - 2;
-  const auto blocks = IntegersOf(call.inputs[1]);
-  Need(blocks && std::ssize(*blocks) == spatial && (spatial == 1 || spatial == 2) &&
-           pads->shape == Shape{spatial, 2},
-       "it does not look like a dilation");
-  const Value none = builder.Reshape(builder.Integers({0, 0}, pads->dtype), {1, 2});
-  const Value all = builder.Apply(LayoutKind::kConcat, {none, pads, none, builder.Integer(0)});
-  const Value padded = builder.Apply(LayoutKind::kPad, {x, all});
-
-  Shape split = {x->dim(0)};
-  Shape joined = {x->dim(0)};
-  Axes inner, outer = {0};
-  for (int axis = 1; axis <= spatial; ++axis) {
-    const int64_t block = (*blocks)[axis - 1];
-    Need(block > 0 && block < kMaxExtent, "it is malformed");
-    joined[0] = builder.symbols().Multiply(joined[0], block);
-    joined.push_back(builder.symbols().FloorDiv(padded->dim(axis), block));
-    Need(joined[0].known && joined.back().known, "its shape is too involved");
-    split.insert(split.end(), {joined.back(), block});
-    inner.push_back(2 * axis);
-    outer.push_back(2 * axis - 1);
-  }
-  split.push_back(x->dim(-1));
-  joined.push_back(x->dim(-1));
-  inner.insert(inner.end(), outer.begin(), outer.end());
-  inner.push_back(2 * spatial + 1);
-  const Value parts = builder.Apply(LayoutKind::kReshape, {padded, builder.Integers(split)});
-  const Value result = builder.Apply(LayoutKind::kIdentity,
-                                     {builder.Reshape(builder.Transpose(parts, inner), joined)});
-  call.lowering.space_to_batch()[result] = {x, call.inputs[1], pads};
-  return {result};
-}
-
-Values BatchToSpace(Call& call) {
-  constexpr std::string_view kUnmatched = "it does not close a dilated convolution";
-  Builder& builder = call.builder;
-  Value result = call.Float(0);
-  const auto* squeeze = As<schema::Squeeze>(result);  // Conv1D runs on an image of one row.
-  if (squeeze) result = result.node->inputs[0];
-  const auto* inner = As<schema::Conv>(result);
-  Need(inner, kUnmatched);
-  Value image = result.node->inputs[0];
-  if (squeeze) {
-    const Values* expanded = Match(image, LayoutKind::kExpandDims);
-    Need(expanded && AxisOf((*expanded)[1], 4) == 1 && squeeze->axes.size() == 1 &&
-             (squeeze->axes[0] == 1 || squeeze->axes[0] == -3),
-         kUnmatched);
-    image = (*expanded)[0];
-  }
-  const auto found = call.lowering.space_to_batch().find(image);
-  schema::Conv conv = *inner;
-  Need(found != call.lowering.space_to_batch().end() && image->rank() == (squeeze ? 3 : 4) &&
-           conv.window.Fields() == schema::Window().Fields(),
-       kUnmatched);
-  const auto blocks = IntegersOf(found->second[1]);
-  const auto& pads = found->second[2]->elements;
-  const auto& crops = call.inputs[2]->elements;
-  Need(blocks == IntegersOf(call.inputs[1]) && pads && crops && pads->size() == crops->size(),
-       kUnmatched);
-  std::copy(blocks->rbegin(), blocks->rend(), conv.window.dilations.rbegin());
-  for (size_t i = 0; i < pads->size(); ++i) {
-    const Dim pad = builder.symbols().Subtract((*pads)[i], (*crops)[i]);
-    Need(pad.is_constant() && pad.offset >= 0 && pad.offset < kMaxExtent, kUnmatched);
-    conv.window.pads[4 - pads->size() + i] = pad.offset;
-  }
-  Value x = found->second[0];
-  if (squeeze) x = builder.Apply(LayoutKind::kExpandDims, {x, builder.Integer(1)});
-  builder.SetContext(result.node->name, builder.scope());
-  const Value dilated = builder.Add(conv, {x, result.node->inputs[1]});
-  return {squeeze ? builder.Add(*squeeze, {dilated}) : dilated};
 }
 
 Values Softmax(Call& call) {
@@ -286,20 +131,20 @@ Values BatchNorm(Call& call) {
   const std::string_view format = call.node.String("data_format", "NHWC");
   const Value x = call.Float(0);
   if (!call.node.Bool("is_training", true)) {
-    Need(format == "NHWC" || format == "NDHWC", "its channels are not last");
+    NeedChannelsLast(call.node);
     return {ApplyBatchNorm(call, x, 1)};
   }
   // tf-keras's layer norm: every row is a channel of one image.
   Need(format == "NCHW" && x->rank() == 4 && x->dim(0) == 1 && IsFilledWith(call, 1, 1) &&
            IsFilledWith(call, 2, 0),
-       "it is training");
+       "it is training: its is_training is true");
   return {Normalise(call, 2, 1e-4F)};
 }
 
 // With oneDNN, TensorFlow's remapper joins a batch norm to the addition and the ReLU after it.
 Values BatchNormWithActivation(Call& call) {
   const std::string_view activation = call.node.String("activation_mode", "Identity");
-  Need(!call.node.Bool("is_training", true), "it is training");
+  Need(!call.node.Bool("is_training", true), "it is training: its is_training is true");
   Need(activation == "Identity" || activation == "Relu", "we do not know its activation");
   Value result = BatchNorm(call)[0];
   for (size_t side = 5; side < call.inputs.size(); ++side) {
@@ -323,17 +168,6 @@ constexpr StockOp kOps[] = {
     {"_FusedMatMul", kAny, MatMul},
     {"_MklFusedBatchMatMulV2", kAny, MatMul},
     {"Einsum", 2, LowerEinsum},
-    {"Conv2D", 2, Conv<schema::Conv::Kind::kOrdinary>},
-    {"_FusedConv2D", kAny, Conv<schema::Conv::Kind::kOrdinary>},
-    {"DepthwiseConv2dNative", 2, Conv<schema::Conv::Kind::kDepthwise>},
-    {"_FusedDepthwiseConv2dNative", kAny, Conv<schema::Conv::Kind::kDepthwise>},
-    {"Conv2DBackpropInput", 3, ConvTranspose},
-    {"SpaceToBatchND", 3, SpaceToBatch},
-    {"BatchToSpaceND", 3, BatchToSpace},
-    {"MaxPool", 1, Pool},
-    {"AvgPool", 1, Pool},
-    {"ResizeBilinear", 2, Resize},
-    {"ResizeNearestNeighbor", 2, Resize},
     {"Softmax", 1, Softmax},
     {"LogSoftmax", 1, LogSoftmax},
     {"Mean", 2, Mean},
@@ -352,6 +186,10 @@ constexpr StockOp kOps[] = {
 }  // namespace
 
 std::span<const StockOp> LayerOps() { return kOps; }
+
+bool MayRound(const Call& call) {
+  return call.narrow == DType::kBFloat16 || call.lowering.facts().precision().bfloat16;
+}
 
 schema::MatMul ProductFor(const Call& call) {
   NeedFeature(Feature::kMatMul);

@@ -1,4 +1,4 @@
-// Variables, gathers and sums over segments.
+// Variables, gathers, sums over segments and the parts of sparse tensors.
 #include <algorithm>
 
 #include "tensorflow_plugin/lowering/stock_ops.h"
@@ -17,7 +17,7 @@ Values ReadVariable(Call& call) {
 
 Values Gather(Call& call) {
   const int64_t batch_dims = call.node.Int("batch_dims");
-  Need(batch_dims == 0 || call.node.op == "GatherV2", "it has batch axes");
+  Need(batch_dims == 0 || call.node.op == "GatherV2", "its batch_dims is not 0");
   Values inputs = call.inputs;
   if (call.node.op == "ResourceGather") {
     NeedFeature(Feature::kEmbedding);
@@ -45,6 +45,34 @@ Values SegmentSum(Call& call) {
   Need(call.inputs[0]->rank() == 2, "its data is not known to be a matrix");
   const Value all = call.builder.Range(0, call.inputs[0]->dim(0), DType::kInt64);
   return {SumSegments(call, Pooling::kSum, all, call.inputs[1])};
+}
+
+Values UnsortedSegmentSum(Call& call) {
+  NeedFeature(Feature::kEmbedding);
+  Builder& builder = call.builder;
+  const Value data = call.Float(0), segments = call.inputs[1], count = call.inputs[2];
+  Need(data->rank() >= 1 && segments->rank() == 1 && IsIntegral(segments->dtype),
+       "its segment_ids are not known to be a vector");
+  Need(count->rank() == 0, "its num_segments is not known to be a scalar");
+  Shape shape = *data->shape;
+  const Dim width = builder.symbols().Product(std::span(shape).subspan(1));
+  Need(width.known, "its shape is too involved");
+  const schema::Lookup sums = {.kind = schema::Lookup::Kind::kSparse,
+                               .sparse = {.skips_negative_bags = true}};
+  const Value result = builder.Add(schema::Embedding{{sums}},
+                                   {builder.Reshape(data, {shape[0], width}),
+                                    builder.Range(0, shape[0], DType::kInt64), segments, count});
+  shape[0] = result->dim(0);
+  return {builder.Reshape(result, shape)};
+}
+
+Values SparseReshape(Call& call) {
+  return OutputsOf(call.builder.Add(schema::SparseReshape{}, call.inputs, 2));
+}
+
+Values FillEmptyRows(Call& call) {
+  return OutputsOf(call.builder.Add(schema::FillEmptyRows{call.node.op == "RaggedFillEmptyRows"},
+                                    call.inputs, 4));
 }
 
 // Whether the node takes the rows of its first input that its second names.
@@ -96,6 +124,10 @@ constexpr StockOp kOps[] = {
     {"SparseSegmentMean", 3, SparseSegments<Pooling::kMean>},
     {"SparseSegmentSqrtN", 3, SparseSegments<Pooling::kSqrtN>},
     {"SegmentSum", 2, SegmentSum},
+    {"UnsortedSegmentSum", 3, UnsortedSegmentSum},
+    {"SparseReshape", 3, SparseReshape},
+    {"SparseFillEmptyRows", 4, FillEmptyRows},
+    {"RaggedFillEmptyRows", 4, FillEmptyRows},
     {"Unique", 1, Unique},
 };
 

@@ -129,7 +129,8 @@ void Lowering::LowerLoop(int frame) {
     Loop::Variable variable = {ValueOf(node.inputs[0]), graph[node.inputs[1].node].inputs[0]};
     if (!loop.ComesBackUnchanged(id, variable.next)) {
       const DType dtype = variable.first->dtype;
-      Need(IsPlain(dtype) || dtype == DType::kList, "we do not handle the type of its state");
+      Need(IsPlain(dtype) || dtype == DType::kList,
+           "one of its variables is of a type that we do not handle, such as string or float64");
       variable.state = static_cast<int>(first.size());
       first.push_back(variable.first);
     }

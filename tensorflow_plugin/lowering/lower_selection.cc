@@ -30,8 +30,7 @@ Values TopK(Call& call) {
   NeedFloat32Scores(call);
   const schema::TopK top = {call.node.Bool("sorted", true),
                             IndexType(call, "index_type", DType::kInt32)};
-  Node* node = call.builder.Add(top, call.inputs, 2).node;
-  return {node->output(0), node->output(1)};
+  return OutputsOf(call.builder.Add(top, call.inputs, 2));
 }
 
 Values Multinomial(Call& call) {

@@ -35,7 +35,8 @@ Type Trusted(Type type, Trust trust, bool weight) {
 }
 
 std::vector<std::span<const StockOp>> StockOpFamilies() {
-  return {ElementwiseOps(), LayerOps(), LookupOps(), SelectionOps(), GlueOps()};
+  return {ElementwiseOps(), LayerOps(),     WindowOps(), LookupOps(),
+          EncodingOps(),    SelectionOps(), GlueOps(),   RearrangingOps()};
 }
 
 const StockOp* FindStockOp(std::string_view op) {

@@ -40,13 +40,29 @@ struct StockOp {
 
 std::span<const StockOp> ElementwiseOps();
 std::span<const StockOp> LayerOps();
+std::span<const StockOp> WindowOps();
 std::span<const StockOp> LookupOps();
+std::span<const StockOp> EncodingOps();
 std::span<const StockOp> SelectionOps();
 std::span<const StockOp> GlueOps();
+std::span<const StockOp> RearrangingOps();
 std::vector<std::span<const StockOp>> StockOpFamilies();  // All of the above.
 
 // Null if we do not know the op.
 const StockOp* FindStockOp(std::string_view op);
+
+inline ir::Values OutputsOf(ir::Value first) {
+  ir::Values outputs;
+  for (int port = 0; port < std::ssize(first.node->outputs); ++port)
+    outputs.push_back(first.node->output(port));
+  return outputs;
+}
+
+inline void NeedChannelsLast(const graphdef::StockNode& node) {
+  const std::string_view format = node.String("data_format", "NHWC");
+  if (format != "NHWC" && format != "NDHWC")
+    throw Refusal{StrCat("its channels are not last: its data_format is ", format)};
+}
 
 inline void NeedFeature(Feature feature) { Need(Enabled(feature), "ZENTF_DISABLE turns it off"); }
 
@@ -56,6 +72,8 @@ ir::Value ApplyFusedOps(Call& call, ir::Value value);
 ir::Value ApplyBatchNorm(Call& call, ir::Value value, size_t first);
 
 ir::Values LowerEinsum(Call& call);
+// Whether its operands may be rounded to bfloat16.
+bool MayRound(const Call& call);
 schema::MatMul ProductFor(const Call& call);
 
 }  // namespace zentf::lowering

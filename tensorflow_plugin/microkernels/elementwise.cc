@@ -52,6 +52,8 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kRsqrt:             ZENTF_UNARY(1 / Sqrt(a));
     case Opcode::kExp:               ZENTF_UNARY(Exp(a));
     case Opcode::kLog:               ZENTF_UNARY(Log(a));
+    case Opcode::kExpm1:             ZENTF_UNARY(Expm1(a));
+    case Opcode::kLog1p:             ZENTF_UNARY(Log1p(a));
     case Opcode::kSin:               ZENTF_UNARY(Sine(a, 0));
     case Opcode::kCos:               ZENTF_UNARY(Sine(a, 1));
     case Opcode::kFloor:             ZENTF_UNARY(Floor(a));

@@ -238,6 +238,10 @@ struct ReduceKernels {
   Moments (*moments)(const float* values, int64_t count, bool centred);
   void (*standardize)(const float* values, int64_t count, float mean, float scale, float shift,
                       float* out);
+  // The moments of each column.
+  void (*column_moments)(const Source& from, int64_t rows, int64_t columns, Moments* out);
+  // Lists the places of the values that are not at most `bar`, and gives their number.
+  int64_t (*above)(const float* values, int64_t count, float bar, int32_t* places);
   // Adds a run to the same columns of `out`: one of bytes, and one of nibbles.
   void (*add_codes[2])(const CodeRun& run, float* out);
 };

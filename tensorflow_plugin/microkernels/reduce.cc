@@ -274,6 +274,60 @@ void Normalize(const float* row, const float* residual, int64_t count, bool cent
   Standardize(row, count, mean, scale, -drift * scale, out);
 }
 
+// As MomentsOf, for several vectors of columns at once, which hide each other's latency.
+template <int kVectors>
+ZENTF_INLINE void MomentsDown(const Source& from, int64_t rows, int64_t column, int64_t count,
+                              auto lanes, Moments* out) {
+  Vec means[kVectors] = {}, drifts[kVectors] = {}, squares[kVectors] = {};
+  const auto for_each = [&](auto visit) ZENTF_INLINE_LAMBDA {
+    const float* row = from.data + column;
+    for (int64_t i = 0; i < rows; ++i, row += from.stride) {
+      ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) visit(v, Load(row + v * kLanes, lanes));
+    }
+  };
+  const float share = 1 / static_cast<float>(rows);
+  for_each([&](int v, Vec value) ZENTF_INLINE_LAMBDA { means[v] += value; });
+  ZENTF_UNROLL for (Vec& mean : means) mean *= share;
+  for_each([&](int v, Vec value) ZENTF_INLINE_LAMBDA {
+    const Vec deviation = value - means[v];
+    drifts[v] += deviation;
+    squares[v] = MulAdd(deviation, deviation, squares[v]);
+  });
+  ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const Vec mean = means[v], drift = drifts[v] * share, square = squares[v] * share;
+    for (int i = 0; i < count; ++i) out[column + v * kLanes + i] = {mean[i], drift[i], square[i]};
+  }
+}
+
+void ColumnMoments(const Source& from, int64_t rows, int64_t columns, Moments* out) {
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= columns; done += 4 * kLanes)
+    MomentsDown<4>(from, rows, done, kLanes, Whole(), out);
+  ForEachVector(columns - done, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    MomentsDown<1>(from, rows, done + i, Least(kLanes, columns - done - i), lanes, out);
+  });
+}
+
+// Few values pass, so one branch serves a word of bits.
+int64_t Above(const float* values, int64_t count, float bar, int32_t* places) {
+  constexpr int kWord = 64;
+  int64_t found = 0;
+  for (int64_t first = 0; first < count; first += kWord) {
+    uint64_t passed = 0;
+    if (first + kWord <= count) {
+      ZENTF_UNROLL for (int i = 0; i < kWord; i += kLanes) passed |=
+          uint64_t{BitsFor(Load(values + first + i) <= bar)} << i;
+      passed = ~passed;
+    } else {
+      for (int64_t i = first; i < count; ++i)
+        passed |= uint64_t{!(values[i] <= bar)} << (i - first);
+    }
+    for (; passed != 0; passed &= passed - 1)
+      places[found++] = static_cast<int32_t>(first + __builtin_ctzll(passed));
+  }
+  return found;
+}
+
 // A lane for each of the codes that start at `bytes`. It may have other bits above them.
 template <int kBits>
 ZENTF_INLINE Words LoadCodes(const uint8_t* bytes) {
@@ -315,7 +369,7 @@ void AddCodes(const CodeRun& run, float* out) {
 }  // namespace
 
 constinit const ReduceKernels kReduce = {
-    Combine, Sum,       Maximum,   Magnitude,   Dots,
-    Softmax, Normalize, MomentsOf, Standardize, {AddCodes<8>, AddCodes<4>}};
+    Combine,   Sum,       Maximum,     Magnitude,     Dots,  Softmax,
+    Normalize, MomentsOf, Standardize, ColumnMoments, Above, {AddCodes<8>, AddCodes<4>}};
 
 }  // namespace zentf::ZENTF_ISA

@@ -8,7 +8,7 @@
 
 namespace zentf::pass {
 
-// JSON: what was taken, and which costly nodes were left and why.
+// JSON: what was taken, and which costly nodes and which others were left, and why.
 std::string Report(const graphdef::StockGraph& graph, const std::vector<CompiledRegion>& regions,
                    const std::vector<bool>& taken, const std::vector<std::string>& reasons);
 

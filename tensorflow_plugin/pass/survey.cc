@@ -31,7 +31,7 @@ bool ForwardsInput(const StockNode& node) {
 // TensorFlow loses the rank of whatever follows a feed, so common ops are followed here.
 bool KeepsShape(const StockNode& node) {
   return node.data_inputs > 0 &&
-         node.Is({"Atan", "CheckNumerics", "ClipByValue", "LRN", "Log1p", "Round", "Sign", "Cast"});
+         node.Is({"Atan", "CheckNumerics", "ClipByValue", "LRN", "Round", "Sign", "Cast"});
 }
 
 // Keras hands grouped convolutions to XLA. A plugin is not shown the bodies of functions, so only

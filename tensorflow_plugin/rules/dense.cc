@@ -132,6 +132,21 @@ Value FuseGate(Builder& builder, Node& node) {
   return builder.AddLike(both, inputs, {node.output()}).output();
 }
 
+// TopK(MatMul(x, w)) -> MatMulTop(x, w)
+Value FuseTop(Builder& builder, Node& node) {
+  const auto* top = As<schema::TopK>(node);
+  if (!top || !top->sorted || !SoleUser(node.inputs[0])) return {};
+  const Node& product = *node.inputs[0].node;
+  if (!MultipliesByWeights(product) || product.scope != node.scope) return {};
+  Values inputs = product.inputs;
+  inputs.push_back(node.inputs[1]);
+  builder.SetContext(product.name, node.scope);
+  Node& fused = builder.AddLike(schema::MatMulTop{*As<schema::MatMul>(product), top->dtype}, inputs,
+                                {node.output(0), node.output(1)});
+  builder.Replace(node.output(1), fused.output(1));
+  return fused.output(0);
+}
+
 // Products of one input with several weights run as one step.
 Value GroupProducts(Builder& builder, Node& node) {
   constexpr size_t kMaxMembers = 8;

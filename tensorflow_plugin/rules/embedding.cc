@@ -1,4 +1,6 @@
 // Gathers from tables, their pooling, and the concatenation of many of them.
+#include "tensorflow_plugin/rules/embedding.h"
+
 #include <algorithm>
 
 #include "tensorflow_plugin/rules/rules.h"
@@ -10,24 +12,10 @@ namespace {
 using namespace ir;
 using schema::Lookup;
 
-// The part of an Embedding that has only one.
-const Lookup* LookupOf(Value value) {
-  const auto* embedding = As<schema::Embedding>(value);
-  return embedding && embedding->parts.size() == 1 && !embedding->stack ? embedding->parts.data()
-                                                                        : nullptr;
-}
-
 // A plain lookup of rows that only one node reads.
 const Lookup* SoleRows(Value value) {
   const Lookup* lookup = LookupOf(value);
   return lookup && lookup->kind == Lookup::Kind::kRows && SoleUser(value) ? lookup : nullptr;
-}
-
-// Whether `ids` names every row of `rows` in turn.
-bool NamesEveryRow(Value ids, Value rows) {
-  const Values* range = Match(ids, IntegerKind::kRange);
-  return range && IntegerOf((*range)[0]) == 0 && IntegerOf((*range)[2]) == 1 &&
-         Same(ids->dim(0), rows->dim(0));
 }
 
 // The inputs of a plain lookup, with other ids.
@@ -40,7 +28,8 @@ Values WithIds(Value rows, Value ids) {
 // Segments(Rows(table, ids) * weights) -> WeightedSegments(table, ids, weights)
 Value PoolWeighted(Builder& builder, Node& node) {
   const Values* product = SoleUser(node.inputs[0]) ? Match(node.inputs[0], Opcode::kMul) : nullptr;
-  if (!product || LookupOf(node.output())->pooling != Lookup::Pooling::kSum) return {};
+  const Lookup& outer = *LookupOf(node.output());
+  if (!product || outer.pooling != Lookup::Pooling::kSum || outer.weighted()) return {};
   const int side = SoleRows((*product)[0]) ? 0 : 1;
   const Value rows = (*product)[side];
   const Value weights = (*product)[1 - side];
@@ -50,10 +39,13 @@ Value PoolWeighted(Builder& builder, Node& node) {
   }
   const Dim count = node.inputs[0]->dim(0);
   Lookup part = *SoleRows(rows);
-  part.kind = Lookup::Kind::kWeightedSegments;
+  part.sparse = outer.sparse;
+  part.sparse.weighted = outer.kind == Lookup::Kind::kSparse;
+  part.kind = part.sparse.weighted ? outer.kind : Lookup::Kind::kWeightedSegments;
   builder.SetContext(rows.node->name, node.scope);
   Values inputs = WithIds(rows, builder.BroadcastTo(rows.node->inputs.back(), {count}));
-  inputs.insert(inputs.end(), {node.inputs[2], builder.BroadcastTo(weights, {count, 1})});
+  inputs.insert(inputs.end(), node.inputs.begin() + 2, node.inputs.end());
+  inputs.push_back(builder.BroadcastTo(weights, {count, 1}));
   return builder.AddLike(schema::Embedding{{part}}, inputs, {node.output()}).output();
 }
 
@@ -66,6 +58,18 @@ std::pair<Lookup, Values> PartFor(Value value, const Node& join) {
 }
 
 }  // namespace
+
+const Lookup* LookupOf(Value value) {
+  const auto* embedding = As<schema::Embedding>(value);
+  return embedding && embedding->parts.size() == 1 && !embedding->stack ? embedding->parts.data()
+                                                                        : nullptr;
+}
+
+bool NamesEveryRow(Value ids, Value rows) {
+  const Values* range = Match(ids, IntegerKind::kRange);
+  return range && IntegerOf((*range)[0]) == 0 && IntegerOf((*range)[2]) == 1 &&
+         Same(ids->dim(0), rows->dim(0));
+}
 
 // Gather(table, ids) -> Rows(table, ids)
 Value FuseLookup(Builder& builder, Node& node) {
@@ -92,8 +96,10 @@ Value FuseLookup(Builder& builder, Node& node) {
 Value PoolLookup(Builder& builder, Node& node) {
   const auto* reduce = As<schema::Reduce>(node);
   const Lookup* outer = LookupOf(node.output());
-  const bool segments = outer && outer->kind == Lookup::Kind::kSegments &&
-                        NamesEveryRow(node.inputs[1], node.inputs[0]);
+  const bool segments =
+      outer && (outer->kind == Lookup::Kind::kSegments || outer->kind == Lookup::Kind::kSparse) &&
+      outer->table_inputs() == 1 && outer->wrap == 0 &&
+      NamesEveryRow(node.inputs[1], node.inputs[0]);
   if (!reduce && !segments) return {};
   const Value rows = node.inputs[0];
   if (!SoleRows(rows)) return segments ? PoolWeighted(builder, node) : Value();
@@ -103,7 +109,8 @@ Value PoolLookup(Builder& builder, Node& node) {
   if (segments) {
     part.kind = outer->kind;
     part.pooling = outer->pooling;
-    inputs.push_back(node.inputs[2]);
+    part.sparse = outer->sparse;
+    inputs.insert(inputs.end(), node.inputs.begin() + 2, node.inputs.end());
   } else if (reduce->first_axis == -2 && reduce->axes == 1 && rows->rank() >= 2 &&
              reduce->kind != schema::Reduce::Kind::kMax) {
     part.kind = Lookup::Kind::kBags;

@@ -35,6 +35,15 @@ struct ByPosition {
 
 bool TakesEpilogue(const Node& node) { return node.operation && EpilogueOf(*node.operation); }
 
+const Values* MatchDivNoNan(Value value) {
+  const Values* select = Match(value, Opcode::kSelect);
+  const Values* test = select ? Match((*select)[0], Opcode::kEqual) : nullptr;
+  const Values* quotient = test ? Match((*select)[2], Opcode::kDiv) : nullptr;
+  const bool fits = quotient && (*test)[0] == (*quotient)[1] && ScalarOf((*test)[1]) == 0 &&
+                    ScalarOf((*select)[1]) == 0;
+  return fits ? quotient : nullptr;
+}
+
 // Readers are taken in topological order, so a node that depends on the tail through anything but
 // the tail is never reached.
 Tail GrowTail(Value start, bool may_enlarge) {

@@ -10,6 +10,9 @@ namespace zentf::rules {
 
 bool TakesEpilogue(const ir::Node& node);
 
+// The operands of the quotient, if `value` is one that gives zero where its divisor is zero.
+const ir::Values* MatchDivNoNan(ir::Value value);
+
 // Elementwise nodes below a value. Nothing else reads that value, or any of theirs but `end`.
 struct Tail {
   std::vector<ir::Node*> nodes;

@@ -1,7 +1,8 @@
-// Layer norm and RMS norm, found from the root of the variance.
+// Layer, RMS, group and instance norm, found from the root of the variance.
 #include <algorithm>
 #include <set>
 
+#include "tensorflow_plugin/rules/formulas.h"
 #include "tensorflow_plugin/rules/rules.h"
 
 namespace zentf::rules {
@@ -13,16 +14,51 @@ using enum Opcode;
 // How far a factor or a term is followed. Grappler regroups products and sums a little.
 constexpr int kMaxRegrouping = 6;
 
-// Over how many last axes `value` is a mean that keeps its axes. Zero if it is not one.
-int MeanAxes(Value value) {
-  const auto* reduce = As<schema::Reduce>(value);
-  const bool fits = reduce && reduce->kind == schema::Reduce::Kind::kMean && reduce->keep_dims &&
-                    reduce->first_axis == -reduce->axes;
-  return fits ? reduce->axes : 0;
+// A sum or a mean that keeps its axes: some `last` ones, and perhaps all the `positions`, which lie
+// between the examples and the channels or their groups.
+struct Reduction {
+  Value source;
+  int last = 0;
+  int positions = 0;
+
+  bool IsOf(Value value, const Reduction& like) const {
+    return source == value && last == like.last && positions == like.positions;
+  }
+};
+
+// Its source is null if `value` is none.
+Reduction ReductionOf(Value value, schema::Reduce::Kind kind) {
+  const auto step = [&](Value each) {
+    const auto* reduce = As<schema::Reduce>(each);
+    return reduce && reduce->kind == kind && reduce->keep_dims ? reduce : nullptr;
+  };
+  Reduction found;
+  if (const auto* reduce = step(value); reduce && reduce->first_axis == -reduce->axes) {
+    value = value.node->inputs[0];
+    found = {value, reduce->axes};
+  }
+  const auto* reduce = step(value);
+  if (reduce && found.last <= 1 && reduce->first_axis == 1 - value->rank() &&
+      reduce->axes == value->rank() - 2 - found.last)
+    found = {value.node->inputs[0], found.last, reduce->axes};
+  return found;
+}
+
+// tf-keras weighs each value by a mask, which is all ones unless one is given.
+Reduction MeanOf(Value value) {
+  using enum schema::Reduce::Kind;
+  const Values* quotient = MatchDivNoNan(value);
+  if (!quotient) return ReductionOf(value, kMean);
+  const Reduction sum = ReductionOf((*quotient)[0], kSum),
+                  count = ReductionOf((*quotient)[1], kSum);
+  const bool counts = sum.source && count.source && count.IsOf(count.source, sum) &&
+                      UniformValueOf(count.source) == 1 && SameShape(count.source, sum.source);
+  return counts ? sum : Reduction();
 }
 
 struct Statistics {
-  schema::Norm norm;
+  Reduction over;
+  float epsilon;
   Value x;
   Value mean;  // Null for RMS norm.
 
@@ -31,8 +67,31 @@ struct Statistics {
     return mean ? difference && *difference == Values{x, mean} : value == x;
   }
 
+  // With the groups and their channels as one axis.
+  Shape Ungrouped(Builder& builder) const {
+    Shape shape(x->shape->begin(), x->shape->end() - over.last);
+    shape.back() = builder.symbols().Product(std::span(*x->shape).last(1 + over.last));
+    return shape;
+  }
+
+  bool CanRun(Builder& builder) const {
+    if (x->dtype != DType::kFloat) return false;
+    return over.positions == 0 ||
+           (mean && Ungrouped(builder).back().known &&
+            (over.last == 0 || (x->dim(-2).is_constant() && x->dim(-2) != 0)));
+  }
+
   Value Normalised(Builder& builder, const Values& factors) const {
-    Value value = builder.Add(norm, {x});
+    Value value;
+    if (over.positions == 0) {
+      value = builder.Add(
+          schema::Norm{static_cast<bool>(mean), false, -over.last, over.last, epsilon, {}}, {x});
+    } else {
+      const int64_t groups = over.last == 1 ? x->dim(-2).offset : schema::GroupNorm::kEachChannel;
+      value = builder.Add(schema::GroupNorm{groups, epsilon, {}},
+                          {builder.Reshape(x, Ungrouped(builder))});
+      value = builder.Reshape(value, *x->shape);
+    }
     for (const Value factor : factors) value = builder.Apply(kMul, {value, factor});
     return value;
   }
@@ -45,16 +104,13 @@ Value WithoutCorrection(Value variance) {
   if (!bounded) return variance;
   const int side = ScalarOf((*bounded)[0]) ? 0 : 1;
   const Values* terms = Match((*bounded)[1 - side], kSub);
-  const int axes = terms ? MeanAxes((*terms)[0]) : 0;
-  if (axes == 0 || ScalarOf((*bounded)[side]) != 0.0F) return variance;
-  const Values* square = Match((*terms)[0].node->inputs[0], kSquare);
+  const Reduction over = terms ? MeanOf((*terms)[0]) : Reduction();
+  if (!over.source || ScalarOf((*bounded)[side]) != 0.0F) return variance;
+  const Values* square = Match(over.source, kSquare);
   const Values* error = Match((*terms)[1], kSquare);
-  const auto is_mean_of = [&](Value mean, Value of) {
-    return MeanAxes(mean) == axes && mean.node->inputs[0] == of;
-  };
-  if (!square || !error || !is_mean_of((*error)[0], (*square)[0])) return variance;
+  if (!square || !error || !MeanOf((*error)[0]).IsOf((*square)[0], over)) return variance;
   const Values* deviation = Match((*square)[0], kSub);
-  return deviation && is_mean_of((*deviation)[1], (*deviation)[0]) ? (*terms)[0] : variance;
+  return deviation && MeanOf((*deviation)[1]).IsOf((*deviation)[0], over) ? (*terms)[0] : variance;
 }
 
 // Matches mean((x - mean(x))^2) + epsilon, and mean(x^2) + epsilon.
@@ -63,21 +119,17 @@ std::optional<Statistics> MatchVariance(Value value) {
   if (!sum) return std::nullopt;
   const int side = ScalarOf((*sum)[0]) ? 0 : 1;
   const std::optional<float> epsilon = ScalarOf((*sum)[side]);
-  const Value variance = WithoutCorrection((*sum)[1 - side]);
-  const int axes = MeanAxes(variance);
-  if (!epsilon || axes == 0) return std::nullopt;
+  const Reduction over = MeanOf(WithoutCorrection((*sum)[1 - side]));
+  if (!epsilon || !over.source) return std::nullopt;
 
-  const Value squares = variance.node->inputs[0];
-  const Values* square = Match(squares, kSquare);
-  const Values* pair = square ? Match((*square)[0], kSub) : Match(squares, kSquaredDifference);
-  schema::Norm norm = {true, false, -axes, axes, *epsilon, {}};
+  const Values* square = Match(over.source, kSquare);
+  const Values* pair = square ? Match((*square)[0], kSub) : Match(over.source, kSquaredDifference);
   for (int i = 0; pair && i < 2; ++i) {
     const Value x = (*pair)[i];
     const Value mean = (*pair)[1 - i];
-    if (MeanAxes(mean) == axes && mean.node->inputs[0] == x) return Statistics{norm, x, mean};
+    if (MeanOf(mean).IsOf(x, over)) return Statistics{over, *epsilon, x, mean};
   }
-  norm.centred = false;
-  return square ? std::optional(Statistics{norm, (*square)[0], {}}) : std::nullopt;
+  return square ? std::optional(Statistics{over, *epsilon, (*square)[0], {}}) : std::nullopt;
 }
 
 // The additions and subtractions that `value` alone flows through, in order.
@@ -150,7 +202,7 @@ bool FuseProduct(Builder& builder, const Statistics& found, Node& product, Value
 Value FuseNorm(Builder& builder, Node& node) {
   if (!Is(node, kRsqrt) && !Is(node, kSqrt)) return {};
   const std::optional<Statistics> found = MatchVariance(node.inputs[0]);
-  if (!found || found->x->dtype != DType::kFloat) return {};
+  if (!found || !found->CanRun(builder)) return {};
   Value scale = node.output();
   if (Is(node, kSqrt)) {
     Node* quotient = SoleUser(scale);

@@ -107,6 +107,9 @@ void ApplyRules(Builder& builder) {
   if (Enabled(Feature::kEmbedding)) {
     Once(builder, {ZENTF_RULE(FuseCodedLookup)});
     UntilSettled(builder, {ZENTF_RULE(FuseLookup), ZENTF_RULE(PoolLookup)});
+    Once(builder, {ZENTF_RULE(FuseRepeat), ZENTF_RULE(FuseAverage)});
+    Once(builder, {ZENTF_RULE(FuseFilling), ZENTF_RULE(FuseEmptying)});
+    UntilSettled(builder, {ZENTF_RULE(FusePruning), ZENTF_RULE(LookUpTallies)});
     Once(builder, {ZENTF_RULE(JoinLookups)});
   }
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkViewBelowFormula),
@@ -123,6 +126,7 @@ void ApplyRules(Builder& builder) {
 
   if (Enabled(Feature::kWeightCache)) Whole(builder, "CacheWeights", CacheWeights);
   Once(builder, {ZENTF_RULE(DeferItems)});
+  Once(builder, {ZENTF_RULE(FuseTop)});
   Once(builder, {ZENTF_RULE(FuseGate)});
   Once(builder, {ZENTF_RULE(GroupProducts)});
   if (Enabled(Feature::kConvChain)) Once(builder, {ZENTF_RULE(ChainConvs)});

@@ -20,7 +20,7 @@ void MergeDuplicates(ir::Builder& builder);
 Rule SinkViewBelowFormula, SinkViewBelowNorm;
 
 // dense.cc
-Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts;
+Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts, FuseTop;
 
 // quantised.cc
 Rule KeepCodes, BalanceVocabulary;
@@ -48,6 +48,12 @@ Rule SimplifyCut, SimplifyUpdate, SplitState;
 
 // embedding.cc
 Rule FuseCodedLookup, FuseLookup, PoolLookup, JoinLookups;
+
+// sparse.cc
+Rule FuseRepeat, FuseAverage, FuseFilling, FuseEmptying, FusePruning;
+
+// encodings.cc
+Rule LookUpTallies;
 
 // loops.cc
 Rule HoistOverItems, DeferItems;

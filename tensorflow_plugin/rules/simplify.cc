@@ -39,9 +39,12 @@ Value SimplifyView(Builder& builder, Node& view) {
   return simplifies ? builder.Reshape(source, shape) : Value();
 }
 
-// View(BroadcastTo(x)) -> BroadcastTo(View(x)), for views that only add and drop unit axes
+// View(BroadcastTo(x)) -> BroadcastTo(View(x)), for scalars, and for views that only add and drop
+// unit axes
 Value SinkBroadcastBelowView(Builder& builder, Node& view) {
   const Value source = Repeated(view.inputs[0]);
+  if (source && source->rank() == 0 && IsView(builder, view))
+    return builder.BroadcastTo(source, *view.outputs[0].shape);
   const std::optional<Axes> axes = source ? UnitViewAxes(builder, view) : std::nullopt;
   if (!axes) return {};
   const int missing = view.inputs[0]->rank() - source->rank();
@@ -49,8 +52,7 @@ Value SinkBroadcastBelowView(Builder& builder, Node& view) {
   for (const int32_t axis : *axes)
     shape.push_back(axis < missing ? 1 : source->dim(axis - missing));
   if (!Same(builder.symbols().Product(shape), builder.symbols().Product(*source->shape))) return {};
-  const Value viewed = source->rank() == 0 ? source : builder.Reshape(source, shape);
-  return builder.BroadcastTo(viewed, *view.outputs[0].shape);
+  return builder.BroadcastTo(builder.Reshape(source, shape), *view.outputs[0].shape);
 }
 
 bool Broadcasts(const Node& node) {
@@ -175,6 +177,11 @@ Value SinkBroadcast(Builder& builder, Node& node) {
 }
 
 Value SimplifyArithmetic(Builder& builder, Node& node) {
+  if (Is(node, kCopy) && As<schema::Cast>(node.inputs[0])) {  // Every type holds 0 and 1.
+    const Value counts = node.inputs[0].node->inputs[0];
+    const auto* tally = As<schema::Tally>(counts);
+    if (tally && (tally->binary || tally->bags == schema::Tally::Bags::kEach)) return counts;
+  }
   if (const auto opcode = OpcodeOf(node); opcode && OperandCount(*opcode) == 1) {
     return ReturnToParts(builder, node, *opcode);
   }

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "tensorflow_plugin/base/dtype.h"
 #include "tensorflow_plugin/base/formula.h"
 #include "tensorflow_plugin/base/precision.h"
 #include "tensorflow_plugin/schema/traits.h"
@@ -58,6 +59,23 @@ struct GatedMatMul {
             Work::kLayer,
             Reuse::kAcrossCalls,
             Fails::kOnShapes,
+            kPacksNothing};
+  }
+};
+
+// A sorted TopK of a product, whose scores are never stored. Inputs: those of the product, then k.
+struct MatMulTop {
+  MatMul product;
+  DType dtype = DType::kInt32;
+  ZENTF_FIELDS(product, dtype)
+
+  bool IsSound() const { return IsIntegral(dtype); }
+  Traits traits() const {
+    return {product.traits().inputs.least + 1,
+            2,
+            Work::kLayer,
+            Reuse::kAcrossCalls,
+            Fails::kOnValues,
             kPacksNothing};
   }
 };

@@ -16,6 +16,7 @@
 #include "tensorflow_plugin/schema/attention.h"
 #include "tensorflow_plugin/schema/elementwise.h"
 #include "tensorflow_plugin/schema/embedding.h"
+#include "tensorflow_plugin/schema/encodings.h"
 #include "tensorflow_plugin/schema/indexing.h"
 #include "tensorflow_plugin/schema/layout.h"
 #include "tensorflow_plugin/schema/list.h"
@@ -25,6 +26,8 @@
 #include "tensorflow_plugin/schema/resize.h"
 #include "tensorflow_plugin/schema/sampling.h"
 #include "tensorflow_plugin/schema/scans.h"
+#include "tensorflow_plugin/schema/sparse.h"
+#include "tensorflow_plugin/schema/volumes.h"
 #include "tensorflow_plugin/schema/windows.h"
 
 namespace zentf::schema {
@@ -37,7 +40,9 @@ namespace zentf::schema {
   X(Softmax) X(Reduce) X(Norm) X(Attention) X(Embedding) X(Constant) X(Layout) X(Squeeze) X(Pack) \
   X(Unpack) X(StridedSlice) X(Shape) X(Cast) X(Integer) X(List) X(Bitcast) X(GatedMatMul) X(Rotary) \
   X(Fold) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
-  X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress)
+  X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress) X(MatMulTop) X(GroupNorm) X(Conv3D) \
+  X(ConvTranspose3D) X(Pool3D) X(SparseReshape) X(FillEmptyRows) X(Repeat) X(Bucketize) X(Tally) \
+  X(TallyProduct)
 
 // With those that hold programs, which the executor runs.
 #define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)

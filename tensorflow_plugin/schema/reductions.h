@@ -52,4 +52,25 @@ struct Norm {
   }
 };
 
+// The same for x [examples, ..., channels], over all the positions of one example and one group of
+// consecutive channels.
+struct GroupNorm {
+  static constexpr int64_t kEachChannel = 0;  // Instance norm.
+
+  int64_t groups = kEachChannel;
+  float epsilon = 0;
+  Formula epilogue;
+  ZENTF_FIELDS(groups, epsilon, epilogue)
+
+  bool IsSound() const { return groups >= 0; }
+  Traits traits() const {
+    return {1 + EpilogueInputs(epilogue),
+            1,
+            Work::kLayer,
+            Reuse::kAcrossCalls,
+            Fails::kOnShapes,
+            kPacksNothing};
+  }
+};
+
 }  // namespace zentf::schema

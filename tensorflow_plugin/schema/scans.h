@@ -8,9 +8,9 @@
 
 namespace zentf::schema {
 
-// Sum, Min and Max of integers. Of truth values, the last two are All and Any.
+// Prod; and Sum, Min and Max of integers. Of truth values, the last two are All and Any.
 struct Fold {
-  ZENTF_ENUM(Kind, kSum, kMin, kMax)
+  ZENTF_ENUM(Kind, kSum, kMin, kMax, kProduct)
   Kind kind = Kind::kSum;
   bool keep_dims = false;
   ZENTF_FIELDS(kind, keep_dims)

@@ -63,11 +63,14 @@ ZENTF_INLINE Vec Exp(Vec x) {
   return x > 64 ? reduced * 2.71828183F : reduced;
 }
 
-// e^x - 1 for x <= 0, accurate near zero.
+// e^x - 1 for x up to 88, accurate near zero.
 ZENTF_INLINE Vec ExpMinusOne(Vec x) {
   const ExpParts parts = SplitExp(Max(Splat(-88), x));
   return MulAdd(parts.power, parts.fraction, parts.power - 1);
 }
+
+// Within 4 ULP.
+ZENTF_INLINE Vec Expm1(Vec x) { return x > 64 ? Exp(x) : WithSignOf(x, ExpMinusOne(x)); }
 
 // Within 4 ULP.
 ZENTF_INLINE Vec Tanh(Vec x) {
@@ -150,6 +153,12 @@ ZENTF_INLINE Vec Log(Vec x) {
   const Vec ordinary = MulAdd(exponent, Splat(0.693359375F), small);
   const Vec special = x < 0 ? Splat(__builtin_nanf("")) : x < kLeastNormal ? Splat(-kInfinity) : x;
   return (x >= kLeastNormal) & (x < kInfinity) ? ordinary : special;
+}
+
+// The quotient makes up for the rounding of 1 + x (Goldberg, 1991, theorem 4). Within 4 ULP.
+ZENTF_INLINE Vec Log1p(Vec x) {
+  const Vec sum = 1 + x;
+  return (sum == 1) | (sum == kInfinity) ? x : Log(sum) * (x / (sum - 1));
 }
 
 // Wider than a register, so it is never passed to a function.

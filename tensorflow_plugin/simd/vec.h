@@ -54,6 +54,19 @@ ZENTF_INLINE Vec LoadHalves(const void* from) {
 }
 #endif
 
+// A bit for each lane of a comparison.
+ZENTF_INLINE uint32_t BitsFor(Ints truths) {
+#if defined(ZENTF_SIMDE) || defined(ZENTF_ISA_PORTABLE)
+  uint32_t bits = 0;
+  for (int i = 0; i < kLanes; ++i) bits |= static_cast<uint32_t>(truths[i] & 1) << i;
+  return bits;
+#elif defined(ZENTF_ISA_AVX2)
+  return _mm256_movemask_ps(reinterpret_cast<Vec>(truths));
+#else
+  return _mm512_movepi32_mask(reinterpret_cast<__m512i>(truths));
+#endif
+}
+
 // Stops the compiler from loading `value` again for each use, which would make loads the limit.
 ZENTF_INLINE Vec InRegister(Vec value) {
 #if defined(__x86_64__) && !defined(ZENTF_SIMDE)

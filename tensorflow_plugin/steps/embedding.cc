@@ -1,10 +1,12 @@
 #include "tensorflow_plugin/compute/embedding.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <vector>
 
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/steps/bags.h"
 #include "tensorflow_plugin/steps/epilogue.h"
 
 namespace zentf::steps {
@@ -12,13 +14,10 @@ namespace {
 
 using compute::Bags;
 using Kind = schema::Lookup::Kind;
+using Empty = schema::Sparse::Empty;
 
 static_assert(static_cast<int>(Bags::Pooling::kSqrtN) ==
               static_cast<int>(schema::Lookup::Pooling::kSqrtN));
-
-compute::Indices IndicesOf(const Tensor& tensor) {
-  return {tensor.data, tensor.dtype == DType::kInt64};
-}
 
 // Gives how many there are. Faults are found in TensorFlow's order, and told in its words.
 int64_t CheckSegments(const Tensor& segments, int64_t width) {
@@ -41,9 +40,8 @@ int64_t CheckSegments(const Tensor& segments, int64_t width) {
 
 // Where each segment's ids start, and where the last one's end.
 std::vector<int64_t> SegmentStarts(const Tensor& segments, int64_t count) {
-  if (count > int64_t{1} << 56) throw std::bad_alloc();
   std::vector<int64_t> starts;
-  starts.reserve(count + 1);
+  starts.reserve(Allocatable(count) + 1);
   const compute::Indices ids = IndicesOf(segments);
   for (int64_t i = 0; i < segments.size(); ++i) starts.resize(ids[i] + 1, i);
   starts.push_back(segments.size());
@@ -115,23 +113,78 @@ struct Part {
     }
 
     const Tensor& segments = Take(inputs, 1)[0];
-    Require(ids.rank() == 1 && segments.shape == ids.shape, "The ids ", ids.shape,
-            " and the segment ids ", segments.shape, " must be vectors of the same size");
-    shape = {CheckSegments(segments, bags.width)};
-    starts = bags.width > 0 ? SegmentStarts(segments, shape[0]) : std::vector<int64_t>(1);
+    const Inputs count = Take(inputs, lookup.kind == Kind::kSparse ? 1 : 0);
+    for (const Tensor& weights : Take(inputs, lookup.weighted() ? 1 : 0)) {
+      Require(weights.dtype == DType::kFloat && weights.size() == ids.size(), "The weights ",
+              weights.shape, " do not fit the ids ", ids.shape);
+      bags.weights = weights.as<float>();
+    }
+    if (count.empty()) {
+      Require(ids.rank() == 1 && segments.shape == ids.shape, "The ids ", ids.shape,
+              " and the segment ids ", segments.shape, " must be vectors of the same size");
+      shape = {CheckSegments(segments, bags.width)};
+      starts = bags.width > 0 ? SegmentStarts(segments, shape[0]) : std::vector<int64_t>(1);
+    } else {
+      Sort(lookup.sparse, ids, segments, count[0]);
+    }
     bags.starts = starts.data();
     bags.bag_size = ids.size() / std::ssize(starts);
-    if (lookup.kind != Kind::kWeightedSegments) return;
+    if (lookup.weighted() ? bags.pooling != Bags::Pooling::kSum
+                          : lookup.sparse.empty == Empty::kNaN)
+      FindDivisors(lookup.weighted());
+  }
 
-    const Tensor& weights = Take(inputs, 1)[0];
-    Require(weights.size() == ids.size(), "The weights ", weights.shape, " do not fit the ids ",
-            ids.shape);
-    bags.weights = weights.as<float>();
+  void Sort(const schema::Sparse& sparse, const Tensor& ids, const Tensor& places,
+            const Tensor& count) {
+    Require(ids.rank() == 1 && places.rank() >= 1 && places.rank() <= 2 &&
+                places.shape[0] == ids.shape[0] && places.size() >= ids.size(),
+            "The ids ", ids.shape, " do not fit their segments ", places.shape);
+    Require(count.size() > 0 && IndicesOf(count)[0] >= 0,
+            "The number of segments must not be negative");
+    const int64_t rows = IndicesOf(count)[0];
+    const int64_t stride = places.rank() == 2 ? places.shape[1] : 1;
+    const compute::Indices bag_of = IndicesOf(places);
+    Bagged bagged(ids.size(), rows, sparse.empty == Empty::kDefault, [&](int64_t entry) {
+      const int64_t bag = bag_of[entry * stride];
+      if ((sparse.skips_negative_bags && bag < 0) ||
+          (sparse.skips_negative_ids && bags.ids[entry] < 0) ||
+          (sparse.needs_positive_weights && !(bags.weights[entry] > 0))) {
+        return kNoBag;
+      }
+      Require(bag >= 0 && bag < rows, "segment_ids[", entry, "] = ", bag, " is out of range [0, ",
+              rows, ")");
+      return bag;
+    });
+    sorted_weights.reserve(sparse.weighted ? bagged.entries.size() : 0);
+    for (int64_t& entry : bagged.entries) {
+      if (sparse.weighted) sorted_weights.push_back(entry == kNoEntry ? 1 : bags.weights[entry]);
+      entry = entry == kNoEntry ? sparse.default_id : bags.ids[entry];
+    }
+    shape = {rows};
+    starts = std::move(bagged.starts);
+    sorted_ids = std::move(bagged.entries);
+    bags.ids = {sorted_ids.data(), true};
+    bags.weights = sorted_weights.data();
+  }
+
+  // Unweighted, an empty bag is divided by zero. Weighted, such a bag is void.
+  void FindDivisors(bool weighted) {
+    const bool roots = bags.pooling == Bags::Pooling::kSqrtN;
+    for (size_t bag = 0; bag + 1 < starts.size(); ++bag) {
+      float total = weighted ? 0 : static_cast<float>(starts[bag + 1] - starts[bag]);
+      for (int64_t i = starts[bag]; weighted && i < starts[bag + 1]; ++i)
+        total += roots ? bags.weights[i] * bags.weights[i] : bags.weights[i];
+      if (weighted && total == 0) voids.push_back(static_cast<int64_t>(bag));
+      divisors.push_back(roots ? std::sqrt(total) : total);
+    }
+    bags.divisors = divisors.data();
   }
 
   Bags bags;
   Dims shape;
-  std::vector<int64_t> starts;
+  std::vector<int64_t> starts, sorted_ids;
+  std::vector<float> sorted_weights, divisors;
+  std::vector<int64_t> voids;  // Bags that give zeros, whatever their rows hold.
   std::optional<compute::CodedTable> coded;
 };
 
@@ -157,6 +210,12 @@ Operator Make(const schema::Embedding& embedding) {
     shape.push_back(embedding.stack ? parts[0].bags.width : width);
     outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
     if (width > 0) compute::LookUp(context, bags, Product(parts[0].shape), outputs[0].as<float>());
+    int64_t column = 0;
+    for (const Part& part : parts) {
+      for (const int64_t bag : part.voids)
+        std::fill_n(outputs[0].as<float>() + bag * width + column, part.bags.width, 0.0F);
+      column += part.bags.width;
+    }
   };
 }
 

@@ -8,6 +8,7 @@
 
 #include "tensorflow_plugin/base/error.h"
 #include "tensorflow_plugin/compute/integer_gemm.h"
+#include "tensorflow_plugin/compute/retrieval.h"
 #include "tensorflow_plugin/compute/scheme.h"
 #include "tensorflow_plugin/runtime/context.h"
 #include "tensorflow_plugin/steps/epilogue.h"
@@ -144,6 +145,27 @@ class Multiplication {
     }
   }
 
+  // Gives the best k of each row without storing the product, or else returns false.
+  bool Retrieve(const Context& context, int64_t k, Outputs outputs) {
+    const int64_t columns = result_.shape().back();
+    if (result_.empty() || enlarges() || b_.rank() != 2 || matmul_.transpose_a || matmul_.casts_a ||
+        !compute::IsWorthRetrieving(columns, k)) {
+      return false;
+    }
+    Gemm gemm = FirstProduct(matmul_, a_, nullptr, columns, result_.epilogue());
+    gemm.a.rows = Product(result_.shape()) / columns;
+    gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
+    if (gemm.b == nullptr) return false;
+    Queue queue;
+    if (MultipliesIntegers(matmul_, *gemm.b))
+      gemm.integers = &queue.IntegersFor(context, gemm, false);
+    Dims shape = result_.shape();
+    shape.back() = k;
+    outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
+    outputs[1] = Tensor::Allocate(context, DType::kInt32, shape);
+    return compute::Retrieve(context, gemm, k, outputs[0].as<float>(), outputs[1].as<int32_t>());
+  }
+
   bool enlarges() const { return result_.enlarges(); }
   Tensor Finish() { return result_.Finish(); }
 
@@ -275,6 +297,23 @@ Operator Make(const schema::GatedMatMul& both) {
     queue.gemms.size() == 2 ? compute::MultiplyGated(context, queue.gemms[0], queue.gemms[1])
                             : queue.Run(context);
     outputs[0] = gated.Finish();
+  };
+}
+
+Operator Make(const schema::MatMulTop& top) {
+  const Operator select = Make(schema::TopK{true, top.dtype});
+  return [top, select](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor& k = inputs.back();
+    Multiplication product(context, top.product, inputs[0], inputs.subspan(1, inputs.size() - 2));
+    if (k.rank() == 0 && product.Retrieve(context, IntegerOf(k, "k"), outputs)) {
+      outputs[1] = Convert(context, outputs[1], top.dtype);
+      return;
+    }
+    Queue queue;
+    product.RunOrQueue(context, queue);
+    queue.Run(context);
+    Tensor operands[] = {product.Finish(), k};
+    select(context, operands, outputs);
   };
 }
 

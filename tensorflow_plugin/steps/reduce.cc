@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "tensorflow_plugin/base/error.h"
+#include "tensorflow_plugin/compute/group_norm.h"
 #include "tensorflow_plugin/steps/epilogue.h"
 
 namespace zentf::steps {
@@ -70,6 +71,25 @@ Operator Make(const schema::Norm& norm) {
           context, {Product(shape) / count, count, shape.back(), norm.centred, norm.epsilon},
           result.epilogue(), terms[0].as<float>(),
           terms.size() == 2 ? terms[1].as<float>() : nullptr, result.Allocate(terms));
+    }
+    outputs[0] = result.Finish();
+  };
+}
+
+Operator Make(const schema::GroupNorm& norm) {
+  return [norm](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor& x = inputs[0];
+    Require(x.dtype == DType::kFloat && x.rank() >= 2 &&
+                x.shape.back() % std::max<int64_t>(norm.groups, 1) == 0,
+            "An input of shape ", x.shape, " does not divide into ", norm.groups, " groups");
+    Result result(context, x.shape, norm.epilogue, inputs.subspan(1));
+    if (!result.empty()) {
+      const int64_t examples = x.shape[0], channels = x.shape.back();
+      const int64_t groups =
+          norm.groups == schema::GroupNorm::kEachChannel ? channels : norm.groups;
+      compute::NormalizeGroups(
+          context, {examples, x.size() / examples / channels, channels, groups, norm.epsilon},
+          result.epilogue(), x.as<float>(), result.Allocate(inputs.first(1)));
     }
     outputs[0] = result.Finish();
   };

@@ -84,10 +84,11 @@ Tensor FoldAxis(const Context& context, const Tensor& input, size_t axis, schema
     constexpr T kHighest = std::is_same_v<T, Truth> ? 1 : std::numeric_limits<T>::max();
     const auto least = [](T a, T b) { return std::min(a, b); };
     const auto most = [](T a, T b) { return std::max(a, b); };
-    output = kind == kSum ? FoldAxis<T>(context, input, axis, 0, Wrapping<std::plus<>>())
-             : kind == kMin
-                 ? FoldAxis<T>(context, input, axis, kHighest, least)
-                 : FoldAxis<T>(context, input, axis, std::numeric_limits<T>::lowest(), most);
+    output =
+        kind == kSum       ? FoldAxis<T>(context, input, axis, 0, Wrapping<std::plus<>>())
+        : kind == kProduct ? FoldAxis<T>(context, input, axis, 1, Wrapping<std::multiplies<>>())
+        : kind == kMin ? FoldAxis<T>(context, input, axis, kHighest, least)
+                       : FoldAxis<T>(context, input, axis, std::numeric_limits<T>::lowest(), most);
   });
   return output;
 }

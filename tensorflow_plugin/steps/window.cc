@@ -1,9 +1,10 @@
 // The operations that move a window over images: convolutions and pooling.
+#include "tensorflow_plugin/steps/window.h"
+
 #include <algorithm>
 #include <optional>
 
 #include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/compute/conv.h"
 #include "tensorflow_plugin/compute/conv_chain.h"
 #include "tensorflow_plugin/compute/conv_transpose.h"
 #include "tensorflow_plugin/compute/pool.h"
@@ -11,11 +12,17 @@
 #include "tensorflow_plugin/steps/epilogue.h"
 
 namespace zentf::steps {
-namespace {
 
 using compute::Geometry;
 
-// TensorFlow's rules for the output size and the padding. `index` is 0 for the height.
+namespace {
+
+void CheckFilter(const Dims& filter) {
+  Require(filter.size() == 4, "The filter must be 4-dimensional, but it has shape ", filter);
+}
+
+}  // namespace
+
 compute::Axis AxisOf(const schema::Window& window, size_t index, const Dims& image, int64_t taps) {
   compute::Axis axis = {.input = image[index + 1],
                         .taps = taps,
@@ -39,10 +46,6 @@ Geometry GeometryOf(const schema::Window& window, const Dims& image, int64_t hei
   Require(image.size() == 4, "The input must be 4-dimensional, but it has shape ", image);
   return {image[0], AxisOf(window, 0, image, height), AxisOf(window, 1, image, width), image[3],
           image[3]};
-}
-
-void CheckFilter(const Dims& filter) {
-  Require(filter.size() == 4, "The filter must be 4-dimensional, but it has shape ", filter);
 }
 
 compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& conv,
@@ -71,6 +74,8 @@ compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& c
   result.filter = WeightsOf(context, filter, conv.bfloat16);
   return result;
 }
+
+namespace {
 
 // One convolution of a step, checked and ready to run.
 struct Stage {

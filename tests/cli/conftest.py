@@ -18,7 +18,9 @@ def files(tmp_path_factory):
     volume = keras.Input((None, 3, 3, 2), name="volume")
     words = keras.layers.Embedding(50, 16)(ids)
     words = keras.layers.GlobalAveragePooling1D()(words)
-    shape = keras.layers.GlobalAveragePooling3D()(keras.layers.Conv3D(4, 2)(volume))
+    shape = keras.layers.GlobalAveragePooling3D()(
+        keras.layers.Conv3D(4, 2, dtype="float64")(volume)
+    )
     joined = keras.layers.concatenate([words, shape, keras.layers.Dense(4)(mask)])
     output = keras.layers.Dense(32, activation="relu", name="head")(joined)
     model = keras.Model([ids, mask, volume], output)

@@ -53,7 +53,11 @@ def test_explain_accounts_for_what_was_taken_and_left(zentf, files, capsys):
     [head] = [step for step in report["taken"] if "head" in step["node"] and "MatMul" in step["op"]]
     assert any(node.endswith("Relu") for node in head["nodes"])
     [left] = [node for node in report["left"] if "Conv3D" in node["op"]]
-    assert left["reason"]
+    assert "T=float64" in left["reason"]
+    assert "float32" in left["remedy"]
+    assert report["left"] == sorted(report["left"], key=lambda node: -node["ms"])
+    assert report["regions"] == 1
+    assert 0 < report["overhead_ms"] < report["call_ms"]
     times = {row["node"]: row["runs_in"] for row in report["times"] if row["ms"] > 0}
     assert (times[head["node"]], times[left["node"]]) == ("zentf", "tensorflow")
     plan = report["plan"]
@@ -119,6 +123,13 @@ def test_an_unzipped_keras_model(zentf, files, command):
     assert (result.status, result.err) == (0, "")
     assert json.loads(result.out)["inputs"]["ids"] == [1, 6]
     assert "_ZentfMatMul" in result.out
+
+
+def test_bench_refuses_an_empty_batch(zentf, files):
+    shapes = ("ids=0,6", "mask=0,6", "volume=0,4,3,3,2")
+    result = zentf("bench", files.saved, *(f"--shape={shape}" for shape in shapes), *QUICK)
+    assert (result.status, result.out) == (2, "")
+    assert "the batch is empty" in result.err
 
 
 def test_bench_fails_when_the_outputs_disagree(zentf, tmp_path):

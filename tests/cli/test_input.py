@@ -292,3 +292,24 @@ def test_inputs_that_cannot_be_made_up(tmp_path):
     assert "give --inputs" in refusal(text)
     np.savez(tmp_path / "words.npz", np.array(["é"]))
     assert loaded(text, inputs=tmp_path / "words.npz").outputs()[0] == ["éé".encode()]
+
+
+def test_strings_are_saved_as_bytes_or_text_and_never_unpickled(tmp_path):
+    model = saved_function(tmp_path / "model", tf.strings.length, tf.TensorSpec([None], tf.string))
+    inputs = tmp_path / "inputs.npz"
+    np.savez(inputs, words=np.array(["thé"], object))
+    assert "dtype=bytes" in refusal(model, inputs, inputs=inputs)
+    for words in (np.array(["thé"], dtype=str), np.array(["thé".encode()], dtype=bytes)):
+        np.savez(inputs, words=words)
+        assert loaded(model, inputs=inputs).outputs() == [4]
+
+
+def test_what_keras_cannot_load_gets_its_whole_reason(files, tmp_path):
+    folder = shutil.copytree(files.unzipped, tmp_path / "model")
+    config = folder / "config.json"
+    config.write_text(
+        config.read_text().replace('"units": 32', '"units": 32, "from_the_future": 1')
+    )
+    message = refusal(folder)
+    assert "from_the_future" in message
+    assert "damaged" not in message

@@ -8,7 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
-from tests.differential import control_flow, data, fewer_bits, images, layers, selections, steps
+from tests.differential import (
+    control_flow,
+    data,
+    fewer_bits,
+    images,
+    layers,
+    selections,
+    shipped,
+    steps,
+)
 
 MOST_ELEMENTS = 13000
 LARGEST = 1e17  # Its square is still a float32.
@@ -33,10 +42,14 @@ SELECTIONS = [
 FEWER_BITS = [
     fewer_bits.rounding, fewer_bits.coded_dense, fewer_bits.integer_product, fewer_bits.coded_lookup,
 ]  # fmt: skip
+SHIPPED = [
+    shipped.function, shipped.rearrange, shipped.retrieve, shipped.group_norm, shipped.volume,
+    shipped.sparse_lookup, shipped.encode,
+]  # fmt: skip
 
 # A seed's bits above the 32nd choose a further list of steps, so a new list spoils no old seed.
 SEED_BITS = 34
-FURTHER = {2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS}
+FURTHER = {1: SHIPPED + PLAIN[1::3], 2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS}
 
 
 @dataclass

@@ -20,24 +20,38 @@ UNDERFLOW = 1e-36
 WINOGRAD = 1e-5  # Of the outputs' root mean square.
 
 # Any other op is taken to be exact.
-ROUNDED = {"Add", "AddV2", "BiasAdd", "Mul", "Sub"}
+ROUNDED = {"Add", "AddV2", "BiasAdd", "Mul", "MulNoNan", "Sub"}
 CLOSE_TO_ITS_VALUE = {
     "Asinh",
     "Atan",
     "Atan2",
+    "DivNoNan",
+    "Expm1",
     "LeakyRelu",
+    "Log1p",
     "Pow",
     "RealDiv",
     "Rsqrt",
     "Sqrt",
     "SquaredDifference",
+    "Tan",
 }
 CLOSE_TO_ONE = {"Cos", "Elu", "Erf", "Log", "Selu", "Sigmoid", "Sin", "Softplus", "Tanh"}
 PRODUCTS = {
-    "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "Einsum", "MatMul"
+    "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "Einsum", "MatMul",
+    "Conv3D", "Conv3DBackpropInputV2",
 }  # fmt: skip
-SUMS = {"AddN", "Cumsum", "ScatterNd", "SparseSegmentSum", "Sum", "TensorScatterAdd"}
-AVERAGES = {"AvgPool", "Mean", "SparseSegmentSqrtN"}
+SUMS = {
+    "AddN",
+    "Cumsum",
+    "ScatterNd",
+    "SparseSegmentSum",
+    "Sum",
+    "TensorScatterAdd",
+    "SegmentSum",
+    "UnsortedSegmentSum",
+}
+AVERAGES = {"AvgPool", "Mean", "SparseSegmentMean", "SparseSegmentSqrtN"}
 
 
 @dataclass
@@ -96,6 +110,8 @@ def noise_of(op):
         return rounded * (1 + exponent / 2 + math.sqrt(size.shape[-1]) / 2) + UNDERFLOW
     if op.type == "LogSoftmax":  # The logarithm of a rounded sum.
         return 2 * rounded + NOISE * (1 + math.sqrt(size.shape[-1]) / 2)
+    if op.type == "Prod":
+        return rounded * math.sqrt(op.inputs[0].numpy().size / max(size.size, 1))
     if op.type == "ResizeBilinear":  # The positions are rounded too.
         largest = np.abs(op.inputs[0].numpy()).max((1, 2), keepdims=True, initial=0)
         return 2 * NOISE * np.broadcast_to(largest, size.shape)

@@ -1,6 +1,5 @@
-// Rotary embeddings, gated products, updates in place, and choosing among scores.
+// Rotary embeddings, gated products, updates in place, and random draws.
 #include <algorithm>
-#include <numeric>
 
 #include "tensorflow_plugin/compute/sampling.h"
 #include "tests/kernels/harness.h"
@@ -81,27 +80,6 @@ TEST(Update, WritesInPlaceAndFollowsTheLargestValue) {
     EXPECT_EQ(scaled.data, memory);
     EXPECT_EQ(scaled.magnitude, steps::Tensor::kUnmeasured);
   });
-}
-
-TEST(TopK, EveryTailWithTies) {
-  for (int64_t columns = 1; columns <= 700; columns += columns < 40 ? 1 : 83) {
-    const Array scores = Integers({3, columns}, -30, 30);
-    const int64_t k = OneOf<int64_t>({1, Between(1, columns), columns});
-    Array values({3, k}), indices({3, k}), first({3});
-    for (int64_t row = 0; row < 3; ++row) {
-      std::vector<int64_t> order(columns);
-      std::iota(order.begin(), order.end(), 0);
-      const auto score = [&](int64_t i) { return scores[row * columns + i].value; };
-      std::ranges::stable_sort(order, std::greater(), score);
-      for (int64_t i = 0; i < k; ++i) {
-        values[row * k + i] = score(order[i]);
-        indices[row * k + i] = order[i];
-      }
-      first[row] = order[0];
-    }
-    Check(schema::TopK{}, {scores, Indices({}, {1.0 * k})}, {values, indices.As(DType::kInt32)});
-    Check(schema::ArgExtreme{}, {scores, Indices({}, {-1})}, {first.As(DType::kInt64)});
-  }
 }
 
 TEST(Multinomial, DrawsInProportionAndNeverWhatIsMasked) {

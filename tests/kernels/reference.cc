@@ -60,9 +60,109 @@ class Sweep {
   Slide y_, x_;
 };
 
+// As Sweep. Taps are numbered as the filter has them, with the depth innermost.
+class VolumeSweep {
+ public:
+  VolumeSweep(const auto& operation, const Dims& volume, const Dims& taps)
+      : volume_(volume),
+        taps_(taps[2]),
+        z_(operation.across, 0, volume, taps_),
+        frame_(operation.window, {1, volume[2], volume[3], 1}, taps[0], taps[1]) {}
+
+  Dims Shape(int64_t channels) const {
+    return {volume_[0], z_.outputs, frame_.Shape(1)[1], frame_.Shape(1)[2], channels};
+  }
+
+  // Only those over the volume.
+  void ForEachTap(const auto& visit) const {
+    const int64_t inputs = volume_[2] * volume_[3], outputs = Product(frame_.Shape(1));
+    for (int64_t frame = 0; frame < volume_[0] * z_.outputs; ++frame) {
+      for (int64_t depth = 0; depth < taps_; ++depth) {
+        const int64_t z = z_.At(frame % z_.outputs, depth);
+        frame_.ForEachTap([&](int64_t pixel, int64_t tap, int64_t from) {
+          if (from >= 0 && z_.Inside(z))
+            visit(frame * outputs + pixel, tap * taps_ + depth,
+                  (frame / z_.outputs * z_.size + z) * inputs + from);
+        });
+      }
+    }
+  }
+
+ private:
+  Dims volume_;
+  int64_t taps_;
+  Slide z_;
+  Sweep frame_;
+};
+
 Array Totals(const Dims& shape, const std::vector<Sum>& sums) {
   Array result(shape);
   for (int64_t i = 0; i < result.size(); ++i) result[i] = sums[i].Total();
+  return result;
+}
+
+Array Convolve(const auto& sweep, const Array& image, const Array& filter, int64_t group_inputs,
+               int64_t outputs) {
+  const int64_t inputs = image.shape.back();
+  const int64_t group_outputs = outputs * group_inputs / inputs;
+  std::vector<Sum> sums(Product(sweep.Shape(outputs)));
+  sweep.ForEachTap([&](int64_t pixel, int64_t tap, int64_t from) {
+    for (int64_t in = 0; from >= 0 && in < inputs; ++in) {
+      const int64_t first = in / group_inputs * group_outputs;
+      const int64_t row = tap * group_inputs + in % group_inputs;
+      for (int64_t out = first; out < first + group_outputs; ++out) {
+        sums[pixel * outputs + out].Add(image[from * inputs + in], filter[row * outputs + out]);
+      }
+    }
+  });
+  return Totals(sweep.Shape(outputs), sums);
+}
+
+// Its error at one output comes from the whole of its tile, and is never zero.
+Array WithWinograd(Array result, const schema::Window& window, const Array& image,
+                   const Array& filter) {
+  if (filter.shape[0] != 3 || filter.shape[1] != 3 || window.strides[0] != 1) return result;
+  const auto largest = [](const Array& array) {
+    double most = 0;
+    for (const Number& x : array.values)
+      most = std::max(most, x.magnitude < kInf ? x.magnitude : 0);
+    return most;
+  };
+  const double terms = Product(std::span(filter.shape).first(filter.rank() - 1));
+  const double more = 128 * kRoundoff * largest(image) * largest(filter) * std::sqrt(terms);
+  for (Number& number : result.values) number.error += more, number.whole = false;
+  return result;
+}
+
+Array Spread(const auto& sweep, const Dims& shape, const Array& filter, const Array& image) {
+  const int64_t outputs = shape.back(), inputs = image.shape.back();
+  std::vector<Sum> sums(Product(shape));
+  sweep.ForEachTap([&](int64_t pixel, int64_t tap, int64_t to) {
+    for (int64_t out = 0; to >= 0 && out < outputs; ++out) {
+      for (int64_t in = 0; in < inputs; ++in) {
+        sums[to * outputs + out].Add(image[pixel * inputs + in],
+                                     filter[(tap * outputs + out) * inputs + in]);
+      }
+    }
+  });
+  return Totals(shape, sums);
+}
+
+Array Pooled(const auto& sweep, bool average, const Array& image) {
+  const int64_t channels = image.shape.back();
+  Array result(sweep.Shape(channels), -kInf);
+  std::vector<Sum> sums(result.size());
+  std::vector<double> counts(result.size());
+  sweep.ForEachTap([&](int64_t pixel, int64_t /*tap*/, int64_t from) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const double x = from >= 0 ? image[from * channels + channel].value : 0;
+      const int64_t i = pixel * channels + channel;
+      result[i] = Value(Opcode::kMax, result[i].value, x);
+      sums[i].Add(x);
+      ++counts[i];
+    }
+  });
+  for (int64_t i = 0; average && i < result.size(); ++i) result[i] = sums[i].Total(counts[i]);
   return result;
 }
 
@@ -94,68 +194,35 @@ Array MatMul(const Array& a, const Array& b) {
 
 Array Conv(const schema::Conv& conv, const Array& image, const Array& filter) {
   const Dims& f = filter.shape;
-  const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
-  const int64_t inputs = image.shape[3];
-  const int64_t outputs = depthwise ? f[2] * f[3] : f[3];
-  const int64_t group_inputs = depthwise ? 1 : f[2];
-  const int64_t group_outputs = outputs * group_inputs / inputs;
   const Sweep sweep(conv.window, image.shape, f[0], f[1]);
-  std::vector<Sum> sums(Product(sweep.Shape(outputs)));
-  sweep.ForEachTap([&](int64_t pixel, int64_t tap, int64_t from) {
-    for (int64_t in = 0; from >= 0 && in < inputs; ++in) {
-      const int64_t first = in / group_inputs * group_outputs;
-      const int64_t row = tap * group_inputs + in % group_inputs;
-      for (int64_t out = first; out < first + group_outputs; ++out) {
-        sums[pixel * outputs + out].Add(image[from * inputs + in], filter[row * outputs + out]);
-      }
-    }
-  });
-  Array result = Totals(sweep.Shape(outputs), sums);
-  if (depthwise || f[0] != 3 || f[1] != 3 || conv.window.strides[0] != 1) return result;
+  if (conv.kind == schema::Conv::Kind::kDepthwise)
+    return Convolve(sweep, image, filter, 1, f[2] * f[3]);
+  return WithWinograd(Convolve(sweep, image, filter, f[2], f[3]), conv.window, image, filter);
+}
 
-  // Winograd's error at one output comes from the whole of its tile, and is never zero.
-  const auto largest = [](const Array& array) {
-    double most = 0;
-    for (const Number& x : array.values)
-      most = std::max(most, x.magnitude < kInf ? x.magnitude : 0);
-    return most;
-  };
-  const double more = 128 * kRoundoff * largest(image) * largest(filter) * std::sqrt(9.0 * f[2]);
-  for (Number& number : result.values) number.error += more, number.whole = false;
-  return result;
+Array Conv3D(const schema::Conv3D& conv, const Array& volume, const Array& filter) {
+  const Dims& f = filter.shape;
+  return WithWinograd(Convolve(VolumeSweep(conv, volume.shape, f), volume, filter, f[3], f[4]),
+                      conv.window, volume, filter);
 }
 
 Array ConvTranspose(const schema::Window& window, const Dims& shape, const Array& filter,
                     const Array& image) {
-  const Dims& f = filter.shape;
-  std::vector<Sum> sums(Product(shape));
-  Sweep(window, shape, f[0], f[1]).ForEachTap([&](int64_t pixel, int64_t tap, int64_t to) {
-    for (int64_t out = 0; to >= 0 && out < f[2]; ++out) {
-      for (int64_t in = 0; in < f[3]; ++in) {
-        sums[to * f[2] + out].Add(image[pixel * f[3] + in], filter[(tap * f[2] + out) * f[3] + in]);
-      }
-    }
-  });
-  return Totals(shape, sums);
+  return Spread(Sweep(window, shape, filter.shape[0], filter.shape[1]), shape, filter, image);
+}
+
+Array ConvTranspose3D(const schema::ConvTranspose3D& conv, const Dims& shape, const Array& filter,
+                      const Array& volume) {
+  return Spread(VolumeSweep(conv, shape, filter.shape), shape, filter, volume);
 }
 
 Array Pool(const schema::Pool& pool, const Array& image) {
-  const int64_t channels = image.shape[3];
-  const Sweep sweep(pool.window, image.shape, pool.size[0], pool.size[1]);
-  Array result(sweep.Shape(channels), -kInf);
-  std::vector<Sum> sums(result.size());
-  std::vector<double> counts(result.size());
-  sweep.ForEachTap([&](int64_t pixel, int64_t /*tap*/, int64_t from) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const double x = from >= 0 ? image[from * channels + channel].value : 0;
-      const int64_t i = pixel * channels + channel;
-      result[i] = Value(Opcode::kMax, result[i].value, x);
-      sums[i].Add(x);
-      ++counts[i];
-    }
-  });
-  for (int64_t i = 0; pool.average && i < result.size(); ++i) result[i] = sums[i].Total(counts[i]);
-  return result;
+  return Pooled(Sweep(pool.window, image.shape, pool.size[0], pool.size[1]), pool.average, image);
+}
+
+Array Pool3D(const schema::Pool3D& pool, const Array& volume) {
+  return Pooled(VolumeSweep(pool, volume.shape, {pool.size[1], pool.size[2], pool.size[0]}),
+                pool.average, volume);
 }
 
 Array Resize(const schema::Resize& resize, const Array& image, int64_t height, int64_t width) {
@@ -255,6 +322,17 @@ Array Norm(const schema::Norm& norm, const Array& input) {
       if (!std::isfinite(variance)) result[first + i] = y;
     }
   }
+  return result;
+}
+
+Array GroupNorm(const schema::GroupNorm& norm, const Array& input) {
+  const int64_t examples = input.shape[0], channels = input.shape.back();
+  const int64_t groups = norm.groups > 0 ? norm.groups : channels;
+  Array split = input;
+  split.shape = {examples, input.size() / examples / channels, groups, channels / groups};
+  const Array grouped = Transpose(split, {0, 2, 1, 3});
+  Array result = Transpose(Norm({true, false, -2, 2, norm.epsilon, {}}, grouped), {0, 2, 1, 3});
+  result.shape = input.shape;
   return result;
 }
 

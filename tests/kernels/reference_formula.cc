@@ -22,6 +22,7 @@ bool NearJump(Opcode opcode, const std::array<Number, 3>& x) {
   if (opcode == Opcode::kSin || opcode == Opcode::kCos) return x[0].error > 1e-3;
   if (opcode == Opcode::kPow) return x[0].value <= x[0].error && x[0].error + x[1].error > 0;
   if (opcode == Opcode::kLog) return MayBeZero(x[0].value, x[0].error);
+  if (opcode == Opcode::kLog1p) return MayBeZero(x[0].value + 1, x[0].error);
   if (opcode == Opcode::kDiv) return MayBeZero(x[1].value, x[1].error);
   if (opcode == Opcode::kMul) {
     return (std::isinf(x[0].value) && MayBeZero(x[1].value, x[1].error)) ||
@@ -83,6 +84,8 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kRsqrt:             return 1 / std::sqrt(a);
     case Opcode::kExp:               return std::exp(std::min(a, a == kInf ? a : 700));
     case Opcode::kLog:               return std::log(a);
+    case Opcode::kExpm1:             return std::expm1(std::min(a, a == kInf ? a : 700));
+    case Opcode::kLog1p:             return std::log1p(a);
     case Opcode::kSin:               return std::sin(a);
     case Opcode::kCos:               return std::cos(a);
     case Opcode::kFloor:             return std::floor(a);
@@ -144,6 +147,8 @@ double RelativeError(Opcode opcode, double a) {
     case Opcode::kLog:
       return 3 * kUlp;
     case Opcode::kExp:
+    case Opcode::kExpm1:
+    case Opcode::kLog1p:
     case Opcode::kTanh:
     case Opcode::kSigmoid:
     case Opcode::kSwish:

@@ -85,20 +85,6 @@ def sparse_lookup(function, combiner, weighted, **options):
     return look_up
 
 
-@pytest.mark.parametrize("combiner", ["sum", "mean", "sqrtn"])
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("safe", [False, True])
-def test_sparse_lookups(combiner, weighted, safe):
-    function = tf.nn.safe_embedding_lookup_sparse if safe else tf.nn.embedding_lookup_sparse
-    values = np.int64([7, 7, -1 if safe else 2, 49, 0, 7])
-    args = weight(50, 19), INDICES, values, np.abs(random(6))
-    outcome = check(sparse_lookup(function, combiner, weighted), *args)
-    # Weights are summed by a second lookup.
-    assert outcome.steps["Embedding"] == 1 + (weighted and combiner != "sum"), outcome
-    assert not {"ResourceGather", "SegmentSum"} & outcome.left.keys()
-    assert not [op for op in outcome.left if op.startswith("SparseSegment")]
-
-
 def test_ragged_lookup():
     def look_up(table, values, rows):
         ragged = tf.RaggedTensor.from_value_rowids(values, rows, validate=False)

@@ -1,4 +1,4 @@
-"""Layer norm and RMS norm run in one pass, however they are written."""
+"""Layer, RMS, group and instance norm are one step, however they are written."""
 
 import keras as keras3
 import numpy as np
@@ -120,3 +120,37 @@ def test_near_misses(case):
     outcome = check(NEAR_MISSES[case], X, random(*X.shape, seed=1))
     assert outcome.regions == 1
     assert "Norm" not in outcome.steps
+
+
+@each_keras
+@pytest.mark.parametrize("groups", [1, 3, -1])
+@pytest.mark.parametrize("shape", [(2, 9, 12), (2, 5, 4, 12), (2, 3, 4, 2, 12)])
+def test_group_normalization_with_its_activation(keras, groups, shape):
+    layer = keras.layers.GroupNormalization(groups)
+    outcome = check_layer(layer, random(*shape), call=lambda layer, x: tf.nn.silu(layer(x)))
+    outcome.assert_fused(GroupNorm=1)
+
+
+def over(axes, x, of=None):
+    average, variance = tf.nn.moments(x if of is None else of, axes, keepdims=True)
+    return tf.nn.relu((x - average) * tf.math.rsqrt(variance + 1e-3))
+
+
+@pytest.mark.parametrize("axes", [[1, 2, 3], [1, 2, 4]])
+def test_instance_and_group_norm_about_a_large_mean(axes):
+    x = random(2, 20, 30, 3, 4) + 10_000
+    outcome = check(lambda x: over(axes, x), x, shapes=[[None, None, None, 3, 4]], tolerance=1e-6)
+    outcome.assert_fused(GroupNorm=1)
+
+
+@pytest.mark.parametrize("axes", [[0, 1, 2, 3], [1, 2], [2, 4], [1, 3, 4], [2, 3]])
+def test_other_axes_are_no_group_norm(axes):
+    assert "GroupNorm" not in check(lambda x: over(axes, x), random(2, 3, 4, 5, 6)).steps
+
+
+def test_a_mask_is_not_taken_for_ones():
+    def norm(x, mask):
+        average, variance = tf.nn.weighted_moments(x, [1], mask, keepdims=True)
+        return (x - average) * tf.math.rsqrt(variance + 1e-3)
+
+    assert "GroupNorm" not in check(norm, X, np.abs(random(*X.shape, seed=1))).steps

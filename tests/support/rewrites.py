@@ -20,6 +20,7 @@ class Outcome:
     steps: dict  # How many fused steps of each kind the pass made, such as {"MatMul": 2}.
     regions: int  # How many ran.
     left: dict  # The costly ops that stayed with TensorFlow, each with the reason.
+    others: dict  # The same for cheap ones.
     ran: list  # Every step that ran, glue too, as (kind, node).
     runs: Counter  # How often steps of each kind ran.
 
@@ -55,7 +56,10 @@ def watch(call):
         tf.nest.map_structure(np.asarray, outputs),
         dict(steps),
         calls["_ZentfRegion"],
-        {node["op"]: node["reason"] for each in graphs for node in each["left"]},
+        *(
+            {n["op"]: n["reason"] for each in graphs for n in each[key]}
+            for key in ("left", "others")
+        ),
         [(step["op"].removeprefix("_Zentf"), step["node"]) for step in record["steps"]],
         runs,
     )

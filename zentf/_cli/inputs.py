@@ -27,12 +27,24 @@ def tensors(arrays: Arrays) -> dict[str, tf.Tensor]:
 def read(path: Path, specs: dict[str, tf.TensorSpec]) -> Arrays:
     with about(path):
         with np.load(path, allow_pickle=False) as file:
-            arrays = dict(file)
+            arrays = {name: _member(file, name) for name in file}
         if len(arrays) == len(specs) == 1:
             arrays = dict(zip(specs, arrays.values(), strict=True))
         if arrays.keys() != specs.keys():
             raise Failure(f"it holds {sorted(arrays)}, but the model takes {sorted(specs)}")
         return {name: _converted(name, arrays[name], spec) for name, spec in specs.items()}
+
+
+def _member(file: Any, name: str) -> Any:
+    try:
+        return file[name]
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        raise Failure(
+            f"'{name}' is an array of Python objects, which are never unpickled; "
+            "save strings as np.array(strings, dtype=bytes), or dtype=str for text"
+        ) from None
 
 
 def make(request: Request, specs: dict[str, tf.TensorSpec]) -> Arrays:
@@ -118,6 +130,7 @@ def _converted(name: str, array: Any, spec: tf.TensorSpec) -> Any:
     _check_shape(name, array.shape, spec)
     kinds = "SU" if spec.dtype == tf.string else "biufc" if spec.dtype.is_complex else "biuf"
     if array.dtype.kind in kinds:
+        array = np.char.encode(array, "utf-8") if array.dtype.kind == "U" else array
         converted = array.astype(spec.dtype.as_numpy_dtype)
         if spec.dtype.is_floating or spec.dtype.is_complex or np.array_equal(converted, array):
             return converted

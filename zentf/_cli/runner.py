@@ -57,15 +57,12 @@ class Runner:
     def crowd(self, seconds: float, callers: int, expected: list[Any]) -> timing.Crowd:
         return timing.crowd(self.outputs, seconds, callers, expected)
 
-    def profile(self, calls: int) -> list[dict[str, Any]]:
+    def profile(self, calls: int) -> dict[str, Any]:
         self.outputs()
-        return profiling.time_per_op(self.outputs, calls)
+        return profiling.profile(self.outputs, calls)
 
     def rehearse(self, topology: tuple[int, ...] | None) -> dict[str, Any]:
-        for _ in range(2):  # The first may pack weights in a form that only its plan needs.
-            with _library.rehearsal(topology) as forecast:
-                self.outputs()
-        return forecast
+        return profiling.rehearse(self.outputs, topology)
 
     def usage(self) -> dict[str, Any]:
         calls = {op: count for op, count in _library.kernel_calls().items() if count}

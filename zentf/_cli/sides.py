@@ -8,6 +8,7 @@ from typing import Any
 from zentf._cli import display, precision
 from zentf._cli.process import Remote, start_runner
 from zentf._cli.request import Request
+from zentf._failure import Failure
 
 COLOURS = {"stock": "#9aa0a6", "zentf": "#f4a261", "compiled": "#d9480f"}
 
@@ -27,9 +28,17 @@ def start(request: Request, cpus: Sequence[int] = ()) -> Iterator[tuple[Sides, d
         plugin.call("require_active")
         loads = {name: side.call("load", request, side is compiled) for name, side in sides.items()}
         arrays = stock.call("lifelike_inputs")
+        refuse_empty(loads["stock"]["inputs"])
         for side in sides.values():
             side.call("feed", arrays)
         yield sides, loads
+
+
+def refuse_empty(shapes: dict[str, list[int]]) -> None:
+    """One input may be empty, as the values of a sparse feature can be."""
+    sizes = [math.prod(shape) for shape in shapes.values() if shape]
+    if sizes and not any(sizes):
+        raise Failure(f"the batch is empty, so there is nothing to time: {display.shapes(shapes)}")
 
 
 def verdict(difference: float, tolerance: float) -> dict[str, Any]:

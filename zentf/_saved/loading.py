@@ -3,6 +3,8 @@
 import json
 import re
 import tempfile
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from zentf._failure import Failure, about, summary
 from zentf._saved.faults import is_saved_model
 
 _UNSAFE = "it holds Python code in a Lambda layer, which safe mode refuses; export a SavedModel"
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, json.JSONDecodeError, UnicodeError)
 
 
 def load(path: Path) -> Any:
@@ -24,12 +27,10 @@ def load(path: Path) -> Any:
             if is_saved_model(path):
                 return tf.saved_model.load(str(alias), tags=_serving_tags(alias))
             return _load_keras(alias)
-        except Failure:
-            raise
+        except Failure as failure:
+            raise Failure(str(failure).replace(str(alias), str(path))) from None
         except Exception as error:
             cause = summary(error).replace(str(alias), str(path))
-            # Keras goes on to print the whole configuration.
-            cause = re.split(r" Full object config| config=", cause)[0]
             raise Failure(f"cannot be loaded; it may be damaged or cut short: {cause}") from None
 
 
@@ -61,7 +62,16 @@ def _load_keras(path: Path) -> Any:
             raise Failure(_UNSAFE) from None
         if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '([^']+)'", str(error)):
             raise Failure(f"it needs the code of '{missing[1]}'; export a SavedModel") from None
-        raise
+        if isinstance(error, _DAMAGE):
+            raise
+        raise Failure(f"Keras cannot load it: {_whole_reason(error)}") from None
+
+
+def _whole_reason(error: Exception) -> str:
+    """On one line. Keras wraps an error once for each enclosing layer, with its configuration."""
+    innermost = str(error).rsplit("Exception encountered: ", 1)[-1]
+    text = re.sub(r"\x1b\[\d+m|(Full object config: | config=)\{.*", "", innermost)
+    return " ".join(text.split()) or type(error).__name__
 
 
 def _check_hdf5(path: Path) -> None:

@@ -45,6 +45,8 @@ Types Infer(const schema::Elementwise& elementwise, const Site& site) {
       formula[0].operands[0] == Operand::Input(0) && !site.in.back()->shape) {
     return {{DType::kFloat, site.in[0]->shape}};
   }
+  if (OpcodeOf(site.node) == Opcode::kSelectSame && site.in.back()->shape)
+    return {{DType::kFloat, site.in.back()->shape}};
   return {{DType::kFloat, site.Broadcast(Shape(), site.in)}};
 }
 

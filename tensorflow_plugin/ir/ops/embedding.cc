@@ -16,6 +16,10 @@ MaybeShape RowsOf(const schema::Lookup& part, std::span<const Value> inputs) {
       return inputs[part.table_inputs()]->shape;
     case kBags:
       return without_last(inputs[part.table_inputs()]);
+    case kSparse:
+      if (const auto& count = inputs[part.table_inputs() + 2]->elements; count && !count->empty())
+        return Shape{count->front()};
+      break;
     case kSegments:
     case kWeightedSegments:
       break;
@@ -40,7 +44,7 @@ Types Infer(const schema::Embedding& embedding, const Site& site) {
   return {{DType::kFloat, shape}};
 }
 
-// As lowered, it sums segments, which may reach across examples.
+// As lowered, it sums segments or bags, which may reach across examples.
 bool KeepsExamplesApart(const schema::Embedding& /*operation*/, const Batched& /*batched*/) {
   return false;
 }

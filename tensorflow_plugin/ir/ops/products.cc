@@ -53,4 +53,14 @@ bool KeepsExamplesApart(const schema::GatedMatMul& /*operation*/, const Batched&
   return false;
 }
 
+Types Infer(const schema::MatMulTop& top, const Site& site) {
+  MaybeShape shape = ProductType(top.product, site, 1).shape;
+  if (shape) shape->back() = site.CountIn(site.in.back());
+  return {{DType::kFloat, shape}, {top.dtype, shape}};
+}
+
+bool KeepsExamplesApart(const schema::MatMulTop& /*operation*/, const Batched& /*batched*/) {
+  return false;
+}
+
 }  // namespace zentf::ir

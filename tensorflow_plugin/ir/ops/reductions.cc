@@ -34,4 +34,12 @@ bool KeepsExamplesApart(const schema::Norm& norm, const Batched& batched) {
   return batched.axis < batched.value->rank() - norm.axes && batched.OnlyFirstIsSliced();
 }
 
+Types Infer(const schema::GroupNorm& norm, const Site& site) {
+  return {site.Finished(site.in[0]->shape, norm.epilogue, 1)};
+}
+
+bool KeepsExamplesApart(const schema::GroupNorm& /*operation*/, const Batched& /*batched*/) {
+  return false;
+}
+
 }  // namespace zentf::ir

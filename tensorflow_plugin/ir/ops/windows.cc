@@ -3,17 +3,27 @@
 namespace zentf::ir {
 namespace {
 
+// How many places the window has along its axis `i`.
+Dim Places(Symbols& symbols, const schema::Window& window, size_t i, const Dim& size,
+           const Dim& taps) {
+  const Dim reach = window.same ? 0 : symbols.Multiply(symbols.Add(taps, -1), window.dilations[i]);
+  const int64_t extra = window.pads[2 * i] + window.pads[2 * i + 1] + window.strides[i] - 1;
+  return symbols.FloorDiv(symbols.Subtract(symbols.Add(size, extra), reach), window.strides[i]);
+}
+
 Shape Slide(Symbols& symbols, const Type& image, const schema::Window& window, const Shape& taps,
             const Dim& channels) {
-  Shape shape = {image.dim(0), 0, 0, channels};
-  for (size_t i = 0; i < 2; ++i) {
-    const Dim reach =
-        window.same ? 0 : symbols.Multiply(symbols.Add(taps[i], -1), window.dilations[i]);
-    const int64_t extra = window.pads[2 * i] + window.pads[2 * i + 1] + window.strides[i] - 1;
-    const Dim padded = symbols.Add(image.dim(static_cast<int>(i) + 1), extra);
-    shape[i + 1] = symbols.FloorDiv(symbols.Subtract(padded, reach), window.strides[i]);
-  }
-  return shape;
+  return {image.dim(0), Places(symbols, window, 0, image.dim(1), taps[0]),
+          Places(symbols, window, 1, image.dim(2), taps[1]), channels};
+}
+
+// `taps` are for the depth, the height and the width.
+Shape SlideInVolume(const Site& site, const auto& operation, const Shape& taps,
+                    const Dim& channels) {
+  const Value volume = site.in[0];
+  return {volume->dim(0), Places(site.symbols, operation.across, 0, volume->dim(1), taps[0]),
+          Places(site.symbols, operation.window, 0, volume->dim(2), taps[1]),
+          Places(site.symbols, operation.window, 1, volume->dim(3), taps[2]), channels};
 }
 
 // `filter_at` is the place of the filter, which the epilogue's inputs follow.
@@ -30,6 +40,11 @@ Types Convolved(const schema::Conv& conv, const Site& site, const Type& image, s
 
 bool SlidesWithinExamples(const Batched& batched) {
   return batched.axis == 0 && batched.OnlyFirstIsSliced();
+}
+
+bool SpreadsWithinExamples(const Batched& batched) {
+  return batched.axis == 0 && batched.IsShape(0) && batched.Has(1, Role::kShared) &&
+         batched.roles[2] == Role{Role::kExamples, 0};
 }
 
 }  // namespace
@@ -64,8 +79,7 @@ Types Infer(const schema::ConvTranspose& conv, const Site& site) {
 }
 
 bool KeepsExamplesApart(const schema::ConvTranspose& /*conv*/, const Batched& batched) {
-  return batched.axis == 0 && batched.IsShape(0) && batched.Has(1, Role::kShared) &&
-         batched.roles[2] == Role{Role::kExamples, 0};
+  return SpreadsWithinExamples(batched);
 }
 
 Types Infer(const schema::Pool& pool, const Site& site) {
@@ -78,6 +92,33 @@ Types Infer(const schema::Pool& pool, const Site& site) {
 }
 
 bool KeepsExamplesApart(const schema::Pool& /*pool*/, const Batched& batched) {
+  return SlidesWithinExamples(batched);
+}
+
+Types Infer(const schema::Conv3D& conv, const Site& site) {
+  const Value filter = site.in[1];
+  const Shape taps = {filter->dim(2), filter->dim(0), filter->dim(1)};
+  return {site.Finished(SlideInVolume(site, conv, taps, filter->dim(4)), conv.epilogue, 2)};
+}
+
+bool KeepsExamplesApart(const schema::Conv3D& /*conv*/, const Batched& batched) {
+  return SlidesWithinExamples(batched);
+}
+
+Types Infer(const schema::ConvTranspose3D& conv, const Site& site) {
+  return {site.Finished(ShapeIn(site.in[0]), conv.epilogue, 3)};
+}
+
+bool KeepsExamplesApart(const schema::ConvTranspose3D& /*conv*/, const Batched& batched) {
+  return SpreadsWithinExamples(batched);
+}
+
+Types Infer(const schema::Pool3D& pool, const Site& site) {
+  const Shape taps(pool.size.begin(), pool.size.end());
+  return {site.Finished(SlideInVolume(site, pool, taps, site.in[0]->dim(4)), pool.epilogue, 1)};
+}
+
+bool KeepsExamplesApart(const schema::Pool3D& /*pool*/, const Batched& batched) {
   return SlidesWithinExamples(batched);
 }
 

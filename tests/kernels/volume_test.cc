@@ -1,0 +1,115 @@
+// Convolutions and pooling in three dimensions.
+#include "tests/kernels/harness.h"
+#include "tests/kernels/windows.h"
+
+namespace zentf::test {
+namespace {
+
+// `taps` are as in a filter: height, width, depth.
+Dims RandomVolume(const auto& operation, const Dims& taps, int64_t channels) {
+  Dims shape = RandomImage(operation.window, taps, channels);
+  shape.insert(1, RandomImage(operation.across, {taps[2], 1}, 1)[1]);
+  return shape;
+}
+
+Dims RandomTaps() { return {Between(1, 3), Between(1, 3), Between(1, 3)}; }
+
+template <typename Operation>
+void CheckWithTail(Operation operation, const std::vector<Array>& inputs, const Array& raw,
+                   bool any_tail = false) {
+  const Tail tail = any_tail ? RandomTail(raw.shape) : UsualTail(raw.shape);
+  operation.epilogue = tail.formula;
+  Check(operation, tail.Following(inputs), {tail.After(raw)});
+}
+
+void CheckConv(const schema::Conv3D& conv, const Dims& volume, const Dims& filter,
+               bool any_tail = false) {
+  const Array x = Uniform(volume), w = Weight(Uniform(filter));
+  CheckWithTail(conv, {x, w}, reference::Conv3D(conv, x, w), any_tail);
+}
+
+TEST(Conv3D, RandomWindowsAndGroupsOnEveryTail) {
+  for (int64_t outputs = 1; outputs <= 34; ++outputs) {
+    const schema::Conv3D conv = {RandomWindow(), RandomWindow(), false, {}};
+    const Dims taps = RandomTaps();
+    const int64_t groups = outputs % 3 == 0 ? 3 : 1,
+                  inputs = outputs % 2 == 0 ? 1 : outputs / 2 + 1;
+    CheckConv(conv, RandomVolume(conv, taps, groups * inputs),
+              {taps[0], taps[1], taps[2], inputs, outputs}, outputs % 8 == 0);
+  }
+}
+
+TEST(Conv3D, WinogradAndFramesThatAreNotStacked) {
+  CheckConv({kSame, kSame, false, {}}, {1, 3, 12, 13, 16}, {3, 3, 3, 16, 33});
+  CheckConv({{}, kSame, false, {}}, {2, 3, 5, 4, 6}, {3, 3, 1, 6, 5});
+  CheckConv({{}, kSame, false, {}}, {2, 3, 5, 4, 6}, {3, 3, 1, 1, 6});
+  CheckConv({kSame, kSame, false, {}}, {0, 3, 5, 4, 6}, {3, 3, 3, 6, 5});
+}
+
+// The epilogue's rows go on from block to block.
+TEST(Conv3D, MoreFramesThanOneBlockHolds) {
+  const schema::Conv3D conv = {kSame, {.strides = {16, 16}}, false, {}};
+  const Array x = Integers({2, 7, 100, 100, 2}), w = Weight(Integers({1, 1, 9, 2, 3}));
+  const Array raw = reference::Conv3D(conv, x, w);
+  const Tail tail =
+      Tail().Then(Opcode::kAdd, Integers(raw.shape)).Then(Opcode::kMax, Integers(raw.shape));
+  Check(schema::Conv3D{conv.across, conv.window, false, tail.formula}, tail.Following({x, w}),
+        {tail.After(raw)});
+}
+
+void CheckTransposed(const schema::ConvTranspose3D& conv, const Dims& shape, const Dims& filter) {
+  const Array w = Weight(Uniform(filter));
+  const Array x =
+      Uniform(reference::Conv3D({conv.across, conv.window, false, {}}, Array(shape), w).shape);
+  const Array sizes = Array({5}, std::vector<double>(shape.begin(), shape.end())).As(DType::kInt32);
+  CheckWithTail(conv, {sizes, w, x}, reference::ConvTranspose3D(conv, shape, w, x));
+}
+
+TEST(ConvTranspose3D, RandomWindowsOnEveryTail) {
+  for (int64_t outputs = 1; outputs <= 34; ++outputs) {
+    const schema::ConvTranspose3D conv = {RandomWindow(), RandomWindow(), {}};
+    const Dims taps = RandomTaps();
+    CheckTransposed(conv, RandomVolume(conv, taps, outputs),
+                    {taps[0], taps[1], taps[2], outputs, Between(1, 5)});
+  }
+}
+
+TEST(ConvTranspose3D, MoreFramesThanOneBlockHolds) {
+  CheckTransposed({kSame, {.strides = {50, 50}}, {}}, {1, 26, 150, 150, 1}, {1, 1, 4, 1, 2});
+}
+
+TEST(Pool3D, RandomWindowsOnEveryTail) {
+  for (int round = 0; round < 70; ++round) {
+    const auto window = [] {
+      return schema::Window{{Between(1, 3), Between(1, 3)}, {1, 1}, {}, Coin()};
+    };
+    const Dims taps = RandomTaps();
+    const schema::Pool3D pool = {Coin(), {taps[2], taps[0], taps[1]}, window(), window(), {}};
+    Array x = Uniform(RandomVolume(pool, taps, round / 2 + 1), -2, 1);
+    x[Between(0, x.size() - 1)] = OneOf({kNan, -kInf, 0.0});
+    Array raw = reference::Pool3D(pool, x);
+    for (Number& each : raw.values)
+      each.error += pool.average ? 2 * kRoundoff * each.magnitude : 0;  // Two divisions.
+    CheckWithTail(pool, {x}, raw);
+  }
+}
+
+TEST(Volumes, RejectShapesThatDoNotFit) {
+  const Array volume({1, 4, 4, 4, 3}), filter({2, 2, 2, 3, 5});
+  CheckRejects(schema::Conv3D(), {Array({4, 4, 4, 3}), filter}, {"[4,4,4,3]"});
+  CheckRejects(schema::Conv3D(), {volume, Array({2, 2, 3, 5})}, {"[2,2,3,5]"});
+  CheckRejects(schema::Conv3D(), {volume, Array({2, 2, 2, 2, 5})}, {"groups"});
+  CheckRejects(schema::Conv3D(), {volume, Array({2, 2, 7, 3, 5})}, {"negative"});
+  CheckRejects(schema::Pool3D(), {Array({4, 4, 4, 3})}, {"[4,4,4,3]"});
+  const Array sizes = Array({5}, {1, 4, 4, 4, 3}).As(DType::kInt32);
+  CheckRejects(schema::ConvTranspose3D(), {sizes, filter, Array({1, 3, 3, 2, 5})}, {"[1,3,3,2,5]"});
+}
+
+TEST(ManyCores, ShareAVolume) {
+  const schema::Conv3D conv = {kSame, kSame, false, {}};
+  const Array x = Uniform({1, 4, 20, 20, 16}), w = Weight(Uniform({3, 3, 3, 16, 32}));
+  CheckOnManyCores(conv, {x, w}, {reference::Conv3D(conv, x, w)}, 16);
+}
+
+}  // namespace
+}  // namespace zentf::test

@@ -1,0 +1,69 @@
+"""Functions and rearrangements that are lowered to several simpler ones."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.graphs import as_graph, random
+from tests.support.rewrites import check, in_float64, observe, weight
+
+ODD = np.float32([0, -0.0, 1e-20, -1e-9, 0.3, -1, -1.5, 2, 30, -70, np.inf, -np.inf, np.nan])
+FUNCTIONS = {
+    "expm1": tf.math.expm1,
+    "log1p": tf.math.log1p,
+    "tan": tf.tan,
+    "sign": tf.sign,
+    "is_nan": lambda x: tf.where(tf.math.is_nan(x), tf.cast(7, x.dtype), x),
+    "is_inf": lambda x: tf.where(tf.math.is_inf(x), tf.cast(7, x.dtype), x),
+    "is_finite": lambda x: tf.where(tf.math.is_finite(x), tf.cast(7, x.dtype), x),
+    "floor_div": lambda x: x // 0.75,
+    "multiply_no_nan": lambda x: tf.math.multiply_no_nan(x[::-1], x),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_each_element_is_close(name):
+    def function(x):
+        return -FUNCTIONS[name](x) * 2
+
+    outcome = observe(function, ODD)
+    outcome.assert_fused(Elementwise=1)
+    np.testing.assert_allclose(outcome.outputs, in_float64(function, ODD), rtol=1e-6)
+
+
+PADS = [[0, 0], [2, 1], [0, 3], [1, 0]]
+MOVES = {
+    "reflect": lambda x: tf.pad(x, PADS, "REFLECT"),
+    "symmetric": lambda x: tf.pad(x, [[0, 0], [4, 4], [0, 0], [0, 1]], "SYMMETRIC"),
+    "constant": lambda x: tf.pad(x, PADS, constant_values=-np.inf),
+    "depth_to_space": lambda x: tf.nn.depth_to_space(x, 2),
+    "space_to_depth": lambda x: tf.nn.space_to_depth(x, 2),
+    "roll": lambda x: tf.roll(x, [-1, 8, 2], [1, -2, 1]),
+    "product": lambda x: tf.reduce_prod(x, [1, -1]),
+    "one_hot": lambda x: tf.one_hot(tf.argmax(x, 2), 5, 3, -1, 1),
+}
+
+
+@pytest.mark.parametrize("name", MOVES)
+@pytest.mark.parametrize("shapes", ["static", "rank"])
+def test_they_do_not_end_a_region(name, shapes):
+    def model(x, kernel):
+        return MOVES[name](x @ kernel)
+
+    outcome = check(model, random(2, 4, 6, 3), weight(3, 8), shapes=shapes)
+    assert (outcome.regions, outcome.others) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("reflect", (1, 2, 4, 2)),
+        ("reflect", (1, 3, 3, 2)),
+        ("depth_to_space", (1, 2, 2, 6)),
+        ("space_to_depth", (1, 3, 2, 2)),
+    ],
+)
+def test_sizes_that_do_not_fit(name, shape):
+    x = random(*shape)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        as_graph(lambda x: tf.nn.softmax(MOVES[name](x)), x, shapes="rank")(x)

@@ -1,0 +1,69 @@
+"""The report of `zentf explain`, for a function in this process."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from zentf import _library
+from zentf._cli import display, explain, profiling
+
+_ROWS = 20
+_SECONDS = 1  # A slow function is timed in fewer calls.
+
+
+class Report(dict[str, Any]):
+    """What `zentf explain --json` prints. Its `str` is the tables."""
+
+    def __str__(self) -> str:
+        with display.out.capture() as captured:
+            explain.show(self, _ROWS)
+        return captured.get()
+
+    def __repr__(self) -> str:
+        return f"<zentf report with {', '.join(self)}>"
+
+    def _ipython_display_(self) -> None:
+        """It has been printed already."""
+
+
+def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+    if not callable(function):
+        raise TypeError(f"zentf.explain takes a callable, not {type(function).__name__}")
+    if not tf.executing_eagerly():
+        raise RuntimeError("zentf.explain runs its function, so it cannot be part of a graph")
+    if not _library.active():
+        raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
+
+    def run() -> None:
+        function(*args, **kwargs)
+
+    with _library.recording() as record:
+        run()
+    start = time.perf_counter()
+    run()
+    calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
+    profile = profiling.profile(run, calls)
+    graphs = _those_that_ran([*_library.recent_graphs(), *record["graphs"]], profile["times"])
+    leaves = enumerate(tf.nest.flatten((args, kwargs)))
+    shapes = {str(i): list(x.shape) for i, x in leaves if isinstance(x, tf.Tensor | np.ndarray)}
+    name = getattr(function, "__qualname__", None) or getattr(function, "name", repr(function))
+    return Report(explain.compose(name, shapes, graphs, profile, profiling.rehearse(run, None)))
+
+
+def _those_that_ran(graphs: list[dict[str, Any]], times: list[dict[str, Any]]) -> list[Any]:
+    """Other graphs may have nodes of the same names, so the best and newest fit claims them."""
+    unclaimed = {row["node"] for row in times}
+
+    def names(graph: dict[str, Any]) -> set[str]:
+        return {node["node"] for kind in ("taken", "left", "others") for node in graph[kind]}
+
+    candidates = [(names(graph), graph) for graph in reversed(graphs)]
+    chosen = []
+    while candidates := [each for each in candidates if each[0] & unclaimed]:
+        claimed, graph = max(candidates, key=lambda c: (len(c[0] & unclaimed), -len(c[0])))
+        unclaimed -= claimed
+        chosen.append(graph)
+    return chosen
