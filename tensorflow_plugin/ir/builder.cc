@@ -39,10 +39,11 @@ Value Builder::Scalar(float value, DType dtype) {
 
 Value Builder::Integer(const Dim& value, DType dtype) {
   if (value.is_constant()) return Constant(IntegerConstant({value}, {}, dtype));
-  Value& computed = integers_[value];
+  const Dim plain = symbols().Unfold(value);  // Both spellings are one node, with one description.
+  Value& computed = integers_[plain];
   if (!computed) {
-    computed = Compute(value);
-    computed->elements = {{value}};
+    computed = Compute(plain);
+    computed->elements = {{plain}};
   }
   return Cast(Current(computed), dtype);
 }

@@ -13,10 +13,16 @@ namespace {
 // Each recipe for a weight is a copy of its ancestry, which must therefore be bounded.
 constexpr int kMaxAncestry = 256;
 
+// A table's rows are not cached, since holding it would make its next update copy it. What is
+// indexed by a weight, as a quantised layer's scales are by their groups, is no such table.
+bool IsCacheable(const Node& node) {
+  return TraitsOf(*node.operation).reuse == schema::Reuse::kAcrossCalls ||
+         (Is(node, LayoutKind::kGather) && node.inputs[1].node->origin == Origin::kWeights);
+}
+
 void Summarise(Node& node) {
   if (!node.operation) return;
-  const bool cacheable = TraitsOf(*node.operation).reuse == schema::Reuse::kAcrossCalls;
-  node.origin = cacheable ? Origin::kConstants : Origin::kData;
+  node.origin = IsCacheable(node) ? Origin::kConstants : Origin::kData;
   node.height = node.ancestry = 1;
   for (const Value input : node.inputs) {
     node.origin = std::max(node.origin, input.node->origin);

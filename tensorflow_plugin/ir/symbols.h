@@ -70,6 +70,9 @@ class Symbols {
   Dim Broadcast(const Dim& a, const Dim& b);
   Shape Broadcast(const Shape& a, const Shape& b);
 
+  // Products fold a dim with an offset into a symbol without one. This undoes that.
+  Dim Unfold(const Dim& dim) const;
+
   // A size is never negative, so Reshape cannot take it for -1.
   bool IsSize(const Dim& dim) const;
   void NoteSize(const Dim& dim);
@@ -80,9 +83,7 @@ class Symbols {
 
  private:
   Dim Intern(Symbol::Kind kind, const std::vector<Dim>& operands, bool is_size);
-  // To and from the form without an offset, which products need.
   Dim Fold(const Dim& dim);
-  Dim Unfold(const Dim& dim) const;
   const Symbol* LoneSymbol(const Dim& dim) const;
 
   std::vector<Symbol> symbols_ = std::vector<Symbol>(1);

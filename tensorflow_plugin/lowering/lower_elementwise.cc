@@ -242,6 +242,16 @@ Values Clip(Call& call) {
   return {builder.Apply(kMax, {capped, or_else(call.Float(1), -kInfinity)})};
 }
 
+// If `x` was cast from floats to int32, the same values without leaving floats. Otherwise null.
+Value InFloats(Builder& builder, Value x) {
+  const Values& inputs = x.node->inputs;
+  if (x->dtype != DType::kInt32) return {};
+  if (As<schema::Cast>(x))
+    return inputs[0]->dtype == DType::kFloat ? builder.Apply(kTruncate, inputs) : Value();
+  const Value flat = Is(*x.node, LayoutKind::kReshape) ? InFloats(builder, inputs[0]) : Value();
+  return flat ? builder.Apply(LayoutKind::kReshape, {flat, inputs[1]}) : Value();
+}
+
 Values Cast(Call& call) {
   Builder& builder = call.builder;
   const Value x = call.inputs[0];
@@ -256,8 +266,7 @@ Values Cast(Call& call) {
     return {builder.Cast(x, to)};
   }
   Value wide = IsFloating(x->dtype) ? call.lowering.Widen(x) : ToTruth(x);
-  if (x->dtype == DType::kInt32 && As<schema::Cast>(x) && x.node->inputs[0]->dtype == DType::kFloat)
-    wide = builder.Apply(kTruncate, x.node->inputs);
+  if (const Value truncated = InFloats(builder, x)) wide = truncated;
   if (wide->dtype != DType::kFloat) wide = builder.Apply(kCopy, {wide});
   if (call.lowering.RoundingWasAsked(x))
     wide = builder.Apply(x->dtype == DType::kHalf ? kRoundToFloat16 : kRoundToBFloat16, {wide});

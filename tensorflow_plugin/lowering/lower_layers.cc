@@ -13,20 +13,24 @@ using namespace ir;
 
 // A float holds every sum that an int32 does, to the nearest. So where the product of bytes is only
 // ever cast to floats, it need not be an int32 on the way.
-bool IsOnlyCastToFloats(const Call& call) {
-  const StockGraph& graph = call.lowering.facts().graph();
+bool IsOnlyCastToFloats(const Facts& facts, int node) {
+  const StockGraph& graph = facts.graph();
   const auto casts = [&](Use use) {
-    return use.index == kControl ||
-           (graph[use.node].op == "Cast" && IsFloating(graph[use.node].Type("DstT")));
+    const StockNode& user = graph[use.node];
+    if (user.op == "Reshape" && use.index == 0) return IsOnlyCastToFloats(facts, use.node);
+    return use.index == kControl || user.op == "Shape" ||
+           (user.op == "Cast" && IsFloating(user.Type("DstT")));
   };
-  return call.node.Type("Tout") == DType::kInt32 && std::ranges::all_of(call.node.uses, casts) &&
-         !call.lowering.facts()[graph.Find(call.node.name)].preserved;
+  return !facts[node].preserved && std::ranges::all_of(graph[node].uses, casts);
 }
 
 Values MatMul(Call& call) {
   const StockNode& node = call.node;
   if (call.inputs.size() == 2 && IsByte(call.inputs[0]->dtype) && IsByte(call.inputs[1]->dtype)) {
-    Need(IsOnlyCastToFloats(call), "its integer result is not only cast to floats");
+    const Facts& facts = call.lowering.facts();
+    Need(node.Type("Tout") == DType::kInt32 &&
+             IsOnlyCastToFloats(facts, facts.graph().Find(node.name)),
+         "its integer result is not only cast to floats");
     NeedFeature(Feature::kMatMul);
     Builder& builder = call.builder;
     const Value sums = builder.Add(

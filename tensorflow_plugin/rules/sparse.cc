@@ -116,15 +116,16 @@ Value ColumnOf(Value value) {
   return value->rank() == 2 && value->dim(1) == 1 && vector->rank() == 1 ? vector : Value();
 }
 
-// Whether it is max(0, the greatest of `counts`).
-bool IsLongest(Value value, Value counts) {
+// If `value` is max(0, the greatest of some counts), those. Otherwise null.
+Value CountsBehindLongest(Value value) {
   const Values* bounded = Match(value, IntegerKind::kMaximum);
-  if (!bounded || value->rank() != 0) return false;
+  if (!bounded || value->rank() != 0) return {};
   const int side = IntegerOf((*bounded)[0]) ? 0 : 1;
   const Value most = (*bounded)[1 - side];
   const auto* fold = As<schema::Fold>(most);
-  return IntegerOf((*bounded)[side]) == 0 && fold && fold->kind == schema::Fold::Kind::kMax &&
-         most.node->inputs[0] == counts;
+  const bool fits = IntegerOf((*bounded)[side]) == 0 && fold &&
+                    fold->kind == schema::Fold::Kind::kMax && most.node->inputs[0]->rank() == 1;
+  return fits ? most.node->inputs[0] : Value();
 }
 
 // Sum(rows) / Sum(ones) -> Mean(rows), as over a ragged axis
@@ -149,12 +150,17 @@ Value FuseRepeat(Builder& builder, Node& node) {
   const std::optional<Masked> masked = MatchMasked(node.output());
   if (!masked || masked->all->rank() != 1 || !IsIntegral(masked->all->dtype)) return {};
   const Values* tile = Match(Unshaped(masked->all), LayoutKind::kTile);
-  const Values* less = Match(Unshaped(masked->mask), IntegerKind::kLess);
+  const Value mask = Unshaped(masked->mask);
+  // Where the counts were broadcast, that has sunk below their comparison.
+  const Values* less = Match(Repeated(mask) ? Repeated(mask) : mask, IntegerKind::kLess);
   const Values* range = less ? Match((*less)[0], IntegerKind::kRange) : nullptr;
   if (!tile || !range || IntegerOf((*range)[0]) != 0 || IntegerOf((*range)[2]) != 1) return {};
-  const Value values = ColumnOf((*tile)[0]), counts = ColumnOf((*less)[1]), longest = (*range)[1];
+  const Value values = ColumnOf((*tile)[0]), compared = ColumnOf((*less)[1]), longest = (*range)[1];
+  const Value counts = CountsBehindLongest(longest);
   const Values& times = (*tile)[1].node->inputs;
-  const bool fits = values && counts && IsLongest(longest, counts) &&
+  const bool fits = values && compared && counts &&
+                    (compared == counts || compared == Repeated(counts)) && mask->rank() == 2 &&
+                    Same(mask->dim(0), counts->dim(0)) && Same(mask->dim(1), (*less)[0]->dim(0)) &&
                     As<schema::Pack>((*tile)[1]) && times.size() == 2 && IntegerOf(times[0]) == 1 &&
                     times[1] == longest;
   return fits ? builder.AddLike(schema::Repeat{}, {values, counts}, {node.output()}).output()

@@ -74,7 +74,8 @@ std::optional<Grouped> MatchGrouped(Builder& builder, Value value, const TakenRo
 
 std::optional<TakenRows> MatchTakenRows(Value value) {
   const Values* gather = Match(value, LayoutKind::kGather);
-  if (!gather || AxisOf((*gather)[2], (*gather)[0]->rank()) != 0) return std::nullopt;
+  if (!gather || IsFixed(value) || AxisOf((*gather)[2], (*gather)[0]->rank()) != 0)
+    return std::nullopt;
   TakenRows taken = {(*gather)[0], (*gather)[1]};
   if (As<schema::Cast>(taken.table) && IsFixed(taken.table) && IsFloating(value->dtype) &&
       taken.table.node->inputs[0]->dtype == DType::kFloat) {

@@ -265,7 +265,7 @@ def test_code_in_a_keras_model_is_never_run(tmp_path, name, options):
         ({"ids": np.full((2, 6), 2**40)}, "'ids' must be int32"),
         ({"ids": np.full((2, 6), "a")}, "'ids' must be int32"),
         ({"volume": GOOD["volume"] * 1j}, "'volume' must be float32"),
-        ({"ids": np.full((2, 6), None)}, "allow_pickle"),
+        ({"ids": np.full((2, 6), None)}, "never unpickled"),
         ({"ids": np.full((2, 6), 50)}, "[0, 50)"),
         ({"ids": np.ones((3, 6), int)}, "the model fails on ids (3, 6)"),
     ],

@@ -166,13 +166,15 @@ std::string DeterministicBytes(const schema::Operation& operation, const std::ve
 }
 
 testing::AssertionResult Matches(const steps::Tensor& actual, const Array& expected) {
-  const DType dtype = IsIntegral(expected.dtype) ? expected.dtype : DType::kFloat;
+  const bool exact = IsIntegral(expected.dtype) || expected.dtype == DType::kBool;
+  const DType dtype = exact ? expected.dtype : DType::kFloat;
   if (actual.dtype != dtype || actual.shape != expected.shape) {
     return testing::AssertionFailure()
            << StrCat(NameOf(actual.dtype), actual.shape, ", not ", NameOf(dtype), expected.shape);
   }
   for (int64_t i = 0; i < expected.size(); ++i) {
     const float value = dtype == DType::kFloat   ? actual.as<float>()[i]
+                        : dtype == DType::kBool  ? static_cast<float>(actual.as<bool>()[i])
                         : dtype == DType::kInt32 ? static_cast<float>(actual.as<int32_t>()[i])
                                                  : static_cast<float>(actual.as<int64_t>()[i]);
     if (expected[i].Admits(value)) continue;

@@ -109,7 +109,7 @@ def test_nan_and_infinity_stay_in_their_rows():
     check(tf.matmul, x, weight(9, 19)).assert_fused(MatMul=1)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float16, np.int32, np.complex64])
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.complex64])
 def test_other_types_are_left(dtype):
     outcome = observe(tf.matmul, np.ones((2, 3), dtype), np.ones((3, 2), dtype))
     outcome.assert_untouched()

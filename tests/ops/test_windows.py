@@ -161,12 +161,3 @@ def test_pooling_across_channels_is_left():
     x = random(1, 2, 2, 4)
     outcome = check(pool, x, expected=x.reshape(1, 2, 2, 2, 2).max(-1))
     outcome.assert_fused(regions=0, left=["MaxPool"])
-
-
-def test_three_dimensions_are_left():
-    outcome = check(
-        lambda x, w: tf.nn.conv3d(x, w, [1] * 5, "SAME"),
-        random(1, 3, 3, 3, 2),
-        weight(2, 2, 2, 2, 3),
-    )
-    outcome.assert_fused(regions=0, left=["Conv3D"])

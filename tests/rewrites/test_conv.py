@@ -275,7 +275,7 @@ def test_only_zeros_around_the_image_fold(pads, value, folds):
 
     outcome = check(layer, IMAGE, weight(3, 3, 8 + pads[3][0], 5))
     outcome.assert_fused(Conv=1)
-    assert (("Layout", "padding") in outcome.ran) == (value == 0 and not folds)
+    assert (("Layout", "padding") in outcome.ran) != folds
 
 
 def test_a_residual_broadcasts():

@@ -65,7 +65,7 @@ def test_unknown_ops_on_the_inputs_cut_nothing():
     outcome = check(
         model, X, ids(2, 5, below=8), weight(8, 8), shapes=[[None, None, 8], [None] * 2]
     )
-    outcome.assert_fused(MatMul=2)
+    outcome.assert_fused(MatMul=2, Tally=1)
 
 
 def test_shape_arithmetic_is_followed_across_a_cut():

@@ -82,4 +82,4 @@ def test_memory_does_not_grow_with_the_depth_of_the_filter():
     with peak_memory() as peak:
         middle = graph(x)[0, 100, 0, 0, 0]
     assert peak.mebibytes < 100 + _library.thread_budget()
-    assert middle == pytest.approx(np.sum(filter), abs=1e-5)
+    assert float(middle) == pytest.approx(np.sum(filter), abs=1e-5)

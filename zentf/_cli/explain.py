@@ -14,6 +14,7 @@ TIMED_CALLS = 5
 # They only pass tensors on, so the pass does not report them.
 _PLUMBING = (
     *("Const", "Identity", "IdentityN", "VarHandleOp", "ReadVariableOp", "DisableCopyOnRead"),
+    "_EagerConst",
     *("Switch", "Merge", "Enter", "Exit", "NextIteration"),
 )
 _UNSEEN = "it was not shown to the plugin"

@@ -72,6 +72,8 @@ def _kernels(space: Any) -> Iterator[_Event]:
             for event in line.events:
                 # A kernel's event is named "node:Op".
                 node, _, op = plane.event_metadata[event.metadata_id].name.partition(":")
+                if node == "EagerLocalExecute" and not op.startswith(" __"):  # Not a function.
+                    node, op = f"eager{op}", op.strip()
                 if op.isidentifier() and not op.startswith(_IGNORED):
                     start = 1e-9 * line.timestamp_ns + 1e-12 * event.offset_ps
                     yield _Event(start, start + 1e-12 * event.duration_ps, node, op)

@@ -62,8 +62,9 @@ def _load_keras(path: Path) -> Any:
             raise Failure(_UNSAFE) from None
         if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '([^']+)'", str(error)):
             raise Failure(f"it needs the code of '{missing[1]}'; export a SavedModel") from None
-        if isinstance(error, _DAMAGE):
-            raise
+        for each in (error, error.__context__):  # Keras can fail again as it tidies up.
+            if isinstance(each, _DAMAGE):
+                raise each from None
         raise Failure(f"Keras cannot load it: {_whole_reason(error)}") from None
 
 
