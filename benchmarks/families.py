@@ -49,10 +49,10 @@ def _stacks(**lists: Any) -> dict[str, Any]:
     return {f"stackwise_{name}": value for name, value in lists.items()}
 
 
-def _resnet() -> Any:
-    stacks = _stacks(num_filters=[32, 64, 128, 256], num_blocks=[1] * 4, num_strides=[1, 2, 2, 2])
-    stem = {"input_conv_filters": [32], "input_conv_kernel_sizes": [7]}
-    return make(hub.ResNetBackbone, block_type="basic_block", **stem, **stacks)
+def _resnet(**options: Any) -> Any:
+    stacks = _stacks(num_filters=[64, 64, 128, 256], num_blocks=[1] * 4, num_strides=[1, 2, 2, 2])
+    stem = {"input_conv_filters": [64], "input_conv_kernel_sizes": [7]}
+    return make(hub.ResNetBackbone, block_type="basic_block", **stem, **stacks, **options)
 
 
 def _mit() -> Any:
@@ -83,7 +83,7 @@ _TEXT = (
 _PLAIN = f"{_TEXT} Whisper Moonshine DINOV3 DeiT"
 
 _OTHERS: dict[str, Callable[[], Any]] = {
-    "BASNet": lambda: make(hub.BASNetBackbone, image_encoder=_resnet(), num_classes=1),
+    "BASNet": lambda: make(hub.BASNetBackbone, image_encoder=_resnet(image_shape=(None, None, 3)), num_classes=1),
     "CLIP": lambda: make(
         hub.CLIPBackbone,
         vision_encoder=make(hub.CLIPVisionEncoder),
@@ -96,6 +96,10 @@ _OTHERS: dict[str, Callable[[], Any]] = {
         stem_strides=1,
         block_type="dark_block",
         stage_type="csp",
+        expand_ratio=[2.0, 1.0],
+        bottle_ratio=[0.5, 1.0],
+        block_ratio=[1.0, 0.5],
+        down_growth=True,
         **_stacks(depth=[1, 2], strides=2, num_filters=[64, 128]),
     ),
     "DINOV2": _dinov2,
@@ -233,15 +237,22 @@ FAMILIES: dict[str, Callable[[], Any]] = {
 }
 
 
+# Those of SAM's prompts and of Moonshine's second of sound. Any other is a number of tokens.
+_OPEN_SIZES = {
+    **dict.fromkeys(("points", "labels"), (2,)),
+    "boxes": (1,),
+    "masks": (1, SIDE // 4),
+    "encoder_input_values": (16000,),
+}
+
+
 def inputs_of(model: Any) -> Any:
     """One example. Ids are small, and masks are all ones."""
     rng = np.random.default_rng(0)
 
     def array(x: Any) -> np.ndarray:
-        open_size = (
-            2 if x.name in ("points", "labels") else 1 if x.name in ("boxes", "masks") else TOKENS
-        )
-        shape = [1, *(size or open_size for size in x.shape[1:])]
+        sizes = _OPEN_SIZES.get(x.name, (TOKENS,))
+        shape = [1, *(size or sizes[min(i, len(sizes) - 1)] for i, size in enumerate(x.shape[1:]))]
         if "padding" in x.name or "attention_mask" in x.name:
             return np.ones(shape, x.dtype)
         if "float" in x.dtype:

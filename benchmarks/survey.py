@@ -19,7 +19,7 @@ def survey(name: str) -> str:
     model = FAMILIES[name]()
     inputs = inputs_of(model)
     compiled = zentf.compile(model)
-    expected = [x.numpy() for x in tf.nest.flatten(model(inputs))]
+    expected = [x.numpy() for x in tf.nest.flatten(model(inputs, training=False))]
     error = largest_difference(tf.nest.flatten(compiled(inputs)), expected)
     with contextlib.redirect_stdout(io.StringIO()):
         report = zentf.explain(compiled, inputs)

@@ -1,6 +1,7 @@
 #include "tensorflow_plugin/compute/volumes.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "tensorflow_plugin/compute/conv_transpose.h"
 
@@ -17,6 +18,21 @@ int64_t FramesInBlock(const Context& context, const Geometry& g) {
   const int64_t floats = kBlockFloats * CeilDiv(context.TeamFor(kUnboundedCycles).threads(), 8);
   return std::max<int64_t>(1, (context.deterministic() ? kBlockFloats : floats) /
                                   std::max<int64_t>(1, g.y.input * g.input_row()));
+}
+
+// A clip or a scan has up to four channels, for which masked vectors take five times as long.
+template <int kWidth = 4>
+void CopyChannels(const microkernels::Source& from, const microkernels::Target& to) {
+  if constexpr (kWidth == 0) {
+    ActiveKernels().elementwise.finish(from, {}, to);
+  } else if (to.columns != kWidth) {
+    CopyChannels<kWidth - 1>(from, to);
+  } else {
+    const auto [out, stride, pixels, width] = to;
+    const microkernels::Source in = from;
+    for (int64_t i = 0; i < pixels; ++i)
+      std::memcpy(out + i * stride, in.data + i * in.stride, kWidth * sizeof(float));
+  }
 }
 
 // Each group of channels gets its own from every tap. `frames` are numbered over all the outputs.
@@ -39,8 +55,8 @@ void StackFrames(const Context& context, const Convolution& conv, const Axis& z,
                 z.Inside(at) ? microkernels::Source{input + line * g.x.input * channels, channels}
                              : microkernels::Source{zeros.data()};
             for (int64_t group = 0; group < conv.groups; ++group) {
-              ActiveKernels().elementwise.finish(
-                  {from.data + group * width, from.stride}, {},
+              CopyChannels(
+                  {from.data + group * width, from.stride},
                   {stacked + row * g.input_row() + (group * z.taps + tap) * width, g.input_channels,
                    g.x.input, width});
             }

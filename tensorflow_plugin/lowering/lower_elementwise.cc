@@ -74,6 +74,11 @@ Values Unary(Call& call) {
     return {call.node.op == "Neg" ? negated
                                   : call.builder.Apply(IntegerKind::kMaximum, {x, negated})};
   }
+  if (const Value x = call.inputs[0]; call.node.op == "Sign" && IsIntegral(x->dtype)) {
+    Builder& builder = call.builder;
+    const Value capped = builder.Apply(IntegerKind::kMinimum, {x, builder.Integer(1, x->dtype)});
+    return {builder.Apply(IntegerKind::kMaximum, {capped, builder.Integer(-1, x->dtype)})};
+  }
   // The last bit of an unrounded value could change the result by a whole.
   Need(!call.node.Is({"Floor", "Ceil", "Round", "Rint", "Sign"}) ||
            call.inputs[0]->dtype == DType::kFloat,
@@ -123,11 +128,19 @@ Values OnEither(Call& call) {
   return IsFloating(call.inputs[0]->dtype) ? OnFloats<kOpcode>(call) : OnIntegers<kKind>(call);
 }
 
+bool MustFit(Value a, Value b) {
+  if (!a->shape || !b->shape) return a->rank() == 0 || b->rank() == 0;
+  for (int back = 1; back <= std::min(a->rank(), b->rank()); ++back) {
+    if (a->dim(-back) != 1 && b->dim(-back) != 1 && !Same(a->dim(-back), b->dim(-back)))
+      return false;
+  }
+  return true;
+}
+
 template <IntegerKind kKind>
 Values Compare(Call& call) {
-  // Python's == asks for a scalar answer where the shapes do not fit, but a scalar fits any.
-  Need(call.node.Bool("incompatible_shape_error", true) || call.inputs[0]->rank() == 0 ||
-           call.inputs[1]->rank() == 0,
+  // Python's == asks for a scalar answer where the shapes do not fit.
+  Need(call.node.Bool("incompatible_shape_error", true) || MustFit(call.inputs[0], call.inputs[1]),
        "its incompatible_shape_error is false");
   if (!IsFloating(call.inputs[0]->dtype)) return OnIntegers<kKind>(call);
   Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");

@@ -40,6 +40,8 @@ void ForEachInput(const Facts& facts, const Survey& survey, int entry, const Vis
   }
 }
 
+bool IsSwitch(const StockNode& node) { return node.op.find("Switch") != std::string::npos; }
+
 class Partition {
  public:
   Partition(const Facts& facts, const Survey& survey)
@@ -102,7 +104,7 @@ class Partition {
         if (gates_of[producer] && !cut) {
           gates.insert(gates_of[producer]->begin(), gates_of[producer]->end());
         } else {
-          gates.emplace(producer, node.op.find("Switch") != std::string::npos ? input.index : 0);
+          gates.emplace(producer, IsSwitch(node) ? input.index : 0);
         }
       });
       if (gates.size() > kMaxGates) gates = {{entry, -2}};
@@ -112,27 +114,56 @@ class Partition {
     }
   }
 
+  std::vector<bool> FindBelowSwitches() const {
+    std::vector<bool> below(entries_.size());
+    for (int entry = 0; entry < size(); ++entry) {
+      ForEachInput(facts_, survey_, entry, [&](Port input, int producer) {
+        if (below[producer] || IsSwitch(facts_.graph()[input.node])) below[entry] = true;
+      });
+    }
+    return below;
+  }
+
+  // A function's end waits for each of its lookups. It can as well wait for the region that reads
+  // them, unless that may be dead.
   void SinkIntoReaders() {
+    const std::vector<bool> below_switch = FindBelowSwitches();
+    std::vector<bool> leads_to_work(entries_.size());
+    std::set<int> mortal;
+    for (int entry = 0; entry < size(); ++entry) {
+      if (below_switch[entry]) mortal.insert(class_[entry]);
+    }
     for (int entry = size() - 1; entry >= 0; --entry) {
-      if (class_[entry] < 0) continue;
-      std::set<int> readers;
-      // A list's last reader stays with the loop that fills the list.
-      bool pinned = Head(entry).Is({"TensorListStack", "TensorListGetItem"});
-      for (const int node : entries_[entry].nodes) {
-        pinned |= facts_[node].fetched;
-        for (const graphdef::Use use : facts_.graph()[node].uses) {
-          const int reader = survey_.EntryOf(use.node);
-          if (reader == entry) continue;
-          readers.insert(class_[reader]);
-          pinned |= Head(reader).device != Head(entry).device;
-        }
+      if (class_[entry] >= 0) Sink(entry, leads_to_work, mortal);
+      if (class_[entry] >= 0 || !Head(entry).Is({"Identity", "IdentityN", "NoOp", "_Retval"}))
+        leads_to_work[entry] = true;
+      if (leads_to_work[entry])
+        ForEachInput(facts_, survey_, entry, [&](Port, int from) { leads_to_work[from] = true; });
+    }
+  }
+
+  void Sink(int entry, const std::vector<bool>& leads_to_work, const std::set<int>& mortal) {
+    std::set<int> readers;
+    bool awaited = false;
+    // A list's last reader stays with the loop that fills the list.
+    bool pinned = Head(entry).Is({"TensorListStack", "TensorListGetItem"});
+    for (const int node : entries_[entry].nodes) {
+      pinned |= facts_[node].fetched;
+      for (const graphdef::Use use : facts_.graph()[node].uses) {
+        const int reader = survey_.EntryOf(use.node);
+        if (reader == entry) continue;
+        pinned |= Head(reader).device != Head(entry).device;
+        const bool waits = use.index == graphdef::kControl && !leads_to_work[reader];
+        awaited |= waits;
+        if (!waits) readers.insert(class_[reader]);
       }
-      const bool read_by_us = !readers.empty() && *readers.rbegin() >= 0;
-      if (!read_by_us && Head(entry).Is({"Identity", "IdentityN", "NoOp"})) {
-        class_[entry] = -1;
-      } else if (read_by_us && readers.size() == 1 && !pinned) {
-        class_[entry] = *readers.begin();
-      }
+    }
+    const bool read_by_us = !readers.empty() && *readers.rbegin() >= 0;
+    if (!read_by_us && Head(entry).Is({"Identity", "IdentityN", "NoOp"})) {
+      class_[entry] = -1;
+    } else if (read_by_us && readers.size() == 1 && !pinned &&
+               !(awaited && mortal.contains(*readers.begin()))) {
+      class_[entry] = *readers.begin();
     }
   }
 

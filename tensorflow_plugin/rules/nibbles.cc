@@ -10,7 +10,7 @@ namespace {
 
 using namespace ir;
 
-constexpr int kMostDepth = 12;
+constexpr int kMostNodes = 64;
 
 using Outcomes = std::array<int64_t, 256>;  // By the bits of the byte.
 
@@ -31,8 +31,8 @@ int64_t Wrapped(int64_t value, DType dtype) {
 }
 
 // `value` must be made of constants and of one tensor of bytes, which is `source` once that is set.
-std::optional<Outcomes> Evaluate(Value value, Value& source, int depth = 0) {
-  if (depth == kMostDepth || (!IsByte(value->dtype) && value->dtype != DType::kInt32))
+std::optional<Outcomes> Evaluate(Value value, Value& source, int& visited) {
+  if (++visited > kMostNodes || (!IsByte(value->dtype) && value->dtype != DType::kInt32))
     return std::nullopt;
   const Values& inputs = value.node->inputs;
   std::optional<Outcomes> outcomes = Outcomes();
@@ -40,10 +40,10 @@ std::optional<Outcomes> Evaluate(Value value, Value& source, int depth = 0) {
   if (const std::optional<float> scalar = ScalarOf(value)) {
     outcomes->fill(static_cast<int64_t>(*scalar));
   } else if (As<schema::Cast>(value)) {
-    outcomes = Evaluate(inputs[0], source, depth + 1);
+    outcomes = Evaluate(inputs[0], source, visited);
   } else if (integer && inputs.size() == 2) {
-    const std::optional<Outcomes> a = Evaluate(inputs[0], source, depth + 1);
-    const std::optional<Outcomes> b = a ? Evaluate(inputs[1], source, depth + 1) : a;
+    const std::optional<Outcomes> a = Evaluate(inputs[0], source, visited);
+    const std::optional<Outcomes> b = a ? Evaluate(inputs[1], source, visited) : a;
     for (int bits = 0; bits < 256; ++bits) {
       const std::optional<int64_t> result =
           b ? Apply(integer->kind, (*a)[bits], (*b)[bits]) : std::nullopt;
@@ -76,8 +76,9 @@ std::optional<Nibbles> MatchAlong(Builder& builder, Value value, int axis) {
     return std::nullopt;
   }
   Value bytes;
-  const std::optional<Outcomes> low = Evaluate(both.node->inputs[0], bytes),
-                                high = Evaluate(both.node->inputs[1], bytes);
+  int visited = 0;
+  const std::optional<Outcomes> low = Evaluate(both.node->inputs[0], bytes, visited),
+                                high = Evaluate(both.node->inputs[1], bytes, visited);
   Shape halved = *value->shape;
   halved[axis] = (count.offset + 1) / 2;
   if (!low || !high || !bytes || bytes->shape != halved) return std::nullopt;

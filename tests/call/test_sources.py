@@ -199,6 +199,24 @@ def test_xla_is_taken_back_also_inside():
     assert counts == {"traces": 1, "tensorflow": 1, "regions": 2}
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_grouped_convolutions_are_taken_back(rank):
+    layer, x = getattr(keras.layers, f"Conv{rank}D")(8, 3, groups=2), random(2, *[5] * rank, 6)
+    expected, fast = layer(x), zentf.compile(layer)
+    with observing() as counts:
+        assert_close([fast(x), fast(x)], [expected] * 2)
+    assert counts == {"traces": 1, "tensorflow": 1, "regions": 2}
+
+
+def test_captured_tensors_need_no_call_of_tensorflow():
+    weights, mean, x = tf.Variable(random(8, 8)), tf.constant(random(8)), random(2, 8)
+    order = tf.constant([1, 0])
+    fast = zentf.compile(lambda x: tf.gather((x - mean) @ weights, order))
+    with observing() as counts:
+        assert_close([fast(x), fast(x)], [((x - mean.numpy()) @ weights.numpy())[::-1]] * 2)
+    assert counts == {"traces": 1, "tensorflow": 1, "regions": 2}
+
+
 def test_xla_keeps_what_tensorflow_cannot_run():
     kernel, x = tf.Variable(random(3, 3, 2, 4)), random(1, 2, 6, 6)
     convolve = tf.function(

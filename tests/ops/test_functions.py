@@ -67,3 +67,23 @@ def test_sizes_that_do_not_fit(name, shape):
     x = random(*shape)
     with pytest.raises(tf.errors.InvalidArgumentError):
         as_graph(lambda x: tf.nn.softmax(MOVES[name](x)), x, shapes="rank")(x)
+
+
+def test_the_sign_of_integers():
+    def model(x, kernel, places):
+        return x @ kernel * tf.cast(tf.sign(places), x.dtype)
+
+    places = np.array([-(2**63), -2, -1, 0, 1, 2**63 - 1])
+    outcome = check(model, random(2, 3), weight(3, 6), places)
+    assert (outcome.regions, outcome.others) == (1, {})
+
+
+@pytest.mark.parametrize(("axes", "fits"), [((1, 0), True), ((0, 0), False)])
+def test_pythons_inequality_is_ours_where_the_shapes_must_fit(axes, fits):
+    def model(x, kernel, a, b):
+        differ = tf.expand_dims(a, axes[0]) != tf.expand_dims(b, axes[1])
+        return tf.where(differ, x @ kernel, 0)
+
+    labels = np.arange(4) % 3
+    outcome = check(model, random(4, 3), weight(3, 4), labels, labels[::-1], shapes="rank")
+    assert ("NotEqual" not in outcome.others) == fits

@@ -90,9 +90,19 @@ def test_strings_and_hashing_leave_one_region():
     assert check(model, words, expected=model(tf.constant(words))).regions == 1
 
 
-def test_the_ranker_is_one_region():
+@pytest.mark.parametrize("exported", [False, True])
+def test_the_ranker_is_one_region(exported, tmp_path):
     model, inputs = ranker()
     arrays = inputs(np.random.default_rng(0), 9)
-    outcome = observe(lambda *x: model(list(x)), *arrays)
-    assert_close(outcome.outputs, run_stock(lambda *x: model(list(x)), *arrays, shapes="batch"))
+    expected = run_stock(lambda *x: model(list(x)), *arrays, shapes="batch")
+    if exported:
+        specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in arrays]
+        holder = tf.Module()
+        holder.weights = [weight.value for weight in model.weights]
+        holder.serve = tf.function(lambda *x: model(list(x)), input_signature=specs)
+        tf.saved_model.save(holder, tmp_path)
+        loaded = tf.saved_model.load(tmp_path)
+    outcome = observe(loaded.serve if exported else lambda *x: model(list(x)), *arrays)
+    assert_close(outcome.outputs, expected)
     assert (outcome.regions, outcome.left, outcome.steps["TallyProduct"]) == (1, {}, 4)
+    assert not {"FillEmptyRows", "Where"} & outcome.runs.keys()

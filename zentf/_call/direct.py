@@ -44,12 +44,19 @@ class Direct:
         self._address = library.zentf_private_find(ctypes.c_int64(self.mark))
         self._dtypes = [np.dtype(dtype.as_numpy_dtype) for dtype in results]
         self._words = ctypes.c_int64 * (_RESULT_WORDS * len(results))
+        self._captures: list[np.ndarray] = []
+
+    def capture(self, tensors: Sequence[tf.Tensor]) -> None:
+        """They follow the arguments of every call, and are read where they lie."""
+        self._captures = [np.asarray(x) for x in tensors]
 
     @staticmethod
     def handles(dtypes: Sequence[tf.DType]) -> bool:
         return _library.active() and all(dtype in _TYPES for dtype in dtypes)
 
     def describe(self, dtypes: Sequence[tf.DType], shapes: Sequence[Sequence[int]]) -> bytes:
+        dtypes = [*dtypes, *(tf.as_dtype(x.dtype) for x in self._captures)]
+        shapes = [*shapes, *(x.shape for x in self._captures)]
         words = [self._address, len(dtypes), len(self._dtypes)]
         for dtype, shape in zip(dtypes, shapes, strict=True):
             words += dtype.as_datatype_enum, len(shape), *shape
@@ -59,7 +66,7 @@ class Direct:
         """None if TensorFlow must make this call."""
         arrays = [
             x if x.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else x.copy()
-            for x in arrays
+            for x in arrays + self._captures
         ]
         buffer = self._words()
         data = struct.pack(f"{len(arrays)}P", *private.addresses(arrays))

@@ -49,6 +49,9 @@ class Function(OrdinaryFunction):
             self.direct = Direct(variables, results)
         mark = self.direct.mark if self.direct else 0
         self._rewritten = rewrite(concrete, captures, variables, precision, mark)
+        others = self._rewritten.captures
+        if self.direct and all(_is_on_local_cpu(x) and Direct.handles([x.dtype]) for x in others):
+            self.direct.capture(others)
 
         names = [each.signature.name for each in self._rewritten.definitions]
         for definition, name in zip(self._rewritten.definitions, names, strict=True):

@@ -80,7 +80,7 @@ def _needs_xla(node: Any) -> bool:
     channels_first = "data_format" in attributes and attributes["data_format"].s.startswith(b"NC")
     if node.op in ("Mean", "Sum"):
         return attributes["T"].type in (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
-    return node.op.startswith(("Xla", "Conv3D")) or (channels_first and node.op != "BiasAdd")
+    return node.op.startswith(("Xla", "Conv3DBackpropFilter")) or (channels_first and node.op != "BiasAdd")
 
 
 def _take_back_xla(by_name: Mapping[str, Any]) -> bool:
