@@ -83,7 +83,9 @@ _TEXT = (
 _PLAIN = f"{_TEXT} Whisper Moonshine DINOV3 DeiT"
 
 _OTHERS: dict[str, Callable[[], Any]] = {
-    "BASNet": lambda: make(hub.BASNetBackbone, image_encoder=_resnet(image_shape=(None, None, 3)), num_classes=1),
+    "BASNet": lambda: make(
+        hub.BASNetBackbone, image_encoder=_resnet(image_shape=(None, None, 3)), num_classes=1
+    ),
     "CLIP": lambda: make(
         hub.CLIPBackbone,
         vision_encoder=make(hub.CLIPVisionEncoder),

@@ -27,7 +27,7 @@ def prose() -> str:
 
 
 def round_as_q4_0(backbone: Any) -> None:
-    """llama.cpp keeps a vocabulary's layer in Q8_0 or, where its width allows, in the coarser Q6_K."""
+    """llama.cpp keeps a vocabulary's layer in Q8_0, or in the coarser Q6_K if its width allows."""
     from gguf import GGMLQuantizationType as Type
     from gguf import quants
 

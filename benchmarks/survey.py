@@ -1,4 +1,4 @@
-"""For each family of models: how much of its time is in our steps, and which op has the most of the rest."""
+"""For each family of models: the share of its time in our steps, and the ops that have the rest."""
 
 import argparse
 import contextlib

@@ -27,16 +27,20 @@ constexpr size_t kMostCachedWeights = 16 << 20;
 // Up to so many times L1, a recurrent cell finds a good part of its weights there; see PanelCalls.
 constexpr int64_t kMostTiledL1s = 4;
 
+// For so few rows, storing widened weights to L2 costs a twentieth more than further passes over C.
+constexpr int64_t kMostRowsWidenedInL1 = 96;
+
 // A panel streams from L2, beside its successor. On Zen 3 that is 3% faster than panels short
 // enough to stay in L1, which pass over C twice as often.
 int64_t MostDepth(int64_t panel_width) {
   return std::min<int64_t>(768, GetCpu().l2_bytes / 6 / (panel_width * 4));
 }
 
-int64_t DepthBlock(const PackedMatrix& b) {
+int64_t DepthBlock(const PackedMatrix& b, bool in_l1 = false) {
   // Rows of an unpacked matrix are far apart, and the hardware follows only so many at once.
   if (b.row_stride > 256) return 32;
-  const int64_t most = MostDepth(b.panel_width);
+  const int64_t most =
+      in_l1 ? GetCpu().l1_bytes * 2 / 3 / (b.panel_width * 4) : MostDepth(b.panel_width);
   if (b.depth <= most) return std::max<int64_t>(b.depth, 1);
   return RoundUp(CeilDiv(b.depth, CeilDiv(b.depth, most)), 16);  // Whole words and cache lines.
 }
@@ -218,7 +222,8 @@ void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool
       StreamWeights(gemm, rows, {panel, panel + at_once}, depth);
     return;
   }
-  const int64_t depth_block = DepthBlock(*gemm.b);
+  const bool in_l1 = IsInteger(gemm.b->format) && rows.size() <= kMostRowsWidenedInL1 && !uniform;
+  const int64_t depth_block = DepthBlock(*gemm.b, in_l1);
   if (rows.size() <= 2 * kTileMultiple)
     return MultiplyRows(gemm, rows, panels, depth, depth_block, uniform);
   const int64_t blocks = CeilDiv(rows.size(), BlockRows(*gemm.b));

@@ -21,7 +21,7 @@ constexpr int64_t kMostGroupDepth = 1 << 16;
 // Below this, the factor that brings a row's largest value to 127 could overflow.
 constexpr float kLeastMagnitude = 1e-30F;
 
-// Results are finished in strips of this many columns, while they are in the cache.
+// Results are completed in strips of this many columns, while they are in the cache.
 constexpr int64_t kStripColumns = 64;
 
 int64_t WeightGroupDepth(const PackedMatrix& b) {
@@ -51,6 +51,7 @@ IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& 
 
 IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, bool casts)
     : layout_(LayoutFor(a, b, casts)),
+      rows_(a.rows),
       memory_(context.Allocate(a.rows * (layout_.words + 1 + groups()) * 4)),
       words_(static_cast<int32_t*>(memory_.get())),
       scales_(static_cast<float*>(memory_.get()) + a.rows * layout_.words),
@@ -69,7 +70,7 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
       scales_[i] = usable || magnitude == 0 ? magnitude / 127 : NAN;
       layout_.scheme->narrow(row, depth,
                              {usable ? 127 / magnitude : 0, !casts, layout_.group_depth},
-                             words_ + i * layout_.words, sums_ + i * groups());
+                             words_ + i * layout_.words, sums_ + i, rows_);
     }
   });
   for (int64_t i = 0; i < a.rows; ++i) {
@@ -94,29 +95,32 @@ void IntegerRows::MultiplyBlock(const Gemm& gemm, Range rows, Range panels) cons
   const int64_t height =
       streams ? rows.size() : RoundUp(CeilDiv(rows.size(), blocks), kIntegerTileRows);
   const int64_t at_once = streams ? panels.size() : CeilDiv(kStripColumns, b.panel_width);
-  const int64_t stride = at_once * b.panel_width;
   const int parts = layout_.scheme->parts;
-  const Scratch raw(height * stride);
   const Scratch spare(streams || parts == 1 ? 0 : b.panel_stride * parts);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
     const int64_t count = std::min(height, rows.end - row);
     for (int64_t panel = panels.begin; panel < panels.end; panel += at_once) {
       const Range strip = {panel, std::min(panels.end, panel + at_once)};
+      const Range columns = b.ColumnsOf(strip);
+      const microkernels::Target tile = {gemm.c + row * gemm.c_stride + columns.begin,
+                                         gemm.c_stride, count, columns.size()};
+      const int64_t first_row = gemm.first_row + row;
+      const int64_t first_column = gemm.first_column + columns.begin;
       layout_.scheme->multiply({.rows = count,
                                 .a = words_ + row * layout_.words,
                                 .a_stride = layout_.words,
                                 .a_scales = scales_ + row,
-                                .a_sums = sums_ + row * groups(),
+                                .a_sums = sums_ + row,
+                                .a_sums_stride = rows_,
                                 .groups = groups(),
                                 .b = b.From(panel),
                                 .panels = strip.size(),
                                 .spare = spare.data(),
-                                .out = raw.data(),
-                                .out_stride = stride});
-      const Range columns = b.ColumnsOf(strip);
-      gemm.epilogue->Apply(
-          gemm.first_row + row, gemm.first_column + columns.begin, {raw.data(), stride},
-          {gemm.c + row * gemm.c_stride + columns.begin, gemm.c_stride, count, columns.size()});
+                                .c = tile.data,
+                                .c_stride = tile.stride,
+                                .columns = tile.columns,
+                                .finish = gemm.epilogue->FinishAt(first_row, first_column)});
+      if (gemm.epilogue->NeedsCompleting()) gemm.epilogue->Complete(first_row, first_column, tile);
     }
   }
 }

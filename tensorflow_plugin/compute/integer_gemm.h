@@ -46,6 +46,7 @@ class IntegerRows {
   int64_t groups() const { return layout_.depth / layout_.group_depth; }
 
   const Layout layout_;
+  const int64_t rows_;
   const std::shared_ptr<void> memory_;
   int32_t* const words_;
   float* const scales_;

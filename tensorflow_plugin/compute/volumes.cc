@@ -55,10 +55,9 @@ void StackFrames(const Context& context, const Convolution& conv, const Axis& z,
                 z.Inside(at) ? microkernels::Source{input + line * g.x.input * channels, channels}
                              : microkernels::Source{zeros.data()};
             for (int64_t group = 0; group < conv.groups; ++group) {
-              CopyChannels(
-                  {from.data + group * width, from.stride},
-                  {stacked + row * g.input_row() + (group * z.taps + tap) * width, g.input_channels,
-                   g.x.input, width});
+              CopyChannels({from.data + group * width, from.stride},
+                           {stacked + row * g.input_row() + (group * z.taps + tap) * width,
+                            g.input_channels, g.x.input, width});
             }
           }
         }

@@ -36,7 +36,8 @@ struct Scheme {
 };
 
 template <typename S>
-void Narrow(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums) {
+void Narrow(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums,
+            int64_t sums_stride) {
   using Narrowed = std::conditional_t<S::kLeftBits == 8, int8_t, int16_t>;
   typedef Narrowed Narrows __attribute__((vector_size(kLanes * sizeof(Narrowed))));  // NOLINT
   // Adding 1.5 * 2^23 rounds to the nearest integer.
@@ -64,7 +65,8 @@ void Narrow(const float* row, int64_t depth, const Quantiser& how, int32_t* word
       const Narrows narrow = __builtin_convertvector(codes, Narrows);
       std::memcpy(out, &narrow, sizeof(narrow));
     }
-    *sums++ = SumOfLanes(sum)[0];
+    *sums = SumOfLanes(sum)[0];
+    sums += sums_stride;
   }
 }
 
@@ -91,33 +93,57 @@ struct Block {
   int64_t panel;
   int64_t apart;
   const float* words;
-  const char*&
-      upcoming;  // Unpacked kernels fetch a line of it at each turn, and move on by `pace`.
+  // Unpacked kernels fetch a line of it at each turn, and move on by `pace`.
+  const char*& upcoming;
   int64_t pace;
 };
 
 constexpr int64_t kPrefetchFloats = 256;
 
-// out += sums * scale + (sum of A) * offset
+// totals += sums * scale + (sum of A) * offset
 template <typename S, int kRows>
-ZENTF_INLINE void Fold(const IntegerProduct& p, int64_t row, int64_t panel, int64_t group,
-                       const float* scales, const Ints (*sums)[kPanelVectors]) {
-  const RowWalker<float> out = {p.out + row * p.out_stride + panel * kPanelWidth, p.out_stride};
+ZENTF_INLINE void Fold(const IntegerProduct& p, const float* a_sums, const float* scales,
+                       const Ints (*sums)[kPanelVectors], float (*totals)[kPanelWidth]) {
   ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
     if (v * kLanes % 16 == 0) PrefetchScales(p.b, scales + v * kLanes);
     const auto [scale, offset] = LoadScales(p.b, scales + v * kLanes);
-    RowWalker<float> rows = out;
-    RowWalker<const float> a_sums = {p.a_sums + row * p.groups + group, p.groups};
     ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
-      float* to = rows(r) + v * kLanes;
-      Store(to, MulAdd(S::Total(sums[r][v]), scale, MulAdd(offset, Splat(*a_sums(r)), Load(to))));
+      float* to = totals[r] + v * kLanes;
+      Store(to, MulAdd(S::Total(sums[r][v]), scale, MulAdd(offset, Splat(a_sums[r]), Load(to))));
     }
   }
 }
 
+// The lines of a tile of C and of its residual arrive while the tile computes.
+void PrefetchResults(const IntegerProduct& p, int64_t row, int64_t rows, int64_t panel) {
+  for (const int64_t end = row + rows; row < end; ++row) {
+    ZENTF_UNROLL for (int column = 0; column < kPanelWidth; column += 16) {
+      const int64_t at = panel * kPanelWidth + column;
+      __builtin_prefetch(p.c + row * p.c_stride + at, 0, 2);
+      if (p.finish.residual != nullptr)
+        __builtin_prefetch(p.finish.residual + row * p.finish.residual_stride + at, 0, 2);
+    }
+  }
+}
+
+// Scales each row of a tile's totals, and finishes them into C.
+void WriteResults(const IntegerProduct& p, int64_t row, int64_t rows, int64_t panel,
+                  float (*totals)[kPanelWidth]) {
+  for (int64_t r = 0; r < rows; ++r) {
+    ZENTF_UNROLL for (int at = 0; at < kPanelWidth; at += kLanes)
+        Store(totals[r] + at, Load(totals[r] + at) * p.a_scales[row + r]);
+  }
+  const int64_t column = panel * kPanelWidth, left = p.columns - column;
+  Finish finish = p.finish;
+  finish.column += column;
+  if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
+  kElementwise.finish(
+      {totals[0], kPanelWidth}, finish,
+      {p.c + row * p.c_stride + column, p.c_stride, rows, left < kPanelWidth ? left : kPanelWidth});
+}
+
 template <typename S, typename Reader, int kRows, int kStreams>
-void Kernel(const IntegerProduct& product, const Block& block) {
-  const IntegerProduct p = product;  // A copy cannot alias the stores.
+void Kernel(const IntegerProduct& p, const Block& block) {
   const int64_t group_words = p.b.word_rows / p.groups * S::kParts;
   const int64_t scale_groups = p.b.word_rows / p.b.group_rows;
   const int64_t words_apart = block.apart * p.b.word_rows * kPanelWidth;
@@ -127,7 +153,12 @@ void Kernel(const IntegerProduct& product, const Block& block) {
   const int32_t* a[kRows];
   RowWalker<const int32_t> rows = {p.a + block.row * p.a_stride, p.a_stride};
   ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows(r);
+  if (!Reader::kStreams) PrefetchResults(p, block.row, kRows, block.panel);
 
+  alignas(64) float totals[kStreams * kRows][kPanelWidth];
+  ZENTF_UNROLL for (auto& row : totals) {
+    ZENTF_UNROLL for (int at = 0; at < kPanelWidth; at += kLanes) Store(row + at, Vec{});
+  }
   const int64_t sharing = p.groups / scale_groups;
   for (int64_t group = 0, k = 0, scaled = 0, shared = 0; group < p.groups; ++group) {
     Ints sums[kStreams * kRows][kPanelVectors] = {};
@@ -158,12 +189,15 @@ void Kernel(const IntegerProduct& product, const Block& block) {
     }
     ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
       const int64_t panel = block.panel + s * block.apart;
-      Fold<S, kRows>(p, block.row, panel, group, ScalesOf(p.b, panel * scale_groups + scaled),
-                     sums + s * kRows);
+      Fold<S, kRows>(p, p.a_sums + group * p.a_sums_stride + block.row,
+                     ScalesOf(p.b, panel * scale_groups + scaled), sums + s * kRows,
+                     totals + s * kRows);
     }
     if (++shared == sharing) shared = 0, ++scaled;
   }
   block.upcoming = upcoming;
+  for (int s = 0; s < kStreams; ++s)
+    WriteResults(p, block.row, kRows, block.panel + s * block.apart, totals + s * kRows);
 }
 
 // As for floats, one core reads memory fastest from four places at once.
@@ -221,12 +255,7 @@ void Tiles(const IntegerProduct& p) {
 
 template <typename S>
 void Multiply(const IntegerProduct& p) {
-  const int64_t width = p.panels * kPanelWidth;
-  for (int64_t row = 0; row < p.rows; ++row)
-    std::memset(p.out + row * p.out_stride, 0, width * sizeof(float));
   p.rows <= kFewRows ? Stream<S>(p) : Tiles<S>(p);
-  const Source operands[] = {{p.out, p.out_stride}, {p.a_scales, 1, true}};
-  kElementwise.apply(Opcode::kMul, operands, {p.out, p.out_stride, p.rows, width});
 }
 
 // Six passes of sums and differences: within the vectors, and then between them.

@@ -104,26 +104,29 @@ struct Quantiser {
   int64_t group_depth;  // A multiple of kNibbleGroupDepth.
 };
 
-// out = A x B, with A in codes. Every column of every panel is written.
+// C = A x B, with A in codes.
 struct IntegerProduct {
   int64_t rows = 0;
   const int32_t* a = nullptr;
   int64_t a_stride = 0;
   const float* a_scales = nullptr;
-  const float* a_sums = nullptr;  // [rows, groups]. Each of B's groups is made of whole ones.
+  const float* a_sums = nullptr;  // [groups, rows]. Each of B's groups is made of whole ones.
+  int64_t a_sums_stride = 0;
   int64_t groups = 0;
   Panels b;
   int64_t panels = 0;
   float* spare = nullptr;  // With more than kFewRows and several parts: room for so many panels.
-  float* out = nullptr;
-  int64_t out_stride = 0;
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  int64_t columns = 0;
+  Finish finish;
 };
 
 struct IntegerScheme {
   int parts;  // How many words of A meet one word of B.
   // Gives a row's codes in the order and the width that `multiply` reads, and each group's sum.
-  void (*narrow)(const float* row, int64_t depth, const Quantiser& how, int32_t* words,
-                 float* sums);
+  void (*narrow)(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums,
+                 int64_t sums_stride);
   void (*multiply)(const IntegerProduct& product);
   double (*peak)(int64_t rounds);  // As ProbeKernels::multiply_add_peak, with its instructions.
 };

@@ -66,8 +66,8 @@ void FillEmptyRows(const Context& context, bool ragged, Inputs inputs, Outputs o
               values.rank() == 1 && indices.shape[0] == values.shape[0],
           "The indices ", indices.shape, " do not fit the values ", values.shape);
   const int64_t rank = ragged ? 1 : indices.shape[1];
-  Require(rank > 0 && (ragged ? shape.rank() == 0 : shape.shape == Dims{rank}), "The dense shape, of shape ",
-          shape.shape, ", does not fit the indices ", indices.shape);
+  Require(rank > 0 && (ragged ? shape.rank() == 0 : shape.shape == Dims{rank}),
+          "The dense shape, of shape ", shape.shape, ", does not fit the indices ", indices.shape);
   Require(filler.rank() == 0 && filler.dtype == values.dtype,
           "default_value must be a scalar, saw: ", filler.shape);
   const int64_t rows = IndicesOf(shape)[0];

@@ -14,6 +14,7 @@ from tests.call.common import mlp, observing, tower_inputs, two_towers
 from tests.support import assert_close, run_snippet
 from tests.support.frontends import each_keras
 from tests.support.graphs import random
+from tests.support.rewrites import watch
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -215,6 +216,20 @@ def test_captured_tensors_need_no_call_of_tensorflow():
     with observing() as counts:
         assert_close([fast(x), fast(x)], [((x - mean.numpy()) @ weights.numpy())[::-1]] * 2)
     assert counts == {"traces": 1, "tensorflow": 1, "regions": 2}
+
+
+def test_a_filter_with_weight_norm_is_made_once():
+    weights, axes, x = tf.Variable(random(3, 2, 8)), tf.range(2), random(1, 9, 4)
+
+    def convolve(x):
+        return tf.nn.conv1d(x, tf.math.l2_normalize(weights, axes), 1, "SAME")
+
+    fast = zentf.compile(convolve)
+    for _ in range(2):
+        weights.assign_add(tf.ones_like(weights))
+        assert_close(fast(x), convolve(x))
+    assert not {"Reduce", "Elementwise", "Norm"} & watch(lambda: fast(x)).runs.keys()
+    assert zentf.explain(fast, x)["left"] == []
 
 
 def test_xla_keeps_what_tensorflow_cannot_run():

@@ -40,7 +40,8 @@ SELECTIONS = [
     selections.decode,
 ]  # fmt: skip
 FEWER_BITS = [
-    fewer_bits.rounding, fewer_bits.coded_dense, fewer_bits.integer_product, fewer_bits.coded_lookup,
+    fewer_bits.rounding, fewer_bits.coded_dense, fewer_bits.integer_product,
+    fewer_bits.coded_lookup,
 ]  # fmt: skip
 SHIPPED = [
     shipped.function, shipped.rearrange, shipped.retrieve, shipped.group_norm, shipped.volume,

@@ -19,6 +19,7 @@ _HARMLESS = (
     *("ReadVariableOp", "ResourceGather", "VarHandleOp", "VariableShape", "DisableCopyOnRead"),
     *("StatefulPartitionedCall", "While", "If", "Case", "Assert", "LookupTableFind", "Random"),
 )
+_MOST_AXES = 8
 
 _serial = itertools.count()
 
@@ -49,7 +50,7 @@ def rewrite(
     )
     on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
     took_back_xla = on_cpu and _take_back_xla(by_name)
-    remaining = _name_variables(main, captures, variables)
+    remaining = _inline_captures(main, captures, variables)
 
     suffix = f"_zentf{next(_serial)}"
     for function in functions:
@@ -80,7 +81,9 @@ def _needs_xla(node: Any) -> bool:
     channels_first = "data_format" in attributes and attributes["data_format"].s.startswith(b"NC")
     if node.op in ("Mean", "Sum"):
         return attributes["T"].type in (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
-    return node.op.startswith(("Xla", "Conv3DBackpropFilter")) or (channels_first and node.op != "BiasAdd")
+    return node.op.startswith(("Xla", "Conv3DBackpropFilter")) or (
+        channels_first and node.op != "BiasAdd"
+    )
 
 
 def _take_back_xla(by_name: Mapping[str, Any]) -> bool:
@@ -103,12 +106,13 @@ def _take_back_xla(by_name: Mapping[str, Any]) -> bool:
     return bool(freed)
 
 
-def _name_variables(
+def _inline_captures(
     function: Any, captures: list[tf.Tensor], variables: list[tf.Tensor]
 ) -> list[tf.Tensor]:
-    """Replace arguments by nodes that name their variables, which cost a tenth as much.
+    """Replace arguments by nodes, and return the captures that stay arguments.
 
-    Return the captures that stay arguments.
+    A node that names a variable costs a tenth as much. A few integers are axes or sizes, which the
+    graph pass must see.
     """
     parameters = list(function.signature.input_arg)
     first = len(parameters) - len(captures)
@@ -116,8 +120,14 @@ def _name_variables(
     sources, kept = {}, list(range(first))
     for index, capture in enumerate(captures, first):
         parameter, place = parameters[index], places.get(id(capture))
-        # The notes need an argument to stand on.
-        named = private.name_of(capture) if place is not None and index > 0 else None
+        may_go = index > 0  # The notes need an argument to stand on.
+        if may_go and capture.dtype.is_integer and capture.shape.num_elements() <= _MOST_AXES:
+            node = function.node_def.add(name=parameter.name, op="Const")
+            node.attr["dtype"].type = capture.dtype.as_datatype_enum
+            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(capture.numpy()))
+            sources[parameter.name] = f"{parameter.name}:output:0"
+            continue
+        named = private.name_of(capture) if may_go and place is not None else None
         if named is None:
             kept.append(index)
             if place is not None:

@@ -64,8 +64,9 @@ def show(report: Row, top: int | None) -> None:
     display.say(f"Inputs: {display.shapes(report['inputs'])}")
     display.say(f"Our steps have {ours / total:.0%} of the ops' time, in {regions}.")
     display.say(
-        f"A call takes {report['call_ms']:.3f} ms under the profiler. For {report['overhead_ms']:.3f}"
-        " ms of that no op runs: the cost of the call itself, which zentf.compile lowers."
+        f"A call takes {report['call_ms']:.3f} ms under the profiler. For "
+        f"{report['overhead_ms']:.3f} ms of that no op runs: the cost of the call itself, which "
+        "zentf.compile lowers."
     )
 
     def figures(rows: list[Row]) -> tuple[int, str, str]:
