@@ -92,13 +92,14 @@ PackedMatrix PackCodes(const Context& context, const CodedMatrix& coded) {
     for (int64_t row = 0; row < codes.rows; row += *group, scales += 2 * width) {
       for (int64_t i = 0; i < columns.size(); ++i) {
         scales[i] = ScaleAt(coded, row, columns.begin + i);
-        scales[width + i] =
-            scales[i] * (static_cast<float>(least) - At(coded.zeros, row, columns.begin + i));
+        scales[width + i] = static_cast<float>(least) - At(coded.zeros, row, columns.begin + i);
       }
     }
     return true;
   };
-  return *PackPanels(context, codes.rows, codes.columns, shaping, fill);
+  PackedMatrix packed = *PackPanels(context, codes.rows, codes.columns, shaping, fill);
+  packed.layout.exact = true;
+  return packed;
 }
 
 }  // namespace zentf::compute

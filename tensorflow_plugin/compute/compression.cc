@@ -29,7 +29,10 @@ void RoundToPairs(const float* panel, int64_t depth, int64_t width, uint32_t* wo
 }
 
 bool RoundToHalves(const float* panel, int64_t depth, int64_t width, uint32_t* words) {
+  constexpr float kLeastNormal = 0x1p-14F;
   const int64_t lanes = microkernels::ActiveKernels().lanes;
+  const float largest = microkernels::ActiveKernels().reduce.magnitude(panel, depth * width);
+  if (largest > 0 && largest < kLeastNormal) return false;
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t first = 0; first < width; first += lanes) {
       char* halves = reinterpret_cast<char*>(words + k / 2 * width + first) + k % 2 * lanes * 2;
@@ -87,19 +90,25 @@ class Levels {
     }
   }
 
-  // Before the codes are chosen, so that those make up for the rounding.
-  void NarrowInto(float* words) {
+  // Before the codes are chosen, so that those make up for any rounding.
+  void WriteScales(bool narrow, float* to) {
+    const auto stored = [&](float value) {
+      return narrow ? static_cast<float>(BFloat16::From(value)) : value;
+    };
     for (int i = 0; i < kColumns; ++i) {
-      const BFloat16 both[] = {BFloat16::From(scales_[i]), BFloat16::From(offsets_[i])};
-      scales_[i] = static_cast<float>(both[0]);
-      offsets_[i] = static_cast<float>(both[1]);
-      std::memcpy(words + i, both, sizeof(both));
+      const bool flat = !std::isnormal(scales_[i]);  // Then every level is 0.
+      const float scale = stored(flat ? offsets_[i] : scales_[i]);
+      const float shift = flat ? 1 : stored(offsets_[i] / scale);
+      scales_[i] = flat ? 0 : scale;
+      offsets_[i] = scale * shift;
+      if (narrow) {
+        const BFloat16 both[] = {BFloat16::From(scale), BFloat16::From(shift)};
+        std::memcpy(to + i, both, sizeof(both));
+      } else {
+        to[i] = scale;
+        to[stride_ + i] = shift;
+      }
     }
-  }
-
-  void CopyInto(float* scales, float* offsets) const {
-    std::ranges::copy(scales_, scales);
-    std::ranges::copy(offsets_, offsets);
   }
 
   void Encode(int bits, uint32_t* words) const {
@@ -158,9 +167,9 @@ bool CompressPanel(const float* panel, int64_t depth, int64_t width, WeightForma
   for (int64_t k = 0; k < depth; k += group_depth, scales += narrow ? width : 2 * width) {
     for (int64_t i = 0; i < width; i += kColumns) {
       Levels levels(panel + k * width + i, std::min(group_depth, depth - k), width, bits);
-      if (!levels.AreFinite()) return false;
       for (int round = 0; round < kRefits && bits == 4; ++round) levels.Refit();
-      narrow ? levels.NarrowInto(scales + i) : levels.CopyInto(scales + i, scales + width + i);
+      if (!levels.AreFinite()) return false;
+      levels.WriteScales(narrow, scales + i);
       if (!levels.AreFinite()) return false;
       levels.Encode(bits, words + k * bits / 32 * width + i);
     }

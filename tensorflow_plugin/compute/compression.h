@@ -7,7 +7,7 @@
 
 namespace zentf::compute {
 
-// How many consecutive weights of a column share a scale and an offset.
+// How many consecutive weights of a column share a scale and a shift.
 int64_t GroupDepth(WeightFormat format, int64_t depth);
 
 // Whether those two share a word, as bfloat16.

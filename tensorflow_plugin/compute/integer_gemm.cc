@@ -20,6 +20,7 @@ constexpr int64_t kMostGroupDepth = 1 << 16;
 
 // Below this, the factor that brings a row's largest value to 127 could overflow.
 constexpr float kLeastMagnitude = 1e-30F;
+constexpr float kTinyScale = 1e-37F;  // Marks such a row, whose codes are zeros.
 
 // Results are completed in strips of this many columns, while they are in the cache.
 constexpr int64_t kStripColumns = 64;
@@ -67,14 +68,14 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
       if (layout_.rotated) kernels.integers.hadamard(row, depth);
       const float magnitude = casts ? 127 : kernels.reduce.magnitude(row, depth);
       const bool usable = std::isfinite(magnitude) && magnitude >= kLeastMagnitude;
-      scales_[i] = usable || magnitude == 0 ? magnitude / 127 : NAN;
+      scales_[i] = magnitude > 0 && magnitude < kLeastMagnitude ? kTinyScale : magnitude / 127;
       layout_.scheme->narrow(row, depth,
                              {usable ? 127 / magnitude : 0, !casts, layout_.group_depth},
                              words_ + i * layout_.words, sums_ + i, rows_);
     }
   });
   for (int64_t i = 0; i < a.rows; ++i) {
-    if (std::isnan(scales_[i])) odd_rows_.push_back(i);
+    if (!std::isfinite(scales_[i]) || scales_[i] == kTinyScale) odd_rows_.push_back(i);
   }
 }
 

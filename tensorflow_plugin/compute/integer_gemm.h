@@ -20,7 +20,7 @@ class IntegerRows {
 
   bool Suit(const Matrix& a, const PackedMatrix& b, bool casts) const;
 
-  // Those that integers cannot stand for, as with a NaN or an infinity. Their products are NaN.
+  // Those that integers cannot stand for. Their products are NaN, or 0 for a row that is tiny.
   const std::vector<int64_t>& odd_rows() const { return odd_rows_; }
 
   // Some rows and panels of a product, on this thread.

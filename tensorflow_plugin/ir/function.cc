@@ -13,11 +13,16 @@ namespace {
 // Each recipe for a weight is a copy of its ancestry, which must therefore be bounded.
 constexpr int kMaxAncestry = 256;
 
-// A table's rows are not cached, since holding it would make its next update copy it. What is
-// indexed by a weight, as a quantised layer's scales are by their groups, is no such table.
+// A table's rows are not cached, since holding it would make its next update copy it. That does not
+// go for one that a weight spreads out, as a quantised layer's groups do its scales.
 bool IsCacheable(const Node& node) {
-  return TraitsOf(*node.operation).reuse == schema::Reuse::kAcrossCalls ||
-         (Is(node, LayoutKind::kGather) && node.inputs[1].node->origin == Origin::kWeights);
+  if (!Is(node, LayoutKind::kGather))
+    return TraitsOf(*node.operation).reuse == schema::Reuse::kAcrossCalls;
+  const Value table = node.inputs[0], indices = node.inputs[1];
+  const std::optional<int> axis = AxisOf(node.inputs[2], table->rank());
+  if (!axis || indices.node->origin != Origin::kWeights || indices->rank() != 1) return false;
+  const Dim rows = table->dim(*axis), taken = indices->dim(0);
+  return rows.is_constant() && taken.is_constant() && rows.offset <= taken.offset;
 }
 
 void Summarise(Node& node) {

@@ -67,6 +67,19 @@ Value ToTruth(Value flag) {
 
 Value Not(Builder& builder, Value truth) { return builder.Apply(kSub, {builder.Scalar(1), truth}); }
 
+// The last bit of an unrounded value could change the result of these by a whole.
+void NeedExactInput(const Call& call, std::string_view op) {
+  constexpr std::string_view kSteps[] = {"Floor", "Ceil", "Round", "Rint", "Sign"};
+  Need(call.inputs[0]->dtype == DType::kFloat || std::ranges::count(kSteps, op) == 0,
+       "it rounds rounded values");
+}
+
+// What is too small for float16 is zero in stock.
+Value IsZero(Builder& builder, Value wide, DType dtype) {
+  if (dtype == DType::kHalf) wide = builder.Apply(kRoundToFloat16, {wide});
+  return builder.Apply(kEqual, {wide, builder.Scalar(0)});
+}
+
 Values Unary(Call& call) {
   if (const Value x = call.inputs[0]; call.node.Is({"Neg", "Abs"}) && IsIntegral(x->dtype)) {
     const Value negated =
@@ -79,10 +92,7 @@ Values Unary(Call& call) {
     const Value capped = builder.Apply(IntegerKind::kMinimum, {x, builder.Integer(1, x->dtype)});
     return {builder.Apply(IntegerKind::kMaximum, {capped, builder.Integer(-1, x->dtype)})};
   }
-  // The last bit of an unrounded value could change the result by a whole.
-  Need(!call.node.Is({"Floor", "Ceil", "Round", "Rint", "Sign"}) ||
-           call.inputs[0]->dtype == DType::kFloat,
-       "it rounds rounded values");
+  NeedExactInput(call, call.node.op);
   return {Activate(call.builder, call.node.op, call.Float(0), call.node.Float("alpha", 0.2F))};
 }
 
@@ -99,6 +109,7 @@ Values Classify(Call& call) {
 Values Composition(Call& call) {
   Value value = call.Float(0);
   for (const std::string_view name : call.node.Strings("op_names")) {
+    NeedExactInput(call, name);
     value = Activate(call.builder, name, value, 0);
   }
   return {value};
@@ -215,7 +226,7 @@ template <Opcode kOpcode>
 Values NoNan(Call& call) {
   Builder& builder = call.builder;
   const Value zero = builder.Scalar(0);
-  const Value by_zero = builder.Apply(kEqual, {call.Float(1), zero});
+  const Value by_zero = IsZero(builder, call.Float(1), call.inputs[1]->dtype);
   return {builder.Apply(kSelect, {by_zero, zero, OnFloats<kOpcode>(call)[0]})};
 }
 
@@ -284,7 +295,7 @@ Values Cast(Call& call) {
   if (call.lowering.RoundingWasAsked(x))
     wide = builder.Apply(x->dtype == DType::kHalf ? kRoundToFloat16 : kRoundToBFloat16, {wide});
   if (to == DType::kBool) {
-    return {FromTruth(builder, Not(builder, builder.Apply(kEqual, {wide, builder.Scalar(0)})))};
+    return {FromTruth(builder, Not(builder, IsZero(builder, wide, x->dtype)))};
   }
   return {call.lowering.Narrow(wide, to, true)};
 }

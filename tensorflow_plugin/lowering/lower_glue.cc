@@ -26,6 +26,7 @@ Values Layout(Call& call) {
 
 template <LayoutKind kKind>
 Values Split(Call& call) {
+  Need(kKind != LayoutKind::kSplitV || IsIntegral(call.inputs[1]->dtype), "its sizes are int8");
   return AddWithOutputs(call, schema::Layout{kKind}, "num_split");
 }
 

@@ -8,6 +8,7 @@ namespace zentf::ZENTF_ISA {
 namespace {
 
 struct InRegisters {
+  static constexpr bool kShiftsEach = false;
   ZENTF_INLINE static Words Fetch(const float* at) { return BitsOf(Load(at)); }
 };
 
@@ -50,6 +51,13 @@ struct Integers : InRegisters {
   }
 };
 
+// To shift a group's sum instead cancels large terms, which shows where a weight of zero meets a
+// huge activation, and makes NaN of infinity. This takes one operation in four more.
+template <int kBits>
+struct ShiftedIntegers : Integers<kBits> {
+  static constexpr bool kShiftsEach = true;
+};
+
 // One core reads memory about a fifth faster from four places at once than from one, and the
 // further panels give a single row enough independent sums.
 constexpr int Streams(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
@@ -73,6 +81,12 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
   for (int64_t group = 0; group < groups; ++group) {
     Vec sums[kStreams * kRows][kPanelVectors];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
+    Vec shifts[kStreams][kPanelVectors];
+    if constexpr (Format::kShiftsEach) {
+      ForTile(shifts, [&](Vec& shift, int s, int v) ZENTF_INLINE_LAMBDA {
+        shift = LoadScales(panels, ScalesOf(panels, s * apart * groups + group) + v * kLanes).shift;
+      });
+    }
     const int64_t left = panels.word_rows - group * group_rows;
     for (int64_t steps = left < group_rows ? left : group_rows; steps > 0; --steps) {
       const float* stream = words;
@@ -88,8 +102,11 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
         if (Format::kPerWord > 1) Advance(a, 0);
         ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
           Vec weights[kPanelVectors];
-          ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) weights[v] =
-              Format::Value(row[v], i);
+          ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+            weights[v] = Format::Value(row[v], i);
+            if constexpr (Format::kShiftsEach)
+              weights[v] = MulAdd(shifts[s][v], Splat(1 / Format::Unit(i)), weights[v]);
+          }
           ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
             const Vec value = Splat(a[r * depth + i]);
             ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v)
@@ -108,8 +125,9 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
         const float* scales = ScalesOf(panels, panel * groups + group) + v * kLanes;
         if (v * kLanes % 16 == 0) PrefetchScales(panels, scales);
         const Vec before = group == 0 ? Vec{} : Load(to);
-        const auto [scale, offset] = LoadScales(panels, scales);
-        sum = MulAdd(sum, scale, MulAdd(offset, Splat(a_sums[r * groups + group]), before));
+        const auto [scale, shift] = LoadScales(panels, scales);
+        if (!Format::kShiftsEach) sum = MulAdd(shift, Splat(a_sums[r * groups + group]), sum);
+        sum = MulAdd(sum, scale, before);
       } else if (group > 0) {
         sum += Load(to);
       }
@@ -123,6 +141,10 @@ void Stream(const Panels& panels, int64_t count, const float* a, const float* a_
             float* out, int64_t out_stride) {
   if constexpr (std::is_same_v<Format, Floats>) {
     if (panels.cached) return Stream<CachedFloats>(panels, count, a, a_sums, rows, out, out_stride);
+  }
+  if constexpr (Format::kScaled && !Format::kShiftsEach) {
+    using Shifted = ShiftedIntegers<32 / Format::kPerWord>;
+    if (panels.exact) return Stream<Shifted>(panels, count, a, a_sums, rows, out, out_stride);
   }
   if constexpr (kRows > 1) {
     if (rows < kRows) {
@@ -175,7 +197,7 @@ void Widen(const Panels& panel, int64_t begin, int64_t end, float* out) {
         ZENTF_UNROLL for (int i = 0; i < Format::kPerWord; ++i) {
           Vec value = Format::Value(word, i);
           if constexpr (Format::kScaled)
-            value = MulAdd(value, scales[v].scale * Format::Unit(i), scales[v].offset);
+            value = MulAdd(value, Splat(Format::Unit(i)), scales[v].shift) * scales[v].scale;
           Store(out + i * kPanelWidth + v * kLanes, value);
         }
       }

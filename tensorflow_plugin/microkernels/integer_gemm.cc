@@ -100,16 +100,16 @@ struct Block {
 
 constexpr int64_t kPrefetchFloats = 256;
 
-// totals += sums * scale + (sum of A) * offset
+// totals += (sums + (sum of A) * shift) * scale
 template <typename S, int kRows>
 ZENTF_INLINE void Fold(const IntegerProduct& p, const float* a_sums, const float* scales,
                        const Ints (*sums)[kPanelVectors], float (*totals)[kPanelWidth]) {
   ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
     if (v * kLanes % 16 == 0) PrefetchScales(p.b, scales + v * kLanes);
-    const auto [scale, offset] = LoadScales(p.b, scales + v * kLanes);
+    const auto [scale, shift] = LoadScales(p.b, scales + v * kLanes);
     ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
       float* to = totals[r] + v * kLanes;
-      Store(to, MulAdd(S::Total(sums[r][v]), scale, MulAdd(offset, Splat(a_sums[r]), Load(to))));
+      Store(to, MulAdd(MulAdd(shift, Splat(a_sums[r]), S::Total(sums[r][v])), scale, Load(to)));
     }
   }
 }

@@ -66,15 +66,16 @@ struct PanelProduct {
 // Consecutive full-width panels of weights. A panel has a row of 32-bit words for each step along
 // the depth; a word holds 1 float, 2 bfloat16, 4 bytes or 8 nibbles of one column, lowest first. In
 // float16, a vector of words holds one depth of its columns and then the next.
-// Integers stand for scale * integer + offset. Each group of word rows has a row of scales and a
-// row of offsets.
+// Integers stand for scale * (integer + shift). Each group of word rows has a row of scales and a
+// row of shifts.
 struct Panels {
   const float* words = nullptr;
   int64_t word_rows = 0;  // In one panel. A multiple of `group_rows`.
   const float* scales = nullptr;
   int64_t group_rows = 0;
   bool narrow_scales = false;  // Then one row has both, as a pair of bfloat16.
-  bool cached = false;         // They are likely to be in L2 or L3 already.
+  bool exact = false;   // They are a model's own codes, so each is shifted before it is multiplied.
+  bool cached = false;  // They are likely to be in L2 or L3 already.
 };
 
 // Up to this many rows, a product is bound by reading the weights.

@@ -7,7 +7,7 @@ namespace zentf::ZENTF_ISA {
 // Those of one group of integer weights, for a vector of columns.
 struct Scales {
   Vec scale;
-  Vec offset;
+  Vec shift;
 };
 
 // `group` counts through all the panels.

@@ -64,6 +64,10 @@ Value KeepCodes(Builder& builder, Node& node) {
   if (!IsFixed(packed)) return {};
   schema::MatMul matmul = *old;
   matmul.transpose_b = false;
+  const Dim depth = packed->dim(0), columns = packed->dim(1);
+  matmul.integers &= depth.is_constant() && columns.is_constant() &&
+                     IsWorthCompressing(depth.offset, columns.offset) &&
+                     !ScoresVocabulary(depth.offset, columns.offset);
   const Value uncast = BeforeCast(builder, node.inputs[0]);
   matmul.casts_a = static_cast<bool>(uncast);
   return builder.Add(matmul, {uncast ? uncast : node.inputs[0], packed});

@@ -21,8 +21,8 @@ struct Tallied {
     int64_t bag_size = 1;
     compute::Indices splits;
     if (tally.bags == Bags::kLastAxis) {
-      Require(shape.size() == 1 || shape.size() == 2, "Shape must be at most rank 2 but is ",
-              shape);
+      Require(shape.size() <= 2, "Shape must be at most rank 2 but is ", shape);
+      if (shape.empty()) shape = {1};
       bag_size = shape.back();
       shape.pop_back();
     } else if (tally.bags == Bags::kRagged) {

@@ -87,6 +87,10 @@ bool MultipliesIntegers(const schema::MatMul& matmul, const compute::PackedMatri
   return (matmul.integers || matmul.casts_a || b.rotated) && CanMultiplyIntegers(b);
 }
 
+bool HasOddRows(const Gemm& gemm) {
+  return gemm.integers != nullptr && !gemm.integers->odd_rows().empty();
+}
+
 // Products of one input with packed weights, which share a launch and that input's integers.
 struct Queue {
   SmallVector<Gemm, 3> gemms;
@@ -135,14 +139,11 @@ class Multiplication {
       cast_ = ToFloat(context, Convert(context, a_, DType::kInt8));
       gemm.a.data = cast_.data;
     }
-    if (gemm.b != nullptr) queue.gemms.push_back(gemm);
-    if (gemm.b == nullptr) {
-      queue.Run(context);
-      compute::MultiplyUnpacked(context, gemm, b);
-    } else if (gemm.integers != nullptr && !gemm.integers->odd_rows().empty()) {
-      queue.Run(context);
-      RedoOddRows(context, gemm, b);
-    }
+    if (gemm.b != nullptr && !HasOddRows(gemm)) return queue.gemms.push_back(gemm);
+    queue.Run(context);
+    if (gemm.b == nullptr) return compute::MultiplyUnpacked(context, gemm, b);
+    compute::Multiply(context, gemm);
+    RedoOddRows(context, gemm, b);
   }
 
   // Gives the best k of each row without storing the product, or else returns false.
@@ -159,6 +160,7 @@ class Multiplication {
     Queue queue;
     if (MultipliesIntegers(matmul_, *gemm.b))
       gemm.integers = &queue.IntegersFor(context, gemm, false);
+    if (HasOddRows(gemm)) return false;
     Dims shape = result_.shape();
     shape.back() = k;
     outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
@@ -170,7 +172,7 @@ class Multiplication {
   Tensor Finish() { return result_.Finish(); }
 
  private:
-  // In floats. A matrix that is only kept rotated follows a norm, so such a row is all NaN anyway.
+  // In floats. A matrix that is only kept rotated follows a norm, so NaN or 0 is right already.
   void RedoOddRows(const Context& context, const Gemm& gemm, const Matrix& b) const {
     const bool is_packed = b_.dtype == DType::kPacked;
     if (is_packed && gemm.b->rotated) return;

@@ -20,8 +20,8 @@ struct Overwrite {};
 
 template <typename Function, typename T>
 T Combined(T old, T value) {
-  if constexpr (std::is_same_v<T, BFloat16>) {
-    return BFloat16::From(Function()(static_cast<float>(old), static_cast<float>(value)));
+  if constexpr (std::is_class_v<T>) {
+    return T::From(Function()(static_cast<float>(old), static_cast<float>(value)));
   } else {
     return Function()(old, value);
   }
@@ -79,9 +79,12 @@ template <typename Function>
 void Replace(const char* op) {
   constexpr int kAboveStock = 1;
   if (MayRunOnGpu(op)) return;
-  // Unsigned integers wrap round.
   RegisterKernel<MakeWriter<Function, float>>(op, DType::kFloat, kAboveStock);
   RegisterKernel<MakeWriter<Function, BFloat16>>(op, DType::kBFloat16, kAboveStock);
+  RegisterKernel<MakeWriter<Function, Half>>(op, DType::kHalf, kAboveStock);
+  // Unsigned integers wrap round.
+  RegisterKernel<MakeWriter<Function, uint8_t>>(op, DType::kInt8, kAboveStock);
+  RegisterKernel<MakeWriter<Function, uint8_t>>(op, DType::kUInt8, kAboveStock);
   RegisterKernel<MakeWriter<Function, uint32_t>>(op, DType::kInt32, kAboveStock);
   RegisterKernel<MakeWriter<Function, uint64_t>>(op, DType::kInt64, kAboveStock);
   if constexpr (std::is_same_v<Function, Overwrite>)

@@ -157,3 +157,17 @@ def test_sets_of_weights_in_turn_are_each_derived_once(layer, step, x, shape, se
             assert_close(graph(x, w), layer(x, tf.tanh(w)))
         derived.append(calls["_ZentfElementwise"])
     assert ON_STOCK or derived == [1] * sets + [0] * sets * 5
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, np.uint8])
+@pytest.mark.parametrize("op", ["InplaceAdd", "InplaceSub", "InplaceUpdate"])
+def test_narrow_weights_change_in_place(op, dtype):
+    def layer(x, w):
+        return x @ (tf.cast(w, tf.float32) * 0.5)
+
+    w = tf.Variable(np.full((64, 64), 3, dtype))
+    graph = as_graph(lambda x: layer(x, w), X)
+    assert_follows(graph, layer, "MatMul", w)
+    getattr(tf.raw_ops, op)(x=w, i=[5], v=ROW.astype(dtype))
+    assert w.numpy()[5, 0] == {"InplaceAdd": 4, "InplaceSub": 2, "InplaceUpdate": 1}[op]
+    assert_follows(graph, layer, "MatMul", w)

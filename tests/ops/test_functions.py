@@ -87,3 +87,19 @@ def test_pythons_inequality_is_ours_where_the_shapes_must_fit(axes, fits):
     labels = np.arange(4) % 3
     outcome = check(model, random(4, 3), weight(3, 4), labels, labels[::-1], shapes="rank")
     assert ("NotEqual" not in outcome.others) == fits
+
+
+def test_a_scalar_is_counted_as_one_id():
+    def model(x, kernel, index):
+        hot = tf.raw_ops.DenseBincount(input=index, size=4, weights=x[0, :0], binary_output=True)
+        return x @ kernel * hot
+
+    x, kernel = np.ones((2, 1), "f"), tf.Variable(tf.ones((1, 4)))
+    check(model, x, kernel, np.int32(2), shapes="static", expected=[[0, 0, 1, 0]] * 2)
+
+
+def test_a_split_by_sizes_in_int8():
+    def model(x, kernel, sizes):
+        return tf.raw_ops.SplitV(value=x @ kernel, size_splits=sizes, axis=1, num_split=2)
+
+    assert "int8" in check(model, random(2, 3), weight(3, 5), np.int8([2, 3])).others["SplitV"]

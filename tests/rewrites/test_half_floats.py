@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import zentf
+from tests.support import assert_close
 from tests.support.frontends import each_keras
 from tests.support.graphs import random, run_stock
 from tests.support.rewrites import check, ids, observe, randomise
@@ -120,3 +122,22 @@ def test_mixed_precision_fuses_and_is_as_close_as_stocks(keras, build, half):
     assert outcome.steps.pop("Elementwise", 0) <= (build is residual_network), outcome.ran
     outcome.assert_fused(**steps)
     assert error(outcome.outputs) <= error(run_stock(narrow, x))
+
+
+STEPS = {
+    "floor": (lambda h: tf.floor(tf.abs(h * np.float16(0.1))), 50, 5),
+    "truth": (lambda h: tf.cast(tf.cast(h * h, tf.bool), h.dtype), 1e-4, 0),
+    "no_nan": (lambda h: tf.math.divide_no_nan(h, h * h), 1e-4, 0),
+}
+
+
+@pytest.mark.parametrize("case", STEPS)
+def test_steps_see_the_value_that_float16_holds(case):
+    step, value, expected = STEPS[case]
+    one = tf.Variable(np.float16([[1]]))
+    assert observe(lambda x, w: step(x @ w), np.float16([[value]]), one).outputs == expected
+
+
+def test_weights_too_small_for_float16_stay_float32():
+    w, x = tf.Variable(random(256, 256) * np.float32(1e-8)), random(2, 256)
+    assert_close(zentf.compile(lambda x: x @ w, weights="float16")(x) * 1e8, x @ w.numpy() * 1e8)

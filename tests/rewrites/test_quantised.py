@@ -148,3 +148,60 @@ def test_a_vocabularys_layer_keeps_its_accuracy(after_norm):
     outcome = watch(lambda: zentf.compile(scores, weights="int4", activations="int8")(x))
     assert outcome.runs["Compress"] == after_norm
     assert_close(outcome.outputs, scores(x), 3e-2 if after_norm else 1e-3)
+
+
+@pytest.mark.parametrize("reach", [8, 128])
+@pytest.mark.parametrize("rows", [1, 2, 4, 9])
+def test_codes_of_zero_hide_huge_features_and_infinities_keep_their_signs(reach, rows):
+    codes = ids(4096, 300, below=2 * reach) - reach
+    codes[0] = 0
+    w, x = tf.Variable(codes.astype(np.int8)), np.abs(random(rows, 4096))
+    graph = as_graph(lambda x: x @ (tf.cast(w, x.dtype) * 0.3), x)
+    x[0, 0] = 1e12
+    assert_close(graph(x), x.astype(float) @ codes * 0.3, 1e-5)
+    x[0, 1] = np.inf
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(graph(x)[0], codes[1] * np.inf)
+
+
+def test_small_coded_layers_are_spared_integer_activations():
+    w, x = tf.Variable(np.eye(8, dtype=np.uint8)), np.float32([[1000] + [1] * 7])
+    assert_close(zentf.compile(lambda x: x @ tf.cast(w, x.dtype), activations="int8")(x), x)
+
+
+def test_a_tiny_row_before_a_vocabulary_gives_no_nan():
+    norm, x, w = keras.layers.RMSNormalization(), random(3, 64), tf.Variable(random(64, 1024))
+    norm(x)
+    x[1] *= 1e-36
+    outcome = watch(lambda: zentf.compile(lambda x: norm(x) @ w, activations="int8")(x))
+    assert outcome.runs["Compress"] == 1
+    assert np.abs(outcome.outputs[1]).max() < 1e-30
+
+
+def test_the_best_of_a_row_with_infinity_are_those_of_floats():
+    x, w = random(3, 256), tf.Variable(random(256, 2048))
+    x[0, 0] = np.inf
+
+    def best(x):
+        scores = x @ w
+        return tf.math.top_k(tf.where(scores > 0, scores, 0.0), 5).indices
+
+    np.testing.assert_array_equal(zentf.compile(best, activations="int8")(x)[0], best(x)[0])
+
+
+def test_a_gate_in_floats_is_done_before_a_product_with_odd_rows():
+    gate, up, x = random(256, 512, seed=1), tf.Variable(random(256, 512, seed=2)), random(64, 256)
+    gate[0, 0], x[5, 0] = np.inf, np.nan
+    gate = tf.Variable(gate)
+
+    def layer(x):
+        return tf.nn.silu(x @ gate) * (x @ up)
+
+    result = zentf.compile(layer, activations="int8")(x)
+    assert_close(np.delete(result, 5, 0)[:, 1:], np.delete(layer(x), 5, 0)[:, 1:], 3e-2)
+
+
+def test_a_table_whose_ids_are_a_variable_is_still_a_lookup():
+    table, rows = tf.Variable(random(50, 4)), tf.Variable(ids(6, below=50))
+    outcome = check(lambda x, table, rows: x * tf.gather(table, rows), random(6, 4), table, rows)
+    assert outcome.steps["Embedding"] == 1

@@ -81,9 +81,12 @@ def _needs_xla(node: Any) -> bool:
     channels_first = "data_format" in attributes and attributes["data_format"].s.startswith(b"NC")
     if node.op in ("Mean", "Sum"):
         return attributes["T"].type in (tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
-    return node.op.startswith(("Xla", "Conv3DBackpropFilter")) or (
-        channels_first and node.op != "BiasAdd"
-    )
+    if node.op.startswith("Conv3D") and not channels_first:  # Groups and dilations need us or XLA.
+        if node.op == "Conv3D":
+            return bool(attributes["T"].type == tf.float64.as_datatype_enum)
+        is_dilated = "dilations" in attributes and set(attributes["dilations"].list.i) != {1}
+        return is_dilated or "Filter" in node.op
+    return node.op.startswith("Xla") or (channels_first and node.op != "BiasAdd")
 
 
 def _take_back_xla(by_name: Mapping[str, Any]) -> bool:
