@@ -19,12 +19,12 @@ class Encoder:
         model = transformers.TFAutoModel.from_pretrained(name, use_safetensors=True)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
 
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.int32)])
         def embedding(ids: tf.Tensor) -> Any:
             return tf.math.l2_normalize(tf.reduce_mean(model(ids[None]).last_hidden_state[0], 0))
 
+        graph = tf.function(embedding, input_signature=[tf.TensorSpec([None], tf.int32)])
         texts = prose().splitlines()[:count]
-        return np.array([embedding(ids) for ids in tokenizer(texts, truncation=True).input_ids])
+        return np.array([graph(ids) for ids in tokenizer(texts, truncation=True).input_ids])
 
 
 def main() -> None:

@@ -39,7 +39,8 @@ class RaggedBag(Bag):
 
 
 def _inputs(rng: np.random.Generator, n: int) -> list[np.ndarray]:
-    arrays = [rng.lognormal(size=(n, _NUMBERS)).astype(np.float32), rng.integers(0, 10**9, (n, 1))]
+    arrays: list[np.ndarray] = [rng.lognormal(size=(n, _NUMBERS)).astype(np.float32)]
+    arrays.append(rng.integers(0, 10**9, (n, 1)))
     arrays += [rng.integers(0, size, (n, 1)) for size in _CATEGORIES]
     arrays.append(rng.integers(0, 500, (n, 5)))
     for weighted in _SPARSE:

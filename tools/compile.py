@@ -28,23 +28,27 @@ class Unit:
     flags: tuple[str, ...]
 
 
+def common_flags(root: Path) -> tuple[str, ...]:
+    return (*runpy.run_path(str(root / "tensorflow_plugin" / "flags.bzl"))["COPTS"], f"-I{root}")
+
+
 def plugin_units(root: Path) -> list[Unit]:
     """List the plugin's objects, those that run on any CPU first.
 
     Of the copies of an inline function, the linker keeps the first.
     """
-    flags = runpy.run_path(str(root / "tensorflow_plugin" / "flags.bzl"))
-    sources = sorted((root / "tensorflow_plugin").rglob("*.cc"))
-    kernels = [
-        s for s in sources if s.parent.name == "microkernels" and s.name != flags["DISPATCH"]
-    ]
+    plugin = root / "tensorflow_plugin"
+    flags, common = runpy.run_path(str(plugin / "flags.bzl")), common_flags(root)
+    dispatch = plugin / "microkernels" / flags["DISPATCH"]
+    units = [Unit(source, common) for source in (*sorted(plugin.glob("*.cc")), dispatch)]
+    for layer in sorted(plugin.glob("*/")):  # Each is one unit, as in defs.bzl.
+        if layer != dispatch.parent and (sources := sorted(layer.rglob("*.cc"))):
+            units.append(Unit(sources[-1], (*common, *(f"-include{s}" for s in sources[:-1]))))
     isas = [flags["PORTABLE_COPTS"]]
     if platform.machine() == "x86_64":
         isas += flags["X86_COPTS"].values()
-    common = (*flags["COPTS"], f"-I{root}")
-    return [Unit(source, common) for source in sources if source not in kernels] + [
-        Unit(source, (*common, *isa)) for isa in isas for source in kernels
-    ]
+    kernels = sorted(set(dispatch.parent.glob("*.cc")) - {dispatch})
+    return units + [Unit(source, (*common, *isa)) for isa in isas for source in kernels]
 
 
 def module_unit(root: Path) -> Unit | None:
@@ -55,7 +59,7 @@ def module_unit(root: Path) -> Unit | None:
     if not (python / "Python.h").exists():
         return None
     includes = (f"-isystem{python}", f"-isystem{pybind11.get_include()}")
-    return Unit(root / "zentf" / "bindings.cc", (*plugin_units(root)[0].flags, *includes))
+    return Unit(root / "zentf" / "bindings.cc", (*common_flags(root), *includes))
 
 
 def run_compiler(*args: str | Path) -> None:
@@ -94,5 +98,5 @@ def build(root: Path, output: Path) -> None:
     options = runpy.run_path(str(plugin / "flags.bzl"))["LINKOPTS"]
     link(PLUGIN, units, *options, f"-Wl,--version-script={plugin / 'exports.lds'}")
     if module:
-        kernels = [unit for unit in units if unit.source.parent.name in MODULE_LAYERS]
+        kernels = [u for u in units if u.source.relative_to(plugin).parts[0] in MODULE_LAYERS]
         link(MODULE, [module, *kernels], "-pthread", "-ldl")

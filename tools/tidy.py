@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.compile import Unit, module_unit, plugin_units
+from tools.compile import Unit, common_flags, module_unit, plugin_units
 
 CLANG_TIDY = Path(sys.executable).with_name("clang-tidy")
 
@@ -24,9 +24,10 @@ def main() -> None:
     chosen = [Path(name).resolve() for name in sys.argv[1:]]
     # Each source once: a microkernel with the last instruction set, which has the most code.
     units = {unit.source: unit for unit in (*plugin_units(root), module_unit(root)) if unit}
+    alone = [units.get(source, Unit(source, common_flags(root))) for source in chosen]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(passes, (units[source] for source in chosen or units)))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
+        results = list(pool.map(passes, alone or units.values()))
+    print(f"clang-tidy: {sum(results)} of {len(results)} units are clean")
     sys.exit(0 if all(results) else 1)
 
 

@@ -23,7 +23,7 @@ constexpr float kLeastMagnitude = 1e-30F;
 constexpr float kTinyScale = 1e-37F;  // Marks such a row, whose codes are zeros.
 
 // Results are completed in strips of this many columns, while they are in the cache.
-constexpr int64_t kStripColumns = 64;
+constexpr int64_t kCompletedColumns = 64;
 
 int64_t WeightGroupDepth(const PackedMatrix& b) {
   return b.layout.group_rows * ValuesPerWord(b.format);
@@ -95,7 +95,7 @@ void IntegerRows::MultiplyBlock(const Gemm& gemm, Range rows, Range panels) cons
   const int64_t blocks = CeilDiv(rows.size(), BlockRows());
   const int64_t height =
       streams ? rows.size() : RoundUp(CeilDiv(rows.size(), blocks), kIntegerTileRows);
-  const int64_t at_once = streams ? panels.size() : CeilDiv(kStripColumns, b.panel_width);
+  const int64_t at_once = streams ? panels.size() : CeilDiv(kCompletedColumns, b.panel_width);
   const int parts = layout_.scheme->parts;
   const Scratch spare(streams || parts == 1 ? 0 : b.panel_stride * parts);
   for (int64_t row = rows.begin; row < rows.end; row += height) {

@@ -12,7 +12,7 @@ namespace {
 bool IsWide(const Axis& axis) { return axis.taps > 16 * axis.stride || axis.taps >= 256; }
 
 // A long row is pooled in pieces that stay in L2, and that threads can share.
-constexpr int64_t kPieceFloats = 16 << 10;
+constexpr int64_t kPooledPieceFloats = 16 << 10;
 
 // Down the window first, over whole rows, and then across: a 3 x 3 window reads 6 values, not 9.
 // `part` is one image, and `out` is the place of its first channel in output row `row`.
@@ -70,7 +70,7 @@ void Pool(const Context& context, const Pooling& pooling, const Epilogue& epilog
   const bool has_zeros =
       pooling.y_with_zeros.size() > g.y.input || pooling.x_with_zeros.size() > g.x.input;
   const int64_t zero_count = has_zeros ? g.input_row() + channels : 0;
-  const int64_t pieces = std::clamp<int64_t>(g.input_row() / kPieceFloats, 1, g.x.output);
+  const int64_t pieces = std::clamp<int64_t>(g.input_row() / kPooledPieceFloats, 1, g.x.output);
   const double cycles = 0.25 * static_cast<double>(g.y.taps * CeilDiv(g.input_row(), pieces));
   context.ParallelRanges(g.images * g.y.output * pieces, cycles, [&](Range tasks) {
     const Scratch zeros(zero_count, context.pool());

@@ -11,8 +11,8 @@ namespace {
 
 using microkernels::ActiveKernels;
 
-constexpr int64_t kRadix = 6;              // Runs in one of the next length.
-constexpr int64_t kPieceFloats = 8 << 10;  // A task's runs of all lengths then stay in L2.
+constexpr int64_t kRadix = 6;                  // Runs in one of the next length.
+constexpr int64_t kWidePieceFloats = 8 << 10;  // A task's runs of all lengths then stay in L2.
 
 // The sums or maxima of windows that move down the rows of a matrix.
 struct Slider {
@@ -80,9 +80,9 @@ void Slide(const Context& context, const Slider& slider, int64_t outer, const fl
   const int64_t inner = slider.stride;
   // A piece combines again the rows that it shares with the next, so it is several windows long.
   const int64_t least_rows = (slider.Overlaps() ? 4 : 1) * axis.taps;
-  const int64_t strip = std::min(
-      inner, std::max<int64_t>(slider.Overlaps() ? 16 : 128, kPieceFloats / least_rows / 16 * 16));
-  const int64_t rows = std::max(least_rows, kPieceFloats / strip);
+  const int64_t strip = std::min(inner, std::max<int64_t>(slider.Overlaps() ? 16 : 128,
+                                                          kWidePieceFloats / least_rows / 16 * 16));
+  const int64_t rows = std::max(least_rows, kWidePieceFloats / strip);
   const int64_t pieces = std::min(axis.output, CeilDiv(axis.extent(), rows));
   const int64_t strips = CeilDiv(inner, strip);
   const double cycles = static_cast<double>(std::min(rows, axis.extent()) * (strip + 4));

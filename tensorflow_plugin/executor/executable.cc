@@ -14,7 +14,6 @@
 #include "tensorflow_plugin/schema/codec.h"
 
 namespace zentf::executor {
-namespace {
 
 // Where a step's argument, or a result of the program, comes from.
 struct Source {
@@ -33,6 +32,8 @@ struct PlannedStep {
 
   Outputs OutputsIn(std::span<Tensor> frame) const { return frame.subspan(first_output, outputs); }
 };
+
+namespace {
 
 void Release(Tensor& tensor) { tensor.owner.reset(); }
 

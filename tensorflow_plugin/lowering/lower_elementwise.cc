@@ -313,7 +313,7 @@ Values Invert(Call& call) {
   return {call.builder.Apply(IntegerKind::kBitwiseXor, {call.inputs[0], ones})};
 }
 
-constexpr StockOp kOps[] = {
+constexpr StockOp kElementwiseOps[] = {
     {"Abs", 1, Unary},
     {"Ceil", 1, Unary},
     {"Cos", 1, Unary},
@@ -379,7 +379,7 @@ constexpr StockOp kOps[] = {
     {"LogicalNot", 1, Logic<IntegerKind::kLogicalNot>},
     {"Select", 3, SelectAmongEqual},
     {"SelectV2", 3, Select},
-    {"AddN", StockOp::kAnyNumber, AddN},
+    {"AddN", kAnyNumber, AddN},
     {"BiasAdd", 2, BiasAdd},
     {"Pow", 2, Pow},
     {"DivNoNan", 2, NoNan<kDiv>},
@@ -391,7 +391,7 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> ElementwiseOps() { return kOps; }
+std::span<const StockOp> ElementwiseOps() { return kElementwiseOps; }
 
 Value ApplyBatchNorm(Call& call, Value value, size_t first) {
   Builder& builder = call.builder;

@@ -63,7 +63,7 @@ Values Bincount(Call& call) {
   return {call.builder.Cast(counts, dtype)};
 }
 
-constexpr StockOp kOps[] = {
+constexpr StockOp kEncodingOps[] = {
     {"Bucketize", 1, Bucketize},
     {"OneHot", 4, OneHot, StockOp::Takes::kTensorsToMove},
     {"DenseBincount", 3, Bincount},
@@ -72,6 +72,6 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> EncodingOps() { return kOps; }
+std::span<const StockOp> EncodingOps() { return kEncodingOps; }
 
 }  // namespace zentf::lowering

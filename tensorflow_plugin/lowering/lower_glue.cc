@@ -171,11 +171,10 @@ Values Identity(Call& call) {
 }
 
 using enum StockOp::Takes;
-constexpr int kAny = StockOp::kAnyNumber;
-constexpr StockOp kOps[] = {
+constexpr StockOp kGlueOps[] = {
     {"NoOp", 0, Forward},
     {"Identity", 1, Identity, kAnything},
-    {"IdentityN", kAny, Identity, kAnything},
+    {"IdentityN", kAnyNumber, Identity, kAnything},
     {"StopGradient", 1, Forward},
     {"PreventGradient", 1, Forward},
     {"Snapshot", 1, Forward},
@@ -188,16 +187,16 @@ constexpr StockOp kOps[] = {
     {"Fill", 2, Layout<LayoutKind::kFill>, kTensorsToMove},
     {"ReverseV2", 2, Layout<LayoutKind::kReverse>, kTensorsToMove},
     {"Pad", 2, Layout<LayoutKind::kPad>, kTensorsToMove},
-    {"ConcatV2", kAny, Layout<LayoutKind::kConcat>, kTensorsToMove},
+    {"ConcatV2", kAnyNumber, Layout<LayoutKind::kConcat>, kTensorsToMove},
     {"Split", 2, Split<LayoutKind::kSplit>, kTensorsToMove},
     {"SplitV", 3, Split<LayoutKind::kSplitV>, kTensorsToMove},
     {"EnsureShape", 1, EnsureShape, kTensorsToMove},
     {"Squeeze", 1, Squeeze, kTensorsToMove},
-    {"Pack", kAny, Pack, kTensorsToMove},
+    {"Pack", kAnyNumber, Pack, kTensorsToMove},
     {"Unpack", 1, Unpack, kTensorsToMove},
     {"StridedSlice", 4, StridedSlice, kTensorsToMove},
     {"Shape", 1, Shapes, kTensorsToMove},
-    {"ShapeN", kAny, Shapes, kTensorsToMove},
+    {"ShapeN", kAnyNumber, Shapes, kTensorsToMove},
     {"Size", 1, Size},
     {"Prod", 2, Prod},
     {"ZerosLike", 1, FillLike<0>, kTensorsToMove},
@@ -213,6 +212,6 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> GlueOps() { return kOps; }
+std::span<const StockOp> GlueOps() { return kGlueOps; }
 
 }  // namespace zentf::lowering

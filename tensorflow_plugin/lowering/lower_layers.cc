@@ -163,14 +163,13 @@ Values MklLayerNorm(Call& call) {
   return {call.builder.Apply(Opcode::kBiasAdd, {scaled, call.Float(2)})};
 }
 
-constexpr int kAny = StockOp::kAnyNumber;
-constexpr StockOp kOps[] = {
+constexpr StockOp kLayerOps[] = {
     {"MatMul", 2, MatMul},
     {"BatchMatMul", 2, MatMul},
     {"BatchMatMulV2", 2, MatMul},
     {"BatchMatMulV3", 2, MatMul},
-    {"_FusedMatMul", kAny, MatMul},
-    {"_MklFusedBatchMatMulV2", kAny, MatMul},
+    {"_FusedMatMul", kAnyNumber, MatMul},
+    {"_MklFusedBatchMatMulV2", kAnyNumber, MatMul},
     {"Einsum", 2, LowerEinsum},
     {"Softmax", 1, Softmax},
     {"LogSoftmax", 1, LogSoftmax},
@@ -183,13 +182,13 @@ constexpr StockOp kOps[] = {
     {"FusedBatchNorm", 5, BatchNorm},
     {"FusedBatchNormV2", 5, BatchNorm},
     {"FusedBatchNormV3", 5, BatchNorm},
-    {"_FusedBatchNormEx", kAny, BatchNormWithActivation},
+    {"_FusedBatchNormEx", kAnyNumber, BatchNormWithActivation},
     {"_MklLayerNorm", 3, MklLayerNorm},
 };
 
 }  // namespace
 
-std::span<const StockOp> LayerOps() { return kOps; }
+std::span<const StockOp> LayerOps() { return kLayerOps; }
 
 bool MayRound(const Call& call) {
   return call.narrow == DType::kBFloat16 || call.lowering.facts().precision().bfloat16;

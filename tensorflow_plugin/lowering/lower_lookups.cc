@@ -115,7 +115,7 @@ Values Unique(Call& call) {
 }
 
 using enum StockOp::Takes;
-constexpr StockOp kOps[] = {
+constexpr StockOp kLookupOps[] = {
     {"ReadVariableOp", 1, ReadVariable, kAnything},
     {"ResourceGather", 2, Gather, kAnything},
     {"Gather", 2, Gather, kTensorsToMove},
@@ -133,6 +133,6 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> LookupOps() { return kOps; }
+std::span<const StockOp> LookupOps() { return kLookupOps; }
 
 }  // namespace zentf::lowering

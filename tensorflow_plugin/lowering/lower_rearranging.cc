@@ -115,7 +115,7 @@ Values Roll(Call& call) {
 }
 
 using enum StockOp::Takes;
-constexpr StockOp kOps[] = {
+constexpr StockOp kRearrangingOps[] = {
     {"PadV2", 3, PadWithValue, kTensorsToMove},
     {"MirrorPad", 2, MirrorPad, kTensorsToMove},
     {"DepthToSpace", 1, ShuffleBlocks, kTensorsToMove},
@@ -125,6 +125,6 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> RearrangingOps() { return kOps; }
+std::span<const StockOp> RearrangingOps() { return kRearrangingOps; }
 
 }  // namespace zentf::lowering

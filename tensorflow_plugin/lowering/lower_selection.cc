@@ -71,7 +71,7 @@ Values Where(Call& call) {
   return {call.builder.Add(schema::Where{}, call.inputs)};
 }
 
-constexpr StockOp kOps[] = {
+constexpr StockOp kSelectionOps[] = {
     {"ArgMax", 2, ArgExtreme},
     {"ArgMin", 2, ArgExtreme},
     {"TopKV2", 2, TopK},
@@ -86,6 +86,6 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> SelectionOps() { return kOps; }
+std::span<const StockOp> SelectionOps() { return kSelectionOps; }
 
 }  // namespace zentf::lowering

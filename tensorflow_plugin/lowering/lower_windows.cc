@@ -252,12 +252,11 @@ Values BatchToSpace(Call& call) {
   return {squeeze ? builder.Add(*squeeze, {whole}) : whole};
 }
 
-constexpr int kAny = StockOp::kAnyNumber;
-constexpr StockOp kOps[] = {
+constexpr StockOp kWindowOps[] = {
     {"Conv2D", 2, Conv<schema::Conv::Kind::kOrdinary>},
-    {"_FusedConv2D", kAny, Conv<schema::Conv::Kind::kOrdinary>},
+    {"_FusedConv2D", kAnyNumber, Conv<schema::Conv::Kind::kOrdinary>},
     {"DepthwiseConv2dNative", 2, Conv<schema::Conv::Kind::kDepthwise>},
-    {"_FusedDepthwiseConv2dNative", kAny, Conv<schema::Conv::Kind::kDepthwise>},
+    {"_FusedDepthwiseConv2dNative", kAnyNumber, Conv<schema::Conv::Kind::kDepthwise>},
     {"Conv2DBackpropInput", 3, ConvTranspose},
     {"SpaceToBatchND", 3, SpaceToBatch},
     {"BatchToSpaceND", 3, BatchToSpace},
@@ -266,7 +265,7 @@ constexpr StockOp kOps[] = {
     {"ResizeBilinear", 2, Resize},
     {"ResizeNearestNeighbor", 2, Resize},
     {"Conv3D", 2, Conv3D},
-    {"_FusedConv3D", kAny, Conv3D},
+    {"_FusedConv3D", kAnyNumber, Conv3D},
     {"Conv3DBackpropInputV2", 3, ConvTranspose3D},
     {"MaxPool3D", 1, Pool3D},
     {"AvgPool3D", 1, Pool3D},
@@ -274,6 +273,6 @@ constexpr StockOp kOps[] = {
 
 }  // namespace
 
-std::span<const StockOp> WindowOps() { return kOps; }
+std::span<const StockOp> WindowOps() { return kWindowOps; }
 
 }  // namespace zentf::lowering

@@ -164,8 +164,7 @@ Values Lowering::Dispatch(int id, Values inputs) {
   }
   const StockOp* stock_op = FindStockOp(node.op);
   if (!stock_op) throw Refusal{StrCat("we have no kernel for ", node.op)};
-  Need(stock_op->inputs == StockOp::kAnyNumber ? !inputs.empty()
-                                               : stock_op->inputs == node.data_inputs,
+  Need(stock_op->inputs == kAnyNumber ? !inputs.empty() : stock_op->inputs == node.data_inputs,
        "it has the wrong number of inputs");
 
   Call call = {node, *this, builder_, std::move(inputs)};

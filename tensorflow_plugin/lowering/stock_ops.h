@@ -24,13 +24,14 @@ struct Call {
   ir::Value FloatOrWeight(size_t index);
 };
 
+inline constexpr int kAnyNumber = -1;  // Of inputs, but not none.
+
 struct StockOp {
   enum class Takes : uint8_t {
     kTensors,
     kTensorsToMove,  // It does not care what the elements are, so they may stay widened.
     kAnything,       // Lists and resource handles too.
   };
-  static constexpr int kAnyNumber = -1;  // But not none.
 
   std::string_view op;
   int inputs = 0;

@@ -15,7 +15,7 @@ std::optional<Affine> MatchUnscaled(Value floats) {
   return Affine{codes, {}, difference ? (*difference)[1] : Value()};
 }
 
-std::optional<Affine> MatchAffine(Builder& builder, Value floats, int moves) {
+std::optional<Affine> MatchMoved(Builder& builder, Value floats, int moves) {
   const Node& node = *floats.node;
   const std::optional<Axes> axes = PermutationOf(node);
   if (moves == kMaxMoves || !(axes || IsView(builder, node))) {
@@ -23,7 +23,7 @@ std::optional<Affine> MatchAffine(Builder& builder, Value floats, int moves) {
     if (!affine) affine = MatchUnscaled(floats);
     return affine && SameShape(affine->codes, floats) ? affine : std::nullopt;
   }
-  std::optional<Affine> affine = MatchAffine(builder, node.inputs[0], moves + 1);
+  std::optional<Affine> affine = MatchMoved(builder, node.inputs[0], moves + 1);
   if (!affine) return affine;
   for (Value* part : {&affine->codes, &affine->scales, &affine->zeros}) {
     if (!*part || (*part)->rank() == 0) continue;
@@ -57,7 +57,7 @@ std::optional<Affine> MatchScaled(Value floats) {
 }
 
 std::optional<Affine> MatchAffine(Builder& builder, Value floats) {
-  return MatchAffine(builder, floats, 0);
+  return MatchMoved(builder, floats, 0);
 }
 
 }  // namespace zentf::rules

@@ -32,7 +32,10 @@ std::optional<TakenRows> MatchCodes(Builder& builder, Value codes, Lookup::Codin
   std::optional<Nibbles> nibbles = MatchNibbles(builder, codes);
   std::optional<TakenRows> taken = MatchTakenRows(nibbles ? nibbles->bytes : codes);
   if (!taken || taken->table->rank() != 2 || !IsByte(taken->table->dtype)) return std::nullopt;
-  if (!nibbles && (nibbles = MatchNibbles(builder, taken->table))) taken->table = nibbles->bytes;
+  if (!nibbles) {
+    nibbles = MatchNibbles(builder, taken->table);
+    if (nibbles) taken->table = nibbles->bytes;
+  }
   coding = !nibbles             ? Lookup::Coding::kBytes
            : nibbles->is_signed ? Lookup::Coding::kSignedNibbles
                                 : Lookup::Coding::kUnsignedNibbles;

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kTileBytes = 16 << 10;
 
 // Strides are in bytes.
-struct Axis {
+struct CopyAxis {
   int64_t size;
   int64_t from;
   int64_t to;
@@ -25,8 +25,8 @@ struct Axis {
 struct Tile {
   const char* source;
   char* target;
-  Axis rows;
-  Axis columns;
+  CopyAxis rows;
+  CopyAxis columns;
   int64_t run;
 };
 
@@ -34,7 +34,7 @@ struct Tile {
 template <int64_t kRun>
 void CopyRuns(Tile tile) {
   if (tile.columns.size < std::min<int64_t>(tile.rows.size, 8)) std::swap(tile.rows, tile.columns);
-  const Axis columns = tile.columns;
+  const CopyAxis columns = tile.columns;
   for (int64_t row = 0; row < tile.rows.size; ++row) {
     const char* source = tile.source + row * tile.rows.from;
     char* target = tile.target + row * tile.rows.to;
@@ -89,14 +89,14 @@ void CopyTile(const Tile& tile) {
   }
 }
 
-using Axes = SmallVector<Axis, 8>;
+using CopyAxes = SmallVector<CopyAxis, 8>;
 
 // Drops axes of size 1, and merges neighbours that both sides walk as one.
-Axes MergedAxes(const Selection& from, const Selection& to, int64_t element) {
-  Axes axes;
+CopyAxes MergedAxes(const Selection& from, const Selection& to, int64_t element) {
+  CopyAxes axes;
   for (size_t i = 0; i < from.shape.size(); ++i) {
     if (from.shape[i] == 1) continue;
-    const Axis axis = {from.shape[i], from.strides[i] * element, to.strides[i] * element};
+    const CopyAxis axis = {from.shape[i], from.strides[i] * element, to.strides[i] * element};
     if (!axes.empty() && axes.back().from == axis.from * axis.size &&
         axes.back().to == axis.to * axis.size) {
       axes.back() = {axes.back().size * axis.size, axis.from, axis.to};
@@ -108,23 +108,25 @@ Axes MergedAxes(const Selection& from, const Selection& to, int64_t element) {
 }
 
 // Cuts the last two axes into tiles, and visits those in the target's order.
-void CopyTiles(const Context& context, const char* source, char* target, Axes axes, int64_t run) {
+void CopyTiles(const Context& context, const char* source, char* target, CopyAxes axes,
+               int64_t run) {
   while (axes.size() < 2) axes.insert(0, {1, 0, 0});
   const size_t last = axes.size() - 1;
   // In a transposition a tile must span the source's fastest axis too, to use whole cache lines.
-  Axis* fastest = std::find_if(axes.begin(), &axes[last], [&](Axis a) { return a.from == run; });
+  CopyAxis* fastest =
+      std::find_if(axes.begin(), &axes[last], [&](CopyAxis a) { return a.from == run; });
   const bool transposes = run < 64 && fastest != &axes[last] && axes[last].from != 0;
   if (transposes) std::rotate(fastest, fastest + 1, &axes[last]);
 
-  const Axis rows = axes[last - 1];
-  const Axis columns = axes[last];
+  const CopyAxis rows = axes[last - 1];
+  const CopyAxis columns = axes[last];
   const int64_t runs = std::max<int64_t>(kTileBytes / run, 1);
   const int64_t width = std::min(columns.size, transposes ? 32 : runs);
   const int64_t height = std::min(rows.size, RoundUp(CeilDiv(runs, width), transposes ? 16 : 1));
   axes[last - 1] = {CeilDiv(rows.size, height), rows.from * height, rows.to * height};
   axes[last] = {CeilDiv(columns.size, width), columns.from * width, columns.to * width};
   int64_t tiles = 1;
-  for (const Axis& axis : axes) tiles *= axis.size;
+  for (const CopyAxis& axis : axes) tiles *= axis.size;
 
   const double cycles = CyclesToMove(height * width * std::max<int64_t>(run, 8)) + 20;
   context.ParallelRanges(tiles, cycles, [&](Range range) {
@@ -172,7 +174,7 @@ void Interleave(const Context& context, std::span<const Tensor> parts, int64_t r
     if (run == 0) return;
     char* source = parts[index].as<char>() + band.begin * run;
     char* target = whole.as<char>() + band.begin * pitch + starts[index];
-    Axis axis = {band.size(), run, pitch};
+    CopyAxis axis = {band.size(), run, pitch};
     if (!joining) {
       std::swap(source, target);
       std::swap(axis.from, axis.to);
@@ -222,7 +224,7 @@ void Copy(const Context& context, const Tensor& source, const Selection& from, c
   const auto element = static_cast<int64_t>(SizeOf(source.dtype));
   const char* first_source = source.as<char>() + from.offset * element;
   char* first_target = target.as<char>() + to.offset * element;
-  Axes axes = MergedAxes(from, to, element);
+  CopyAxes axes = MergedAxes(from, to, element);
   int64_t run = element;
   if (!axes.empty() && axes.back().from == element && axes.back().to == element) {
     run *= axes.back().size;

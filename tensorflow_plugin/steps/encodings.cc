@@ -9,7 +9,7 @@
 namespace zentf::steps {
 namespace {
 
-using Bags = schema::Tally::Bags;
+using Bagging = schema::Tally::Bags;
 
 // The ids of a Tally that count, bag by bag.
 struct Tallied {
@@ -20,12 +20,12 @@ struct Tallied {
     const int64_t count = inputs[0].size();
     int64_t bag_size = 1;
     compute::Indices splits;
-    if (tally.bags == Bags::kLastAxis) {
+    if (tally.bags == Bagging::kLastAxis) {
       Require(shape.size() <= 2, "Shape must be at most rank 2 but is ", shape);
       if (shape.empty()) shape = {1};
       bag_size = shape.back();
       shape.pop_back();
-    } else if (tally.bags == Bags::kRagged) {
+    } else if (tally.bags == Bagging::kRagged) {
       splits = IndicesOf(inputs[2]);
       shape = {inputs[2].size() - 1};
       Require(shape[0] >= 0 && splits[0] == 0 && splits[shape[0]] == count,
@@ -36,10 +36,10 @@ struct Tallied {
     ids.reserve(count);
     starts.reserve(Allocatable(Product(shape)) + 1);
     for (int64_t bag = 0, i = 0; bag < Product(shape); ++bag) {
-      const int64_t end = tally.bags == Bags::kRagged ? splits[bag + 1] : i + bag_size;
+      const int64_t end = tally.bags == Bagging::kRagged ? splits[bag + 1] : i + bag_size;
       Require(end >= i && end <= count, "Splits must not decrease");
       for (; i < end; ++i) {
-        Require(given[i] >= 0 || tally.bags == Bags::kEach, "Input arr must be non-negative!");
+        Require(given[i] >= 0 || tally.bags == Bagging::kEach, "Input arr must be non-negative!");
         if (given[i] >= 0 && given[i] < depth) ids.push_back(given[i]);
       }
       if (const auto first = ids.begin() + starts.back(); tally.binary) {

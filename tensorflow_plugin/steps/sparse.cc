@@ -100,7 +100,7 @@ void FillEmptyRows(const Context& context, bool ragged, Inputs inputs, Outputs o
   }
 }
 
-void Repeat(const Context& context, Inputs inputs, Outputs outputs) {
+void RepeatEach(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor &values = inputs[0], &counts = inputs[1];
   Require(values.rank() == 1 && counts.shape == values.shape, "Cannot repeat ", values.shape,
           " by ", counts.shape);
@@ -117,7 +117,7 @@ void Repeat(const Context& context, Inputs inputs, Outputs outputs) {
 }  // namespace
 
 Operator Make(const schema::SparseReshape& /*reshape*/) { return SparseReshape; }
-Operator Make(const schema::Repeat& /*repeat*/) { return Repeat; }
+Operator Make(const schema::Repeat& /*repeat*/) { return RepeatEach; }
 
 Operator Make(const schema::FillEmptyRows& fill) {
   return [fill](const Context& context, Inputs inputs, Outputs outputs) {
