@@ -73,6 +73,15 @@ uint32_t DisabledFeatures() {
   return disabled;
 }
 
+bool IsIntel() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel") != 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 Settings ReadSettings() {
@@ -94,6 +103,10 @@ const Settings& GetSettings() {
   return settings;
 }
 
-Isa ActiveIsa() { return std::min(GetCpu().isa, GetSettings().isa_cap.value_or(GetCpu().isa)); }
+Isa ActiveIsa() {
+  // Intel's vectors multiply bfloat16 at about half the rate of float32.
+  const Isa usual = IsIntel() ? Isa::kAvx512 : Isa::kAvx512Bf16;
+  return std::min(GetCpu().isa, GetSettings().isa_cap.value_or(usual));
+}
 
 }  // namespace zentf
