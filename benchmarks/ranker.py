@@ -62,6 +62,8 @@ def ranker() -> tuple[keras.Model, Callable[[np.random.Generator, int], list[np.
 
     numbers = new(_NUMBERS, dtype="float32")
     buckets = layers.Discretization(list(np.geomspace(0.1, 10, 15)), output_mode="one_hot")
+    # Keras 3.12 does not infer the width of the encoding.
+    buckets = layers.Lambda(buckets.call, output_shape=(16,))
     features = [
         layers.Normalization(mean=[1.6] * _NUMBERS, variance=[4.7] * _NUMBERS)(numbers),
         *(buckets(numbers[:, i : i + 1]) for i in range(4)),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.graphs import as_graph, random
+from tests.support.graphs import as_graph, random, run_stock
 from tests.support.rewrites import check, in_float64, observe, weight
 
 ODD = np.float32([0, -0.0, 1e-20, -1e-9, 0.3, -1, -1.5, 2, 30, -70, np.inf, -np.inf, np.nan])
@@ -95,6 +95,10 @@ def test_a_scalar_is_counted_as_one_id():
         return x @ kernel * hot
 
     x, kernel = np.ones((2, 1), "f"), tf.Variable(tf.ones((1, 4)))
+    try:
+        run_stock(lambda x, index: model(x, kernel, index), x, np.int32(2), shapes="static")
+    except tf.errors.InternalError:
+        pytest.skip("this release of TensorFlow gives no output for a scalar")
     check(model, x, kernel, np.int32(2), shapes="static", expected=[[0, 0, 1, 0]] * 2)
 
 

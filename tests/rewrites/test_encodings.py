@@ -21,9 +21,10 @@ def test_a_dense_layer_on_an_encoding(mode, alone):
     inputs = [keras.Input((3,)), keras.Input((width,), dtype="int64")]
     hot = layers.CategoryEncoding(70, mode)(inputs[1])
     joined = hot if alone else layers.concatenate([inputs[0], hot, inputs[0] * 2, hot])
-    model = keras.Model(inputs, [layers.Dense(9, "relu")(joined), inputs[0]])
+    used = slice(1 if alone else 0, None)
+    model = keras.Model(inputs[used], layers.Dense(9, "relu")(joined))
     args = random(5, 3), ids(5, width, below=4, dtype=np.int64) * 23
-    outcome = check_layer(model, *args, call=lambda model, *x: model(list(x)))
+    outcome = check_layer(model, *args[used], call=lambda model, *x: model(list(x)))
     assert (outcome.steps["TallyProduct"], outcome.regions) == (1 if alone else 2, 1)
     assert "Tally" not in outcome.steps
 

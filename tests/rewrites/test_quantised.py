@@ -57,9 +57,12 @@ def test_int4_with_one_scale_for_each_column():
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("order", ["in_order", "permuted"])
 def test_gptq(bits, order):
-    x, layer, rng = random(3, 128), keras.layers.Dense(24), np.random.default_rng(0)
-    config = keras.quantizers.GPTQConfig(None, None, weight_bits=bits, group_size=32)
-    quantised(layer, x, "gptq", config=config).is_gptq_calibrated = True
+    x, rng = random(3, 128), np.random.default_rng(0)
+    # Built as a saved layer is loaded, which needs no calibration.
+    layer = keras.layers.Dense(24, dtype=f"gptq/{bits}/32_from_float32")
+    layer.build(x.shape)
+    layer.is_gptq_calibrated = True
+    layer.bias.assign(random(24))
     layer.quantized_kernel.assign(rng.integers(0, 256, layer.quantized_kernel.shape))
     layer.kernel_zero.assign(rng.integers(0, 2**bits, layer.kernel_zero.shape))
     layer.kernel_scale.assign(rng.uniform(0.01, 0.02, layer.kernel_scale.shape))
