@@ -2,23 +2,32 @@
 
 load(":flags.bzl", "COPTS")
 
-def layer(name, used_by, deps = []):
-    """A library of every source in the folder, compiled as one unit.
+def one_unit(name, sources, copts, **attributes):
+    """A library whose sources are compiled together, so their local names must differ.
 
     Most of what a source costs is its headers, so this takes a third of the time.
+    """
+    native.cc_library(
+        name = name,
+        srcs = sources[-1:],
+        textual_hdrs = sources[:-1],
+        copts = copts + ["-include%s/%s" % (native.package_name(), each) for each in sources[:-1]],
+        **attributes
+    )
+
+def layer(name, used_by, deps = []):
+    """A library of every source in the folder.
 
     Args:
       name: the folder's name.
       used_by: the layers that may depend on it, where "" is plugin.cc. Tests always may.
       deps: the layers that it depends on.
     """
-    sources = native.glob(["**/*.cc"])
-    native.cc_library(
+    one_unit(
         name = name,
-        srcs = sources[-1:],
+        sources = native.glob(["**/*.cc"]),
+        copts = COPTS,
         hdrs = native.glob(["**/*.h"]),
-        textual_hdrs = sources[:-1],
-        copts = COPTS + ["-include%s/%s" % (native.package_name(), each) for each in sources[:-1]],
         deps = ["//tensorflow_plugin/" + dep for dep in deps + ["base"] if dep != name],
         visibility = visible_to(used_by),
     )

@@ -1,53 +1,80 @@
+load("//tensorflow_plugin:defs.bzl", "one_unit")
 load("//tensorflow_plugin:flags.bzl", "COPTS", "SIMDE_COPTS")
+
+HARNESS = glob(
+    ["kernels/*.cc"],
+    exclude = ["kernels/*_test.cc"],
+)
+
+# What CI runs under the sanitizers: from the executor down, on this CPU's own back ends.
+SLICE = [
+    "cpp/binder_test.cc",
+    "cpp/memory_test.cc",
+    "cpp/threads_test.cc",
+    "cpp/turns_test.cc",
+    "kernels/callers_test.cc",
+    "kernels/determinism_test.cc",
+    "kernels/many_cores_test.cc",
+    "kernels/worked_examples_test.cc",
+]
+
+KERNEL_TESTS = glob(
+    ["kernels/*_test.cc"],
+    exclude = SLICE,
+)
+
+OTHER_TESTS = glob(
+    ["cpp/*.cc"],
+    exclude = SLICE + ["cpp/pass_benchmark.cc"],
+)
+
+[one_unit(
+    name = name,
+    testonly = True,
+    hdrs = glob([
+        "cpp/*.h",
+        "kernels/*.h",
+    ]),
+    copts = COPTS + copts,
+    sources = sources,
+    tags = ["manual"],
+    deps = [
+        "//tensorflow_plugin/executor",
+        "@gtest",
+    ] + deps,
+    alwayslink = True,
+) for name, sources, copts, deps in [
+    # The references need optimising, and the tests that call them do not.
+    ("harness", HARNESS, ["-O1"], []),
+    ("native_harness", HARNESS, ["-DZENTF_WITHOUT_SIMDE"], []),
+    ("sliced_tests", SLICE, ["-O0"], []),
+    ("kernel_tests", KERNEL_TESTS, ["-O0"], []),
+    ("other_tests", OTHER_TESTS, ["-O0"], ["//tensorflow_plugin/pass"]),
+]]
 
 # One binary, so that the kernels are linked once.
 cc_test(
     name = "cc_tests",
     size = "large",
-    srcs = glob(
-        [
-            "cpp/*.cc",
-            "cpp/*.h",
-            "kernels/*.cc",
-            "kernels/*.h",
-        ],
-        exclude = ["cpp/pass_benchmark.cc"],
-    ),
-    copts = COPTS + ["-O1"],
     env = {"ZENTF_VERIFY": "1"},
     linkopts = ["-pthread"],
+    shard_count = 2,
     deps = [
-        "//tensorflow_plugin/executor",
-        "//tensorflow_plugin/pass",
-        "@gtest",
+        ":harness",
+        ":kernel_tests",
+        ":other_tests",
+        ":sliced_tests",
     ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
 )
 
-# What CI runs under the sanitizers: from the executor down, on this CPU's own back ends.
 cc_test(
     name = "slice",
     size = "large",
-    srcs = [
-        "cpp/binder_test.cc",
-        "cpp/machines.h",
-        "cpp/memory_test.cc",
-        "cpp/threads_test.cc",
-        "cpp/turns_test.cc",
-        "kernels/callers_test.cc",
-        "kernels/determinism_test.cc",
-        "kernels/many_cores_test.cc",
-        "kernels/worked_examples_test.cc",
-    ] + glob(
-        ["kernels/*"],
-        exclude = ["kernels/*_test.cc"],
-    ),
-    copts = COPTS,
     linkopts = ["-pthread"],
-    local_defines = ["ZENTF_WITHOUT_SIMDE"],
     tags = ["manual"],
     deps = [
-        "//tensorflow_plugin/executor",
-        "@gtest",
+        ":native_harness",
+        ":sliced_tests",
     ],
 )
 

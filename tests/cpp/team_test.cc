@@ -13,7 +13,7 @@
 namespace zentf::test {
 namespace {
 
-using Ints = std::vector<int>;
+using Numbers = std::vector<int>;
 
 // A sysfs of two sockets, each of two clusters of two cores. CPU n + 8 is the sibling of CPU n.
 class Sysfs : public testing::Test {
@@ -41,19 +41,19 @@ class Sysfs : public testing::Test {
 };
 
 TEST_F(Sysfs, GivesClustersCoresAndSiblingsWithinTheMask) {
-  const Topology topology = ReadTopology(Ints{0, 1, 3, 6, 8, 15}, root_);
+  const Topology topology = ReadTopology(Numbers{0, 1, 3, 6, 8, 15}, root_);
   ASSERT_EQ(topology.clusters.size(), 3);
-  EXPECT_EQ(topology.clusters[0].cores, (std::vector<Ints>{{0, 8}, {1}}));
-  EXPECT_EQ(topology.clusters[1].cores, (std::vector<Ints>{{3}}));
-  EXPECT_EQ(topology.clusters[2].cores, (std::vector<Ints>{{6}, {15}}));
+  EXPECT_EQ(topology.clusters[0].cores, (std::vector<Numbers>{{0, 8}, {1}}));
+  EXPECT_EQ(topology.clusters[1].cores, (std::vector<Numbers>{{3}}));
+  EXPECT_EQ(topology.clusters[2].cores, (std::vector<Numbers>{{6}, {15}}));
   EXPECT_EQ(topology.clusters[2].socket, 1);
   EXPECT_EQ(topology.clusters[2].l3_bytes, 16 << 20);
-  EXPECT_EQ(topology.CpusInOrder(), (Ints{0, 1, 3, 6, 15, 8}));
+  EXPECT_EQ(topology.CpusInOrder(), (Numbers{0, 1, 3, 6, 15, 8}));
 }
 
 TEST_F(Sysfs, ThatSaysNothingGivesOneCluster) {
   Write(5, "topology/thread_siblings_list", "what");
-  for (const Ints& cpus : {Ints{0, 1, 99}, Ints{0, 1, 5}, Ints{0, 2, 4}}) {
+  for (const Numbers& cpus : {Numbers{0, 1, 99}, Numbers{0, 1, 5}, Numbers{0, 2, 4}}) {
     const Topology topology = ReadTopology(cpus, root_);
     ASSERT_EQ(topology.clusters.size(), 1);
     EXPECT_EQ(topology.clusters[0].cores.size(), 3);
@@ -61,8 +61,8 @@ TEST_F(Sysfs, ThatSaysNothingGivesOneCluster) {
   EXPECT_EQ(ReadTopology({}, root_).cpus(), 1);
 }
 
-Ints ClusterSizes(const Seating& seating) {
-  Ints sizes;
+Numbers ClusterSizes(const Seating& seating) {
+  Numbers sizes;
   for (int64_t seat = 0; seat < seating.seats(); seat += sizes.back())
     sizes.push_back(seating.ClusterOf(seat).seats.size());
   return sizes;
@@ -70,29 +70,29 @@ Ints ClusterSizes(const Seating& seating) {
 
 TEST(Seating, TakesCoresBeforeSiblingsAndOneSocketBeforeTheNext) {
   const Topology topology = UniformTopology(2, 2, 4, 2);
-  EXPECT_EQ(ClusterSizes(Seating(topology, 6)), (Ints{4, 2}));
-  EXPECT_EQ(ClusterSizes(Seating(topology, 16)), (Ints{4, 4, 4, 4}));
-  EXPECT_EQ(ClusterSizes(Seating(topology, 22)), (Ints{8, 6, 4, 4}));
-  EXPECT_EQ(ClusterSizes(Seating(topology, 35)), (Ints{8, 8, 8, 11}));
+  EXPECT_EQ(ClusterSizes(Seating(topology, 6)), (Numbers{4, 2}));
+  EXPECT_EQ(ClusterSizes(Seating(topology, 16)), (Numbers{4, 4, 4, 4}));
+  EXPECT_EQ(ClusterSizes(Seating(topology, 22)), (Numbers{8, 6, 4, 4}));
+  EXPECT_EQ(ClusterSizes(Seating(topology, 35)), (Numbers{8, 8, 8, 11}));
   EXPECT_EQ(Seating(topology, 8).ClusterOf(7).socket, 0);
   EXPECT_EQ(Seating(topology, 5000).seats(), kMaxThreads);
 }
 
 TEST(Seating, KeepsWorkersToClustersOnlyWhenItHasAllTheCpus) {
   const Topology topology = UniformTopology(1, 2, 2, 2);
-  EXPECT_EQ(Seating(topology, 8).ClusterOf(4).cpus, (Ints{2, 3, 6, 7}));
-  EXPECT_EQ(Seating(topology, 7).ClusterOf(4).cpus, Ints());
-  EXPECT_EQ(Machine(1, 8).ClusterOf(4).cpus, Ints());
+  EXPECT_EQ(Seating(topology, 8).ClusterOf(4).cpus, (Numbers{2, 3, 6, 7}));
+  EXPECT_EQ(Seating(topology, 7).ClusterOf(4).cpus, Numbers());
+  EXPECT_EQ(Machine(1, 8).ClusterOf(4).cpus, Numbers());
 }
 
 TEST(Team, ALaunchTakesCoresBeforeSiblingsAndFewClusters) {
   const Seating seating = Whole(UniformTopology(1, 3, 2, 2));
   const auto seats = [&](int threads) {
     const Team::Seats found = Team(seating).SeatsFor(threads);
-    return Ints(found.begin(), found.end());
+    return Numbers(found.begin(), found.end());
   };
-  EXPECT_EQ(seats(3), (Ints{0, 1, 4}));
-  EXPECT_EQ(seats(7), (Ints{0, 1, 2, 4, 5, 8, 9}));
+  EXPECT_EQ(seats(3), (Numbers{0, 1, 4}));
+  EXPECT_EQ(seats(7), (Numbers{0, 1, 2, 4, 5, 8, 9}));
   for (const Seating& machine : AllMachines()) {
     for (const Team& team : Team(machine).Split(std::min(5, machine.seats()))) {
       for (int threads = 1; threads <= team.threads(); ++threads) {
@@ -105,18 +105,18 @@ TEST(Team, ALaunchTakesCoresBeforeSiblingsAndFewClusters) {
   }
 }
 
-Ints SizesOf(std::span<const Team> teams) {
-  Ints sizes;
+Numbers SizesOf(std::span<const Team> teams) {
+  Numbers sizes;
   for (const Team& team : teams) sizes.push_back(team.threads());
   return sizes;
 }
 
 TEST(Team, SplitsIntoWholeClustersWhileTheyLast) {
   const Seating seating = Machine(4, 8);
-  EXPECT_EQ(SizesOf(Team(seating).Split(2)), (Ints{16, 16}));
-  EXPECT_EQ(SizesOf(Team(seating).Split(3)), (Ints{8, 16, 8}));
-  EXPECT_EQ(SizesOf(Team(seating).Split(5)), (Ints{8, 4, 4, 8, 8}));
-  EXPECT_EQ(SizesOf(Team(seating, {7, 24}).Split(3)), (Ints{6, 6, 5}));
+  EXPECT_EQ(SizesOf(Team(seating).Split(2)), (Numbers{16, 16}));
+  EXPECT_EQ(SizesOf(Team(seating).Split(3)), (Numbers{8, 16, 8}));
+  EXPECT_EQ(SizesOf(Team(seating).Split(5)), (Numbers{8, 4, 4, 8, 8}));
+  EXPECT_EQ(SizesOf(Team(seating, {7, 24}).Split(3)), (Numbers{6, 6, 5}));
 }
 
 TEST(Team, ASplitGivesEachSeatToOnePartAndStarvesNone) {
@@ -134,7 +134,7 @@ TEST(Team, ASplitGivesEachSeatToOnePartAndStarvesNone) {
   }
 }
 
-std::vector<Team> DivideAmong(const Seating& seating, const Ints& demands, int others = 0) {
+std::vector<Team> DivideAmong(const Seating& seating, const Numbers& demands, int others = 0) {
   std::vector<Team> teams;
   for (size_t i = 0; i < demands.size(); ++i)
     teams.push_back(Divide(Team(seating), demands, others, i));
@@ -143,19 +143,19 @@ std::vector<Team> DivideAmong(const Seating& seating, const Ints& demands, int o
 
 TEST(Divide, GivesClustersThenCoresThenOnlyTheCallersOwnThread) {
   const Seating seating = Machine(12, 8);
-  EXPECT_EQ(SizesOf(DivideAmong(seating, {4})), Ints{96});
-  EXPECT_EQ(SizesOf(DivideAmong(seating, Ints(4, 256))), Ints(4, 24));
-  EXPECT_EQ(SizesOf(DivideAmong(seating, Ints(48, 256))), Ints(48, 2));
-  EXPECT_EQ(SizesOf(DivideAmong(seating, Ints(300, 256))), Ints(300, 1));
+  EXPECT_EQ(SizesOf(DivideAmong(seating, {4})), Numbers{96});
+  EXPECT_EQ(SizesOf(DivideAmong(seating, Numbers(4, 256))), Numbers(4, 24));
+  EXPECT_EQ(SizesOf(DivideAmong(seating, Numbers(48, 256))), Numbers(48, 2));
+  EXPECT_EQ(SizesOf(DivideAmong(seating, Numbers(300, 256))), Numbers(300, 1));
   // A small call costs a large one only what it can use.
-  EXPECT_EQ(SizesOf(DivideAmong(seating, {4, 256, 16}, 2)), (Ints{4, 74, 16}));
+  EXPECT_EQ(SizesOf(DivideAmong(seating, {4, 256, 16}, 2)), (Numbers{4, 74, 16}));
 }
 
 TEST(Divide, NeverGivesASeatTwiceNorExceedsTheBudget) {
   std::mt19937 random(0);
   for (const Seating& seating : AllMachines()) {
     for (int round = 0; round < 30; ++round) {
-      Ints demands(1 + random() % (round < 20 ? 9 : 100));
+      Numbers demands(1 + random() % (round < 20 ? 9 : 100));
       for (int& demand : demands) demand = 4 << 2 * (random() % 5);
       const int others = random() % 4;
       std::set<int64_t> taken;

@@ -3,7 +3,7 @@
 namespace zentf::test {
 namespace {
 
-using Kind = schema::Lookup::Kind;
+using LookupKind = schema::Lookup::Kind;
 using Pooling = schema::Lookup::Pooling;
 using Coding = schema::Lookup::Coding;
 
@@ -41,9 +41,10 @@ Array AddTable(const schema::Lookup& lookup, int64_t width, std::vector<Array>& 
 // Appends a random part's inputs, and gives its [rows, width] result.
 Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range bag_sizes,
               std::vector<Array>& inputs) {
-  if (lookup.kind == Kind::kGiven) return inputs.emplace_back(Uniform({rows, width}));
-  const bool segmented = lookup.kind >= Kind::kSegments;
-  const int64_t bag = lookup.kind == Kind::kRows ? 1 : Between(bag_sizes.begin, bag_sizes.end);
+  if (lookup.kind == LookupKind::kGiven) return inputs.emplace_back(Uniform({rows, width}));
+  const bool segmented = lookup.kind >= LookupKind::kSegments;
+  const int64_t bag =
+      lookup.kind == LookupKind::kRows ? 1 : Between(bag_sizes.begin, bag_sizes.end);
   std::vector<double> segments;
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t size = segmented ? Between(row + 1 == rows ? 1 : 0, bag) : bag;
@@ -51,14 +52,14 @@ Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range b
   }
   const int64_t count = std::ssize(segments);
   const Array table = AddTable(lookup, width, inputs);
-  const Array ids = Integers(lookup.kind == Kind::kBags ? Dims{rows, bag} : Dims{count},
+  const Array ids = Integers(lookup.kind == LookupKind::kBags ? Dims{rows, bag} : Dims{count},
                              -lookup.wrap, kTableRows - 1);
   const Array weights =
-      lookup.kind == Kind::kWeightedSegments ? Uniform({count}) : Array({count}, 1);
+      lookup.kind == LookupKind::kWeightedSegments ? Uniform({count}) : Array({count}, 1);
   inputs.push_back(ids.As(OneOf({DType::kInt32, DType::kInt64})));
   if (segmented)
     inputs.push_back(Array({count}, segments).As(OneOf({DType::kInt32, DType::kInt64})));
-  if (lookup.kind == Kind::kWeightedSegments) inputs.push_back(weights);
+  if (lookup.kind == LookupKind::kWeightedSegments) inputs.push_back(weights);
 
   std::vector<Sum> sums(rows * width);
   std::vector<double> sizes(rows);
@@ -72,7 +73,7 @@ Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range b
   for (int64_t i = 0; i < result.size(); ++i) {
     const double size = lookup.pooling == Pooling::kSum ? 1 : std::max(1.0, sizes[i / width]);
     result[i] = sums[i].Total(lookup.pooling == Pooling::kMean ? size : std::sqrt(size));
-    if (lookup.kind == Kind::kRows) result[i].error = 0;
+    if (lookup.kind == LookupKind::kRows) result[i].error = 0;
   }
   return result;
 }
@@ -82,13 +83,14 @@ void CheckRandomParts(int64_t parts, int64_t rows, int64_t width) {
   std::vector<Array> inputs, results;
   for (int64_t part = 0; part < parts; ++part) {
     schema::Lookup& lookup = embedding.parts.emplace_back();
-    lookup.kind = static_cast<Kind>(Between(0, static_cast<int>(Kind::kWeightedSegments)));
+    lookup.kind =
+        static_cast<LookupKind>(Between(0, static_cast<int>(LookupKind::kWeightedSegments)));
     lookup.wrap = Coin() ? kTableRows : 0;
-    if (lookup.kind != Kind::kGiven && Coin()) {
+    if (lookup.kind != LookupKind::kGiven && Coin()) {
       lookup.coding = OneOf({Coding::kBytes, Coding::kSignedNibbles, Coding::kUnsignedNibbles});
       lookup.divides = Coin();
     }
-    if (lookup.kind == Kind::kBags || lookup.kind == Kind::kSegments) {
+    if (lookup.kind == LookupKind::kBags || lookup.kind == LookupKind::kSegments) {
       lookup.pooling = OneOf({Pooling::kSum, Pooling::kMean, Pooling::kSqrtN});
     }
     results.push_back(AddPart(lookup, rows, embedding.stack || part == 0 ? width : Between(0, 20),
@@ -107,7 +109,7 @@ TEST(Embedding, EveryWidth) {
 TEST(Embedding, EveryWidthOfCodes) {
   for (const Coding coding : {Coding::kBytes, Coding::kSignedNibbles, Coding::kUnsignedNibbles}) {
     for (int64_t width = 1; width <= 50; ++width) {
-      const schema::Lookup lookup = {Kind::kRows, Pooling::kSum, 0, coding};
+      const schema::Lookup lookup = {LookupKind::kRows, Pooling::kSum, 0, coding};
       std::vector<Array> inputs;
       const Array expected = AddPart(lookup, 20, width, {1, 1}, inputs);
       Check(schema::Embedding{{lookup}}, inputs, {expected});
@@ -116,7 +118,7 @@ TEST(Embedding, EveryWidthOfCodes) {
 }
 
 TEST(Embedding, RejectsCodesThatDoNotFit) {
-  const schema::Embedding coded = {{{Kind::kRows, Pooling::kSum, 0, Coding::kBytes}}};
+  const schema::Embedding coded = {{{LookupKind::kRows, Pooling::kSum, 0, Coding::kBytes}}};
   const Array codes = Array({4, 2}).As(DType::kInt8), zero({}), id = Array({1}).As(DType::kInt32);
   const auto groups = [](double last) { return Array({2}, {0, last}).As(DType::kInt32); };
   CheckRejects(coded, {codes, Array({3, 1}), zero, groups(0), id}, {"[4,2]", "[3,1]"});
@@ -126,13 +128,14 @@ TEST(Embedding, RejectsCodesThatDoNotFit) {
 }
 
 TEST(Embedding, FewLargeBagsAreCutOnManyCores) {
-  const schema::Embedding embedding = {{{Kind::kBags, Pooling::kMean},
-                                        {Kind::kRows},
-                                        {Kind::kBags, Pooling::kSum, 0, Coding::kSignedNibbles},
-                                        {Kind::kGiven},
-                                        {Kind::kWeightedSegments},
-                                        {Kind::kSegments, Pooling::kSqrtN}},
-                                       false};
+  const schema::Embedding embedding = {
+      {{LookupKind::kBags, Pooling::kMean},
+       {LookupKind::kRows},
+       {LookupKind::kBags, Pooling::kSum, 0, Coding::kSignedNibbles},
+       {LookupKind::kGiven},
+       {LookupKind::kWeightedSegments},
+       {LookupKind::kSegments, Pooling::kSqrtN}},
+      false};
   std::vector<Array> inputs, results;
   for (const schema::Lookup& lookup : embedding.parts)
     results.push_back(AddPart(lookup, 2, Between(30, 70), {5000, 6000}, inputs));
@@ -150,10 +153,10 @@ TEST(Embedding, NoRows) {
 
 TEST(Embedding, IdsOfAnyRank) {
   const Array table({3, 2}, {1, 2, 3, 4, 5, 6});
-  const schema::Embedding rows = {{{Kind::kRows}}};
+  const schema::Embedding rows = {{{LookupKind::kRows}}};
   Check(rows, {table, Array({}, 2).As(DType::kInt32)}, {Array({2}, {5, 6})});
   Check(rows, {table, Array({2, 1}, {1, 0}).As(DType::kInt64)}, {Array({2, 1, 2}, {3, 4, 1, 2})});
-  Check(schema::Embedding{{{Kind::kBags}}}, {table, Array({2, 0}).As(DType::kInt32)},
+  Check(schema::Embedding{{{LookupKind::kBags}}}, {table, Array({2, 0}).As(DType::kInt32)},
         {Array({2, 2})});
 }
 
@@ -163,25 +166,25 @@ TEST(Embedding, RejectsIdsOutsideTheTable) {
     Array ids = Integers({3000}, 0, 3).As(DType::kInt64);
     ids[2777] = id;
     const std::vector<std::string> message = {std::to_string(id), "[0, 4)"};
-    CheckRejects(schema::Embedding{{{Kind::kRows}}}, {table, ids}, message);
-    CheckRejects(schema::Embedding{{{Kind::kBags, Pooling::kMean}}}, {table, ids}, message);
-    CheckRejects(schema::Embedding{{{Kind::kSegments}}},
+    CheckRejects(schema::Embedding{{{LookupKind::kRows}}}, {table, ids}, message);
+    CheckRejects(schema::Embedding{{{LookupKind::kBags, Pooling::kMean}}}, {table, ids}, message);
+    CheckRejects(schema::Embedding{{{LookupKind::kSegments}}},
                  {table, ids, Array({3000}).As(DType::kInt32)}, message);
   }
-  CheckRejects(schema::Embedding{{{Kind::kRows, Pooling::kSum, 4}}},
+  CheckRejects(schema::Embedding{{{LookupKind::kRows, Pooling::kSum, 4}}},
                {table, Array({1}, -5).As(DType::kInt32)}, {"[0, 4)"});
 }
 
 TEST(Embedding, RejectsBadSegmentsAndShapes) {
   const Array table({4, 2});
   const Array ids = Array({2}).As(DType::kInt32);
-  const schema::Embedding sparse = {{{Kind::kSegments}}};
+  const schema::Embedding sparse = {{{LookupKind::kSegments}}};
   CheckRejects(sparse, {table, ids, Array({2}, {1, 0}).As(DType::kInt32)}, {"not increasing"});
   CheckRejects(sparse, {table, ids, Array({2}, {-1, 0}).As(DType::kInt32)},
                {"id -1 out of range [0, 1)"});
   CheckRejects(sparse, {table, ids, Array({3}).As(DType::kInt32)}, {"[2]", "[3]"});
-  CheckRejects(schema::Embedding{{{Kind::kRows}, {Kind::kGiven}}}, {table, ids, Array({3, 2})},
-               {"[2]", "[3]"});
+  CheckRejects(schema::Embedding{{{LookupKind::kRows}, {LookupKind::kGiven}}},
+               {table, ids, Array({3, 2})}, {"[2]", "[3]"});
 }
 
 }  // namespace

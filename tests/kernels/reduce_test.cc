@@ -4,7 +4,7 @@
 namespace zentf::test {
 namespace {
 
-using Kind = schema::Reduce::Kind;
+using ReduceKind = schema::Reduce::Kind;
 
 void CheckSoftmax(const Array& logits) {
   Check(schema::Softmax(), {logits}, {reference::Softmax(logits)});
@@ -45,7 +45,7 @@ TEST(Softmax, ExtremeScores) {
 TEST(Softmax, RejectsAScalar) { CheckRejects(schema::Softmax(), {Array({})}, {"[]"}); }
 
 void CheckReductions(const Array& input, int32_t first_axis, int32_t axes) {
-  for (const Kind kind : {Kind::kSum, Kind::kMean, Kind::kMax}) {
+  for (const ReduceKind kind : {ReduceKind::kSum, ReduceKind::kMean, ReduceKind::kMax}) {
     const schema::Reduce reduce = {kind, first_axis, axes, Coin()};
     Check(reduce, {input}, {reference::Reduce(reduce, input)});
   }
@@ -85,8 +85,8 @@ TEST(Reduce, KeepsNanAndInfinity) {
 }
 
 TEST(Reduce, RejectsAMissingAxis) {
-  CheckRejects(schema::Reduce{Kind::kSum, 1, 2, false}, {Array({2, 3})}, {"[2,3]"});
-  CheckRejects(schema::Reduce{Kind::kSum, -3, 1, false}, {Array({2, 3})}, {"[2,3]"});
+  CheckRejects(schema::Reduce{ReduceKind::kSum, 1, 2, false}, {Array({2, 3})}, {"[2,3]"});
+  CheckRejects(schema::Reduce{ReduceKind::kSum, -3, 1, false}, {Array({2, 3})}, {"[2,3]"});
 }
 
 void CheckNorm(bool centred, int32_t axes, const Array& x, const Array* residual = nullptr,
