@@ -1,6 +1,8 @@
 #include "tensorflow_plugin/compute/integer_gemm.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 
 #include "tensorflow_plugin/base/cpu.h"
@@ -11,6 +13,7 @@ namespace zentf::compute {
 namespace {
 
 using microkernels::ActiveKernels;
+using microkernels::Excess;
 using microkernels::kFewRows;
 using microkernels::kIntegerTileRows;
 using microkernels::kNibbleGroupDepth;
@@ -27,6 +30,21 @@ constexpr int64_t kCompletedColumns = 64;
 
 int64_t WeightGroupDepth(const PackedMatrix& b) {
   return b.layout.group_rows * ValuesPerWord(b.format);
+}
+
+// Of rotated rows, about one word in thirty has any.
+void SetExcessAside(int32_t* words, int64_t count, Excess* list) {
+  for (int32_t at = 0; at < count; ++at) {
+    const auto codes = std::bit_cast<std::array<int8_t, 4>>(words[at]);
+    const bool low = std::abs(codes[0] + codes[1]) > 128,
+               high = std::abs(codes[2] + codes[3]) > 128;
+    if (!low && !high) continue;
+    const auto aside =
+        static_cast<int32_t>(words[at] & ((low ? 0xff00 : 0) | (high ? 0xff000000 : 0)));
+    words[at] ^= aside;
+    *list++ = {at, aside};
+  }
+  *list = {INT32_MAX, 0};
 }
 
 }  // namespace
@@ -53,10 +71,11 @@ IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& 
 IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, bool casts)
     : layout_(LayoutFor(a, b, casts)),
       rows_(a.rows),
-      memory_(context.Allocate(a.rows * (layout_.words + 1 + groups()) * 4)),
+      memory_(context.Allocate(a.rows * (layout_.words + 1 + groups() + 2 * excess_stride()) * 4)),
       words_(static_cast<int32_t*>(memory_.get())),
       scales_(static_cast<float*>(memory_.get()) + a.rows * layout_.words),
-      sums_(scales_ + a.rows) {
+      sums_(scales_ + a.rows),
+      excess_(reinterpret_cast<Excess*>(sums_ + a.rows * groups())) {
   const microkernels::Kernels& kernels = ActiveKernels();
   const int64_t depth = layout_.depth;
   context.ParallelRanges(a.rows, static_cast<double>(depth), [&](Range rows) {
@@ -72,6 +91,8 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
       layout_.scheme->narrow(row, depth,
                              {usable ? 127 / magnitude : 0, !casts, layout_.group_depth},
                              words_ + i * layout_.words, sums_ + i, rows_);
+      if (layout_.scheme->needs_excess)
+        SetExcessAside(words_ + i * layout_.words, depth / 4, excess_ + i * excess_stride());
     }
   });
   for (int64_t i = 0; i < a.rows; ++i) {
@@ -113,6 +134,8 @@ void IntegerRows::MultiplyBlock(const Gemm& gemm, Range rows, Range panels) cons
                                 .a_scales = scales_ + row,
                                 .a_sums = sums_ + row,
                                 .a_sums_stride = rows_,
+                                .excess = excess_ + row * excess_stride(),
+                                .excess_stride = excess_stride(),
                                 .groups = groups(),
                                 .b = b.From(panel),
                                 .panels = strip.size(),

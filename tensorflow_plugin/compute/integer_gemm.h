@@ -44,6 +44,7 @@ class IntegerRows {
 
   static Layout LayoutFor(const Matrix& a, const PackedMatrix& b, bool casts);
   int64_t groups() const { return layout_.depth / layout_.group_depth; }
+  int64_t excess_stride() const { return layout_.scheme->needs_excess ? layout_.words + 1 : 0; }
 
   const Layout layout_;
   const int64_t rows_;
@@ -51,6 +52,7 @@ class IntegerRows {
   int32_t* const words_;
   float* const scales_;
   float* const sums_;
+  microkernels::Excess* const excess_;
   std::vector<int64_t> odd_rows_;
 };
 

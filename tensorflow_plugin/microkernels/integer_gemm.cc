@@ -1,7 +1,6 @@
 // Products of 8-bit activations with 8-bit or 4-bit weights. The sums are exact on every
 // instruction set, and are scaled in one order however many rows there are.
 #include <cstring>
-#include <type_traits>
 
 #include "tensorflow_plugin/microkernels/finish.h"
 #include "tensorflow_plugin/microkernels/scales.h"
@@ -15,18 +14,17 @@ namespace {
 template <int kWeightBits, bool kVnni>
 struct Scheme {
   static constexpr int kPerWord = 32 / kWeightBits;
-  static constexpr int kParts = kWeightBits == 8 && kVnni ? 1 : 2;
-  static constexpr int kLeftBits = 32 * kParts / kPerWord;
+  static constexpr int kParts = 8 / kWeightBits;
+  static constexpr bool kNeedsExcess = kWeightBits == 8 && !kVnni;
 
   ZENTF_INLINE static Ints Part(Vec word, int part) {
     if (kParts == 1) return IntsOf(word);
-    constexpr uint32_t kMask = kWeightBits == 8 ? 0x00ff00ff : 0x0f0f0f0f;
-    return reinterpret_cast<Ints>(BitsOf(word) >> part * kWeightBits & kMask);
+    return reinterpret_cast<Ints>(BitsOf(word) >> part * kWeightBits & 0x0f0f0f0f);
   }
 
   ZENTF_INLINE static void Add(Ints& sums, Ints weights, Ints a) {
     if constexpr (kVnni) return AccumulateBytes(sums, weights, a);
-    kWeightBits == 8 ? AccumulateHalves(sums, weights, a)
+    kWeightBits == 8 ? AccumulateBytesByPairs(sums, weights, a)
                      : AccumulateBytesInHalves(sums, weights, a);
   }
 
@@ -38,14 +36,14 @@ struct Scheme {
 template <typename S>
 void Narrow(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums,
             int64_t sums_stride) {
-  using Narrowed = std::conditional_t<S::kLeftBits == 8, int8_t, int16_t>;
-  typedef Narrowed Narrows __attribute__((vector_size(kLanes * sizeof(Narrowed))));  // NOLINT
+  using Narrows = int8_t __attribute__((vector_size(kLanes)));
+  using Halves = int16_t __attribute__((vector_size(2 * kLanes)));
   // Adding 1.5 * 2^23 rounds to the nearest integer.
   const Vec rounder = Splat(how.rounds ? 0x1.8p23F : 0), factor = Splat(how.factor);
   const Ints place = LaneNumbers() % S::kPerWord, half = SplatWord(S::kPerWord / 2);
   const Ints order = LaneNumbers() - place + place % half * 2 + place / half;
   const int64_t group_depth = how.group_depth;
-  auto* out = reinterpret_cast<Narrowed*>(words);
+  auto* out = reinterpret_cast<int8_t*>(words);
   for (const float* end = row + depth; row != end;) {
     Vec sum = {};
     for (const float* stop = row + group_depth; row != stop; row += kLanes, out += kLanes) {
@@ -62,7 +60,10 @@ void Narrow(const float* row, int64_t depth, const Quantiser& how, int32_t* word
       const Ints wide = __builtin_convertvector(Abs(values) < 0x1p31F ? values : Vec{}, Ints);
       const Ints codes = reinterpret_cast<Ints>(reinterpret_cast<Words>(wide) << 24) >> 24;
       sum += __builtin_convertvector(codes, Vec);
-      const Narrows narrow = __builtin_convertvector(codes, Narrows);
+      // Before AVX-512, GCC narrows vectors only by halves, and otherwise lane by lane.
+      const Narrows narrow =
+          kLanes < 16 ? __builtin_convertvector(__builtin_convertvector(codes, Halves), Narrows)
+                      : __builtin_convertvector(codes, Narrows);
       std::memcpy(out, &narrow, sizeof(narrow));
     }
     *sums = SumOfLanes(sum)[0];
@@ -114,6 +115,24 @@ ZENTF_INLINE void Fold(const IntegerProduct& p, const float* a_sums, const float
   }
 }
 
+// Adds what was set aside of each row's words before `end`, and moves the lists past it.
+template <typename S, int kRows, int kStreams>
+ZENTF_INLINE void AddExcess(const Excess* (&lists)[kRows], int64_t end, const float* words,
+                            int64_t words_apart, Ints (&sums)[kStreams * kRows][kPanelVectors]) {
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+    const Excess* next = lists[r];
+    for (; next->at < end; ++next) {
+      const Ints left = SplatWord(next->codes);
+      ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
+        const float* row = words + s * words_apart + int64_t{next->at} * kPanelWidth;
+        ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+            S::Add(sums[s * kRows + r][v], IntsOf(Load(row + v * kLanes)), left);
+      }
+    }
+    lists[r] = next;
+  }
+}
+
 // The lines of a tile of C and of its residual arrive while the tile computes.
 void PrefetchResults(const IntegerProduct& p, int64_t row, int64_t rows, int64_t panel) {
   for (const int64_t end = row + rows; row < end; ++row) {
@@ -127,19 +146,29 @@ void PrefetchResults(const IntegerProduct& p, int64_t row, int64_t rows, int64_t
 }
 
 // Scales each row of a tile's totals, and finishes them into C.
-void WriteResults(const IntegerProduct& p, int64_t row, int64_t rows, int64_t panel,
-                  float (*totals)[kPanelWidth]) {
-  for (int64_t r = 0; r < rows; ++r) {
-    ZENTF_UNROLL for (int at = 0; at < kPanelWidth; at += kLanes)
-        Store(totals[r] + at, Load(totals[r] + at) * p.a_scales[row + r]);
+template <int kRows>
+[[gnu::noinline]] void WriteResults(const IntegerProduct& p, int64_t row, int64_t panel,
+                                    float (*totals)[kPanelWidth]) {
+  Vec tile[kRows][kPanelVectors];
+  ForTile(tile, [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA {
+    value = Load(totals[r] + v * kLanes) * p.a_scales[row + r];
+  });
+  const auto store = [&](RowWalker<float> rows) ZENTF_INLINE_LAMBDA {
+    ForTileAt(tile, rows, [](Vec& value, float* at, int v) ZENTF_INLINE_LAMBDA {
+      Store(at + v * kLanes, value);
+    });
+  };
+  const int64_t column = panel * kPanelWidth;
+  float* c = p.c + row * p.c_stride + column;
+  if (p.columns - column >= kPanelWidth) {
+    FinishTile(tile, p.finish, row, column, Whole());
+    return store({c, p.c_stride});
   }
-  const int64_t column = panel * kPanelWidth, left = p.columns - column;
+  store({totals[0], kPanelWidth});
   Finish finish = p.finish;
   finish.column += column;
   if (finish.residual != nullptr) finish.residual += row * finish.residual_stride + column;
-  kElementwise.finish(
-      {totals[0], kPanelWidth}, finish,
-      {p.c + row * p.c_stride + column, p.c_stride, rows, left < kPanelWidth ? left : kPanelWidth});
+  kElementwise.finish({totals[0], kPanelWidth}, finish, {c, p.c_stride, kRows, p.columns - column});
 }
 
 template <typename S, typename Reader, int kRows, int kStreams>
@@ -153,6 +182,11 @@ void Kernel(const IntegerProduct& p, const Block& block) {
   const int32_t* a[kRows];
   RowWalker<const int32_t> rows = {p.a + block.row * p.a_stride, p.a_stride};
   ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows(r);
+  const Excess* excess[kRows];
+  if constexpr (S::kNeedsExcess) {
+    RowWalker<const Excess> lists = {p.excess + block.row * p.excess_stride, p.excess_stride};
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) excess[r] = lists(r);
+  }
   if (!Reader::kStreams) PrefetchResults(p, block.row, kRows, block.panel);
 
   alignas(64) float totals[kStreams * kRows][kPanelWidth];
@@ -187,6 +221,8 @@ void Kernel(const IntegerProduct& p, const Block& block) {
         }
       }
     }
+    if constexpr (S::kNeedsExcess)
+      AddExcess<S, kRows, kStreams>(excess, k, block.words, words_apart, sums);
     ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
       const int64_t panel = block.panel + s * block.apart;
       Fold<S, kRows>(p, p.a_sums + group * p.a_sums_stride + block.row,
@@ -197,7 +233,7 @@ void Kernel(const IntegerProduct& p, const Block& block) {
   }
   block.upcoming = upcoming;
   for (int s = 0; s < kStreams; ++s)
-    WriteResults(p, block.row, kRows, block.panel + s * block.apart, totals + s * kRows);
+    WriteResults<kRows>(p, block.row, block.panel + s * block.apart, totals + s * kRows);
 }
 
 // As for floats, one core reads memory fastest from four places at once.
@@ -290,11 +326,11 @@ double Peak(int64_t rounds) {
   for (int64_t round = 0; round < rounds; ++round) {
     ZENTF_UNROLL for (Ints& chain : chains) S::Add(chain, ones, ones);
   }
-  return 2.0 * kChains * kLanes * 32 / S::kLeftBits * static_cast<double>(rounds);
+  return 2.0 * kChains * kLanes * 4 * static_cast<double>(rounds);
 }
 
 template <typename S>
-constexpr IntegerScheme kSchemeOf = {S::kParts, Narrow<S>, Multiply<S>, Peak<S>};
+constexpr IntegerScheme kSchemeOf = {S::kParts, S::kNeedsExcess, Narrow<S>, Multiply<S>, Peak<S>};
 
 template <bool kVnni>
 constexpr IntegerKernels kKernelsOf = {kSchemeOf<Scheme<8, kVnni>>, kSchemeOf<Scheme<4, kVnni>>,

@@ -105,6 +105,14 @@ struct Quantiser {
   int64_t group_depth;  // A multiple of kNibbleGroupDepth.
 };
 
+// Without VNNI, two neighbouring products of bytes are summed in 16 bits, which is safe while the
+// two codes of A sum to at most 128 either way. Of any other pair the second is set aside, and
+// multiplied in a step of its own. On Zen 3 that is a third faster than 16-bit operands.
+struct Excess {
+  int32_t at;  // The word of the row that these codes came from. A list ends with one past all.
+  int32_t codes;
+};
+
 // C = A x B, with A in codes.
 struct IntegerProduct {
   int64_t rows = 0;
@@ -113,6 +121,8 @@ struct IntegerProduct {
   const float* a_scales = nullptr;
   const float* a_sums = nullptr;  // [groups, rows]. Each of B's groups is made of whole ones.
   int64_t a_sums_stride = 0;
+  const Excess* excess = nullptr;  // A list for each row, if the scheme needs them.
+  int64_t excess_stride = 0;
   int64_t groups = 0;
   Panels b;
   int64_t panels = 0;
@@ -125,7 +135,8 @@ struct IntegerProduct {
 
 struct IntegerScheme {
   int parts;  // How many words of A meet one word of B.
-  // Gives a row's codes in the order and the width that `multiply` reads, and each group's sum.
+  bool needs_excess;
+  // Gives a row's codes in the order that `multiply` reads, and each group's sum.
   void (*narrow)(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums,
                  int64_t sums_stride);
   void (*multiply)(const IntegerProduct& product);

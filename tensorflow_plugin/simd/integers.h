@@ -1,5 +1,5 @@
-// Sums of products of small integers. Each lane of an operand is a word of two 16-bit values or of
-// four bytes. The assembly keeps each sum in its own register, as Accumulate does.
+// Sums of products of small integers. Each lane of an operand is a word of four bytes. The assembly
+// keeps each sum in its own register, as Accumulate does.
 #pragma once
 
 #include "tensorflow_plugin/simd/vec.h"
@@ -17,10 +17,6 @@ Ints Field(Ints words, int index, bool is_signed) {
   const Words top = reinterpret_cast<Words>(words) << (32 - kBits * (index + 1));
   return is_signed ? reinterpret_cast<Ints>(top) >> (32 - kBits)
                    : reinterpret_cast<Ints>(top >> (32 - kBits));
-}
-
-[[gnu::noinline]] inline void AccumulateHalves(Ints& sums, const Ints& a, const Ints& b) {
-  for (int i = 0; i < 2; ++i) sums += Field<16>(a, i, true) * Field<16>(b, i, true);
 }
 
 [[gnu::noinline]] inline void AccumulateBytes(Ints& sums, const Ints& codes, const Ints& a) {
@@ -42,15 +38,13 @@ Ints Field(Ints words, int index, bool is_signed) {
 
 ZENTF_INLINE Ints SumOfHalves(Ints words) { return Field<16>(words, 0, true) + (words >> 16); }
 
-#else
-
-// Of signed 16-bit values. With AVX2 this is as fast as multiplying bytes, which could saturate.
-ZENTF_INLINE void AccumulateHalves(Ints& sums, Ints a, Ints b) {
-  Ints products;
-  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-               : "+v"(sums), "=&v"(products)
-               : "v"(a), "v"(b));
+[[gnu::noinline]] inline void AccumulateBytesByPairs(Ints& sums, const Ints& codes, const Ints& a) {
+  Ints pairs = {};
+  AccumulateBytesInHalves(pairs, codes, a);
+  sums += SumOfHalves(pairs);
 }
+
+#else
 
 // Of unsigned codes and signed bytes. It needs VNNI.
 ZENTF_INLINE void AccumulateBytes(Ints& sums, Ints codes, Ints a) {
@@ -68,6 +62,16 @@ ZENTF_INLINE void AccumulateBytesInHalves(Ints& sums, Ints codes, Ints a) {
 ZENTF_INLINE Ints SumOfHalves(Ints words) {
   asm("vpmaddwd %1, %0, %0" : "+v"(words) : "vm"(SplatWord(0x10001)));
   return words;
+}
+
+// AccumulateBytes without VNNI. The sum of each pair of products must fit 16 bits.
+ZENTF_INLINE void AccumulateBytesByPairs(Ints& sums, Ints codes, Ints a) {
+  // In memory, since a tile leaves no register for it.
+  static constexpr Ints kOnes = Ints{} + 0x10001;
+  Ints products;
+  asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(sums), "=&v"(products)
+               : "v"(codes), "v"(a), "m"(kOnes));
 }
 
 #endif

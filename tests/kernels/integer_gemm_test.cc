@@ -111,6 +111,25 @@ TEST_P(IntegerProducts, ExtremeValuesDoNotSaturate) {
   }
 }
 
+// Each row has one pair, at a place of its own, and they sum to about the most that 16 bits hold.
+TEST_P(IntegerProducts, PairsAroundTheBoundOfSaturation) {
+  constexpr int64_t kDepth = 70;
+  Array codes = Array({kDepth, 130}, TopLevel()).As(DType::kUInt8);
+  codes[0] = 0;
+  for (const int64_t rows : {1, 2, 4, 35}) {
+    for (const int sum : {-130, -129, -128, 128, 129, 130}) {
+      Array a({rows, kDepth});
+      for (int64_t row = 0; row < rows; ++row) {
+        const int64_t at = row * kDepth + 2 * Between(0, kDepth / 2 - 1);
+        const int64_t first = Between(3, 127) * (sum < 0 ? -1 : 1);
+        a[at] = first;
+        a[at + 1] = sum - first;
+      }
+      CheckCodes(a, codes, reference::MatMul(a, codes));
+    }
+  }
+}
+
 TEST_P(IntegerProducts, CastsTruncateAndWrap) {
   Array identity = Array({6, 6}).As(DType::kUInt8);
   for (int64_t k = 0; k < 6; ++k) identity[k * 7] = TopLevel();
@@ -138,7 +157,8 @@ TEST_P(IntegerProducts, GroupsAreFoundFromTheScales) {
     for (int64_t i = 0; i < b.size(); ++i)
       b[i] = (codes[i].value - zeros[i].value) * scales[i].value;
     for (const int64_t rows : {2, 7}) {
-      const Array a = Integers({rows, depth}, -9, 9);
+      // Wide enough for some pairs to be set aside, and for the sums to stay below 2^24.
+      const Array a = Integers({rows, depth}, -80, 80);
       for (const schema::MatMul& matmul : {schema::MatMul(), Casting()}) {
         CheckPacked(matmul, a, schema::PackCodes(), {codes, scales, zeros}, reference::MatMul(a, b),
                     group == 8 ? WeightFormat::kFloat : GetParam());
