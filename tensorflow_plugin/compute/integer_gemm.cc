@@ -32,7 +32,7 @@ int64_t WeightGroupDepth(const PackedMatrix& b) {
   return b.layout.group_rows * ValuesPerWord(b.format);
 }
 
-// Of rotated rows, about one word in thirty has any.
+// Of normally distributed values, one word in 15 has any at a depth of 256, and one in 55 at 3,072.
 void SetExcessAside(int32_t* words, int64_t count, Excess* list) {
   for (int32_t at = 0; at < count; ++at) {
     const auto codes = std::bit_cast<std::array<int8_t, 4>>(words[at]);

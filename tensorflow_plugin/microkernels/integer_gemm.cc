@@ -145,7 +145,8 @@ void PrefetchResults(const IntegerProduct& p, int64_t row, int64_t rows, int64_t
   }
 }
 
-// Scales each row of a tile's totals, and finishes them into C.
+// Scales each row of a tile's totals, and finishes them into C. A whole panel is finished in
+// registers. The last may lack several vectors, which only the elementwise kernel allows.
 template <int kRows>
 [[gnu::noinline]] void WriteResults(const IntegerProduct& p, int64_t row, int64_t panel,
                                     float (*totals)[kPanelWidth]) {
