@@ -22,4 +22,15 @@ def pytest_runtest_setup():
     random.seed(0)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """On a larger machine, a test marked `two_threads` runs in a process of its own."""
+    if not pyfuncitem.get_closest_marker("two_threads"):
+        return None
+    from tests.support.processes import ran_apart
+    from zentf._library import thread_budget
+
+    return (thread_budget() > 2 and ran_apart(pyfuncitem, "TF_NUM_INTRAOP_THREADS", "2")) or None
+
+
 random.seed(0)  # For the models that modules make on import.

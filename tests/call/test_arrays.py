@@ -124,6 +124,7 @@ def test_an_input_that_is_stored_or_written_to_is_copied():
 
 
 @pytest.mark.parametrize("offset", [0, 16])
+@pytest.mark.two_threads
 def test_a_large_input_is_read_in_place(offset):
     weights, x = tf.Variable(random(1024, 2)), placed(np.ones((16384, 1024), np.float32), offset)
     fast = zentf.compile(lambda x: x @ weights)

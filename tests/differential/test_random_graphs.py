@@ -11,32 +11,13 @@ import pytest
 
 from tests.differential.programs import SEED_BITS
 from tests.differential.verdicts import Fault, compare
-from tests.support import kernel_calls, run_python
+from tests.support import kernel_calls
+from tests.support.processes import ran_apart
 from zentf import _library
 
 GRAPHS = int(os.environ.get("ZENTF_TEST_GRAPHS", "300"))
 SEED = int(os.environ.get("ZENTF_TEST_SEED", "0"))
 MODES = ["function", "function", "updated function", "session", "bare session", "bare session"]
-
-
-def ran_apart(request, variable, value):
-    """Unless the variable has that value, run the test in a process where it has, and say so."""
-    if os.environ.get(variable) == value:
-        return False
-    arguments = "-m", "pytest", "-qs", "-p", "no:cacheprovider", request.node.nodeid
-    print(run_python(*arguments, env={variable: value}, timeout=None).stdout)
-    return True
-
-
-def ran_without_onednn(request):
-    """With wrong sizes, oneDNN's kernels in stock TensorFlow write past their buffers."""
-    return ran_apart(request, "TF_ENABLE_ONEDNN_OPTS", "0")
-
-
-def ran_on_two_threads(request):
-    """There is a shard for each thread. A batch that grew with them would make the same seeds draw
-    different graphs on different machines."""
-    return _library.thread_budget() > 2 and ran_apart(request, "TF_NUM_INTRAOP_THREADS", "2")
 
 
 # A change to a step makes seeds draw other graphs. Before one, move these to test_old_faults.py.
@@ -55,9 +36,8 @@ def ran_on_two_threads(request):
         pytest.param([3096069983, 614485688, 2248309098], "bare session", id="a tie by rounding"),
     ],
 )
-def test_faults_found_before(seeds, mode, request):
-    if not (mode.startswith("sharded") and ran_on_two_threads(request)):
-        assert compare(seeds, mode) != "stock's alone"
+def test_faults_found_before(seeds, mode):
+    assert compare(seeds, mode) != "stock's alone"
 
 
 def shortest(seeds, mode, fault):
@@ -92,7 +72,8 @@ def search(graphs, lengths, modes, judge, folder):
 
 
 def as_case(seeds, mode):
-    return f'pytest.param({seeds}, "{mode}"),'
+    marks = ", marks=pytest.mark.two_threads" if mode.startswith("sharded") else ""
+    return f'pytest.param({seeds}, "{mode}"{marks}),'
 
 
 def test_random_graphs(tmp_path):
@@ -104,15 +85,15 @@ def test_random_graphs(tmp_path):
 
 
 def test_random_graphs_with_other_sizes_than_they_declare(request, tmp_path):
-    if not ran_without_onednn(request):
+    # With wrong sizes, oneDNN's kernels in stock TensorFlow write past their buffers.
+    if not ran_apart(request.node, "TF_ENABLE_ONEDNN_OPTS", "0"):
         verdicts = search(GRAPHS // 6, (3, 6), ["misdeclared function"], compare, tmp_path)
         assert verdicts["ours"] > 0.02 * GRAPHS
 
 
-def test_random_graphs_on_a_batch_that_is_worth_sharding(request, tmp_path):
-    if ran_on_two_threads(request):
-        return
-
+# A batch that grew with the threads would make the same seeds draw other graphs on other machines.
+@pytest.mark.two_threads
+def test_random_graphs_on_a_batch_that_is_worth_sharding(tmp_path):
     def judge(seeds, mode):
         with _library.recording() as record:
             verdict = compare(seeds, mode)

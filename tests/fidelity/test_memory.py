@@ -4,5 +4,5 @@ from tests.fidelity.common import run_cases
 
 
 def test_memory():
-    # With oneDNN, TensorFlow keeps a pool of its own.
-    run_cases("memory_cases.py", TF_ENABLE_ONEDNN_OPTS="0")
+    # With oneDNN, TensorFlow keeps a pool of its own. Each thread has its own scratch.
+    run_cases("memory_cases.py", TF_ENABLE_ONEDNN_OPTS="0", TF_NUM_INTRAOP_THREADS="2")

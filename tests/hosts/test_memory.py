@@ -56,7 +56,7 @@ def test_thirty_two_threads_share_one_packed_copy():
         # A copy for each would take 2,048. Each may have a few huge pages of scratch.
         assert peak.mebibytes < 32 * 8, peak
         """,
-        env={"TF_NUM_INTEROP_THREADS": "32"},
+        env={"TF_NUM_INTEROP_THREADS": "32", "TF_NUM_INTRAOP_THREADS": "2"},
     )
 
 

@@ -220,9 +220,11 @@ CAUSAL_LAYERS = {
 
 
 @pytest.mark.parametrize("style", CAUSAL_LAYERS)
+@pytest.mark.two_threads
 def test_memory_is_linear_in_the_length(style):
     layer = CAUSAL_LAYERS[style]()
     x, padding = random(1, 4096, 12), np.ones((1, 4096), np.float32)
+    observe(layer, x[:, :8], padding[:, :8], shapes=[SEQUENCE, [None, None]])  # Starts TensorFlow.
     with peak_memory() as peak:
         outcome = observe(layer, x, padding, shapes=[SEQUENCE, [None, None]])
     assert outcome.steps["Attention"] == 1

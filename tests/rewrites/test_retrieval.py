@@ -44,6 +44,7 @@ def test_near_misses(case):
     assert (outcome.steps["MatMul"], outcome.steps["TopK"]) == (1, 1)
 
 
+@pytest.mark.two_threads
 def test_the_scores_are_never_stored():
     items = tf.Variable(tf.random.stateless_normal((100_000, 4), (1, 2)))
     graph = tf.function(lambda queries: tf.math.top_k(scores(queries, items), 5))

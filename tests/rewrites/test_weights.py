@@ -98,6 +98,7 @@ def test_layers_that_share_a_weight_do_not_share_what_differs():
         assert calls["_ZentfRegion"] == 1
 
 
+@pytest.mark.two_threads
 def test_functions_share_one_packed_copy():
     w, x = tf.Variable(tf.ones((2048, 2048))), tf.ones((2, 2048))  # 16 MiB
     graphs = [as_graph(lambda x, i=i: x @ w + i, x) for i in range(4)]

@@ -35,3 +35,12 @@ def run_snippet(code, *args, **options):
     """Run source text, which may be indented and may import `tests.support`, as `run_python`."""
     seeded = "__import__('random').seed(0)\n" + textwrap.dedent(code)  # As in conftest.py.
     return run_python("-c", seeded, *args, **options)
+
+
+def ran_apart(test, variable, value):
+    """Unless the variable has that value, run the test in a process where it has, and say so."""
+    if os.environ.get(variable) == value:
+        return False
+    arguments = "-m", "pytest", "-qs", "-p", "no:cacheprovider", test.nodeid
+    print(run_python(*arguments, env={variable: value}, timeout=None).stdout)
+    return True
