@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tests.support import assert_close
+from tests.support import assert_close, kernel_calls
 from tests.support.graphs import random, run
 
 
@@ -46,3 +46,23 @@ def test_grappler_swaps_a_bias_for_a_constant_after_no_layer():
     actual, calls = run(model, x)
     assert calls["_ZentfMatMul"] == 1
     assert_close(actual, model(x))
+
+
+def test_parts_of_a_concatenation_that_disagree_only_as_declared():
+    """We know the encoding's size from a constant, which TensorFlow does not follow."""
+    weights, head = tf.Variable(random(71, 3)), tf.Variable(random(3, 2))
+
+    def model(x, ids):
+        rows = tf.RaggedTensor.from_row_splits(
+            ids, tf.range(10, dtype=tf.int64) * 2, validate=False
+        )
+        hot = tf.math.bincount(rows, minlength=70, maxlength=70, dtype=tf.float32, axis=-1)
+        return tf.concat([hot, x], 1) @ weights @ head
+
+    x, ids = tf.constant(random(9, 1)), tf.range(18)
+    specs = tf.TensorSpec([1, 1]), tf.TensorSpec([None], tf.int32)
+    graph = tf.function(model, autograph=False).get_concrete_function(*specs)
+    with kernel_calls() as calls:
+        actual = graph._call_flat([x, ids], graph.captured_inputs)
+    assert calls["_ZentfRegion"] == 1
+    assert_close(actual, model(x, ids))

@@ -281,14 +281,22 @@ class LayoutInference {
     return true;
   }
 
-  // The shape that all the parts must have, with their sizes summed along `joined`.
+  // The shape that all the parts must have, with their sizes summed along `joined`. Where two
+  // disagree, as declared sizes can, the op will fail, and neither size is the result's.
   std::optional<Shape> CommonShape(const Values& parts, int joined) {
     std::optional<Shape> shape = parts[0]->shape;
     for (int axis = 0; axis < parts[0]->rank(); ++axis) {
       Dim& dim = (*shape)[axis];
       for (size_t i = 1; i < parts.size(); ++i) {
         const Dim other = parts[i]->dim(axis);
-        dim = axis == joined ? symbols_.Add(dim, other) : other.is_constant() ? other : dim;
+        if (axis == joined) {
+          dim = symbols_.Add(dim, other);
+        } else if (other.is_constant() && dim.is_constant() && other != dim) {
+          dim = Dim::Unknown();
+          break;
+        } else if (other.is_constant()) {
+          dim = other;
+        }
       }
     }
     return shape;
