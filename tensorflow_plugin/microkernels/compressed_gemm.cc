@@ -61,11 +61,13 @@ struct ShiftedIntegers : Integers<kBits> {
 // One core reads memory about a fifth faster from four places at once than from one, and the
 // further panels give a single row enough independent sums.
 constexpr int Streams(int rows) { return rows == 1 ? 4 : rows == 2 ? 2 : 1; }
-constexpr int64_t kPrefetchFloats = 256;
 
-// Floats are fetched only as far as L2, which tracks more misses than L1: a fifth faster on Zen 4.
+// With AVX-512, floats are fetched only as far as L2, which tracks more misses than L1: a fifth
+// faster on Zen 4. Zen 3, which has AVX2, streams them 6 to 9% faster from half as far, into L1.
+constexpr bool kPrefetchesFar = kLanes == 16;
+constexpr int64_t kPrefetchFloats = kPrefetchesFar ? 256 : 128;
 template <typename Format>
-constexpr int kLocality = Format::kPerWord == 1 ? 2 : 3;
+constexpr int kLocality = kPrefetchesFar && Format::kPerWord == 1 ? 2 : 3;
 constexpr int64_t kUnscaledGroupRows = 1024;
 
 // Panel 0, `apart`, 2 * `apart` and so on. `a_sums` has each row's sum over each group.
