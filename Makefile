@@ -18,8 +18,8 @@ export PATH := $(PATH):$(CURDIR)/$(BIN)
 PIP := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
-PACKAGE_FILES := $(shell find tensorflow_plugin zentf tools -type f -not -name '*.pyc')
-CPP_FILES = $(shell find tensorflow_plugin zentf tests examples java/src \
+PACKAGE_FILES := $(shell find engine tensorflow_plugin zentf tools -type f -not -name '*.pyc')
+CPP_FILES = $(shell find engine tensorflow_plugin zentf tests examples java/src \
 	-name '*.cc' -o -name '*.h' -o -name '*.java')
 
 # What the system lacks comes from conda-forge.

@@ -1,13 +1,6 @@
-load(":flags.bzl", "COPTS", "LINKOPTS")
+load("//tools/bazel:flags.bzl", "COPTS", "LINKOPTS")
 
-# These may reach into any layer.
-package_group(
-    name = "outside",
-    packages = [
-        "//tests/...",
-        "//zentf/...",
-    ],
-)
+package(default_visibility = ["//visibility:public"])
 
 # Apart from the rest, so that its test does not need the graph pass.
 cc_library(
@@ -18,7 +11,6 @@ cc_library(
         "direct_call_api.h",
     ],
     copts = COPTS,
-    visibility = [":outside"],
     deps = [
         "//tensorflow_plugin/tf",
         "//tensorflow_plugin/tf_ops",
@@ -34,13 +26,12 @@ cc_library(
     ),
     hdrs = glob(["*.h"]),
     copts = COPTS,
-    visibility = [":outside"],
     deps = [
         ":direct_call_api",
-        "//tensorflow_plugin/executor",
-        "//tensorflow_plugin/ir",
+        "//engine/executor",
+        "//engine/ir",
         "//tensorflow_plugin/pass",
-        "//tensorflow_plugin/runtime",
+        "//engine/runtime",
         "//tensorflow_plugin/tf",
         "//tensorflow_plugin/tf_ops",
     ],
@@ -52,6 +43,5 @@ cc_binary(
     additional_linker_inputs = ["exports.lds"],
     linkopts = LINKOPTS + ["-Wl,--version-script=$(location exports.lds)"],
     linkshared = True,
-    visibility = ["//visibility:public"],
     deps = [":plugin"],
 )

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <string>
 
-#include "tensorflow_plugin/base/cpu.h"
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/version.h"
-#include "tensorflow_plugin/executor/trace.h"
+#include "engine/base/cpu.h"
+#include "engine/base/settings.h"
+#include "engine/base/version.h"
+#include "engine/executor/trace.h"
 #include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/startup.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"

@@ -12,10 +12,10 @@
 #include <string_view>
 #include <utility>
 
-#include "tensorflow_plugin/base/log.h"
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/ir/verify.h"
+#include "engine/base/log.h"
+#include "engine/base/settings.h"
+#include "engine/base/text.h"
+#include "engine/ir/verify.h"
 #include "tensorflow_plugin/pass/optimize.h"
 #include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/tf/api.h"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tensorflow_plugin/base/text.h"
+#include "engine/base/text.h"
 #include "tensorflow_plugin/c_api.h"
 #include "tensorflow_plugin/graph_pass.h"
 #include "tensorflow_plugin/profiler.h"

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/executor/trace.h"
+#include "engine/base/text.h"
+#include "engine/executor/trace.h"
 #include "tensorflow_plugin/graphdef/wire.h"
 
 namespace zentf {

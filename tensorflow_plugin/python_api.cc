@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "tensorflow_plugin/base/settings.h"
+#include "engine/base/settings.h"
 #include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/rehearsal.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"

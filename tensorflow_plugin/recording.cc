@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "tensorflow_plugin/base/json.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/executor/trace.h"
+#include "engine/base/json.h"
+#include "engine/base/text.h"
+#include "engine/executor/trace.h"
 
 namespace zentf {
 namespace {

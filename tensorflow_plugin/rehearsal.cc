@@ -4,10 +4,10 @@
 #include <chrono>
 #include <cmath>
 
-#include "tensorflow_plugin/base/json.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/executor/trace.h"
-#include "tensorflow_plugin/microkernels/kernels.h"
+#include "engine/base/json.h"
+#include "engine/base/text.h"
+#include "engine/executor/trace.h"
+#include "engine/microkernels/kernels.h"
 
 namespace zentf {
 namespace {

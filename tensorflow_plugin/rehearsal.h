@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tensorflow_plugin/runtime/forecast.h"
+#include "engine/runtime/forecast.h"
 
 namespace zentf {
 

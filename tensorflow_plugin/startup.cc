@@ -4,10 +4,10 @@
 #include <exception>
 #include <string>
 
-#include "tensorflow_plugin/base/log.h"
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/base/version.h"
+#include "engine/base/log.h"
+#include "engine/base/settings.h"
+#include "engine/base/text.h"
+#include "engine/base/version.h"
 #include "tensorflow_plugin/other_plugins.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"

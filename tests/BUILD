@@ -1,5 +1,5 @@
-load("//tensorflow_plugin:defs.bzl", "one_unit")
-load("//tensorflow_plugin:flags.bzl", "COPTS", "SIMDE_COPTS")
+load("//tools/bazel:layers.bzl", "one_unit")
+load("//tools/bazel:flags.bzl", "COPTS", "SIMDE_COPTS")
 
 HARNESS = glob(
     ["kernels/*.cc"],
@@ -42,7 +42,7 @@ OTHER_TESTS = glob(
     sources = sources,
     tags = ["manual"],
     deps = [
-        "//tensorflow_plugin/executor",
+        "//engine/executor",
         "@gtest",
     ] + deps,
     alwayslink = True,
@@ -67,7 +67,7 @@ cc_test(
         ":kernel_tests",
         ":other_tests",
         ":sliced_tests",
-    ] + ["//tensorflow_plugin/microkernels:" + isa for isa in SIMDE_COPTS],
+    ] + ["//engine/microkernels:" + isa for isa in SIMDE_COPTS],
 )
 
 cc_test(

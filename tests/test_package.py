@@ -12,7 +12,7 @@ from tests.support.graphs import random, run
 
 
 def test_version_and_config():
-    header = (ROOT / "tensorflow_plugin/base/version.h").read_text()
+    header = (ROOT / "engine/base/version.h").read_text()
     assert zentf.__version__ == re.search(r'kVersion = "(.+)"', header)[1]
     assert zentf.__config__ == zentf.show_config()
     assert f"zentf Version: {zentf.__version__}\n" in zentf.__config__

@@ -14,6 +14,7 @@ from typing import Any
 
 PLUGIN = Path("tensorflow_plugin", "libzentf.so")
 MODULE = Path("zentf", "_zentf.so")
+SOURCE_FOLDERS = ("engine", "tensorflow_plugin")
 MODULE_LAYERS = ("base", "compute", "executor", "microkernels", "runtime", "schema", "steps")
 
 
@@ -30,7 +31,7 @@ class Unit:
 
 
 def read_flags(root: Path) -> dict[str, Any]:
-    return runpy.run_path(str(root / "tensorflow_plugin" / "flags.bzl"))
+    return runpy.run_path(str(root / "tools" / "bazel" / "flags.bzl"))
 
 
 def common_flags(root: Path) -> tuple[str, ...]:
@@ -42,11 +43,13 @@ def plugin_units(root: Path) -> list[Unit]:
 
     Of the copies of an inline function, the linker keeps the first.
     """
-    plugin = root / "tensorflow_plugin"
+    folders = [root / name for name in SOURCE_FOLDERS]
     flags, common = read_flags(root), common_flags(root)
-    dispatch = plugin / "microkernels" / flags["DISPATCH"]
-    units = [Unit(source, common) for source in (*sorted(plugin.glob("*.cc")), dispatch)]
-    for layer in sorted(plugin.glob("*/")):  # Each is one unit, as in defs.bzl.
+    dispatch = root / "engine" / "microkernels" / flags["DISPATCH"]
+    entry_points = sorted(source for folder in folders for source in folder.glob("*.cc"))
+    units = [Unit(source, common) for source in (*entry_points, dispatch)]
+    for layer in sorted(layer for folder in folders for layer in folder.glob("*/")):
+        # Each is one unit, as in layers.bzl.
         if layer != dispatch.parent and (sources := sorted(layer.rglob("*.cc"))):
             units.append(Unit(sources[-1], (*common, *(f"-include{s}" for s in sources[:-1]))))
     isas = [flags["PORTABLE_COPTS"]]
@@ -103,5 +106,5 @@ def build(root: Path, output: Path) -> None:
     options = read_flags(root)["LINKOPTS"]
     link(PLUGIN, units, *options, f"-Wl,--version-script={plugin / 'exports.lds'}")
     if module:
-        kernels = [u for u in units if u.source.relative_to(plugin).parts[0] in MODULE_LAYERS]
+        kernels = [u for u in units if u.source.relative_to(root).parts[1] in MODULE_LAYERS]
         link(MODULE, [module, *kernels], "-pthread", "-ldl")

@@ -1,8 +1,8 @@
-"""Check the includes of the plugin's C++ files: python -m tools.includes [FILE...].
+"""Check the includes of the library's C++ files: python -m tools.includes [FILE...].
 
-A file may include only its own layer and those that its BUILD file depends on, directly or not. It
-must also compile alone, which the build does not show: that compiles a layer as one unit, where a
-file can use whatever an earlier file has included.
+A file may include only its own layer and those that its BUILD file depends on, directly or not, and
+a file of the engine nothing of a front end. It must also compile alone, which the build does not
+show: that compiles a layer as one unit, where a file can use whatever an earlier one has included.
 
 Most of a file's time goes into a few large headers, so those are precompiled. A file gets one only
 if it includes that header anyway, and so it never sees more than it has asked for.
@@ -16,20 +16,23 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.compile import BuildError, common_flags, read_flags, run_compiler
+from tools.compile import SOURCE_FOLDERS, BuildError, common_flags, read_flags, run_compiler
 
-PLUGIN = "tensorflow_plugin"
 # These need an x86 compiler or SIMDe. The builds that use them include them before all else.
-_BACK_ENDS = {f"{PLUGIN}/simd/{name}.h" for name in ("avx2", "avx512", "avx512_emulation")}
+_BACK_ENDS = {f"engine/simd/{name}.h" for name in ("avx2", "avx512", "avx512_emulation")}
 # Precompiling a header takes about as long as parsing it so many times.
 _PRECOMPILING_COST = 10
 
 Graph = Mapping[str, list[str]]
 
 
+def files_named(root: Path, pattern: str) -> list[Path]:
+    return [path for folder in SOURCE_FOLDERS for path in (root / folder).rglob(pattern)]
+
+
 def read_includes(root: Path) -> Graph:
     """Map each C++ file to what it includes, in order. Files are named as in an #include."""
-    files = sorted(path for path in (root / PLUGIN).rglob("*") if path.suffix in (".cc", ".h"))
+    files = sorted(files_named(root, "*.cc") + files_named(root, "*.h"))
     directive = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
     return {str(path.relative_to(root)): directive.findall(path.read_text()) for path in files}
 
@@ -44,27 +47,35 @@ def reachable(graph: Graph, start: str) -> set[str]:
 
 
 def layer_of(file: str) -> str:
-    """Return its folder, such as tensorflow_plugin/ir, which has the BUILD file."""
+    """Return its folder, such as engine/ir, which has the BUILD file."""
     return str(Path(*Path(file).parent.parts[:2]))
 
 
 def read_layers(root: Path) -> Graph:
     """Map each layer to those that its BUILD file lists in `deps`, and to base."""
     layers = {}
-    for build in (root / PLUGIN).rglob("BUILD"):
+    for build in files_named(root, "BUILD"):
         deps = " ".join(re.findall(r"\bdeps = \[(.*?)\]", build.read_text(), re.DOTALL))
-        names = ["base", *re.findall(rf'"(?://{PLUGIN}/)?(\w+)"', deps)]
-        layers[str(build.parent.relative_to(root))] = [f"{PLUGIN}/{name}" for name in names]
+        layer = str(build.parent.relative_to(root))
+        layers[layer] = ["engine/base", *re.findall(r'"//([\w/]+)"', deps)]
     return layers
 
 
 def layering_faults(root: Path, includes: Graph, files: Iterable[str]) -> list[str]:
     layers = read_layers(root)
+
+    def objection(file: str, header: str) -> str | None:
+        if file.startswith("engine/") and not header.startswith("engine/"):
+            return "the engine must know no front end"
+        if layer_of(header) not in reachable(layers, layer_of(file)):
+            return f"{layer_of(file)}/BUILD does not depend on its layer"
+        return None
+
     return [
-        f"{file}: includes {header}, but {layer_of(file)}/BUILD does not depend on its layer"
+        f"{file}: includes {header}, but {reason}"
         for file in files
         for header in includes[file]
-        if (root / header).exists() and layer_of(header) not in reachable(layers, layer_of(file))
+        if (root / header).exists() and (reason := objection(file, header))
     ]
 
 
@@ -130,7 +141,7 @@ def main() -> None:
     includes = read_includes(root)
     files = [os.path.relpath(Path(name).resolve(), root) for name in sys.argv[1:]] or list(includes)
     if unknown := set(files) - set(includes):
-        sys.exit(f"{min(unknown)} is not a C++ file in {PLUGIN}/")
+        sys.exit(f"{min(unknown)} is not a C++ file in {' or '.join(SOURCE_FOLDERS)}")
     faults = layering_faults(root, includes, files) or compiling_faults(root, includes, files)
     print(*faults, f"includes: {len(faults)} faults in {len(files)} files", sep="\n")
     sys.exit(1 if faults else 0)

@@ -1,4 +1,4 @@
-load("//tensorflow_plugin:flags.bzl", "COPTS")
+load("//tools/bazel:flags.bzl", "COPTS")
 
 cc_binary(
     name = "_zentf.so",
@@ -10,7 +10,7 @@ cc_binary(
     ],
     linkshared = True,
     deps = [
-        "//tensorflow_plugin/executor",
+        "//engine/executor",
         "@pybind11",
         "@python",
     ],

@@ -13,14 +13,14 @@
 #include <string>
 #include <vector>
 
-#include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/executor/region.h"
-#include "tensorflow_plugin/executor/trace.h"
-#include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/runtime/context.h"
-#include "tensorflow_plugin/schema/codec.h"
-#include "tensorflow_plugin/schema/verify.h"
+#include "engine/base/error.h"
+#include "engine/base/settings.h"
+#include "engine/executor/region.h"
+#include "engine/executor/trace.h"
+#include "engine/microkernels/kernels.h"
+#include "engine/runtime/context.h"
+#include "engine/schema/codec.h"
+#include "engine/schema/verify.h"
 
 namespace zentf {
 namespace {

@@ -1,7 +1,8 @@
-load("//tensorflow_plugin:defs.bzl", "layer")
+load("//tools/bazel:layers.bzl", "layer")
 
 layer(
     name = "graphdef",
-    used_by = ["lowering", "pass"],
-    deps = ["schema"],
+    deps = [
+        "//engine/schema",
+    ],
 )

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "tensorflow_plugin/base/dtype.h"
+#include "engine/base/dtype.h"
+#include "engine/schema/layout.h"
 #include "tensorflow_plugin/graphdef/wire.h"
-#include "tensorflow_plugin/schema/layout.h"
 
 namespace zentf::graphdef {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "tensorflow_plugin/base/error.h"
+#include "engine/base/error.h"
 
 namespace zentf::wire {
 

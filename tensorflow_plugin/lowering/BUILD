@@ -1,7 +1,9 @@
-load("//tensorflow_plugin:defs.bzl", "layer")
+load("//tools/bazel:layers.bzl", "layer")
 
 layer(
     name = "lowering",
-    used_by = ["pass"],
-    deps = ["graphdef", "ir"],
+    deps = [
+        "//engine/ir",
+        "//tensorflow_plugin/graphdef",
+    ],
 )

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "engine/ir/builder.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
-#include "tensorflow_plugin/ir/builder.h"
 
 namespace zentf::lowering {
 

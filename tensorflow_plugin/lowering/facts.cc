@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/ir/ops.h"
+#include "engine/base/settings.h"
+#include "engine/ir/ops.h"
 #include "tensorflow_plugin/lowering/annotations.h"
 #include "tensorflow_plugin/lowering/placement.h"
 

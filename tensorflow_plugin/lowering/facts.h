@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorflow_plugin/base/precision.h"
+#include "engine/base/precision.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
 #include "tensorflow_plugin/lowering/request.h"
 

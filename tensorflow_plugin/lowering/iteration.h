@@ -4,7 +4,7 @@
 #include <set>
 #include <vector>
 
-#include "tensorflow_plugin/ir/builder.h"
+#include "engine/ir/builder.h"
 
 namespace zentf::lowering {
 

@@ -8,7 +8,7 @@
 // given back afterwards; see pass/seeds.h.
 #include <algorithm>
 
-#include "tensorflow_plugin/ir/ops.h"
+#include "engine/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {

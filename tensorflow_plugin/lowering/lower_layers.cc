@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tensorflow_plugin/ir/ops.h"
+#include "engine/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {

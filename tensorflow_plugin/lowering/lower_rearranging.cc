@@ -1,7 +1,7 @@
 // Ops that move elements and are made of several simpler ones.
 #include <algorithm>
 
-#include "tensorflow_plugin/ir/ops.h"
+#include "engine/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {

@@ -1,7 +1,7 @@
 // Convolutions, pooling and resizing.
 #include <algorithm>
 
-#include "tensorflow_plugin/ir/ops.h"
+#include "engine/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensorflow_plugin/ir/builder.h"
+#include "engine/ir/builder.h"
 #include "tensorflow_plugin/lowering/branches.h"
 #include "tensorflow_plugin/lowering/facts.h"
 #include "tensorflow_plugin/lowering/iteration.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "tensorflow_plugin/base/text.h"
+#include "engine/base/text.h"
 
 namespace zentf::lowering {
 namespace {

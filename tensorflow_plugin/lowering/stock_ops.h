@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tensorflow_plugin/base/settings.h"
+#include "engine/base/settings.h"
 #include "tensorflow_plugin/lowering/lowering.h"
 
 namespace zentf::lowering {

@@ -1,7 +1,11 @@
-load("//tensorflow_plugin:defs.bzl", "layer")
+load("//tools/bazel:layers.bzl", "layer")
 
 layer(
     name = "pass",
-    used_by = [""],
-    deps = ["graphdef", "ir", "lowering", "rules"],
+    deps = [
+        "//engine/ir",
+        "//engine/rules",
+        "//tensorflow_plugin/graphdef",
+        "//tensorflow_plugin/lowering",
+    ],
 )

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <map>
 
-#include "tensorflow_plugin/ir/match.h"
-#include "tensorflow_plugin/ir/ops.h"
+#include "engine/ir/match.h"
+#include "engine/ir/ops.h"
 
 namespace zentf::pass {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <set>
 
-#include "tensorflow_plugin/ir/function.h"
+#include "engine/ir/function.h"
 
 namespace zentf::pass {
 

@@ -7,14 +7,14 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/ir/emit.h"
+#include "engine/base/settings.h"
+#include "engine/base/text.h"
+#include "engine/ir/emit.h"
+#include "engine/rules/rules.h"
+#include "engine/schema/print.h"
+#include "engine/schema/verify.h"
 #include "tensorflow_plugin/pass/batching.h"
 #include "tensorflow_plugin/pass/importer.h"
-#include "tensorflow_plugin/rules/rules.h"
-#include "tensorflow_plugin/schema/print.h"
-#include "tensorflow_plugin/schema/verify.h"
 
 namespace zentf::pass {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/schema/region.h"
 #include "tensorflow_plugin/pass/regions.h"
-#include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::pass {
 

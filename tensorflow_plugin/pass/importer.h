@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
+#include "engine/schema/region.h"
 #include "tensorflow_plugin/pass/regions.h"
-#include "tensorflow_plugin/schema/region.h"
 
 namespace zentf::pass {
 

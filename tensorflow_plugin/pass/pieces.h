@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tensorflow_plugin/schema/region.h"
+#include "engine/schema/region.h"
 
 namespace zentf::pass {
 

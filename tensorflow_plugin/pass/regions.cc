@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "tensorflow_plugin/base/settings.h"
+#include "engine/base/settings.h"
 
 namespace zentf::pass {
 namespace {

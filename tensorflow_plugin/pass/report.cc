@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "tensorflow_plugin/base/json.h"
+#include "engine/base/json.h"
 
 namespace zentf::pass {
 namespace {

@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include "tensorflow_plugin/base/function_ref.h"
+#include "engine/base/function_ref.h"
 #include "tensorflow_plugin/graphdef/graph_def.h"
 
 namespace zentf::pass {

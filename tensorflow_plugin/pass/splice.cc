@@ -5,10 +5,10 @@
 #include <set>
 #include <unordered_set>
 
-#include "tensorflow_plugin/base/settings.h"
+#include "engine/base/settings.h"
+#include "engine/schema/codec.h"
 #include "tensorflow_plugin/pass/pieces.h"
 #include "tensorflow_plugin/pass/seeds.h"
-#include "tensorflow_plugin/schema/codec.h"
 
 namespace zentf::pass {
 namespace {

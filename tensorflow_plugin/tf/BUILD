@@ -1,6 +1,3 @@
-load("//tensorflow_plugin:defs.bzl", "layer")
+load("//tools/bazel:layers.bzl", "layer")
 
-layer(
-    name = "tf",
-    used_by = ["", "tf_ops"],
-)
+layer(name = "tf")

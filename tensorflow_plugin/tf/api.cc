@@ -11,7 +11,7 @@
 #include <new>
 #include <string>
 
-#include "tensorflow_plugin/base/text.h"
+#include "engine/base/text.h"
 #include "tensorflow_plugin/tf/status.h"
 
 namespace zentf::tf {

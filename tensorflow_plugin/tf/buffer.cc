@@ -11,9 +11,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "tensorflow_plugin/base/dims.h"
-#include "tensorflow_plugin/base/dtype.h"
-#include "tensorflow_plugin/base/log.h"
+#include "engine/base/dims.h"
+#include "engine/base/dtype.h"
+#include "engine/base/log.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/status.h"
 

@@ -9,7 +9,7 @@
 #include <memory>
 #include <optional>
 
-#include "tensorflow_plugin/base/function_ref.h"
+#include "engine/base/function_ref.h"
 #include "tensorflow_plugin/tf/types.h"
 
 namespace zentf::tf {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "tensorflow_plugin/base/log.h"
+#include "engine/base/log.h"
 #include "tensorflow_plugin/tf/api.h"
 
 namespace zentf::tf {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tensorflow_plugin/base/dims.h"
+#include "engine/base/dims.h"
 #include "tensorflow_plugin/tf/types.h"
 
 namespace zentf::tf {

@@ -4,7 +4,7 @@
 #include <new>
 #include <stdexcept>
 
-#include "tensorflow_plugin/base/error.h"
+#include "engine/base/error.h"
 #include "tensorflow_plugin/tf/api.h"
 
 namespace zentf::tf {

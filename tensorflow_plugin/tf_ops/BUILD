@@ -1,7 +1,12 @@
-load("//tensorflow_plugin:defs.bzl", "layer")
+load("//tools/bazel:layers.bzl", "layer")
 
 layer(
     name = "tf_ops",
-    used_by = [""],
-    deps = ["executor", "runtime", "schema",  "steps", "tf"],
+    deps = [
+        "//engine/executor",
+        "//engine/runtime",
+        "//engine/schema",
+        "//engine/steps",
+        "//tensorflow_plugin/tf",
+    ],
 )

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "tensorflow_plugin/steps/copy.h"
+#include "engine/steps/copy.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"

@@ -14,9 +14,9 @@
 #include <optional>
 #include <vector>
 
-#include "tensorflow_plugin/executor/region.h"
-#include "tensorflow_plugin/executor/sweeper.h"
-#include "tensorflow_plugin/runtime/shelf.h"
+#include "engine/executor/region.h"
+#include "engine/executor/sweeper.h"
+#include "engine/runtime/shelf.h"
 
 namespace zentf::tf_ops {
 

@@ -6,11 +6,11 @@
 #include <string>
 #include <utility>
 
-#include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/executor/executable.h"
-#include "tensorflow_plugin/schema/verify.h"
-#include "tensorflow_plugin/steps/copy.h"
+#include "engine/base/error.h"
+#include "engine/base/settings.h"
+#include "engine/executor/executable.h"
+#include "engine/schema/verify.h"
+#include "engine/steps/copy.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
 
 namespace zentf::tf_ops {

@@ -9,8 +9,8 @@
 #include <functional>
 #include <string_view>
 
-#include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/executor/held_weight.h"
+#include "engine/base/error.h"
+#include "engine/executor/held_weight.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/status.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"

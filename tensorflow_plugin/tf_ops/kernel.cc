@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "tensorflow_plugin/runtime/context.h"
-#include "tensorflow_plugin/runtime/memory.h"
-#include "tensorflow_plugin/steps/copy.h"
+#include "engine/runtime/context.h"
+#include "engine/runtime/memory.h"
+#include "engine/steps/copy.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf/cancellation.h"

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "tensorflow_plugin/executor/lender.h"
-#include "tensorflow_plugin/steps/operator.h"
+#include "engine/executor/lender.h"
+#include "engine/steps/operator.h"
 #include "tensorflow_plugin/tf/registry.h"
 
 namespace zentf::tf_ops {

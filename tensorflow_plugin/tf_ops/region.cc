@@ -1,13 +1,13 @@
 // The one op that the graph pass leaves in a graph.
-#include "tensorflow_plugin/executor/region.h"
+#include "engine/executor/region.h"
 
 #include <algorithm>
 #include <optional>
 #include <vector>
 
-#include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/schema/codec.h"
+#include "engine/base/error.h"
+#include "engine/base/text.h"
+#include "engine/schema/codec.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf_ops/direct_call.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"

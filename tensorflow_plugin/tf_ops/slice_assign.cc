@@ -6,8 +6,8 @@
 // and takes a reference. The next sparse op of any thread then moves the variable to a copy, and
 // the second half of the slice goes to the buffer that was left behind. So our own kernel takes its
 // place, and keeps the lock until it has written.
-#include "tensorflow_plugin/steps/copy.h"
-#include "tensorflow_plugin/steps/layout.h"
+#include "engine/steps/copy.h"
+#include "engine/steps/layout.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
 

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "tensorflow_plugin/base/log.h"
-#include "tensorflow_plugin/base/text.h"
+#include "engine/base/log.h"
+#include "engine/base/text.h"
 #include "tensorflow_plugin/tf/python_host.h"
 
 namespace zentf::tf_ops {

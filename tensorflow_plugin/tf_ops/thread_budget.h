@@ -1,7 +1,7 @@
 // How many threads our kernels may use, given TensorFlow's intra-op pool.
 #pragma once
 
-#include "tensorflow_plugin/runtime/cpu_budget.h"
+#include "engine/runtime/cpu_budget.h"
 #include "tensorflow_plugin/tf/api.h"
 
 namespace zentf::tf_ops {

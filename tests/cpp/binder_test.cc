@@ -1,11 +1,11 @@
 // Which weights are derived again, and which are let go.
-#include "tensorflow_plugin/executor/binder.h"
+#include "engine/executor/binder.h"
 
 #include <gtest/gtest.h>
 
 #include <vector>
 
-#include "tensorflow_plugin/executor/trace.h"
+#include "engine/executor/trace.h"
 
 namespace zentf::test {
 namespace {

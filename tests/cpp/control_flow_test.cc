@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "tensorflow_plugin/executor/executable.h"
-#include "tensorflow_plugin/executor/trace.h"
-#include "tensorflow_plugin/schema/verify.h"
+#include "engine/executor/executable.h"
+#include "engine/executor/trace.h"
+#include "engine/schema/verify.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test::control_flow {

@@ -1,5 +1,5 @@
 // When a write to a weight that we hold is found. The tests set the time, and wait for nothing.
-#include "tensorflow_plugin/executor/held_weight.h"
+#include "engine/executor/held_weight.h"
 
 #include <gtest/gtest.h>
 

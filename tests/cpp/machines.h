@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "tensorflow_plugin/runtime/team.h"
+#include "engine/runtime/team.h"
 
 namespace zentf::test {
 

@@ -1,4 +1,4 @@
-#include "tensorflow_plugin/runtime/memory.h"
+#include "engine/runtime/memory.h"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -14,9 +14,9 @@
 #include <random>
 #include <thread>
 
-#include "tensorflow_plugin/base/dims.h"
-#include "tensorflow_plugin/runtime/arena.h"
-#include "tensorflow_plugin/runtime/memory_limits.h"
+#include "engine/base/dims.h"
+#include "engine/runtime/arena.h"
+#include "engine/runtime/memory_limits.h"
 
 namespace zentf {
 namespace {

@@ -2,9 +2,9 @@
 #include <gtest/gtest.h>
 #include <pthread.h>
 
-#include "tensorflow_plugin/base/function_ref.h"
+#include "engine/base/function_ref.h"
+#include "engine/schema/codec.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
-#include "tensorflow_plugin/schema/codec.h"
 #include "tests/cpp/graph_maker.h"
 #include "tests/cpp/soundness.h"
 

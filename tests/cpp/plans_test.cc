@@ -6,13 +6,13 @@
 #include <limits>
 #include <set>
 
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/compute/plan_attention.h"
-#include "tensorflow_plugin/compute/plan_conv.h"
-#include "tensorflow_plugin/compute/plan_gemm.h"
-#include "tensorflow_plugin/executor/plan_shards.h"
-#include "tensorflow_plugin/microkernels/kernels.h"
+#include "engine/base/settings.h"
+#include "engine/base/text.h"
+#include "engine/compute/attention/plan_attention.h"
+#include "engine/compute/products/plan_gemm.h"
+#include "engine/compute/windows/plan_conv.h"
+#include "engine/executor/plan_shards.h"
+#include "engine/microkernels/kernels.h"
 #include "tests/cpp/machines.h"
 #include "tests/kernels/harness.h"
 

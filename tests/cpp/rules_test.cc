@@ -1,15 +1,15 @@
 // Rules on functions that are written by hand, read as text; and the verifier that watches them.
 // A flag is printed where it is not the default, so `sorted` and `centred` mean that they are off.
-#include "tensorflow_plugin/rules/rules.h"
+#include "engine/rules/rules.h"
 
 #include <gtest/gtest.h>
 
 #include <string>
 
-#include "tensorflow_plugin/ir/emit.h"
-#include "tensorflow_plugin/ir/print.h"
-#include "tensorflow_plugin/ir/verify.h"
-#include "tensorflow_plugin/schema/print.h"
+#include "engine/ir/emit.h"
+#include "engine/ir/print.h"
+#include "engine/ir/verify.h"
+#include "engine/schema/print.h"
 
 namespace zentf::test {
 namespace {

@@ -4,9 +4,9 @@
 #include <functional>
 #include <string>
 
-#include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/schema/codec.h"
-#include "tensorflow_plugin/schema/print.h"
+#include "engine/base/error.h"
+#include "engine/schema/codec.h"
+#include "engine/schema/print.h"
 
 namespace zentf::test {
 namespace {

@@ -1,5 +1,5 @@
 // What the library learns from its surroundings: variables, cgroup files and CPUID.
-#include "tensorflow_plugin/base/settings.h"
+#include "engine/base/settings.h"
 
 #include <gtest/gtest.h>
 
@@ -8,11 +8,11 @@
 #include <fstream>
 #include <map>
 
-#include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/runtime/cpu_budget.h"
+#include "engine/microkernels/kernels.h"
+#include "engine/runtime/cpu_budget.h"
 
 #if defined(__x86_64__)
-#include "tensorflow_plugin/base/x86_features.h"
+#include "engine/base/x86_features.h"
 #endif
 
 namespace zentf {

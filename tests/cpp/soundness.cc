@@ -1,7 +1,7 @@
 #include "tests/cpp/soundness.h"
 
+#include "engine/schema/codec.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
-#include "tensorflow_plugin/schema/codec.h"
 
 namespace zentf::test {
 

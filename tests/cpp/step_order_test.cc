@@ -1,4 +1,4 @@
-#include "tensorflow_plugin/executor/step_order.h"
+#include "engine/executor/step_order.h"
 
 #include <gtest/gtest.h>
 

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <set>
 
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/runtime/cpu_budget.h"
+#include "engine/base/text.h"
+#include "engine/runtime/cpu_budget.h"
 #include "tests/cpp/machines.h"
 
 namespace zentf::test {

@@ -13,9 +13,9 @@
 #include <thread>
 #include <vector>
 
-#include "tensorflow_plugin/runtime/affinity.h"
-#include "tensorflow_plugin/runtime/context.h"
-#include "tensorflow_plugin/runtime/memory.h"
+#include "engine/runtime/affinity.h"
+#include "engine/runtime/context.h"
+#include "engine/runtime/memory.h"
 #include "tests/cpp/machines.h"
 
 namespace zentf::test {

@@ -1,4 +1,4 @@
-#include "tensorflow_plugin/runtime/turns.h"
+#include "engine/runtime/turns.h"
 
 #include <gtest/gtest.h>
 

@@ -6,8 +6,9 @@ FUZZ_SECONDS ?= 1200
 OUT := build/fuzz
 FLAGS := -std=c++20 -I. -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
-LAYERS := base graphdef ir ir/ops lowering pass rules schema
-SOURCES := $(wildcard $(foreach layer,$(LAYERS),tensorflow_plugin/$(layer)/*.cc)) \
+LAYERS := $(addprefix engine/,base ir ir/ops rules schema) \
+	$(addprefix tensorflow_plugin/,graphdef lowering pass)
+SOURCES := $(wildcard $(LAYERS:=/*.cc)) \
 	$(wildcard tests/fuzz/*.cc) tests/cpp/graph_maker.cc tests/cpp/soundness.cc
 OBJECTS := $(SOURCES:%.cc=$(OUT)/%.o)
 
@@ -21,7 +22,7 @@ $(OUT)/pass_fuzzer: $(OBJECTS)
 	$(CLANG) $(FLAGS) -fsanitize=fuzzer $^ -o $@
 
 # Only the plugin's own code guides the search.
-$(OUT)/tensorflow_plugin/%.o: FLAGS += -fsanitize-coverage=inline-8bit-counters,pc-table
+$(OUT)/engine/%.o $(OUT)/tensorflow_plugin/%.o: FLAGS += -fsanitize-coverage=inline-8bit-counters,pc-table
 
 $(OUT)/%.o: %.cc
 	@mkdir -p $(@D)

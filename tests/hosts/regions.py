@@ -1,6 +1,6 @@
 """Regions written by hand, to reach one operation without depending on what the pass takes.
 
-The encoding is that of tensorflow_plugin/schema/codec.cc.
+The encoding is that of engine/schema/codec.cc.
 """
 
 import struct

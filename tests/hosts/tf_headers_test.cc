@@ -2,12 +2,12 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "engine/base/dtype.h"
 #include "tensorflow/c/c_api.h"
 #include "tensorflow/c/experimental/grappler/grappler.h"
 #include "tensorflow/c/experimental/pluggable_profiler/pluggable_profiler.h"
 #include "tensorflow/c/kernels.h"
 #include "tensorflow/c/ops.h"
-#include "tensorflow_plugin/base/dtype.h"
 #include "tensorflow_plugin/tf/functions.h"
 #include "tensorflow_plugin/tf/types.h"
 

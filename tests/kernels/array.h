@@ -7,8 +7,8 @@
 #include <limits>
 #include <vector>
 
-#include "tensorflow_plugin/base/dims.h"
-#include "tensorflow_plugin/base/dtype.h"
+#include "engine/base/dims.h"
+#include "engine/base/dtype.h"
 
 namespace zentf::test {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <thread>
 
-#include "tensorflow_plugin/executor/region.h"
-#include "tensorflow_plugin/runtime/context.h"
+#include "engine/executor/region.h"
+#include "engine/runtime/context.h"
 #include "tests/cpp/machines.h"
 #include "tests/kernels/harness.h"
 

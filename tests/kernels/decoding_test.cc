@@ -1,7 +1,7 @@
 // Rotary embeddings, gated products, updates in place, and random draws.
 #include <algorithm>
 
-#include "tensorflow_plugin/compute/sampling.h"
+#include "engine/compute/reductions/sampling.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {

@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "tensorflow_plugin/steps/operator.h"
+#include "engine/steps/operator.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {

@@ -10,9 +10,9 @@
 #include <map>
 #include <mutex>
 
-#include "tensorflow_plugin/base/dims.h"
-#include "tensorflow_plugin/runtime/allocator_hook.h"
-#include "tensorflow_plugin/runtime/memory.h"
+#include "engine/base/dims.h"
+#include "engine/runtime/allocator_hook.h"
+#include "engine/runtime/memory.h"
 
 namespace zentf::test {
 namespace {

@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <optional>
 
-#include "tensorflow_plugin/base/error.h"
-#include "tensorflow_plugin/base/settings.h"
-#include "tensorflow_plugin/compute/packed_forms.h"
-#include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/runtime/context.h"
-#include "tensorflow_plugin/runtime/forecast.h"
-#include "tensorflow_plugin/schema/verify.h"
-#include "tensorflow_plugin/steps/operator.h"
+#include "engine/base/error.h"
+#include "engine/base/settings.h"
+#include "engine/compute/weights/packed_forms.h"
+#include "engine/microkernels/kernels.h"
+#include "engine/runtime/context.h"
+#include "engine/runtime/forecast.h"
+#include "engine/schema/verify.h"
+#include "engine/steps/operator.h"
 #include "tests/cpp/machines.h"
 #include "tests/kernels/guarded_memory.h"
 

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "tensorflow_plugin/base/function_ref.h"
-#include "tensorflow_plugin/base/text.h"
-#include "tensorflow_plugin/executor/executable.h"
-#include "tensorflow_plugin/microkernels/kernels.h"
-#include "tensorflow_plugin/schema/program.h"
-#include "tensorflow_plugin/steps/tensor.h"
+#include "engine/base/function_ref.h"
+#include "engine/base/text.h"
+#include "engine/executor/executable.h"
+#include "engine/microkernels/kernels.h"
+#include "engine/schema/program.h"
+#include "engine/steps/tensor.h"
 #include "tests/kernels/array.h"
 #include "tests/kernels/reference.h"
 

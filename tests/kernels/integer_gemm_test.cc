@@ -1,10 +1,10 @@
 // Products of 8-bit activations with 8-bit and 4-bit weights. Where the operands are integers that
 // the formats hold, the reference allows no error at all.
-#include "tensorflow_plugin/compute/integer_gemm.h"
+#include "engine/compute/products/integer_gemm.h"
 
 #include <bit>
 
-#include "tensorflow_plugin/compute/compression.h"
+#include "engine/compute/weights/compression.h"
 #include "tests/cpp/machines.h"
 #include "tests/kernels/guarded_memory.h"
 #include "tests/kernels/harness.h"

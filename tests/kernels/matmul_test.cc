@@ -1,4 +1,4 @@
-#include "tensorflow_plugin/runtime/memory.h"
+#include "engine/runtime/memory.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {

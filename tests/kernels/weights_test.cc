@@ -1,8 +1,8 @@
 // Products with weights that are stored as bfloat16, float16, int8 or int4.
 #include <algorithm>
 
-#include "tensorflow_plugin/compute/compression.h"
-#include "tensorflow_plugin/compute/matmul.h"
+#include "engine/compute/products/matmul.h"
+#include "engine/compute/weights/compression.h"
 #include "tests/cpp/machines.h"
 #include "tests/kernels/harness.h"
 

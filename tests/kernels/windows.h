@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "tensorflow_plugin/schema/program.h"
+#include "engine/schema/program.h"
 #include "tests/kernels/array.h"
 
 namespace zentf::test {

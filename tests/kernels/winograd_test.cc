@@ -1,5 +1,5 @@
 // Both of Winograd's tile sizes, whichever the cost model would choose.
-#include "tensorflow_plugin/compute/winograd.h"
+#include "engine/compute/windows/winograd.h"
 
 #include <algorithm>
 #include <cstdio>

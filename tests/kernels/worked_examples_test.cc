@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tensorflow_plugin/compute/matmul.h"
-#include "tensorflow_plugin/runtime/context.h"
-#include "tensorflow_plugin/steps/operator.h"
+#include "engine/compute/products/matmul.h"
+#include "engine/runtime/context.h"
+#include "engine/steps/operator.h"
 #include "tests/kernels/harness.h"
 
 namespace zentf::test {

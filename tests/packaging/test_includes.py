@@ -8,49 +8,73 @@ from tests.support import ROOT
 from tools import includes
 
 FILES = {
-    "base/BUILD": "",
-    "base/size.h": "using Size = int;",
-    "low/BUILD": 'layer(used_by = ["high"])',
-    "low/box.h": "#include base/size.h\nstruct Box { Size size; };",
-    "low/box.cc": "#include low/box.h\nBox box;",
-    "high/BUILD": 'layer(deps = ["low"])',
-    "high/shelf.h": "#include low/box.h\nstruct Shelf { Box box; };",
-    "high/shelf.cc": "#include high/shelf.h\nShelf shelf;",
+    "engine/base/BUILD": "",
+    "engine/base/size.h": "using Size = int;",
+    "engine/low/BUILD": "layer()",
+    "engine/low/box.h": "#include engine/base/size.h\nstruct Box { Size size; };",
+    "engine/low/box.cc": "#include engine/low/box.h\nBox box;",
+    "engine/high/BUILD": 'layer(deps = ["//engine/low"])',
+    "engine/high/shelf.h": "#include engine/low/box.h\nstruct Shelf { Box box; };",
+    "engine/high/shelf.cc": "#include engine/high/shelf.h\nShelf shelf;",
+    "tensorflow_plugin/front/BUILD": 'layer(deps = ["//engine/high"])',
+    "tensorflow_plugin/front/door.h": "#include engine/low/box.h\nBox Open();",
 }
 
 
 def faulty_files(root, changes):
-    plugin = root / includes.PLUGIN
     for name, text in (FILES | changes).items():
-        (plugin / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         lines = [
-            f'#include "{includes.PLUGIN}/{line.split()[1]}"' if line.startswith("#") else line
+            f'#include "{line.split()[1]}"' if line.startswith("#") else line
             for line in text.splitlines()
         ]
-        (plugin / name).write_text("\n".join(["#pragma once", *lines]))
-    shutil.copy(ROOT / includes.PLUGIN / "flags.bzl", plugin)
+        (root / name).write_text("\n".join(["#pragma once", *lines]))
+    shutil.copytree(ROOT / "tools/bazel", root / "tools/bazel")
     graph = includes.read_includes(root)
     checks = (includes.layering_faults, includes.compiling_faults)
     faults = [fault for check in checks for fault in check(root, graph, list(graph))]
-    return [fault.partition(":")[0].removeprefix(f"{includes.PLUGIN}/") for fault in faults]
+    return [fault.partition(":")[0] for fault in faults]
 
 
 @pytest.mark.parametrize(
     ("changes", "faulty"),
     [
         ({}, []),
-        ({"low/up.cc": "#include high/shelf.h"}, ["low/up.cc"]),
-        ({"high/stack.cc": "#include base/size.h\nBox top;"}, ["high/stack.cc"]),
+        ({"engine/low/up.cc": "#include engine/high/shelf.h"}, ["engine/low/up.cc"]),
         (
-            {"high/lid.h": "Box Lid();", "high/lid.cc": "#include low/box.h\n#include high/lid.h"},
-            ["high/lid.h"],
+            {
+                "engine/simd/BUILD": 'layer(deps = ["//tensorflow_plugin/front"])',
+                "engine/simd/out.cc": "#include tensorflow_plugin/front/door.h",
+            },
+            ["engine/simd/out.cc"],
         ),
         (
-            {"high/lid.h": "Box Lid();", "high/lid.cc": "#include high/lid.h\n#include low/box.h"},
-            ["high/lid.h"],
+            {"engine/high/stack.cc": "#include engine/base/size.h\nBox top;"},
+            ["engine/high/stack.cc"],
+        ),
+        (
+            {
+                "engine/high/lid.h": "Box Lid();",
+                "engine/high/lid.cc": "#include engine/low/box.h\n#include engine/high/lid.h",
+            },
+            ["engine/high/lid.h"],
+        ),
+        (
+            {
+                "engine/high/lid.h": "Box Lid();",
+                "engine/high/lid.cc": "#include engine/high/lid.h\n#include engine/low/box.h",
+            },
+            ["engine/high/lid.h"],
         ),
     ],
-    ids=["sound", "upwards", "source", "header", "header before a precompiled one"],
+    ids=[
+        "sound",
+        "upwards",
+        "to a front end",
+        "source",
+        "header",
+        "header before a precompiled one",
+    ],
 )
 def test_each_fault_is_found_in_its_file(tmp_path, monkeypatch, changes, faulty):
     monkeypatch.setattr(includes, "_PRECOMPILING_COST", 3)

@@ -66,7 +66,7 @@ def test_the_wheel_serves_every_python_and_passes_auditwheel(wheel):
 def test_the_sdist_has_all_that_the_build_reads(sdist):
     with tarfile.open(sdist) as archive:
         names = {Path(*Path(name).parts[1:]) for name in archive.getnames()}
-    folders = (ROOT / name for name in ("tensorflow_plugin", "tools", "zentf"))
+    folders = (ROOT / name for name in ("engine", "tensorflow_plugin", "tools", "zentf"))
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
     sources = (path for path in files if path.suffix not in (".pyc", ".so"))
     assert {path.relative_to(ROOT) for path in sources} <= names
@@ -99,14 +99,15 @@ def test_installing_leaves_tensorflow_and_numpy_alone_and_can_be_undone(wheel, t
 def test_the_direct_build_compiles_microkernels_once_for_each_instruction_set(
     tmp_path, monkeypatch
 ):
-    plugin = tmp_path / "tensorflow_plugin"
-    (plugin / "microkernels").mkdir(parents=True)
-    for name in ("flags.bzl", "exports.lds"):
-        shutil.copy(ROOT / "tensorflow_plugin" / name, plugin)
-    (plugin / "microkernels" / "dispatch.cc").write_text(
+    for name in ("tools/bazel/flags.bzl", "tensorflow_plugin/exports.lds"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    microkernels = tmp_path / "engine" / "microkernels"
+    microkernels.mkdir(parents=True)
+    (microkernels / "dispatch.cc").write_text(
         'int copies; extern "C" [[gnu::visibility("default")]] int zentf_count() { return copies; }'
     )
-    (plugin / "microkernels" / "kernel.cc").write_text(
+    (microkernels / "kernel.cc").write_text(
         "extern int copies; [[maybe_unused]] static int counted = ++copies;"
     )
     monkeypatch.setattr(compile, "module_unit", lambda root: None)

@@ -1,0 +1,76 @@
+// The number formats that a user may ask for.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
+#include <string_view>
+
+#include "engine/base/reflection.h"
+
+namespace zentf {
+
+// How packed weights are stored.
+enum class WeightFormat : uint8_t { kFloat, kBFloat16, kInt8, kInt4, kFloat16 };
+inline constexpr std::string_view kWeightFormatNames[] = {"float32", "bf16", "int8", "int4",
+                                                          "float16"};
+
+constexpr std::string_view NameOf(WeightFormat format) {
+  const auto index = static_cast<size_t>(format);
+  return index < std::size(kWeightFormatNames) ? kWeightFormatNames[index] : "";
+}
+
+constexpr bool IsInteger(WeightFormat format) {
+  return format == WeightFormat::kInt8 || format == WeightFormat::kInt4;
+}
+
+constexpr int64_t ValuesPerWord(WeightFormat format) {
+  constexpr int64_t kByFormat[] = {1, 2, 4, 8, 2};
+  return kByFormat[static_cast<int>(format)];
+}
+
+// All on which the packed form of a matrix depends.
+struct Scheme {
+  WeightFormat weights = WeightFormat::kFloat;
+  // For activations that are quantised as they come. Both operands are multiplied by a Hadamard
+  // matrix along the depth, which leaves their product as it is and spreads their outliers.
+  bool rotated = false;
+  ZENTF_FIELDS(weights, rotated)
+
+  bool operator==(const Scheme&) const = default;
+};
+
+// Sums of bytes could overflow beyond it.
+inline constexpr int64_t kMostRotatedDepth = 1 << 16;
+
+enum class Activations : uint8_t { kFloat, kBFloat16, kInt8 };
+inline constexpr std::string_view kActivationsNames[] = {"float32", "bf16", "int8"};
+
+struct Precision {
+  WeightFormat weights = WeightFormat::kFloat;
+  bool bfloat16 = false;  // Products may round their operands to it.
+  bool integers = false;  // Large dense layers quantise their inputs to 8 bits.
+
+  void Set(Activations activations) {
+    bfloat16 = activations == Activations::kBFloat16;
+    integers = activations == Activations::kInt8;
+  }
+
+  std::string_view ActivationsName() const {
+    return kActivationsNames[integers ? 2 : bfloat16 ? 1 : 0];
+  }
+
+  Scheme AskedScheme() const {
+    return {integers && !IsInteger(weights) ? WeightFormat::kInt8 : weights, integers};
+  }
+};
+
+// A smaller matrix stays in the cache, so compressing it would only lose accuracy.
+constexpr bool IsWorthCompressing(int64_t depth, int64_t columns) {
+  return std::min(depth, columns) >= 64 && depth >= ((1 << 16) + columns - 1) / columns;
+}
+
+// Nothing after a layer this much wider than deep averages out its errors.
+constexpr bool ScoresVocabulary(int64_t depth, int64_t columns) { return columns / 16 >= depth; }
+
+}  // namespace zentf

@@ -1,0 +1,63 @@
+// The environment variables, read once. docs/settings.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/base/cpu.h"
+#include "engine/base/log.h"
+#include "engine/base/precision.h"
+
+namespace zentf {
+
+// What ZENTF_DISABLE can turn off, as X(name, its spelling there).
+#define ZENTF_FEATURES(X)        \
+  X(MatMul, "matmul")            \
+  X(Conv, "conv")                \
+  X(Pool, "pool")                \
+  X(Softmax, "softmax")          \
+  X(Norm, "norm")                \
+  X(Attention, "attention")      \
+  X(Embedding, "embedding")      \
+  X(Elementwise, "elementwise")  \
+  X(Epilogue, "epilogue")        \
+  X(ConvChain, "conv_chain")     \
+  X(Loop, "loop")                \
+  X(Region, "region")            \
+  X(Winograd, "winograd")        \
+  X(WeightCache, "weight_cache") \
+  X(Shards, "shards")            \
+  X(Resize, "resize")            \
+  X(Affinity, "affinity")        \
+  X(Replay, "replay")            \
+  X(Queue, "queue")
+
+enum class Feature {
+#define ZENTF_ENUMERATE(name, spelling) k##name,
+  ZENTF_FEATURES(ZENTF_ENUMERATE)
+#undef ZENTF_ENUMERATE
+};
+
+struct Settings {
+  bool graphs = true;        // TF_ENABLE_ZENDNN_OPTS is not 0.
+  bool eager = false;        // TF_ENABLE_ZENDNN_OPTS is 1.
+  bool dump_graphs = false;  // ZENDNN_DUMP_GRAPH
+  bool verify = false;       // ZENTF_VERIFY
+  std::optional<Isa> isa_cap;
+  Precision precision;
+  LogLevel log_level = LogLevel::kWarning;
+  uint32_t disabled = 0;  // One bit for each Feature.
+};
+
+// An unknown value gets one warning that lists the valid ones, and the default.
+Settings ReadSettings();
+const Settings& GetSettings();
+
+inline bool Enabled(Feature feature) {
+  return (GetSettings().disabled >> static_cast<int>(feature) & 1) == 0;
+}
+
+// The best instruction set that both the CPU and ZENTF_ISA allow.
+Isa ActiveIsa();
+
+}  // namespace zentf

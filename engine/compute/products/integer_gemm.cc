@@ -1,0 +1,152 @@
+#include "engine/compute/products/integer_gemm.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "engine/base/cpu.h"
+#include "engine/compute/products/left_block.h"
+#include "engine/runtime/memory.h"
+
+namespace zentf::compute {
+namespace {
+
+using microkernels::ActiveKernels;
+using microkernels::Excess;
+using microkernels::kFewRows;
+using microkernels::kIntegerTileRows;
+using microkernels::kNibbleGroupDepth;
+
+// 255 * 128 times this fits 32 bits.
+constexpr int64_t kMostGroupDepth = 1 << 16;
+
+// Below this, the factor that brings a row's largest value to 127 could overflow.
+constexpr float kLeastMagnitude = 1e-30F;
+constexpr float kTinyScale = 1e-37F;  // Marks such a row, whose codes are zeros.
+
+// Results are completed in strips of this many columns, while they are in the cache.
+constexpr int64_t kCompletedColumns = 64;
+
+int64_t WeightGroupDepth(const PackedMatrix& b) {
+  return b.layout.group_rows * ValuesPerWord(b.format);
+}
+
+// Of normally distributed values, one word in 15 has any at a depth of 256, and one in 55 at 3,072.
+void SetExcessAside(int32_t* words, int64_t count, Excess* list) {
+  for (int32_t at = 0; at < count; ++at) {
+    const auto codes = std::bit_cast<std::array<int8_t, 4>>(words[at]);
+    const bool low = std::abs(codes[0] + codes[1]) > 128,
+               high = std::abs(codes[2] + codes[3]) > 128;
+    if (!low && !high) continue;
+    const auto aside =
+        static_cast<int32_t>(words[at] & ((low ? 0xff00 : 0) | (high ? 0xff000000 : 0)));
+    words[at] ^= aside;
+    *list++ = {at, aside};
+  }
+  *list = {INT32_MAX, 0};
+}
+
+}  // namespace
+
+bool CanMultiplyIntegers(const PackedMatrix& b) {
+  return IsInteger(b.format) && b.depth > 0 && WeightGroupDepth(b) % kNibbleGroupDepth == 0 &&
+         WeightGroupDepth(b) <= kMostGroupDepth;
+}
+
+IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& b, bool casts) {
+  const bool nibbles = b.format == WeightFormat::kInt4;
+  const auto& scheme = nibbles ? ActiveKernels().integers.nibbles : ActiveKernels().integers.bytes;
+  // An odd number of cache lines keeps the rows out of each other's cache sets.
+  const int64_t words = (CeilDiv(b.layout.word_rows * scheme.parts, 16) | 1) * 16;
+  return {a.data,
+          &scheme,
+          b.layout.word_rows * ValuesPerWord(b.format),
+          nibbles ? kNibbleGroupDepth : WeightGroupDepth(b),
+          words,
+          b.rotated,
+          casts};
+}
+
+IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, bool casts)
+    : layout_(LayoutFor(a, b, casts)),
+      rows_(a.rows),
+      memory_(context.Allocate(a.rows * (layout_.words + 1 + groups() + 2 * excess_stride()) * 4)),
+      words_(static_cast<int32_t*>(memory_.get())),
+      scales_(static_cast<float*>(memory_.get()) + a.rows * layout_.words),
+      sums_(scales_ + a.rows),
+      excess_(reinterpret_cast<Excess*>(sums_ + a.rows * groups())) {
+  const microkernels::Kernels& kernels = ActiveKernels();
+  const int64_t depth = layout_.depth;
+  context.ParallelRanges(a.rows, static_cast<double>(depth), [&](Range rows) {
+    const Scratch copy(depth);
+    float* const row = copy.data();
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      CopyPadded(a.Block({i, i + 1}, {0, a.columns}), row, depth);
+      std::fill(row + a.columns, row + depth, 0.0F);
+      if (layout_.rotated) kernels.integers.hadamard(row, depth);
+      const float magnitude = casts ? 127 : kernels.reduce.magnitude(row, depth);
+      const bool usable = std::isfinite(magnitude) && magnitude >= kLeastMagnitude;
+      scales_[i] = magnitude > 0 && magnitude < kLeastMagnitude ? kTinyScale : magnitude / 127;
+      layout_.scheme->narrow(row, depth,
+                             {usable ? 127 / magnitude : 0, !casts, layout_.group_depth},
+                             words_ + i * layout_.words, sums_ + i, rows_);
+      if (layout_.scheme->needs_excess)
+        SetExcessAside(words_ + i * layout_.words, depth / 4, excess_ + i * excess_stride());
+    }
+  });
+  for (int64_t i = 0; i < a.rows; ++i) {
+    if (!std::isfinite(scales_[i]) || scales_[i] == kTinyScale) odd_rows_.push_back(i);
+  }
+}
+
+bool IntegerRows::Suit(const Matrix& a, const PackedMatrix& b, bool casts) const {
+  return layout_ == LayoutFor(a, b, casts);
+}
+
+int64_t IntegerRows::BlockRows() const {
+  const int64_t fitting = GetCpu().l2_bytes / 2 / (layout_.words * 4);
+  // Fewer would not repay unpacking each panel.
+  return std::clamp(fitting, 8 * kIntegerTileRows, kMostBlockRows);
+}
+
+void IntegerRows::MultiplyBlock(const Gemm& gemm, Range rows, Range panels) const {
+  const PackedMatrix& b = *gemm.b;
+  const bool streams = rows.size() <= kFewRows;
+  const int64_t blocks = CeilDiv(rows.size(), BlockRows());
+  const int64_t height =
+      streams ? rows.size() : RoundUp(CeilDiv(rows.size(), blocks), kIntegerTileRows);
+  const int64_t at_once = streams ? panels.size() : CeilDiv(kCompletedColumns, b.panel_width);
+  const int parts = layout_.scheme->parts;
+  const Scratch spare(streams || parts == 1 ? 0 : b.panel_stride * parts);
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    const int64_t count = std::min(height, rows.end - row);
+    for (int64_t panel = panels.begin; panel < panels.end; panel += at_once) {
+      const Range strip = {panel, std::min(panels.end, panel + at_once)};
+      const Range columns = b.ColumnsOf(strip);
+      const microkernels::Target tile = {gemm.c + row * gemm.c_stride + columns.begin,
+                                         gemm.c_stride, count, columns.size()};
+      const int64_t first_row = gemm.first_row + row;
+      const int64_t first_column = gemm.first_column + columns.begin;
+      layout_.scheme->multiply({.rows = count,
+                                .a = words_ + row * layout_.words,
+                                .a_stride = layout_.words,
+                                .a_scales = scales_ + row,
+                                .a_sums = sums_ + row,
+                                .a_sums_stride = rows_,
+                                .excess = excess_ + row * excess_stride(),
+                                .excess_stride = excess_stride(),
+                                .groups = groups(),
+                                .b = b.From(panel),
+                                .panels = strip.size(),
+                                .spare = spare.data(),
+                                .c = tile.data,
+                                .c_stride = tile.stride,
+                                .columns = tile.columns,
+                                .finish = gemm.epilogue->FinishAt(first_row, first_column)});
+      if (gemm.epilogue->NeedsCompleting()) gemm.epilogue->Complete(first_row, first_column, tile);
+    }
+  }
+}
+
+}  // namespace zentf::compute

@@ -1,0 +1,59 @@
+// Products whose left operand is quantised as it comes, with a scale for each row. That needs no
+// calibration, and keeps the examples of a batch apart.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/compute/products/gemm.h"
+
+namespace zentf::compute {
+
+// Whether `b` is made of integers, in groups that the kernels can sum without overflow.
+bool CanMultiplyIntegers(const PackedMatrix& b);
+
+// The rows of A as bytes, in the layout that a packed B needs.
+class IntegerRows {
+ public:
+  // With `casts` the values are not scaled, but truncated and wrapped as by a cast to int8.
+  IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, bool casts);
+
+  bool Suit(const Matrix& a, const PackedMatrix& b, bool casts) const;
+
+  // Those that integers cannot stand for. Their products are NaN, or 0 for a row that is tiny.
+  const std::vector<int64_t>& odd_rows() const { return odd_rows_; }
+
+  // Some rows and panels of a product, on this thread.
+  void MultiplyBlock(const Gemm& gemm, Range rows, Range panels) const;
+
+  // The most rows that it runs for each reading of B.
+  int64_t BlockRows() const;
+
+ private:
+  struct Layout {
+    const void* source;
+    const microkernels::IntegerScheme* scheme;
+    int64_t depth;  // With the padding.
+    int64_t group_depth;
+    int64_t words;  // From one row to the next.
+    bool rotated;
+    bool casts;
+
+    bool operator==(const Layout&) const = default;
+  };
+
+  static Layout LayoutFor(const Matrix& a, const PackedMatrix& b, bool casts);
+  int64_t groups() const { return layout_.depth / layout_.group_depth; }
+  int64_t excess_stride() const { return layout_.scheme->needs_excess ? layout_.words + 1 : 0; }
+
+  const Layout layout_;
+  const int64_t rows_;
+  const std::shared_ptr<void> memory_;
+  int32_t* const words_;
+  float* const scales_;
+  float* const sums_;
+  microkernels::Excess* const excess_;
+  std::vector<int64_t> odd_rows_;
+};
+
+}  // namespace zentf::compute

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/executor/sweeper.h"
+#include "engine/executor/weight_cache.h"
+#include "engine/runtime/shelf.h"
+
+namespace zentf::executor {
+
+struct BoundWeights {
+  using Parts = std::vector<std::shared_ptr<const Derived>>;  // One for each recipe, or null.
+
+  // A weight that the parts hold, and an input that brings it.
+  struct Held {
+    const HeldWeight* weight;
+    int32_t input;
+  };
+
+  Parts parts;
+  std::shared_ptr<const Binding> binding;
+  std::vector<Held> weights = {};  // Each of them once.
+};
+
+using Bound = Shelf<BoundWeights>::Loan;
+
+// Gives an executable the binding for each call's weights. It keeps those of the sets of weights
+// that may come again, and derives only what an update has outdated. Many threads may use it at
+// once. While there is just one set, a call that brings it takes no lock.
+class Binder {
+ public:
+  explicit Binder(const Executable& executable, const Lender& lender = {});
+
+  // The binding serves for as long as `inputs` are alive and unchanged.
+  Bound Bind(const Context& context, std::span<const Tensor> inputs);
+
+ private:
+  using Parts = BoundWeights::Parts;
+
+  // Its binding is null unless it has all its parts.
+  struct Kept : BoundWeights {
+    uint64_t first_call = 0;
+    uint64_t last_call = 0;
+    uint64_t rounds = 0;  // Of checks, while it takes turns with other sets.
+  };
+
+  // Weights that change at every call, as in training, are not worth caching.
+  struct Backoff {
+    int pause = 0;
+    int calls_to_skip = 0;
+  };
+
+  bool Fits(const BoundWeights& kept, std::span<const Tensor> inputs) const;
+  Parts StillGood(std::span<const Tensor> inputs);
+  void Evict(const Parts& still_good);
+  void BackOff(size_t recipe, const Kept& outdated);
+  Bound BindAnew(const Context& context, std::span<const Tensor> inputs);
+  void Sweep(Sweeper::Garbage& garbage);
+
+  const Executable executable_;
+  const Lender lender_;
+  Shelf<BoundWeights> shelf_;
+  std::mutex mutex_;
+  std::vector<Kept> kept_;  // The latest to be used is first.
+  std::vector<Backoff> backoffs_;
+  uint64_t calls_ = 0;                // That took the lock.
+  std::atomic<uint64_t> rounds_ = 0;  // Of checks; see HeldWeight::Call.
+  const Sweeper sweeper_;             // It comes last, so no sweep meets a half-destroyed binder.
+};
+
+}  // namespace zentf::executor

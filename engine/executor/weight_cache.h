@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "engine/compute/weights/packed_forms.h"
+#include "engine/executor/held_weight.h"
+
+namespace zentf::executor {
+
+// The results of one recipe, with their packed forms.
+class Derived {
+ public:
+  // Shared by all the functions of a model, for as long as one of them holds it.
+  static std::shared_ptr<const Derived> Cached(const Context& context, const Recipe& recipe,
+                                               std::span<const Tensor> inputs,
+                                               const Lender& lender);
+
+  // For one call. It holds nothing, so TensorFlow may update the weights in place afterwards.
+  static std::shared_ptr<const Derived> Fleeting(const Context& context, const Recipe& recipe,
+                                                 std::span<const Tensor> inputs);
+
+  // `inputs` are always the whole program's.
+  bool IsOf(const Recipe& recipe, std::span<const Tensor> inputs) const;
+  bool IsObsolete() const;
+
+  // One for each input of the recipe.
+  std::span<const std::shared_ptr<const HeldWeight>> sources() const { return sources_; }
+  std::span<const Tensor> results() const { return results_; }
+
+ private:
+  void Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources);
+
+  std::vector<std::shared_ptr<const HeldWeight>> sources_;
+  std::vector<Tensor> results_;
+  std::deque<compute::PackedForms> forms_;
+};
+
+}  // namespace zentf::executor

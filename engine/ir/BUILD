@@ -1,0 +1,8 @@
+load("//tools/bazel:layers.bzl", "layer")
+
+layer(
+    name = "ir",
+    deps = [
+        "//engine/schema",
+    ],
+)

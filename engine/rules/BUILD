@@ -1,0 +1,8 @@
+load("//tools/bazel:layers.bzl", "layer")
+
+layer(
+    name = "rules",
+    deps = [
+        "//engine/ir",
+    ],
+)

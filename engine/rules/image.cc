@@ -1,0 +1,134 @@
+// What comes before a convolution and only it reads is made on the way, block by block: a batch
+// norm and activation, a squeeze-and-excite gate, a concatenation of channels. A pooling too reads
+// the parts of a concatenation.
+#include <algorithm>
+
+#include "engine/rules/rules.h"
+
+namespace zentf::rules {
+namespace {
+
+using namespace ir;
+
+// A densely connected block has a part for each of its layers.
+constexpr size_t kMaxParts = 64;
+
+bool IsImage(Value value) { return value->rank() == 4 && value->dtype == DType::kFloat; }
+
+bool JoinsChannels(const Node& node) {
+  return Is(node, LayoutKind::kConcat) && AxisOf(node.inputs.back(), 4) == 3 &&
+         std::all_of(node.inputs.begin(), node.inputs.end() - 1, IsImage);
+}
+
+// Through nested concatenations, from left to right.
+Values PartsOf(Value value) {
+  Values parts = {value};
+  for (size_t i = 0; i < parts.size();) {
+    const Node& node = *parts[i].node;
+    if (JoinsChannels(node) && node.scope == value.node->scope &&
+        parts.size() + node.inputs.size() - 2 <= kMaxParts && node.inputs.size() > 2) {
+      const auto at = parts.erase(parts.begin() + static_cast<ptrdiff_t>(i));
+      parts.insert(at, node.inputs.begin(), node.inputs.end() - 1);
+    } else {
+      ++i;
+    }
+  }
+  return parts;
+}
+
+bool ReadsOnlyAsImage(const Node& node, Value image) {
+  return node.inputs[0] == image && node.scope == image.node->scope &&
+         std::count(node.inputs.begin(), node.inputs.end(), image) == 1;
+}
+
+bool ConvolvesOnly(const Node& node, Value image) {
+  const auto* conv = As<schema::Conv>(node);
+  return conv && conv->parts == 1 && conv->prologue.empty() && ReadsOnlyAsImage(node, image);
+}
+
+bool PoolsOnly(const Node& node, Value image) {
+  const auto* pool = As<schema::Pool>(node);
+  return pool && pool->parts == 1 && ReadsOnlyAsImage(node, image);
+}
+
+// If `value` is a formula that only a convolution reads: its first input of full size. Else -1.
+int PrologueInput(Value value) {
+  const Node* reader = SoleUser(value);
+  if (!As<schema::Elementwise>(value) || !reader || !ConvolvesOnly(*reader, value)) return -1;
+  const Values& inputs = value.node->inputs;
+  const auto full = std::find_if(inputs.begin(), inputs.end(), [&](Value input) {
+    return IsImage(input) && !IsSmaller(input, value);
+  });
+  return full != inputs.end() ? static_cast<int>(full - inputs.begin()) : -1;
+}
+
+// Reading parts is a little slower, so it pays only if the whole need then never exist.
+bool AllCanReadParts(Value whole) {
+  return std::all_of(whole->users.begin(), whole->users.end(), [&](Node* user) {
+    if (JoinsChannels(*user) || ConvolvesOnly(*user, whole) || PoolsOnly(*user, whole)) return true;
+    const int image = user->outputs.size() == 1 ? PrologueInput(user->output()) : -1;
+    return image >= 0 && user->inputs[image] == whole;
+  });
+}
+
+Values PartsFor(const Node& reader, Value whole) {
+  const bool in_parts =
+      whole.node->scope == reader.scope && JoinsChannels(*whole.node) && AllCanReadParts(whole);
+  return in_parts ? PartsOf(whole) : Values{whole};
+}
+
+// The inputs of `reader`, with the first part as its image and the others at the end.
+Values WithParts(const Node& reader, const Values& parts) {
+  Values inputs = reader.inputs;
+  inputs[0] = parts[0];
+  inputs.insert(inputs.end(), parts.begin() + 1, parts.end());
+  return inputs;
+}
+
+}  // namespace
+
+// Pool(Concat(parts)) -> Pool(parts)
+Value PoolParts(Builder& builder, Node& node) {
+  if (node.inputs.empty() || !PoolsOnly(node, node.inputs[0])) return {};
+  const Values parts = PartsFor(node, node.inputs[0]);
+  if (parts.size() == 1) return {};
+  schema::Pool pool = *As<schema::Pool>(node);
+  pool.parts = static_cast<int32_t>(parts.size());
+  return builder.AddLike(pool, WithParts(node, parts), {node.output()}).output();
+}
+
+// Conv(f(Concat(parts))) -> Conv(parts) with the prologue f
+Value FuseImage(Builder& builder, Node& node) {
+  if (node.inputs.empty() || !ConvolvesOnly(node, node.inputs[0])) return {};
+  schema::Conv conv = *As<schema::Conv>(node);
+  Values operands = {node.inputs[0]};
+  if (const int image = PrologueInput(operands[0]); image >= 0) {
+    conv.prologue = As<schema::Elementwise>(operands[0])->formula;
+    operands = operands[0].node->inputs;
+    std::swap(operands[0], operands[image]);
+    for (Instruction& instruction : conv.prologue) {
+      for (Operand& operand : instruction.operands) {
+        if (operand == Operand::Input(0) || operand == Operand::Input(image)) {
+          operand.index = image - operand.index;
+        }
+      }
+    }
+  }
+  const Values parts = PartsFor(node, operands[0]);
+  if (parts[0] == node.inputs[0]) return {};
+  conv.parts = static_cast<int32_t>(parts.size());
+  Values inputs = WithParts(node, parts);
+  inputs.insert(inputs.end(), operands.begin() + 1, operands.end());
+  return builder.AddLike(conv, inputs, {node.output()}).output();
+}
+
+// Concat(Concat(a, b), c) -> Concat(a, b, c)
+Value FlattenChannels(Builder& builder, Node& node) {
+  if (!JoinsChannels(node)) return {};
+  Values inputs = PartsOf(node.output());
+  if (inputs.size() < node.inputs.size()) return {};
+  inputs.push_back(node.inputs.back());
+  return builder.AddLike(*node.operation, inputs, {node.output()}).output();
+}
+
+}  // namespace zentf::rules

@@ -1,0 +1,67 @@
+// The rewrites. A rule looks at one node, and replaces what it recognises there.
+#pragma once
+
+#include "engine/ir/builder.h"
+
+namespace zentf::rules {
+
+// Gives the replacement for the node's first output, or null if there is none or if the rule has
+// itself replaced what it wanted to.
+using Rule = ir::Value(ir::Builder& builder, ir::Node& node);
+
+// All of them, in their order.
+void ApplyRules(ir::Builder& builder);
+
+// simplify.cc
+Rule SimplifyLayout, SimplifyArithmetic, SinkBroadcast;
+void MergeDuplicates(ir::Builder& builder);
+
+// views.cc
+Rule SinkViewBelowFormula, SinkViewBelowNorm;
+
+// dense.cc
+Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts, FuseTop;
+
+// quantised.cc
+Rule KeepCodes, BalanceVocabulary;
+
+// conv.cc
+Rule PlacePointwise, UntransposeConv, FoldPad;
+
+// depthwise.cc
+Rule ChainConvs, FuseRowMeans;
+
+// image.cc
+Rule FuseImage, PoolParts, FlattenChannels;
+
+// norm.cc
+Rule FuseNorm, FuseResidual;
+
+// attention.cc
+Rule FuseAttention;
+
+// rotary.cc
+Rule FuseRotary;
+
+// caches.cc
+Rule SimplifyCut, SimplifyUpdate, SplitState;
+
+// embedding.cc
+Rule FuseCodedLookup, FuseLookup, PoolLookup, JoinLookups;
+
+// sparse.cc
+Rule FuseRepeat, FuseAverage, FuseFilling, FuseEmptying, FusePruning;
+
+// encodings.cc
+Rule LookUpTallies;
+
+// loops.cc
+Rule HoistOverItems, DeferItems;
+
+// formulas.cc
+Rule FuseEpilogue, MergeFormulas;
+
+// weights.cc
+void CacheWeights(ir::Builder& builder);
+
+}  // namespace zentf::rules

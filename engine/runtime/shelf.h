@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "engine/runtime/memory.h"
+
+namespace zentf {
+
+// Where callers leave their own copies of something that seldom changes, each in the place of its
+// pool. Taking one and putting it back writes to no cache line that another caller uses.
+template <typename T>
+class Shelf {
+  struct Copy {
+    T value;
+    uint64_t edition;
+  };
+
+ public:
+  // Puts its copy back when it ends, unless the shelf has been cleared since the copy was made.
+  class Loan {
+   public:
+    Loan(Loan&&) noexcept = default;
+    Loan& operator=(Loan&&) noexcept = default;
+    ~Loan() {
+      if (copy_ != nullptr && shelf_ != nullptr) shelf_->Put(pool_, std::move(copy_));
+    }
+
+    explicit operator bool() const { return copy_ != nullptr; }
+    T& operator*() const { return copy_->value; }
+    T* operator->() const { return &copy_->value; }
+    void Discard() { copy_ = nullptr; }
+
+   private:
+    friend class Shelf;
+    Loan(Shelf* shelf, int pool, Copy* copy) : shelf_(shelf), pool_(pool), copy_(copy) {}
+
+    Shelf* shelf_;
+    int pool_;
+    std::unique_ptr<Copy> copy_;
+  };
+
+  Shelf() = default;
+  Shelf(const Shelf&) = delete;
+  Shelf& operator=(const Shelf&) = delete;
+  ~Shelf() {
+    Clear();
+    for (std::atomic<Place*>& place : places_) delete place.load();
+  }
+
+  // May give nothing.
+  Loan Take(int pool) {
+    Place* place = places_[pool].load(std::memory_order_acquire);
+    return {this, pool, place != nullptr ? place->copy.exchange(nullptr) : nullptr};
+  }
+
+  // The owner keeps these two from running at the same time.
+  Loan Add(int pool, T value) {
+    if (places_[pool] == nullptr) places_[pool] = new Place;
+    return {this, pool, new Copy{std::move(value), edition_}};
+  }
+  void Clear() {
+    ++edition_;
+    for (std::atomic<Place*>& place : places_) {
+      if (Place* used = place.load()) delete used->copy.exchange(nullptr);
+    }
+  }
+
+  // For a value that is not to be kept.
+  static Loan Once(T value) { return {nullptr, 0, new Copy{std::move(value), 0}}; }
+
+ private:
+  struct alignas(kCacheLine) Place {
+    std::atomic<Copy*> copy = nullptr;
+  };
+
+  void Put(int pool, std::unique_ptr<Copy> copy) {
+    const uint64_t edition = copy->edition;
+    Place& place = *places_[pool].load(std::memory_order_acquire);
+    delete place.copy.exchange(copy.release());
+    if (edition != edition_) delete place.copy.exchange(nullptr);  // Clear may have missed it.
+  }
+
+  std::array<std::atomic<Place*>, kPools> places_ = {};
+  std::atomic<uint64_t> edition_ = 0;
+};
+
+}  // namespace zentf

@@ -1,0 +1,11 @@
+load("//tools/bazel:layers.bzl", "layer")
+
+layer(
+    name = "steps",
+    deps = [
+        "//engine/compute",
+        "//engine/microkernels",
+        "//engine/runtime",
+        "//engine/schema",
+    ],
+)

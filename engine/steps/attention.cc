@@ -1,0 +1,149 @@
+#include "engine/compute/attention/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/base/error.h"
+#include "engine/steps/epilogue.h"
+
+namespace zentf::steps {
+namespace {
+
+// A tensor seen as [heads..., rows, columns].
+struct Transposed {
+  Transposed(const Tensor& tensor, const std::vector<int32_t>& axes) {
+    Require(tensor.shape.size() == axes.size() && axes.size() >= 2, "Expected an operand of rank ",
+            axes.size(), ", but it has shape ", tensor.shape);
+    const Dims all = StridesOf(tensor.shape);
+    for (const int32_t axis : std::span(axes).first(axes.size() - 2)) {
+      heads.push_back(tensor.shape[axis]);
+      strides.push_back(tensor.shape[axis] == 1 ? 0 : all[axis]);
+    }
+    const int32_t row = axes[axes.size() - 2];
+    matrix = {tensor.data, tensor.shape[row], tensor.shape[axes.back()], all[row],
+              all[axes.back()]};
+  }
+
+  // The last axis of the heads is cut in two: groups, and the heads that share a key in each.
+  compute::Heads Grouped(int64_t repeats, bool shared) const {
+    compute::Heads result = {matrix, strides};
+    if (repeats == 1) return result;
+    result.strides.push_back(shared ? 0 : strides.back());
+    result.strides[strides.size() - 1] *= shared ? 1 : repeats;
+    return result;
+  }
+
+  Dims heads;
+  Dims strides;
+  compute::Matrix matrix;
+};
+
+Dims Repeated(Dims heads, int64_t repeats) {
+  if (repeats != 1) heads.back() *= repeats;
+  return heads;
+}
+
+// The keys or the values, after those of the past.
+struct Sequence {
+  Sequence(const Tensor& tensor, const Tensor* earlier, const std::vector<int32_t>& axes)
+      : present(tensor, axes), past(earlier != nullptr ? *earlier : tensor, axes) {
+    if (earlier == nullptr) past.matrix.rows = 0;
+    Require(past.heads == present.heads && past.matrix.columns == present.matrix.columns,
+            "Cannot concatenate the shapes ", (earlier != nullptr ? *earlier : tensor).shape,
+            " and ", tensor.shape);
+  }
+
+  int64_t length() const { return past.matrix.rows + present.matrix.rows; }
+
+  Transposed present;
+  Transposed past;
+};
+
+// Of q x k, or infinity if a value may not be finite or if finding out would cost too much.
+float ScoreBound(const Context& context, Tensors operands, int64_t depth, double products) {
+  constexpr double kProductsForEachMeasured = 16;
+  constexpr float kRounding = 1.0625F;  // Enough for a sum of a million terms.
+  double unmeasured = 0;
+  for (const Tensor& operand : operands)
+    unmeasured +=
+        operand.magnitude == Tensor::kUnmeasured ? static_cast<double>(operand.size()) : 0;
+  if (unmeasured * kProductsForEachMeasured > products || depth > 1 << 20) return INFINITY;
+  float keys = 0;
+  for (size_t i = 1; i < operands.size(); i += 2) {
+    keys = std::max(keys, MagnitudeOf(context, operands[i]));
+    if (std::isinf(MagnitudeOf(context, operands[i + 1]))) return INFINITY;
+  }
+  return MagnitudeOf(context, operands[0]) * keys * static_cast<float>(depth) * kRounding;
+}
+
+void Attend(const Context& context, const schema::Attention& schema, Inputs inputs,
+            Outputs outputs) {
+  const Inputs operands = Take(inputs, schema.past ? 5 : 3);
+  Transposed q(operands[0], schema.q_axes);
+  const Sequence k(operands[1], schema.past ? &operands[3] : nullptr, schema.k_axes);
+  const Sequence v(operands[2], schema.past ? &operands[4] : nullptr, schema.v_axes);
+  Require(q.matrix.columns == k.present.matrix.columns && k.length() == v.length() &&
+              k.past.matrix.rows == v.past.matrix.rows,
+          "The query ", operands[0].shape, ", key ", operands[1].shape, " and value ",
+          operands[2].shape, " do not fit together");
+
+  const int64_t repeats = schema.kv_repeats;
+  Dims scores = Broadcast(Broadcast(q.heads, Repeated(k.present.heads, repeats)),
+                          Repeated(v.present.heads, repeats));
+  scores.push_back(q.matrix.rows);
+  scores.push_back(k.length());
+  const auto score_inputs = ViewsOf(context, &scores, Take(inputs, EpilogueInputs(schema.scores)));
+  const auto weight_inputs = ViewsOf(context, &scores, inputs);
+  scores = compute::ShapeOf(schema.scores, score_inputs);
+  scores = compute::ShapeOf(schema.weights, weight_inputs);
+  Require(scores.size() == schema.q_axes.size() && scores.back() == k.length(), "A mask of shape ",
+          scores, " does not fit the query ", operands[0].shape, " and the key ",
+          operands[1].shape);
+  const int64_t queries = scores[scores.size() - 2];
+  if (q.matrix.rows != queries)
+    q.matrix = {q.matrix.data, queries, q.matrix.columns, 0, q.matrix.column_stride};
+
+  Dims shape;
+  std::vector<int32_t> output_axes(scores.size());
+  for (const int32_t axis : schema.output_axes) {
+    output_axes[axis] = static_cast<int32_t>(shape.size());
+    shape.push_back(axis + 1 == std::ssize(scores) ? v.present.matrix.columns : scores[axis]);
+  }
+  outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
+  if (outputs[0].size() == 0) return;
+
+  Dims heads(scores.begin(), scores.end() - 2);
+  if (repeats != 1) {
+    heads.back() /= repeats;
+    heads.push_back(repeats);
+  }
+  const compute::Epilogue before(schema.scores, score_inputs);
+  const compute::Epilogue after(schema.weights, weight_inputs);
+  const auto score_bound = [&] {
+    const auto width = static_cast<double>(q.matrix.columns + v.present.matrix.columns);
+    return ScoreBound(context, operands, q.matrix.columns,
+                      static_cast<double>(Product(scores)) * width);
+  };
+  const compute::Reach reach(
+      context, {schema.scores, score_inputs, schema.weights, weight_inputs, k.past.matrix.rows},
+      score_bound);
+  compute::Attend(context,
+                  {.heads = heads,
+                   .queries = q.Grouped(repeats, false),
+                   .keys = {k.past.Grouped(repeats, true), k.present.Grouped(repeats, true)},
+                   .values = {v.past.Grouped(repeats, true), v.present.Grouped(repeats, true)},
+                   .output = Transposed(outputs[0], output_axes).Grouped(repeats, false),
+                   .scores = &before,
+                   .weights = &after,
+                   .reach = &reach});
+}
+
+}  // namespace
+
+Operator Make(const schema::Attention& attention) {
+  return [attention](const Context& context, Inputs inputs, Outputs outputs) {
+    Attend(context, attention, inputs, outputs);
+  };
+}
+
+}  // namespace zentf::steps

@@ -1,0 +1,143 @@
+// Reads and writes at computed places.
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+#include "engine/base/log.h"
+#include "engine/steps/copy.h"
+#include "engine/steps/layout.h"
+#include "engine/steps/map.h"
+
+namespace zentf::steps {
+namespace {
+
+// Falling back on a copy changes no answer, so only this message shows it.
+Tensor Writable(const Context& context, Tensor& target) {
+  if (target.CanOverwrite()) return std::move(target);
+  if (LogEnabled(LogLevel::kDebug))
+    Log(LogLevel::kDebug, StrCat("copied a tensor of shape ", target.shape, " to update it"));
+  Tensor copy = CopyOf(context, target);
+  copy.magnitude = target.magnitude;
+  return copy;
+}
+
+// Each start is moved as far as the window needs to lie within the tensor.
+Selection WindowOf(const Tensor& tensor, const Tensor& starts, const Dims& sizes) {
+  const Dims wanted = PerAxis(starts, "The start", tensor);
+  Require(sizes.size() == wanted.size() && std::ranges::equal(sizes, tensor.shape,
+                                                              [](int64_t size, int64_t dim) {
+                                                                return size >= 0 && size <= dim;
+                                                              }),
+          "A slice of shape ", sizes, " does not fit in ", tensor.shape);
+  Selection window = {sizes, StridesOf(tensor.shape)};
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    window.offset += window.strides[axis] *
+                     std::clamp<int64_t>(wanted[axis], 0, tensor.shape[axis] - sizes[axis]);
+  }
+  return window;
+}
+
+void Update(const Context& context, Inputs inputs, Outputs outputs) {
+  const Tensor& update = inputs[1];
+  Require(update.dtype == inputs[0].dtype, "The update differs in type from its target");
+  const Selection window = WindowOf(inputs[0], inputs[2], update.shape);
+  Tensor& target = outputs[0] = Writable(context, inputs[0]);
+  Copy(context, update, Selection::All(update.shape), target, window);
+  if (target.dtype == DType::kFloat)
+    target.magnitude = std::max(MagnitudeOf(context, target), MagnitudeOf(context, update));
+}
+
+void DynamicSlice(const Context& context, Inputs inputs, Outputs outputs) {
+  const Selection window = WindowOf(inputs[0], inputs[1], VectorOf(inputs[2], "The size"));
+  outputs[0] = Select(context, inputs[0], window, window.shape);
+}
+
+// For each tuple of indices, the number of the slice of `target` that it names.
+Dims SlicesAt(const Tensor& target, const Tensor& indices, const Tensor& updates) {
+  Require(target.rank() >= 1, "Output must be at least 1-D, got shape: ", target.shape);
+  Require(indices.rank() >= 2, "Indices must have rank at least two, got shape: ", indices.shape);
+  const int64_t depth = indices.shape.back();
+  Require(depth >= 1 && depth <= target.rank(), "Indices of shape ", indices.shape,
+          " do not index into shape ", target.shape);
+  Dims expected(indices.shape.begin(), indices.shape.end() - 1);
+  Require(updates.shape.size() >= expected.size() &&
+              std::equal(expected.begin(), expected.end(), updates.shape.begin()),
+          "Outer dimensions of indices and update must match. Indices shape: ", indices.shape,
+          ", updates shape:", updates.shape);
+  expected.append(target.shape.begin() + depth, target.shape.end());
+  Require(updates.shape == expected && updates.dtype == target.dtype,
+          "Inner dimensions of output shape must match inner dimensions of updates shape. Output: ",
+          target.shape, " updates: ", updates.shape);
+  Require(target.size() > 0 || indices.size() == 0,
+          "Indices and updates specified for empty output shape");
+
+  const Dims all = IntegersOf(indices);
+  Dims slices(all.size() / depth);
+  for (size_t i = 0; i < slices.size(); ++i) {
+    const int64_t* tuple = &all[i * depth];
+    for (int64_t axis = 0; axis < depth; ++axis) {
+      if (tuple[axis] < 0 || tuple[axis] >= target.shape[axis]) {
+        Reject("indices[", i, "] = ", Dims(tuple, tuple + depth), " does not index into shape ",
+               target.shape);
+      }
+      slices[i] = slices[i] * target.shape[axis] + tuple[axis];
+    }
+  }
+  return slices;
+}
+
+template <typename T>
+void AddTo(void* target, const void* update, int64_t count) {
+  T* sums = static_cast<T*>(target);
+  std::transform(sums, sums + count, static_cast<const T*>(update), sums, Wrapping<std::plus<>>());
+}
+
+void Where(const Context& context, Inputs inputs, Outputs outputs) {
+  const Tensor& truths = inputs[0];
+  Require(truths.dtype == DType::kBool, "The condition must be bool");
+  const std::span<const Truth> all(truths.as<Truth>(), truths.size());
+  const int64_t count = std::ssize(all) - std::ranges::count(all, 0);
+  outputs[0] = Tensor::Allocate(context, DType::kInt64, {count, truths.rank()});
+  auto* next = outputs[0].as<int64_t>();
+  Dims place(truths.shape.size());
+  for (const Truth truth : all) {
+    if (truth != 0) next = std::copy(place.begin(), place.end(), next);
+    for (size_t axis = place.size(); axis-- > 0; place[axis] = 0) {
+      if (++place[axis] < truths.shape[axis]) break;
+    }
+  }
+}
+
+}  // namespace
+
+Operator Make(const schema::Update& /*update*/) { return Update; }
+Operator Make(const schema::DynamicSlice& /*slice*/) { return DynamicSlice; }
+Operator Make(const schema::Where& /*where*/) { return Where; }
+
+// In order, so that the last of several updates to one place stays.
+Operator Make(const schema::Scatter& scatter) {
+  return [scatter](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor& updates = inputs[2];
+    const Dims slices = SlicesAt(inputs[0], inputs[1], updates);
+    const DType dtype = updates.dtype;
+    Require(!scatter.adds || dtype == DType::kFloat || IsIntegral(dtype), "Cannot add ",
+            NameOf(dtype));
+    Tensor& target = outputs[0] = Writable(context, inputs[0]);
+    target.magnitude = Tensor::kUnmeasured;
+    if (updates.size() == 0) return;
+    const int64_t count = updates.size() / std::ssize(slices);
+    const auto bytes = static_cast<int64_t>(count * SizeOf(dtype));
+    const auto add = dtype == DType::kFloat   ? AddTo<float>
+                     : dtype == DType::kInt32 ? AddTo<int32_t>
+                                              : AddTo<int64_t>;
+    const char* update = updates.as<char>();
+    for (const int64_t slice : slices) {
+      char* place = target.as<char>() + slice * bytes;
+      scatter.adds ? add(place, update, count) : void(std::memcpy(place, update, bytes));
+      update += bytes;
+    }
+  };
+}
+
+}  // namespace zentf::steps

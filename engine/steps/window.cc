@@ -1,0 +1,275 @@
+// The operations that move a window over images: convolutions and pooling.
+#include "engine/steps/window.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "engine/base/error.h"
+#include "engine/compute/windows/conv_chain.h"
+#include "engine/compute/windows/conv_transpose.h"
+#include "engine/compute/windows/pool.h"
+#include "engine/steps/copy.h"
+#include "engine/steps/epilogue.h"
+
+namespace zentf::steps {
+
+using compute::Geometry;
+
+namespace {
+
+void CheckFilter(const Dims& filter) {
+  Require(filter.size() == 4, "The filter must be 4-dimensional, but it has shape ", filter);
+}
+
+}  // namespace
+
+compute::Axis AxisOf(const schema::Window& window, size_t index, const Dims& image, int64_t taps) {
+  compute::Axis axis = {.input = image[index + 1],
+                        .taps = taps,
+                        .stride = window.strides[index],
+                        .dilation = window.dilations[index],
+                        .pad = window.pads[2 * index]};
+  const int64_t padded = axis.input + axis.pad + window.pads[2 * index + 1];
+  if (window.same) {
+    axis.output = CeilDiv(padded, axis.stride);
+    axis.pad += std::max<int64_t>(0, axis.extent() - padded) / 2;
+  } else {
+    axis.output = (padded - axis.reach() + axis.stride) / axis.stride;
+    Require(axis.output >= 0, "Computed output size would be negative: the input ", image,
+            " is too small for a window of ", axis.reach());
+  }
+  return axis;
+}
+
+Geometry GeometryOf(const schema::Window& window, const Dims& image, int64_t height,
+                    int64_t width) {
+  Require(image.size() == 4, "The input must be 4-dimensional, but it has shape ", image);
+  return {image[0], AxisOf(window, 0, image, height), AxisOf(window, 1, image, width), image[3],
+          image[3]};
+}
+
+compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& conv,
+                                   const Dims& image, Tensor& filter) {
+  const Dims& shape = filter.shape;
+  CheckFilter(shape);
+  compute::Convolution result;
+  result.geometry = GeometryOf(conv.window, image, shape[0], shape[1]);
+  const int64_t channels = image[3];
+  if (conv.kind == schema::Conv::Kind::kDepthwise) {
+    Require(shape[2] == channels, "The input and the filter must have the same depth: ", image,
+            " vs. ", shape);
+    result.groups = channels;
+    result.geometry.output_channels = channels * shape[3];
+  } else {
+    Require(shape[2] > 0, "The filter depth must be positive, but the filter has shape ", shape);
+    Require(shape[0] * shape[1] > 0 || shape[3] == 0,
+            "The filter must not have zero elements, but it has shape ", shape);
+    result.groups = std::max<int64_t>(1, channels / shape[2]);
+    if (channels == 0) filter.forms = nullptr;  // The sums are empty, and use none of the filter.
+    Require(channels % shape[2] == 0 && shape[3] % result.groups == 0, "The depths of the input ",
+            image, " and the filter ", shape, " do not divide into groups");
+    result.geometry.output_channels = shape[3];
+  }
+  if (result.IsDepthwise() && filter.dtype != DType::kFloat) filter = ToFloat(context, filter);
+  result.filter = WeightsOf(context, filter, conv.bfloat16);
+  return result;
+}
+
+namespace {
+
+// One convolution of a step, checked and ready to run.
+struct Stage {
+  // `inputs` starts with the filter.
+  Stage(const Context& context, const schema::Conv& schema, const Dims& image, Inputs inputs)
+      : context(context),
+        conv(ConvolutionOf(context, schema, image, inputs[0])),
+        epilogue_inputs(inputs.subspan(1)),
+        result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
+    conv.epilogue = &result.epilogue();
+    if (!schema.row_means || !conv.IsDepthwise() || result.empty() || result.enlarges()) return;
+    Dims shape = result.shape();
+    shape[2] = 1;
+    row_means = Tensor::Allocate(context, DType::kFloat, shape);
+    conv.row_means = row_means.as<float>();
+  }
+
+  void Run(const compute::Image& image, Outputs outputs) {
+    if (result.empty()) return Finish(outputs);
+    Inputs residual;
+    for (Tensor& input : epilogue_inputs) {
+      if (input.data == conv.epilogue->SoleResidual() && MayOverwriteResidual(conv))
+        residual = {&input, 1};
+    }
+    Convolve(context, conv, image, result.Allocate(residual));
+    Finish(outputs);
+  }
+
+  void Run(const Tensor& image, Outputs outputs) {
+    Run({image.as<float>(), image.shape.back()}, outputs);
+  }
+
+  void Finish(Outputs outputs) {
+    outputs[0] = result.Finish();
+    if (outputs.size() == 1) return;
+    outputs[1] = std::move(row_means);
+    if (conv.row_means != nullptr) return;
+    Make(schema::Reduce{schema::Reduce::Kind::kMean, -2, 1, true})(context, outputs.first(1),
+                                                                   outputs.last(1));
+  }
+
+  const Context& context;
+  compute::Convolution conv;
+  Inputs epilogue_inputs;
+  Result result;
+  Tensor row_means;
+};
+
+Inputs TakeStageInputs(const schema::Conv& conv, Inputs& inputs) {
+  return Take(inputs, 1 + EpilogueInputs(conv.epilogue));
+}
+
+// The image whose channels are those of `first` and then of the `others`. Widens `shape` to fit.
+compute::Image JoinChannels(const Tensor& first, Inputs others, Dims& shape) {
+  compute::Image image(first.as<float>(), first.rank() > 0 ? first.shape.back() : 1);
+  for (const Tensor& part : others) {
+    Require(part.rank() == 4 && first.rank() == 4 &&
+                std::equal(shape.begin(), shape.end() - 1, part.shape.begin()),
+            "Cannot concatenate the channels of ", first.shape, " and ", part.shape);
+    image.parts.push_back({part.as<float>(), part.shape.back()});
+    shape.back() += part.shape.back();
+  }
+  return image;
+}
+
+void RunConv(const Context& context, const schema::Conv& conv, Inputs inputs, Outputs outputs) {
+  const Tensor& first = Take(inputs, 1)[0];
+  const Inputs stage_inputs = TakeStageInputs(conv, inputs);
+  Dims shape = first.shape;
+  compute::Image image = JoinChannels(first, Take(inputs, conv.parts - 1), shape);
+  Result prologue(context, shape, conv.prologue, inputs);
+  if (prologue.enlarges()) {
+    if (!prologue.empty()) image.ReadAll(context, Product(shape), prologue.Allocate());
+    const Tensor whole = prologue.Finish();
+    return Stage(context, conv, whole.shape, stage_inputs).Run(whole, outputs);
+  }
+  if (!conv.prologue.empty()) image.prologue = &prologue.epilogue();
+  Stage(context, conv, shape, stage_inputs).Run(image, outputs);
+}
+
+// Returns false if the stages should run one after another.
+bool RunInBands(const Context& context, const schema::ConvChain& schema, const Tensor& image,
+                Inputs inputs, Outputs outputs) {
+  std::optional<Stage> stages[3];
+  compute::ConvChain chain;
+  const Dims* shape = &image.shape;
+  Stage* last = nullptr;
+  for (size_t i = 0; i < schema.stages.size(); ++i) {
+    const schema::Conv& conv = schema.stages[i];
+    last = &stages[i].emplace(context, conv, *shape, TakeStageInputs(conv, inputs));
+    if (last->result.enlarges() || last->result.empty()) return false;
+    shape = &last->result.shape();
+    const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
+    (depthwise ? chain.depthwise : i == 0 ? chain.expand : chain.project) = &last->conv;
+  }
+  const Launch strips = chain.depthwise != nullptr ? PlanBands(context, chain) : Launch();
+  if (strips.tasks == 0) return false;
+  ConvolveInBands(context, chain, strips, image.as<float>(), last->result.Allocate());
+  last->Finish(outputs);
+  return true;
+}
+
+// The pass leaves groups to TensorFlow wherever it can see them, so this is only plain, not fast.
+void TransposeGroups(const Context& context, Geometry forward, int64_t groups, const Tensor& filter,
+                     const Tensor& image, Result& result) {
+  const auto part_of = [&](const Tensor& whole, int64_t group) {
+    Selection part = Selection::All(whole.shape);
+    part.offset = group * (part.shape[3] /= groups);
+    return Select(context, whole, part, part.shape);
+  };
+  const int64_t channels = forward.input_channels;
+  const int64_t pixels = Product(result.shape()) / channels;
+  forward.input_channels /= groups;
+  forward.output_channels /= groups;
+  const Tensor own = Tensor::Allocate(context, DType::kFloat, {pixels, forward.input_channels});
+  float* output = result.Allocate();
+  for (int64_t group = 0; group < groups; ++group) {
+    ConvolveTransposed(context, forward, WeightsOf(context, part_of(filter, group), false),
+                       compute::Epilogue::Nothing(), part_of(image, group).as<float>(),
+                       own.as<float>());
+    const int64_t first = group * forward.input_channels;
+    result.epilogue().Apply(0, first, {own.as<float>(), forward.input_channels},
+                            {output + first, channels, pixels, forward.input_channels});
+  }
+}
+
+}  // namespace
+
+Operator Make(const schema::Conv& conv) {
+  return [conv](const Context& context, Inputs inputs, Outputs outputs) {
+    RunConv(context, conv, inputs, outputs);
+  };
+}
+
+Operator Make(const schema::ConvChain& chain) {
+  return [chain](const Context& context, Inputs inputs, Outputs outputs) {
+    Tensor image = std::move(Take(inputs, 1)[0]);
+    if (RunInBands(context, chain, image, inputs, outputs)) return;
+    for (const schema::Conv& conv : chain.stages) {
+      const bool last = &conv == &chain.stages.back();
+      Stage(context, conv, image.shape, TakeStageInputs(conv, inputs))
+          .Run(image, last ? outputs : Outputs(&image, 1));
+    }
+  };
+}
+
+Operator Make(const schema::ConvTranspose& conv) {
+  return [conv](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor& filter = inputs[1];
+    const Tensor& image = inputs[2];
+    CheckFilter(filter.shape);
+    Dims shape = IntegersOf(inputs[0]);
+    Require(inputs[0].rank() == 1 && (shape.size() == 4 || shape.size() == 2) && image.rank() == 4,
+            "Cannot make an output of shape ", shape, " from an input of shape ", image.shape);
+    if (shape.size() == 2) shape = {image.shape[0], shape[0], shape[1], filter.shape[2]};
+    Require(std::all_of(shape.begin(), shape.end(), [](int64_t dim) { return dim >= 0; }),
+            "The shape ", shape, " has a negative dimension");
+    Geometry forward = GeometryOf(conv.window, shape, filter.shape[0], filter.shape[1]);
+    forward.output_channels = filter.shape[3];
+    const int64_t groups =
+        filter.shape[2] > 0 ? std::max<int64_t>(1, shape[3] / filter.shape[2]) : 1;
+    Require(shape[3] == groups * filter.shape[2] && filter.shape[3] % groups == 0 &&
+                forward.OutputShape() == image.shape,
+            "The input ", image.shape, " and the filter ", filter.shape,
+            " do not give the output shape ", shape);
+
+    Result result(context, shape, conv.epilogue, inputs.subspan(3));
+    if (!result.empty() && groups > 1) {
+      TransposeGroups(context, forward, groups, filter, image, result);
+    } else if (!result.empty()) {
+      ConvolveTransposed(context, forward, WeightsOf(context, filter, false), result.epilogue(),
+                         image.as<float>(), result.Allocate());
+    }
+    outputs[0] = result.Finish();
+  };
+}
+
+Operator Make(const schema::Pool& pool) {
+  return [pool](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor& first = Take(inputs, 1)[0];
+    const Inputs epilogue_inputs = Take(inputs, EpilogueInputs(pool.epilogue));
+    Dims shape = first.shape;
+    const compute::Image image = JoinChannels(first, inputs, shape);
+    const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
+    const auto& zeros = pool.window.pads;
+    Result result(context, g.OutputShape(), pool.epilogue, epilogue_inputs);
+    if (!result.empty()) {
+      compute::Pool(
+          context,
+          {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}},
+          result.epilogue(), image, result.Allocate());
+    }
+    outputs[0] = result.Finish();
+  };
+}
+
+}  // namespace zentf::steps

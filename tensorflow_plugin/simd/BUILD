@@ -1,6 +1,0 @@
-load("//tensorflow_plugin:defs.bzl", "layer")
-
-layer(
-    name = "simd",
-    used_by = ["microkernels"],
-)
