@@ -5,8 +5,12 @@ package(default_visibility = ["//visibility:public"])
 # Apart from the rest, so that its test does not need the graph pass.
 cc_library(
     name = "direct_call_api",
-    srcs = ["direct_call_api.cc"],
+    srcs = [
+        "array_api.cc",
+        "direct_call_api.cc",
+    ],
     hdrs = [
+        "array_api.h",
         "c_api.h",
         "direct_call_api.h",
     ],
@@ -22,14 +26,19 @@ cc_library(
     name = "plugin",
     srcs = glob(
         ["*.cc"],
-        exclude = ["direct_call_api.cc"],
+        exclude = [
+            "array_api.cc",
+            "direct_call_api.cc",
+        ],
     ),
     hdrs = glob(["*.h"]),
     copts = COPTS,
     deps = [
         ":direct_call_api",
+        "//engine/api",
         "//engine/executor",
         "//engine/ir",
+        "//tensorflow_plugin/exported",
         "//tensorflow_plugin/pass",
         "//engine/runtime",
         "//tensorflow_plugin/tf",

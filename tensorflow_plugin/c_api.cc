@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <string>
 
+#include "engine/api/recording.h"
 #include "engine/base/cpu.h"
 #include "engine/base/settings.h"
 #include "engine/base/version.h"
 #include "engine/executor/trace.h"
-#include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/startup.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"
 

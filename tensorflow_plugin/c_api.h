@@ -1,5 +1,6 @@
-// What a host can ask the zentf plugin. Every function is thread-safe, and works whether or not
-// TensorFlow is in the process. Strings belong to the library.
+// What a program can ask the zentf library, and how it runs an exported model. Every function is
+// thread-safe, and works whether or not TensorFlow is in the process. Strings belong to the
+// library.
 #ifndef ZENTF_C_API_H_
 #define ZENTF_C_API_H_
 
@@ -45,6 +46,62 @@ ZENTF_EXPORT void zentf_start_recording(void);
 //    "steps": [{"node": "dense/MatMul", "op": "_ZentfMatMul", "calls": 3, "seconds": 0.001}]}
 // A loop's seconds leave out those of the steps in it, so the seconds add up.
 ZENTF_EXPORT const char* zentf_stop_recording(void);
+
+// Models from zentf.export or `zentf export`. They need none of TensorFlow's libraries.
+
+// NOLINTBEGIN(modernize-use-using): this is C.
+typedef enum {
+  ZENTF_OK = 0,
+  ZENTF_BAD_FILE = 1,   // It is missing, damaged, cut short, or from a newer release.
+  ZENTF_BAD_INPUT = 2,  // A wrong type or shape, or a value such as an id that is out of range.
+  ZENTF_OUT_OF_MEMORY = 3,
+  ZENTF_INTERNAL_ERROR = 4
+} zentf_status;
+
+// The numbers are those of TensorFlow's DataType.
+typedef enum {
+  ZENTF_FLOAT32 = 1,
+  ZENTF_INT32 = 3,
+  ZENTF_UINT8 = 4,
+  ZENTF_INT8 = 6,
+  ZENTF_INT64 = 9,
+  ZENTF_BOOL = 10,  // One byte, which is 0 or 1.
+  ZENTF_FLOAT16 = 19
+} zentf_dtype;
+
+// Dense and row-major.
+typedef struct {
+  const char* name;  // An input may leave it null. If it has one, that is checked.
+  zentf_dtype dtype;
+  int rank;
+  const int64_t* shape;
+  const void* data;
+} zentf_tensor;
+
+typedef struct zentf_model zentf_model;
+typedef struct zentf_results zentf_results;
+// NOLINTEND(modernize-use-using)
+
+// Why this thread's last call that failed did so. It is valid until the next one fails.
+ZENTF_EXPORT const char* zentf_error(void);
+
+ZENTF_EXPORT zentf_status zentf_load(const char* path, zentf_model** model);
+
+// No call may be running. Null is allowed.
+ZENTF_EXPORT void zentf_unload(zentf_model* model);
+
+// What the model takes and gives, from index 0 on, without data. Null past the last. A size is -1
+// if it is not known until the call, and so may be an output's rank.
+ZENTF_EXPORT const zentf_tensor* zentf_model_input(const zentf_model* model, int index);
+ZENTF_EXPORT const zentf_tensor* zentf_model_output(const zentf_model* model, int index);
+
+// `inputs` are in the model's order, and are only read. Many threads may run one model at once.
+ZENTF_EXPORT zentf_status zentf_run(zentf_model* model, const zentf_tensor* inputs, int count,
+                                    zentf_results** results);
+
+// Null past the last. It is valid until the results are freed, even if their model has gone.
+ZENTF_EXPORT const zentf_tensor* zentf_result(const zentf_results* results, int index);
+ZENTF_EXPORT void zentf_free_results(zentf_results* results);
 
 #ifdef __cplusplus
 }

@@ -8,16 +8,17 @@
 #include <cstdlib>
 #include <cstring>
 #include <exception>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "engine/api/recording.h"
 #include "engine/base/log.h"
 #include "engine/base/settings.h"
 #include "engine/base/text.h"
 #include "engine/ir/verify.h"
 #include "tensorflow_plugin/pass/optimize.h"
-#include "tensorflow_plugin/recording.h"
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf/grappler.h"
@@ -53,7 +54,7 @@ void Answer(std::string_view graph, tf::TF_Buffer& buffer) {
 class GraphPass {
  public:
   ~GraphPass() {
-    if (!report_.empty()) RecordGraph(report_);
+    if (report_) RecordGraph(*report_);
   }
 
   // False leaves the graph as it is.
@@ -95,7 +96,7 @@ class GraphPass {
   }
 
   bool finished_ = false;  // A further round would find nothing new.
-  std::string report_;
+  std::optional<Json> report_;
 };
 
 }  // namespace

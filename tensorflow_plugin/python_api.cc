@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
+#include "engine/api/recording.h"
+#include "engine/api/rehearsal.h"
 #include "engine/base/settings.h"
-#include "tensorflow_plugin/recording.h"
-#include "tensorflow_plugin/rehearsal.h"
 #include "tensorflow_plugin/tf_ops/thread_budget.h"
 
 const char* zentf_private_budget_source() { return zentf::tf_ops::ThreadBudget().source; }

@@ -15,7 +15,6 @@ from typing import Any
 PLUGIN = Path("tensorflow_plugin", "libzentf.so")
 MODULE = Path("zentf", "_zentf.so")
 SOURCE_FOLDERS = ("engine", "tensorflow_plugin")
-MODULE_LAYERS = ("base", "compute", "executor", "microkernels", "runtime", "schema", "steps")
 
 
 class BuildError(Exception):
@@ -106,5 +105,4 @@ def build(root: Path, output: Path) -> None:
     options = read_flags(root)["LINKOPTS"]
     link(PLUGIN, units, *options, f"-Wl,--version-script={plugin / 'exports.lds'}")
     if module:
-        kernels = [u for u in units if u.source.relative_to(root).parts[1] in MODULE_LAYERS]
-        link(MODULE, [module, *kernels], "-pthread", "-ldl")
+        link(MODULE, [module], "-ldl")

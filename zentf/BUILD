@@ -4,13 +4,10 @@ cc_binary(
     name = "_zentf.so",
     srcs = ["bindings.cc"],
     copts = COPTS,
-    linkopts = [
-        "-pthread",
-        "-ldl",
-    ],
+    linkopts = ["-ldl"],
     linkshared = True,
     deps = [
-        "//engine/executor",
+        "//engine/api:graph_api_header",
         "@pybind11",
         "@python",
     ],

@@ -1,22 +1,28 @@
 """A TensorFlow plugin that runs ordinary models faster on AMD CPUs.
 
-TensorFlow finds the plugin by itself. This package makes calls cheaper too, and reports on the
-plugin. Importing it imports no TensorFlow and patches nothing.
+TensorFlow finds the plugin by itself. This package makes calls cheaper too, exports models that run
+without TensorFlow, and reports on the plugin. Importing it imports no TensorFlow and patches nothing.
 """
 
 import functools
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zentf import _library
+
+if TYPE_CHECKING:
+    from zentf._exported.loaded import Loaded
 
 __all__ = [
     "__config__",
     "__version__",
     "compile",
     "explain",
+    "export",
     "kernel_calls",
     "library_path",
+    "load",
     "patch_keras",
     "show_config",
     "unpatch_keras",
@@ -44,16 +50,49 @@ def compile(
     `weights` is "float32", "bf16", "float16", "int8" or "int4", and `activations` is "float32",
     "bf16" or "int8". The defaults come from ZENTF_WEIGHTS and ZENTF_ACTIVATIONS.
     """
-    asked = {"weights": weights, "activations": activations}
-    precision = {name: value for name, value in asked.items() if value is not None}
-    for name, value in precision.items():
-        if value not in _PRECISIONS[name]:
-            raise ValueError(f"{name}={value!r} is unknown; valid: {', '.join(_PRECISIONS[name])}")
+    precision = _precision(weights=weights, activations=activations)
     if model is _AS_DECORATOR:
         return functools.partial(compile, **precision)
     from zentf._call.compiled import Compiled
 
     return Compiled(model, precision)
+
+
+def export(
+    model: Any,
+    path: str | os.PathLike[str],
+    *examples: Any,
+    weights: str | None = None,
+    activations: str | None = None,
+) -> None:
+    """Write `model` to a file that `zentf.load` runs without TensorFlow.
+
+    `model` and the precisions are those that `compile` takes. `examples` are the arguments of one
+    call, as arrays or tf.TensorSpecs. A model that declares its inputs needs none. Sizes stay open
+    wherever the model allows. Raises ValueError if the model has an op that we lack.
+    """
+    precision = _precision(weights=weights, activations=activations)
+    from zentf._exported.export import export
+
+    export(model, path, examples, precision)
+
+
+def load(path: str | os.PathLike[str]) -> "Loaded":
+    """Return the model that `export` wrote. It is called as the compiled model is, on NumPy arrays.
+
+    It needs only NumPy. Raises ValueError if the file is damaged, cut short or too new.
+    """
+    from zentf._exported.loaded import Loaded
+
+    return Loaded(path)
+
+
+def _precision(**asked: str | None) -> dict[str, str]:
+    precision = {name: value for name, value in asked.items() if value is not None}
+    for name, value in precision.items():
+        if value not in _PRECISIONS[name]:
+            raise ValueError(f"{name}={value!r} is unknown; valid: {', '.join(_PRECISIONS[name])}")
+    return precision
 
 
 def explain(function: Callable[..., Any], /, *inputs: Any, **options: Any) -> dict[str, Any]:

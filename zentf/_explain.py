@@ -1,14 +1,15 @@
 """The report of `zentf explain`, for a function in this process."""
 
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from zentf import _fallbacks, _library
 from zentf._cli import display, explain, profiling
+from zentf._exported.loaded import Loaded
 
 _ROWS = 20
 _SECONDS = 1  # A slow function is timed in fewer calls.
@@ -32,9 +33,10 @@ class Report(dict[str, Any]):
 def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     if not callable(function):
         raise TypeError(f"zentf.explain takes a callable, not {type(function).__name__}")
-    if not tf.executing_eagerly():
+    tf = sys.modules.get("tensorflow")  # An exported model runs without it.
+    if tf and not tf.executing_eagerly():
         raise RuntimeError("zentf.explain runs its function, so it cannot be part of a graph")
-    if not _library.active():
+    if tf and not isinstance(function, Loaded) and not _library.active():
         raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
 
     def run() -> None:
@@ -48,11 +50,22 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
     profile = profiling.profile(run, calls)
     graphs = _those_that_ran([*_library.recent_graphs(), *record["graphs"]], profile["times"])
-    leaves = enumerate(tf.nest.flatten((args, kwargs)))
-    shapes = {str(i): list(x.shape) for i, x in leaves if isinstance(x, tf.Tensor | np.ndarray)}
+    leaves = enumerate(_leaves((args, kwargs)))
+    is_array = (np.ndarray, *([tf.Tensor] if tf else []))
+    shapes = {str(i): list(x.shape) for i, x in leaves if isinstance(x, is_array)}
     name = getattr(function, "__qualname__", None) or getattr(function, "name", repr(function))
     report = explain.compose(name, shapes, graphs, profile, profiling.rehearse(run, None))
     return Report(report, fallbacks=[{"call": call, "reason": why} for call, why in fallbacks])
+
+
+def _leaves(nest: Any) -> list[Any]:
+    if isinstance(nest, Mapping):
+        nest = [nest[key] for key in sorted(nest, key=str)]
+    return (
+        [leaf for item in nest for leaf in _leaves(item)]
+        if isinstance(nest, list | tuple)
+        else [nest]
+    )
 
 
 def _those_that_ran(graphs: list[dict[str, Any]], times: list[dict[str, Any]]) -> list[Any]:

@@ -8,6 +8,10 @@ class Failure(ValueError):
     """What went wrong, in words for the user."""
 
 
+class Refused(Failure):
+    """A model has nodes that only TensorFlow can run. The message has a line for each kind."""
+
+
 def summary(error: BaseException) -> str:
     """Return the first line of an error's message."""
     lines = str(error).strip().splitlines()

@@ -42,6 +42,14 @@ def text(name: str) -> str:
     return str(function(), errors="replace")
 
 
+def json_of(name: str, *args: Any) -> Any:
+    """Return what the function zentf_<name> gives as JSON, or None if it gives a null pointer."""
+    function = load()[f"zentf_{name}"]
+    function.restype = ctypes.c_char_p
+    answer = function(*args)
+    return None if answer is None else json.loads(str(answer, errors="replace"))
+
+
 def active() -> bool:
     return bool(load().zentf_active())
 
@@ -70,17 +78,17 @@ def recording() -> Iterator[dict[str, Any]]:
     try:
         yield record
     finally:
-        record.update(json.loads(text("stop_recording")))
+        record.update(json_of("stop_recording"))
 
 
 def recent_graphs() -> list[dict[str, Any]]:
     """Return the reports on the graphs that were optimised last, oldest first."""
-    return list(json.loads(text("private_recent_graphs")))
+    return list(json_of("private_recent_graphs"))
 
 
 @contextlib.contextmanager
 def rehearsal(topology: tuple[int, ...] | None) -> Iterator[dict[str, Any]]:
-    """Yield a dict that, once the block ends, holds the forecast of tensorflow_plugin/rehearsal.h.
+    """Yield a dict that, once the block ends, holds the forecast of engine/api/rehearsal.h.
 
     The block's calls are planned for so many sockets, clusters and cores, or for this machine.
     """
@@ -90,4 +98,4 @@ def rehearsal(topology: tuple[int, ...] | None) -> Iterator[dict[str, Any]]:
         try:
             yield forecast
         finally:
-            forecast.update(json.loads(text("private_forecast")))
+            forecast.update(json_of("private_forecast"))

@@ -1,22 +1,60 @@
+// JSON, for reports and for the headers of files.
 #pragma once
 
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
 namespace zentf {
 
-// `text` as a JSON string, quotes included.
-inline std::string JsonString(std::string_view text) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string json = "\"";
-  for (const unsigned char letter : text) {
-    if (letter < ' ' || letter == '"' || letter == '\\') {
-      json += {'\\', 'u', '0', '0', kDigits[letter >> 4], kDigits[letter & 15]};
-    } else {
-      json += static_cast<char>(letter);
-    }
-  }
-  return json + '"';
-}
+class Json {
+ public:
+  struct Member;
+  using List = std::vector<Json>;
+  using Members = std::vector<Member>;  // In their order in the text.
+
+  // NOLINTBEGIN(google-explicit-constructor)
+  Json() = default;  // null
+  Json(bool truth) : value_(truth) {}
+  Json(std::integral auto number) : value_(static_cast<int64_t>(number)) {}
+  Json(double number) : value_(number) {}
+  Json(std::string_view text) : value_(std::string(text)) {}
+  Json(const std::string& text) : value_(text) {}
+  Json(const char* text) : value_(std::string(text)) {}
+  Json(List items) : value_(std::move(items)) {}
+  // NOLINTEND(google-explicit-constructor)
+  static Json Object(Members members);
+
+  // Throws InvalidArgument if the text is malformed.
+  static Json Parse(std::string_view text);
+  std::string Text() const;
+
+  // Each throws InvalidArgument if the value is of another kind.
+  int64_t integer() const;
+  const std::string& string() const;
+  const List& items() const;
+  const Members& members() const;
+  const Json& operator[](std::string_view key) const;
+  const Json* Find(std::string_view key) const;  // Null if the object has no such member.
+
+ private:
+  class Parser;
+
+  template <typename Kind>
+  const Kind& As(std::string_view name) const;
+  void AppendTo(std::string& text) const;
+
+  std::variant<std::monostate, bool, int64_t, double, std::string, List, Members> value_;
+};
+
+struct Json::Member {
+  std::string key;
+  Json value;
+};
 
 }  // namespace zentf

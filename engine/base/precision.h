@@ -46,14 +46,26 @@ inline constexpr int64_t kMostRotatedDepth = 1 << 16;
 enum class Activations : uint8_t { kFloat, kBFloat16, kInt8 };
 inline constexpr std::string_view kActivationsNames[] = {"float32", "bf16", "int8"};
 
+// What a layer may do. compute/weights/scheme.h decides what it does.
 struct Precision {
-  WeightFormat weights = WeightFormat::kFloat;
-  bool bfloat16 = false;  // Products may round their operands to it.
+  WeightFormat weights = WeightFormat::kFloat;  // For a large dense layer.
+  bool bfloat16 = false;                        // Products may round their operands to it.
   bool integers = false;  // Large dense layers quantise their inputs to 8 bits.
+  ZENTF_FIELDS(weights, bfloat16, integers)
 
   void Set(Activations activations) {
     bfloat16 = activations == Activations::kBFloat16;
     integers = activations == Activations::kInt8;
+  }
+
+  // By the names that users give. A name that is empty or unknown changes nothing.
+  void Set(std::string_view weights_name, std::string_view activations_name) {
+    for (size_t i = 0; i < std::size(kWeightFormatNames); ++i) {
+      if (kWeightFormatNames[i] == weights_name) weights = static_cast<WeightFormat>(i);
+    }
+    for (size_t i = 0; i < std::size(kActivationsNames); ++i) {
+      if (kActivationsNames[i] == activations_name) Set(static_cast<Activations>(i));
+    }
   }
 
   std::string_view ActivationsName() const {
@@ -65,12 +77,17 @@ struct Precision {
   }
 };
 
-// A smaller matrix stays in the cache, so compressing it would only lose accuracy.
-constexpr bool IsWorthCompressing(int64_t depth, int64_t columns) {
-  return std::min(depth, columns) >= 64 && depth >= ((1 << 16) + columns - 1) / columns;
-}
+// What fewer bits would do for a dense layer with weights of that size.
+enum class DenseSize : uint8_t {
+  kSmall,  // It stays in the cache, so compressing it would only lose accuracy.
+  kLarge,
+  kVocabulary,  // So much wider than deep that nothing after it averages out its errors.
+};
 
-// Nothing after a layer this much wider than deep averages out its errors.
-constexpr bool ScoresVocabulary(int64_t depth, int64_t columns) { return columns / 16 >= depth; }
+constexpr DenseSize DenseSizeOf(int64_t depth, int64_t columns) {
+  if (std::min(depth, columns) < 64 || depth < ((1 << 16) + columns - 1) / columns)
+    return DenseSize::kSmall;
+  return columns / 16 >= depth ? DenseSize::kVocabulary : DenseSize::kLarge;
+}
 
 }  // namespace zentf

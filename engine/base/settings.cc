@@ -1,8 +1,13 @@
 #include "engine/base/settings.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -73,6 +78,36 @@ uint32_t DisabledFeatures() {
   return disabled;
 }
 
+std::string CacheFolder() {
+  const auto path_in = [](const char* variable) {
+    const char* text = std::getenv(variable);
+    return std::string(text != nullptr ? text : "");
+  };
+  std::string folder = path_in("ZENTF_CACHE_DIR");
+  if (folder.starts_with('/')) return folder;
+  if (!folder.empty()) {
+    const std::unique_ptr<char, void (*)(void*)> current(get_current_dir_name(), std::free);
+    return current != nullptr ? StrCat(current.get(), "/", folder) : "";
+  }
+  if (folder = path_in("XDG_CACHE_HOME"); folder.starts_with('/')) return folder + "/zentf";
+  folder = path_in("HOME");
+  return folder.starts_with('/') ? folder + "/.cache/zentf" : "";
+}
+
+int64_t CacheMegabytes() {
+  constexpr uint32_t kDefault = 10 << 10;
+  const std::string value = ValueOf("ZENTF_CACHE_MB");
+  uint32_t megabytes = kDefault;
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), megabytes);
+  if (value.empty() || (error == std::errc() && *end == '\0')) return megabytes;
+  static std::atomic_flag warned;
+  if (!warned.test_and_set()) {
+    Log(LogLevel::kWarning, StrCat("ignoring the unknown value '", value,
+                                   "' of ZENTF_CACHE_MB; valid values: whole numbers from 0 on"));
+  }
+  return kDefault;
+}
+
 bool IsIntel() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
@@ -102,6 +137,8 @@ const Settings& GetSettings() {
   static const Settings settings = ReadSettings();
   return settings;
 }
+
+CacheSettings ReadCacheSettings() { return {CacheFolder(), CacheMegabytes() << 20}; }
 
 Isa ActiveIsa() {
   // Intel's vectors multiply bfloat16 at about half the rate of float32.

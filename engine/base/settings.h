@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "engine/base/cpu.h"
 #include "engine/base/log.h"
@@ -23,7 +24,6 @@ namespace zentf {
   X(Epilogue, "epilogue")        \
   X(ConvChain, "conv_chain")     \
   X(Loop, "loop")                \
-  X(Region, "region")            \
   X(Winograd, "winograd")        \
   X(WeightCache, "weight_cache") \
   X(Shards, "shards")            \
@@ -53,9 +53,17 @@ struct Settings {
 Settings ReadSettings();
 const Settings& GetSettings();
 
-inline bool Enabled(Feature feature) {
-  return (GetSettings().disabled >> static_cast<int>(feature) & 1) == 0;
+constexpr bool IsEnabled(Feature feature, uint32_t disabled) {
+  return (disabled >> static_cast<int>(feature) & 1) == 0;
 }
+inline bool Enabled(Feature feature) { return IsEnabled(feature, GetSettings().disabled); }
+
+// Of the cache of packed weights. These are read again whenever a model is loaded.
+struct CacheSettings {
+  std::string folder;  // Absolute. Empty if there is no home folder to put it in.
+  int64_t most_bytes = 0;
+};
+CacheSettings ReadCacheSettings();
 
 // The best instruction set that both the CPU and ZENTF_ISA allow.
 Isa ActiveIsa();

@@ -7,5 +7,6 @@ layer(
         "//engine/runtime",
         "//engine/schema",
         "//engine/steps",
+        "//engine/storage",
     ],
 )

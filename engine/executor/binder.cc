@@ -37,14 +37,14 @@ std::vector<BoundWeights::Held> WeightsOf(const BoundWeights::Parts& parts,
 
 }  // namespace
 
-Binder::Binder(const Executable& executable, const Lender& lender)
+Binder::Binder(const Executable& executable, const HostMemory& host)
     : executable_(executable),
-      lender_(lender),
+      host_(host),
       backoffs_(executable.recipes().size()),
       sweeper_([this](Sweeper::Garbage& garbage) { Sweep(garbage); }) {}
 
-Bound Binder::Bind(const Context& context, std::span<const Tensor> inputs) {
-  if (Bound own = shelf_.Take(context.pool())) {
+Bound Binder::Bind(const Context& context, Arguments inputs) {
+  if (Bound own = copies_.Take(context.workspace())) {
     if (own->parts.empty()) return own;
     if (Fits(*own, inputs) && AreUnchanged(*own, {context, inputs, rounds_++})) return own;
     own.Discard();
@@ -61,24 +61,26 @@ Bound Binder::Bind(const Context& context, std::span<const Tensor> inputs) {
   }
   found->last_call = calls_;
   std::rotate(kept_.begin(), found, found + 1);
-  if (kept_.size() == 1) return shelf_.Add(context.pool(), kept_[0]);
-  return Shelf<BoundWeights>::Once({{}, kept_[0].binding});
+  if (kept_.size() == 1) return copies_.Add(context.workspace(), kept_[0]);
+  return PerWorkspace<BoundWeights>::Once({{}, kept_[0].binding});
 }
 
-Bound Binder::BindAnew(const Context& context, std::span<const Tensor> inputs) {
+Bound Binder::BindAnew(const Context& context, Arguments inputs) {
   // Parts may be taken over from an older set, or from another function.
   const HeldWeight::Call call = {context, inputs, rounds_++};
   for (const Recipe& recipe : executable_.recipes()) {
     for (const int32_t input : recipe.inputs) {
-      if (const auto known = HeldWeight::Find(inputs[input])) known->Check(call, inputs[input]);
+      HeldWeight::NoteVersion(inputs.KeyOf(input));
+      if (const auto known = HeldWeight::Find(inputs[input], inputs.KeyOf(input)))
+        known->Check(call, inputs[input]);
     }
   }
 
   // What is outdated goes before its successor is made, so that the two never take memory together.
-  shelf_.Clear();
+  copies_.Clear();
   Parts parts = StillGood(inputs);
   Evict(parts);
-  bool swept = !lender_.knows_what_is_abandoned;
+  bool swept = !host_.knows_what_is_abandoned;
   auto binding = std::make_shared<Binding>();
   for (size_t i = 0; i < parts.size(); ++i) {
     const Recipe& recipe = executable_.recipes()[i];
@@ -86,7 +88,7 @@ Bound Binder::BindAnew(const Context& context, std::span<const Tensor> inputs) {
       --backoffs_[i].calls_to_skip;
     } else if (parts[i] == nullptr) {
       if (!std::exchange(swept, true)) sweeper_.SweepOthers();
-      parts[i] = Derived::Cached(context, recipe, inputs, lender_);
+      parts[i] = Derived::Cached(context, recipe, inputs, host_);
     }
     const auto part = parts[i] != nullptr ? parts[i] : Derived::Fleeting(context, recipe, inputs);
     for (const Tensor& result : part->results()) binding->values.push_back(result.Borrowed());
@@ -99,10 +101,10 @@ Bound Binder::BindAnew(const Context& context, std::span<const Tensor> inputs) {
     kept.weights = WeightsOf(kept.parts, executable_.recipes());
   }
   kept_.insert(kept_.begin(), std::move(kept));
-  return Shelf<BoundWeights>::Once({{}, binding});
+  return PerWorkspace<BoundWeights>::Once({{}, binding});
 }
 
-bool Binder::Fits(const BoundWeights& kept, std::span<const Tensor> inputs) const {
+bool Binder::Fits(const BoundWeights& kept, Arguments inputs) const {
   const auto fits = [&](const auto& part, const Recipe& recipe) {
     return part->IsOf(recipe, inputs);
   };
@@ -110,7 +112,7 @@ bool Binder::Fits(const BoundWeights& kept, std::span<const Tensor> inputs) cons
          std::equal(kept.parts.begin(), kept.parts.end(), executable_.recipes().begin(), fits);
 }
 
-Binder::Parts Binder::StillGood(std::span<const Tensor> inputs) {
+Binder::Parts Binder::StillGood(Arguments inputs) {
   Parts parts(backoffs_.size());
   for (const Kept& kept : kept_) {
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -154,7 +156,7 @@ void Binder::Sweep(Sweeper::Garbage& garbage) {
       if (kept.binding == nullptr) continue;
       garbage.push_back(std::move(kept.binding));
       kept.weights.clear();
-      shelf_.Clear();
+      copies_.Clear();
     }
   }
 }

@@ -7,7 +7,7 @@
 
 #include "engine/executor/sweeper.h"
 #include "engine/executor/weight_cache.h"
-#include "engine/runtime/shelf.h"
+#include "engine/runtime/per_workspace.h"
 
 namespace zentf::executor {
 
@@ -25,17 +25,17 @@ struct BoundWeights {
   std::vector<Held> weights = {};  // Each of them once.
 };
 
-using Bound = Shelf<BoundWeights>::Loan;
+using Bound = PerWorkspace<BoundWeights>::Loan;
 
 // Gives an executable the binding for each call's weights. It keeps those of the sets of weights
 // that may come again, and derives only what an update has outdated. Many threads may use it at
 // once. While there is just one set, a call that brings it takes no lock.
 class Binder {
  public:
-  explicit Binder(const Executable& executable, const Lender& lender = {});
+  explicit Binder(const Executable& executable, const HostMemory& host = {});
 
   // The binding serves for as long as `inputs` are alive and unchanged.
-  Bound Bind(const Context& context, std::span<const Tensor> inputs);
+  Bound Bind(const Context& context, Arguments inputs);
 
  private:
   using Parts = BoundWeights::Parts;
@@ -53,16 +53,16 @@ class Binder {
     int calls_to_skip = 0;
   };
 
-  bool Fits(const BoundWeights& kept, std::span<const Tensor> inputs) const;
-  Parts StillGood(std::span<const Tensor> inputs);
+  bool Fits(const BoundWeights& kept, Arguments inputs) const;
+  Parts StillGood(Arguments inputs);
   void Evict(const Parts& still_good);
   void BackOff(size_t recipe, const Kept& outdated);
-  Bound BindAnew(const Context& context, std::span<const Tensor> inputs);
+  Bound BindAnew(const Context& context, Arguments inputs);
   void Sweep(Sweeper::Garbage& garbage);
 
   const Executable executable_;
-  const Lender lender_;
-  Shelf<BoundWeights> shelf_;
+  const HostMemory host_;
+  PerWorkspace<BoundWeights> copies_;
   std::mutex mutex_;
   std::vector<Kept> kept_;  // The latest to be used is first.
   std::vector<Backoff> backoffs_;

@@ -16,7 +16,6 @@ Operator Make(const schema::Branch& branch) {
     std::vector<Tensor> frame(arm.frame_size());
     std::move(inputs.begin() + 1, inputs.end(), frame.begin());
     std::ranges::move(arm.RunInFrame(context, Binding(), frame), outputs.begin());
-    for (Tensor& output : outputs) output.forms = nullptr;
     arm.CountRuns(context, 1);
   };
 }

@@ -16,15 +16,15 @@
 namespace zentf::executor {
 
 // Where a step's argument, or a result of the program, comes from.
-struct Source {
+struct Location {
   enum class Kind : uint8_t { kShared, kMoved, kConstant, kBound };
   Kind kind = Kind::kShared;
   int32_t index = 0;  // Of the frame's slot, the constant or the binding's value.
 };
 
 struct PlannedStep {
-  Task task;
-  std::vector<Source> arguments;
+  StepKernel kernel;
+  std::vector<Location> arguments;
   int32_t first_output = 0;  // Its outputs are consecutive slots.
   int32_t outputs = 0;
   std::vector<int32_t> unread_outputs = {};
@@ -45,34 +45,32 @@ struct Executable::Plan {
   int32_t slots = 0;
   size_t most_arguments = 0;
   std::vector<PlannedStep> steps;
-  std::vector<Source> results;
+  std::vector<Location> results;
   std::vector<int32_t> read_inputs;
   std::vector<Recipe> recipes;
   std::vector<Tensor> constants;  // Made once, so they cost no step.
   std::vector<Operator> constant_storage;
   std::vector<std::pair<size_t, uint64_t>> calls_by_op;
 
-  std::span<Tensor> Collect(std::span<const Source> sources, const Binding& binding,
+  std::span<Tensor> Collect(std::span<const Location> locations, const Binding& binding,
                             std::span<Tensor> frame) const {
     Tensor* argument = frame.data() + slots;
-    for (const auto [kind, index] : sources) {
-      if (kind == Source::Kind::kMoved) {
+    for (const auto [kind, index] : locations) {
+      if (kind == Location::Kind::kMoved) {
         *argument++ = std::move(frame[index]);
       } else {
-        *argument++ = kind == Source::Kind::kShared  ? frame[index]
-                      : kind == Source::Kind::kBound ? binding.values[index]
-                                                     : constants[index];
+        *argument++ = kind == Location::Kind::kShared  ? frame[index]
+                      : kind == Location::Kind::kBound ? binding.values[index]
+                                                       : constants[index];
       }
     }
-    return frame.subspan(slots, sources.size());
+    return frame.subspan(slots, locations.size());
   }
 
   static void Run(const Context& context, const PlannedStep& step, Inputs arguments,
                   std::span<Tensor> frame, bool timed) {
-    step.task.Do(context, timed, [&] {
-      step.task.run(context, arguments, step.OutputsIn(frame));
-      ReleaseDead(step, arguments, frame);
-    });
+    step.kernel.Run(context, arguments, step.OutputsIn(frame), timed);
+    ReleaseDead(step, arguments, frame);
   }
 
   static void ReleaseDead(const PlannedStep& step, Inputs arguments, std::span<Tensor> frame) {
@@ -118,7 +116,7 @@ class Executable::Planner {
     homes_.resize(readers_.size());
     plan.inputs = plan.slots = program.inputs;
     for (int32_t input = 0; input < program.inputs; ++input) {
-      homes_[input] = {Source::Kind::kShared, input};
+      homes_[input] = {Location::Kind::kShared, input};
       if (input >= consumed_inputs) ++readers_[input];
       if (readers_[input] > 0) plan.read_inputs.push_back(input);
     }
@@ -150,18 +148,18 @@ class Executable::Planner {
     for (const int32_t value : program.results) ++readers_[value];
   }
 
-  std::vector<Source> Read(const std::vector<int32_t>& values) {
-    std::vector<Source> sources;
+  std::vector<Location> Read(const std::vector<int32_t>& values) {
+    std::vector<Location> locations;
     for (const int32_t value : values) {
-      Source source = homes_[value];
-      if (--readers_[value] == 0 && source.kind == Source::Kind::kShared) {
-        source.kind = Source::Kind::kMoved;
-        free_slots_.push_back(source.index);
+      Location location = homes_[value];
+      if (--readers_[value] == 0 && location.kind == Location::Kind::kShared) {
+        location.kind = Location::Kind::kMoved;
+        free_slots_.push_back(location.index);
       }
-      sources.push_back(source);
+      locations.push_back(location);
     }
-    plan_.most_arguments = std::max(plan_.most_arguments, sources.size());
-    return sources;
+    plan_.most_arguments = std::max(plan_.most_arguments, locations.size());
+    return locations;
   }
 
   int32_t TakeSlots(int32_t count) {
@@ -173,7 +171,7 @@ class Executable::Planner {
 
   void AddConstant(const PlacedStep& placed) {
     const schema::Step& step = *placed.step;
-    homes_[placed.first_value] = {Source::Kind::kConstant,
+    homes_[placed.first_value] = {Location::Kind::kConstant,
                                   static_cast<int32_t>(plan_.constants.size())};
     const Operator& make = plan_.constant_storage.emplace_back(MakeOperator(step.operation));
     make(Context(), {}, {&plan_.constants.emplace_back(), 1});
@@ -183,25 +181,26 @@ class Executable::Planner {
     plan_.recipes.push_back(
         {Executable(recipe), placed.step->name, Fingerprint(recipe), placed.step->inputs});
     for (int32_t i = 0; i < placed.step->outputs; ++i)
-      homes_[placed.first_value + i] = {Source::Kind::kBound, bound_++};
+      homes_[placed.first_value + i] = {Location::Kind::kBound, bound_++};
   }
 
   void AddStep(const PlacedStep& placed) {
     const schema::Step& step = *placed.step;
-    PlannedStep& planned = plan_.steps.emplace_back(PlannedStep{Task(step), Read(step.inputs)});
+    PlannedStep& planned =
+        plan_.steps.emplace_back(PlannedStep{StepKernel(step), Read(step.inputs)});
     planned.beside_next = placed.beside_next;
     planned.outputs = step.outputs;
     planned.first_output = TakeSlots(step.outputs);
     for (int32_t i = 0; i < step.outputs; ++i) {
       const int32_t slot = planned.first_output + i;
       if (readers_[placed.first_value + i] == 0) planned.unread_outputs.push_back(slot);
-      homes_[placed.first_value + i] = {Source::Kind::kShared, slot};
+      homes_[placed.first_value + i] = {Location::Kind::kShared, slot};
     }
   }
 
   Plan& plan_;
   std::vector<int32_t> readers_;  // Of each value, among the steps not yet planned.
-  std::vector<Source> homes_;
+  std::vector<Location> homes_;
   std::vector<int32_t> free_slots_;
   int32_t bound_ = 0;
 };
@@ -253,18 +252,19 @@ bool Executable::Continue(const Context& context, const Binding& binding, Execut
 }
 
 Outputs Executable::Walk(std::span<Tensor> frame,
-                         FunctionRef<void(const Task&, Inputs, Outputs)> visit) const {
+                         FunctionRef<void(const StepKernel&, Inputs, Outputs)> visit) const {
   const Binding no_weights;
   for (const PlannedStep& step : plan_->steps) {
     const Inputs arguments = plan_->Collect(step.arguments, no_weights, frame);
-    visit(step.task, arguments, step.OutputsIn(frame));
+    visit(step.kernel, arguments, step.OutputsIn(frame));
     Plan::ReleaseDead(step, arguments, frame);
   }
   return plan_->Collect(plan_->results, no_weights, frame);
 }
 
 void Executable::CountRuns(const Context& context, uint64_t runs) const {
-  for (const auto& [op, calls] : plan_->calls_by_op) CountCalls(context.pool(), op, calls * runs);
+  for (const auto& [op, calls] : plan_->calls_by_op)
+    CountCalls(context.workspace(), op, calls * runs);
 }
 
 Operator MakeOperator(const schema::Operation& operation) {

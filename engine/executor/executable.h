@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "engine/base/function_ref.h"
-#include "engine/executor/task.h"
+#include "engine/executor/step_kernel.h"
 #include "engine/schema/program.h"
 #include "engine/steps/operator.h"
 
@@ -27,8 +27,9 @@ struct Binding {
   mutable std::atomic<bool> unpacked = false;       // Its packed forms will be kept, once made.
 };
 
-// Each value is moved into its last reader, so its buffer can be overwritten or returns to the pool
-// as early as possible. Errors name the step's node. Many threads may run one executable at once.
+// Each value is moved into its last reader, so its buffer can be overwritten or returns to the
+// workspace as early as possible. Errors name the step's node. Many threads may run one executable
+// at once.
 class Executable {
  public:
   // The program must have been verified; see schema/verify.h.
@@ -65,7 +66,7 @@ class Executable {
 
   // As RunInFrame for a program without weights, but `visit` sets the outputs of each step.
   Outputs Walk(std::span<Tensor> frame,
-               FunctionRef<void(const Task&, Inputs, Outputs)> visit) const;
+               FunctionRef<void(const StepKernel&, Inputs, Outputs)> visit) const;
 
  private:
   struct Plan;

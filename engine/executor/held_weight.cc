@@ -25,6 +25,7 @@ constexpr std::chrono::seconds kFalseAlarmMemory{1};
 struct Registry {
   std::recursive_mutex mutex;  // A search may drop the last reference to what it has looked at.
   std::multimap<const void*, const HeldWeight*> by_address;
+  std::multimap<uint64_t, const HeldWeight*> by_id;  // Those whose keys have versions.
   std::map<const void*, HeldWeight::Clock::time_point> last_found_write;
 };
 
@@ -50,49 +51,65 @@ HeldWeight::Clock::time_point EndOfSettling(const void* data) {
   return std::max(usual, found->second + kSettlingTimeAfterWrite);
 }
 
-Tensor HeldCopyOf(Tensor tensor, const Lender& lender) {
-  tensor.owner = lender.hold(tensor);
+Tensor HeldCopyOf(Tensor tensor, const HostMemory& host) {
+  tensor.owner = host.hold(tensor);
   return tensor;
 }
 
 }  // namespace
 
-HeldWeight::HeldWeight(const Context& context, const Tensor& tensor, const Lender& lender)
-    : tensor_(HeldCopyOf(tensor, lender)),
-      counters_(lender.counters(tensor_)),
-      checksums_(context, {tensor_.as<char>(), tensor_.bytes()}),
-      borrowed_(tensor_.size() > 0 && lender.may_change(tensor_)),
+HeldWeight::HeldWeight(const Context& context, const Tensor& tensor, const HostMemory& host,
+                       WeightKey key)
+    : tensor_(HeldCopyOf(tensor, host)),
+      key_(key),
+      counters_(host.counters(tensor_)),
+      checksums_(context, {tensor_.as<char>(), key.is_versioned() ? 0 : tensor_.bytes()}),
+      borrowed_(tensor_.size() > 0 && host.may_change(tensor_)),
       settles_at_(EndOfSettling(tensor_.data)),
-      lender_(lender) {}
+      host_(host) {}
 
 HeldWeight::~HeldWeight() {
   Registry& registry = GetRegistry();
   const std::scoped_lock lock(registry.mutex);
-  auto [entry, end] = registry.by_address.equal_range(tensor_.data);
-  while (entry != end && entry->second != this) ++entry;
-  if (entry != end) registry.by_address.erase(entry);
+  const auto leave = [this](auto& index, auto under) {
+    auto [entry, end] = index.equal_range(under);
+    while (entry != end && entry->second != this) ++entry;
+    if (entry != end) index.erase(entry);
+  };
+  leave(registry.by_address, tensor_.data);
+  leave(registry.by_id, key_.id);
 }
 
-std::shared_ptr<const HeldWeight> HeldWeight::Find(const Tensor& tensor) {
+std::shared_ptr<const HeldWeight> HeldWeight::Find(const Tensor& tensor, WeightKey key) {
   Registry& registry = GetRegistry();
   const std::scoped_lock lock(registry.mutex);
   for (auto [entry, end] = registry.by_address.equal_range(tensor.data); entry != end;) {
     std::shared_ptr<const HeldWeight> known = (entry++)->second->weak_from_this().lock();
-    if (known != nullptr && known->Is(tensor)) return known;
+    if (known != nullptr && known->Is(tensor, key)) return known;
   }
   return nullptr;
 }
 
 std::shared_ptr<const HeldWeight> HeldWeight::Of(const Context& context, const Tensor& tensor,
-                                                 const Lender& lender) {
-  if (auto known = Find(tensor)) return known;
+                                                 const HostMemory& host, WeightKey key) {
+  if (auto known = Find(tensor, key)) return known;
   // This reads the whole weight, so it is done without the lock, and another thread may be first.
-  std::shared_ptr<HeldWeight> held(new HeldWeight(context, tensor, lender));
+  std::shared_ptr<HeldWeight> held(new HeldWeight(context, tensor, host, key));
   Registry& registry = GetRegistry();
   const std::scoped_lock lock(registry.mutex);
-  if (auto known = Find(tensor)) return known;
+  if (auto known = Find(tensor, key)) return known;
   registry.by_address.emplace(tensor.data, held.get());
+  if (key.is_versioned()) registry.by_id.emplace(key.id, held.get());
   return held;
+}
+
+void HeldWeight::NoteVersion(WeightKey key) {
+  if (key.id == 0) return;
+  Registry& registry = GetRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  for (auto [entry, end] = registry.by_id.equal_range(key.id); entry != end; ++entry) {
+    if (entry->second->key_ != key) entry->second->changed_ = true;
+  }
 }
 
 void HeldWeight::NoteWrite(const void* data, size_t bytes) {
@@ -106,8 +123,8 @@ void HeldWeight::NoteWrite(const void* data, size_t bytes) {
   }
 }
 
-bool HeldWeight::Is(const Tensor& tensor) const {
-  return tensor.data == tensor_.data && tensor.IsLike(tensor_) && !changed_;
+bool HeldWeight::Is(const Tensor& tensor, WeightKey key) const {
+  return tensor.data == tensor_.data && key == key_ && tensor.IsLike(tensor_) && !changed_;
 }
 
 void HeldWeight::Prefetch() const {
@@ -116,14 +133,16 @@ void HeldWeight::Prefetch() const {
 }
 
 bool HeldWeight::Check(const Call& call, const Tensor& input) const {
+  if (key_.is_versioned()) return !changed_;
+
   // Whether a reason has ended is asked before the comparison, and recorded after it. So the last
   // comparison comes after the last write, and no other caller skips its own too early.
   const bool settled = settled_, borrowed = borrowed_, had_unknown = had_unknown_references_;
-  const bool still_borrowed = borrowed && lender_.may_change(tensor_);
+  const bool still_borrowed = borrowed && host_.may_change(tensor_);
   const bool has_unknown = HasUnknownReferences(call, input);
   const bool shared = (has_unknown || had_unknown) && !ReferencesComeAndGo(call.now);
 
-  const bool matches = !settled || borrowed || shared
+  const bool matches = !settled || borrowed || shared || key_.id != 0
                            ? checksums_.AllMatch(call.context)
                            : checksums_.SampleMatches() && checksums_.WindowMatches(call.round);
   if (!matches) {
@@ -154,10 +173,10 @@ bool HeldWeight::HasUnknownReferences(const Call& call, const Tensor& input) con
   const auto is_counted = [&](const Tensor& each) {
     return each.data == tensor_.data && each.owner.get() != tensor_.owner.get();
   };
-  if (others <= 0 || (others <= lender_.references_per_input && is_counted(input))) return false;
+  if (others <= 0 || (others <= host_.references_per_input && is_counted(input))) return false;
   // A weight that several layers share may be several of the inputs.
-  return !lender_.is_busy() &&
-         others > lender_.references_per_input * std::ranges::count_if(call.inputs, is_counted);
+  return !host_.is_busy() &&
+         others > host_.references_per_input * std::ranges::count_if(call.inputs, is_counted);
 }
 
 bool HeldWeight::ReferencesComeAndGo(Clock::time_point now) const {

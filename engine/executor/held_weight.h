@@ -1,10 +1,11 @@
 // How we know that a weight is still the one from which something was derived.
 //
-// While we hold a variable's buffer, TensorFlow writes an ordinary update to a new buffer and
-// cannot reuse the address. So a new address shows such an update. Some writes do go to the buffer
-// that we hold. InplaceUpdate, InplaceAdd and InplaceSub report theirs. For the others we keep
-// checksums, and compare the whole weight at each call for as long as there is reason to expect a
-// write:
+// A host may vouch for that with a WeightKey. The rest of this is for one that gives no key, as
+// TensorFlow does not. While we hold a variable's buffer, TensorFlow writes an ordinary update to a
+// new buffer and cannot reuse the address. So a new address shows such an update. Some writes do go
+// to the buffer that we hold. InplaceUpdate, InplaceAdd and InplaceSub report theirs. For the
+// others we keep checksums, and compare the whole weight at each call for as long as there is
+// reason to expect a write:
 //
 // - The memory is borrowed. TensorFlow adopts an aligned NumPy array, whose owner can still write.
 // - The buffer has more references than we can account for. One may be a DLPack view, the array
@@ -25,9 +26,10 @@
 #include <memory>
 #include <span>
 
+#include "engine/executor/arguments.h"
 #include "engine/executor/checksums.h"
 #include "engine/executor/executable.h"
-#include "engine/executor/lender.h"
+#include "engine/executor/host_memory.h"
 
 namespace zentf::executor {
 
@@ -45,8 +47,11 @@ class HeldWeight : public std::enable_shared_from_this<HeldWeight> {
 
   // The whole process holds each weight once. Find gives null if this one is not held.
   static std::shared_ptr<const HeldWeight> Of(const Context& context, const Tensor& tensor,
-                                              const Lender& lender);
-  static std::shared_ptr<const HeldWeight> Find(const Tensor& tensor);
+                                              const HostMemory& host, WeightKey key = {});
+  static std::shared_ptr<const HeldWeight> Find(const Tensor& tensor, WeightKey key = {});
+
+  // Makes the weights that have the key's id and another version obsolete.
+  static void NoteVersion(WeightKey key);
 
   // Call it after writing to memory that may be a weight's.
   static void NoteWrite(const void* data, size_t bytes);
@@ -56,8 +61,8 @@ class HeldWeight : public std::enable_shared_from_this<HeldWeight> {
   Tensor Borrowed() const { return tensor_.Borrowed(); }
 
   // Whether `tensor` is this weight, as far as is known. It reads none of the elements.
-  bool Is(const Tensor& tensor) const;
-  bool IsObsolete() const { return changed_ || lender_.is_abandoned(tensor_); }
+  bool Is(const Tensor& tensor, WeightKey key = {}) const;
+  bool IsObsolete() const { return changed_ || host_.is_abandoned(tensor_); }
 
   // Looks for a write, and gives false if there has been one. `input` is the one of the call's that
   // brings this weight. Prefetch asks for the cache lines that Check will read.
@@ -65,14 +70,15 @@ class HeldWeight : public std::enable_shared_from_this<HeldWeight> {
   void Prefetch() const;
 
  private:
-  HeldWeight(const Context& context, const Tensor& tensor, const Lender& lender);
+  HeldWeight(const Context& context, const Tensor& tensor, const HostMemory& host, WeightKey key);
 
   bool HasUnknownReferences(const Call& call, const Tensor& input) const;
   bool ReferencesComeAndGo(Clock::time_point now) const;
 
   const Tensor tensor_;
-  const Lender::Counters counters_;
-  const Checksums checksums_;
+  const WeightKey key_;
+  const HostMemory::Counters counters_;
+  const Checksums checksums_;  // Of nothing, if the key has a version.
   mutable std::atomic<bool> changed_ = false;
 
   // The reasons to compare all of it.
@@ -86,7 +92,7 @@ class HeldWeight : public std::enable_shared_from_this<HeldWeight> {
   mutable std::atomic<int> false_alarms_ = 0;
   mutable std::atomic<Clock::time_point> last_false_alarm_ = Clock::time_point();
 
-  const Lender lender_;
+  const HostMemory host_;
 };
 
 }  // namespace zentf::executor

@@ -37,10 +37,7 @@ class Loop {
       if (!Holds(condition_.RunInFrame(context, no_weights, frame)[0])) break;
       std::ranges::move(body_.RunInFrame(context, no_weights, frame), frame.begin());
     }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = std::move(frame[i]);
-      outputs[i].forms = nullptr;
-    }
+    std::move(frame.begin(), frame.begin() + std::ssize(outputs), outputs.begin());
     condition_.CountRuns(context, iterations + 1);
     body_.CountRuns(context, iterations);
   }
@@ -49,8 +46,8 @@ class Loop {
   // Runs one ordinary iteration, and then replays as many as it can.
   Progress MeasureAndReplay(const Context& context, std::span<Tensor> frame) const {
     ReplaySize size;
-    const auto measure = [&](const Task& task, Inputs inputs, Outputs outputs) {
-      size.AddStep(context, task, inputs, outputs);
+    const auto measure = [&](const StepKernel& kernel, Inputs inputs, Outputs outputs) {
+      size.AddStep(context, kernel, inputs, outputs);
     };
     if (!Holds(condition_.Walk(frame, measure)[0])) return {.ended = true};
     std::ranges::move(body_.Walk(frame, measure), frame.begin());

@@ -109,7 +109,7 @@ class Tape {
 
  private:
   struct Entry {
-    const Task* task;
+    const StepKernel* kernel;
     steps::Action action;
   };
 
@@ -120,7 +120,8 @@ class Tape {
   };
 
   void Run(std::vector<Entry>& entries) const {
-    for (Entry& entry : entries) entry.task->Do(context_, timed_, [&] { entry.action(context_); });
+    for (Entry& entry : entries)
+      entry.kernel->Do(context_, timed_, [&] { entry.action(context_); });
   }
 
   bool Varies(const Tensor& tensor) const {
@@ -147,17 +148,18 @@ class Tape {
     for (const Tensor& invariant : invariants) frame.push_back(invariant.Borrowed());
     frame.resize(program.frame_size());
     entries.reserve(frame.size());
-    return Borrow(program.Walk(frame, [&](const Task& task, Inputs inputs, Outputs outputs) {
-      if (task.sets_item && Varies(inputs[0])) {
-        outputs[0] = RecordWrite(task, inputs);
-      } else if (steps::Action action = RecordStep(task, inputs, outputs)) {
-        entries.push_back({&task, std::move(action)});
-      }
-    }));
+    return Borrow(
+        program.Walk(frame, [&](const StepKernel& kernel, Inputs inputs, Outputs outputs) {
+          if (kernel.sets_item && Varies(inputs[0])) {
+            outputs[0] = RecordWrite(kernel, inputs);
+          } else if (steps::Action action = RecordStep(kernel, inputs, outputs)) {
+            entries.push_back({&kernel, std::move(action)});
+          }
+        }));
   }
 
   // Gives no action for a step whose outputs stay right by themselves.
-  steps::Action RecordStep(const Task& task, Inputs arguments, Outputs outputs) {
+  steps::Action RecordStep(const StepKernel& kernel, Inputs arguments, Outputs outputs) {
     const std::span<const Tensor> inputs = kept_.emplace_back(Borrow(arguments));
     int varying = 0;
     bool indexes = false;
@@ -167,10 +169,10 @@ class Tape {
       ++varying;
       indexes = indexes || IsIntegral(input.dtype);
     }
-    task.Run(context_, arguments, outputs, timed_);
+    kernel.Run(context_, arguments, outputs, timed_);
 
     const auto varies = [&](const Tensor& tensor) { return Varies(tensor); };
-    const bool may_view = task.traits.work == schema::Work::kGlue && varying == 1 && !indexes;
+    const bool may_view = kernel.traits.work == schema::Work::kGlue && varying == 1 && !indexes;
     if (may_view && std::ranges::all_of(outputs, varies)) return {};
     if (varying == 0) {
       std::ranges::copy(Borrow(kept_.emplace_back(outputs.begin(), outputs.end())),
@@ -180,15 +182,15 @@ class Tape {
     for (Tensor& output : outputs) output = Place(output);
     const std::span<const Tensor> places = kept_.emplace_back(Borrow(outputs));
     steps::Action prepared =
-        task.prepare ? task.prepare(context_, {inputs, places, varies}) : nullptr;
+        kernel.prepare ? kernel.prepare(context_, {inputs, places, varies}) : nullptr;
     if (prepared) return prepared;
 
     // Any other step runs as usual, and its outputs are moved to their places.
     std::vector<Tensor>& frame = kept_.emplace_back(inputs.size() + places.size());
-    return [&task, &frame, inputs, places](const Context& context) {
+    return [&kernel, &frame, inputs, places](const Context& context) {
       std::ranges::copy(inputs, frame.begin());
       const Outputs results = std::span(frame).last(places.size());
-      task.run(context, std::span(frame).first(inputs.size()), results);
+      kernel.run(context, std::span(frame).first(inputs.size()), results);
       for (size_t i = 0; i < places.size(); ++i) {
         RequireAlike(results[i], places[i]);
         CopyContents(results[i], places[i]);
@@ -198,15 +200,15 @@ class Tape {
   }
 
   // The write waits until the iteration is known to be complete.
-  Tensor RecordWrite(const Task& task, Inputs inputs) {
+  Tensor RecordWrite(const StepKernel& kernel, Inputs inputs) {
     const auto token = std::ranges::find(state_, inputs[0].data, &Tensor::data);
     if (token == state_.end() || inputs[2].dtype == DType::kList) throw Unsteady();
     RequireAlike(inputs[0], *token);
     ++token->shape[0];
     Tensor& list = outer_state_[token - state_.begin()];
     const std::vector<Tensor>& kept = kept_.emplace_back(Borrow(inputs));
-    task.Do(context_, false,
-            [&] { writes_.push_back({&task, PrepareSetItem(list, kept[1], kept[2])}); });
+    kernel.Do(context_, false,
+              [&] { writes_.push_back({&kernel, PrepareSetItem(list, kept[1], kept[2])}); });
     return *token;
   }
 
@@ -229,13 +231,14 @@ class Tape {
 // Room for it, for a copy on the way to the next iteration, or for a list's token.
 void ReplaySize::AddState(const Tensor& state) { bytes_ += 2 * RoomFor(state) + kCacheLine; }
 
-void ReplaySize::AddStep(const Context& context, const Task& task, Inputs inputs, Outputs outputs) {
-  if (task.sets_item) bytes_ += RoomFor(inputs[2]);
-  task.Run(context, inputs, outputs, AnyoneListening());
-  if (task.traits.reuse == schema::Reuse::kNever) possible_ = false;
+void ReplaySize::AddStep(const Context& context, const StepKernel& kernel, Inputs inputs,
+                         Outputs outputs) {
+  if (kernel.sets_item) bytes_ += RoomFor(inputs[2]);
+  kernel.Run(context, inputs, outputs, AnyoneListening());
+  if (kernel.traits.reuse == schema::Reuse::kNever) possible_ = false;
   for (const Tensor& output : outputs) {
     bytes_ += RoomFor(output);
-    if (output.dtype == DType::kList && !task.sets_item) possible_ = false;
+    if (output.dtype == DType::kList && !kernel.sets_item) possible_ = false;
   }
 }
 

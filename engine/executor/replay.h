@@ -16,7 +16,7 @@ class ReplaySize {
  public:
   void AddState(const Tensor& state);
   // Runs the step.
-  void AddStep(const Context& context, const Task& task, Inputs inputs, Outputs outputs);
+  void AddStep(const Context& context, const StepKernel& kernel, Inputs inputs, Outputs outputs);
 
   bool Pays() const;
   int64_t bytes() const { return bytes_; }

@@ -15,7 +15,7 @@ namespace {
 
 struct alignas(kCacheLine) Counters : std::array<std::atomic<uint64_t>, kRegionOpIndex + 1> {};
 
-std::array<Counters, kPools> call_counts;
+std::array<Counters, kWorkspaces> call_counts;
 
 std::atomic<bool> listening = false;
 std::mutex listeners_mutex;
@@ -35,7 +35,7 @@ int64_t NowNs() {
 
 template <size_t... kIndex>
 std::vector<std::string> NamesOf(std::index_sequence<kIndex...> /*indices*/) {
-  return {schema::OpName(kIndex)..., schema::kRegionOp};
+  return {schema::OpName(kIndex)..., "_ZentfRegion"};
 }
 
 }  // namespace
@@ -45,8 +45,8 @@ std::span<const std::string> OpNames() {
   return names;
 }
 
-void CountCalls(int pool, size_t op, uint64_t calls) {
-  call_counts[pool][op].fetch_add(calls, std::memory_order_relaxed);
+void CountCalls(int workspace, size_t op, uint64_t calls) {
+  call_counts[workspace][op].fetch_add(calls, std::memory_order_relaxed);
 }
 
 uint64_t CallsOf(size_t op) {

@@ -8,16 +8,16 @@
 #include <variant>
 
 #include "engine/runtime/context.h"
-#include "engine/schema/region.h"
+#include "engine/schema/module.h"
 
 namespace zentf::executor {
 
-// An op is known by its index in schema::Operation. The region itself comes after them.
+// An op is known by its index in schema::Operation. A whole call of a model comes after them.
 inline constexpr size_t kRegionOpIndex = std::variant_size_v<schema::Operation>;
 
 std::span<const std::string> OpNames();
-// Each pool has counters of its own, so that callers do not write to the same.
-void CountCalls(int pool, size_t op, uint64_t calls);
+// Each workspace has counters of its own, so that callers do not write to the same.
+void CountCalls(int workspace, size_t op, uint64_t calls);
 uint64_t CallsOf(size_t op);
 
 struct StepTiming {

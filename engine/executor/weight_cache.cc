@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -40,60 +41,76 @@ class Table {
   size_t next_sweep_ = 0;
 };
 
-bool LiesIn(const Tensor& part, const Tensor& whole) {
-  return reinterpret_cast<uintptr_t>(part.data) - reinterpret_cast<uintptr_t>(whole.data) <
-         whole.bytes();
+// Null unless the host has a cache, and every source has a key that means the same in all
+// processes.
+std::optional<StoredWeights> StoredFor(const Recipe& recipe, Arguments inputs,
+                                       const HostMemory& host) {
+  if (host.cache == nullptr) return std::nullopt;
+  std::string description = recipe.fingerprint;
+  for (const int32_t input : recipe.inputs) {
+    const WeightKey key = inputs.KeyOf(input);
+    if (!key.is_versioned()) return std::nullopt;
+    description +=
+        StrCat(" ", key.id, ".", key.version, NameOf(inputs[input].dtype), inputs[input].shape);
+  }
+  return StoredWeights(host.cache, description);
+}
+
+// A result that stayed where the recipe made it would pin a piece of the activations' workspace.
+void MoveToWeightMemory(Tensor& result, std::span<const Tensor> sources) {
+  const auto holds = [&](const Tensor& source) { return result.LiesIn(source); };
+  if (result.bytes() == 0 || (!result.ours && std::ranges::any_of(sources, holds))) return;
+  const std::shared_ptr<void> copy = AllocateWeights(result.bytes());
+  result = {result.dtype, result.shape, std::memcpy(copy.get(), result.data, result.bytes()), copy};
 }
 
 }  // namespace
 
-SharedDerived Derived::Cached(const Context& context, const Recipe& recipe,
-                              std::span<const Tensor> inputs, const Lender& lender) {
+SharedDerived Derived::Cached(const Context& context, const Recipe& recipe, Arguments inputs,
+                              const HostMemory& host) {
   auto derived = std::make_shared<Derived>();
   std::vector<Tensor> sources;
   std::string key = recipe.fingerprint;
   for (const int32_t input : recipe.inputs) {
-    const auto& held =
-        derived->sources_.emplace_back(HeldWeight::Of(context, inputs[input], lender));
+    const auto& held = derived->sources_.emplace_back(
+        HeldWeight::Of(context, inputs[input], host, inputs.KeyOf(input)));
     sources.push_back(held->Borrowed());
     key += StrCat(" ", reinterpret_cast<uintptr_t>(held.get()));
   }
   if (SharedDerived known = Table::Get().FindOrAdd(key, nullptr)) return known;
-  derived->Derive(context, recipe, sources);
+  const std::optional<StoredWeights> stored = StoredFor(recipe, inputs, host);
+  derived->Derive(context, recipe, sources, stored ? &*stored : nullptr);
   return Table::Get().FindOrAdd(key, derived);
 }
 
-SharedDerived Derived::Fleeting(const Context& context, const Recipe& recipe,
-                                std::span<const Tensor> inputs) {
+SharedDerived Derived::Fleeting(const Context& context, const Recipe& recipe, Arguments inputs) {
   auto derived = std::make_shared<Derived>();
   std::vector<Tensor> sources;
   sources.reserve(recipe.inputs.size());
   for (const int32_t input : recipe.inputs) sources.push_back(inputs[input].Borrowed());
-  derived->Derive(context, recipe, sources);
+  derived->Derive(context, recipe, sources, nullptr);
   return derived;
 }
 
-void Derived::Derive(const Context& context, const Recipe& recipe,
-                     std::span<const Tensor> sources) {
+void Derived::Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
+                     const StoredWeights* stored) {
   const bool kept = !sources_.empty();
-  results_.resize(recipe.executable.outputs());
-  recipe.executable.Run(context, Binding(), sources, results_);
-  for (Tensor& result : results_) {
-    const auto holds = [&](const Tensor& source) { return LiesIn(result, source); };
-    // It would otherwise pin a piece of the activations' pool.
-    if (kept && result.bytes() > 0 &&
-        (result.ours || std::none_of(sources.begin(), sources.end(), holds))) {
-      const std::shared_ptr<void> copy = AllocateWeights(result.bytes());
-      result = {result.dtype, result.shape, std::memcpy(copy.get(), result.data, result.bytes()),
-                copy};
-    }
-    result.forms = &forms_.emplace_back(kept);
+  const auto derive = [&] {
+    std::vector<Tensor> results(recipe.executable.outputs());
+    recipe.executable.Run(context, Binding(), sources, results);
+    for (size_t i = 0; kept && i < results.size(); ++i) MoveToWeightMemory(results[i], sources);
+    return results;
+  };
+  results_ = stored != nullptr ? stored->Results(context, sources, derive) : derive();
+  for (size_t i = 0; i < results_.size(); ++i) {
+    forms_.emplace_back(kept, stored != nullptr ? stored->FormsOf(i, results_[i]) : nullptr);
+    results_[i] = std::move(results_[i]).WithForms(&forms_.back());
   }
 }
 
-bool Derived::IsOf(const Recipe& recipe, std::span<const Tensor> inputs) const {
+bool Derived::IsOf(const Recipe& recipe, Arguments inputs) const {
   const auto is_input = [&](const auto& source, int32_t input) {
-    return source->Is(inputs[input]);
+    return source->Is(inputs[input], inputs.KeyOf(input));
   };
   return std::equal(sources_.begin(), sources_.end(), recipe.inputs.begin(), recipe.inputs.end(),
                     is_input);

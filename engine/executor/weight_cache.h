@@ -6,6 +6,7 @@
 
 #include "engine/compute/weights/packed_forms.h"
 #include "engine/executor/held_weight.h"
+#include "engine/executor/stored_weights.h"
 
 namespace zentf::executor {
 
@@ -14,15 +15,14 @@ class Derived {
  public:
   // Shared by all the functions of a model, for as long as one of them holds it.
   static std::shared_ptr<const Derived> Cached(const Context& context, const Recipe& recipe,
-                                               std::span<const Tensor> inputs,
-                                               const Lender& lender);
+                                               Arguments inputs, const HostMemory& host);
 
-  // For one call. It holds nothing, so TensorFlow may update the weights in place afterwards.
+  // For one call. It holds nothing, so the host may update the weights in place afterwards.
   static std::shared_ptr<const Derived> Fleeting(const Context& context, const Recipe& recipe,
-                                                 std::span<const Tensor> inputs);
+                                                 Arguments inputs);
 
   // `inputs` are always the whole program's.
-  bool IsOf(const Recipe& recipe, std::span<const Tensor> inputs) const;
+  bool IsOf(const Recipe& recipe, Arguments inputs) const;
   bool IsObsolete() const;
 
   // One for each input of the recipe.
@@ -30,7 +30,8 @@ class Derived {
   std::span<const Tensor> results() const { return results_; }
 
  private:
-  void Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources);
+  void Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
+              const StoredWeights* stored);
 
   std::vector<std::shared_ptr<const HeldWeight>> sources_;
   std::vector<Tensor> results_;

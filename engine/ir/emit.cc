@@ -24,8 +24,8 @@ Values Invariants(Function& function, const Scope* body, const Values& results) 
   return {outer.begin(), outer.end()};
 }
 
-Emitted EmitScope(Function& function, const Scope* scope, const Values& inputs,
-                  const Values& results);
+schema::Program EmitScope(Function& function, const Scope* scope, const Values& inputs,
+                          const Values& results);
 
 // A node as a step, but for the numbers of its values.
 struct Unnumbered {
@@ -37,23 +37,23 @@ struct Unnumbered {
 Unnumbered EmitLoop(Function& function, Node& node) {
   const Scope* body = node.bodies[0];
   const auto count = static_cast<int>(node.outputs.size());
-  const Value condition = node.inputs[count];
+  const LoopOperands operands = LoopOperandsOf(node);
   Values arguments, parameters, next, outputs;
   for (int port = 0; port < count; ++port) {
     if (body->state->outputs[port].replacement) continue;
-    arguments.push_back(node.inputs[port]);
+    arguments.push_back(operands.first[port]);
     parameters.push_back(body->state->output(port));
-    next.push_back(node.inputs[count + 1 + port]);
+    next.push_back(operands.next[port]);
     outputs.push_back(node.output(port));
   }
   Values results = next;
-  results.push_back(condition);
+  results.push_back(operands.condition);
   for (const Value invariant : Invariants(function, body, results)) {
     arguments.push_back(invariant);
     parameters.push_back(invariant);
   }
-  return {schema::Loop{EmitScope(function, body, parameters, {condition}).program,
-                       EmitScope(function, body, parameters, next).program},
+  return {schema::Loop{EmitScope(function, body, parameters, {operands.condition}),
+                       EmitScope(function, body, parameters, next)},
           arguments, outputs};
 }
 
@@ -63,40 +63,38 @@ Unnumbered EmitOperation(Function& function, Node& node) {
   for (int port = 0; port < std::ssize(node.outputs); ++port)
     step.outputs.push_back(node.output(port));
   if (!As<schema::Branch>(node)) return step;
-  const auto first = node.inputs.begin() + 1;
-  const auto middle = first + std::ssize(node.outputs);
-  step.inputs = Invariants(function, node.bodies[0], {first, node.inputs.end()});
+  const auto [condition, if_false, if_true] = BranchOperandsOf(node);
+  Values results(if_false.begin(), if_false.end());
+  results.insert(results.end(), if_true.begin(), if_true.end());
+  step.inputs = Invariants(function, node.bodies[0], results);
   step.operation = schema::Branch{
-      EmitScope(function, node.bodies[0], step.inputs, {first, middle}).program,
-      EmitScope(function, node.bodies[1], step.inputs, {middle, node.inputs.end()}).program};
-  step.inputs.insert(step.inputs.begin(), node.inputs[0]);
+      EmitScope(function, node.bodies[0], step.inputs, {if_false.begin(), if_false.end()}),
+      EmitScope(function, node.bodies[1], step.inputs, {if_true.begin(), if_true.end()})};
+  step.inputs.insert(step.inputs.begin(), condition);
   return step;
 }
 
-Emitted EmitScope(Function& function, const Scope* scope, const Values& inputs,
-                  const Values& results) {
-  Emitted emitted;
+schema::Program EmitScope(Function& function, const Scope* scope, const Values& inputs,
+                          const Values& results) {
+  schema::Program emitted;
   std::map<Value, int32_t> numbers;
-  const auto define = [&](Value value) {
-    numbers.emplace(value, emitted.dtypes.size());
-    emitted.dtypes.push_back(value->dtype);
-  };
+  int32_t count = 0;
+  const auto define = [&](Value value) { numbers.emplace(value, count++); };
   const auto numbers_of = [&](const Values& values) {
     std::vector<int32_t> list;
     for (const Value value : values) list.push_back(numbers.at(value));
     return list;
   };
   for (const Value input : inputs) define(input);
-  emitted.program.inputs = static_cast<int32_t>(inputs.size());
+  emitted.inputs = static_cast<int32_t>(inputs.size());
   for (Node* node : Schedule(function, scope, results)) {
     if (node->scope != scope || !node->operation) continue;
     Unnumbered step = EmitOperation(function, *node);
-    emitted.program.steps.push_back({std::string(node->name), std::move(step.operation),
-                                     numbers_of(step.inputs),
-                                     static_cast<int32_t>(step.outputs.size())});
+    emitted.steps.push_back({std::string(node->name), std::move(step.operation),
+                             numbers_of(step.inputs), static_cast<int32_t>(step.outputs.size())});
     for (const Value output : step.outputs) define(output);
   }
-  emitted.program.results = numbers_of(results);
+  emitted.results = numbers_of(results);
   return emitted;
 }
 
@@ -110,7 +108,7 @@ Values InputsBehind(Function& function, const Values& results) {
   return inputs;
 }
 
-Emitted Emit(Function& function, const Values& inputs, const Values& results) {
+schema::Program Emit(Function& function, const Values& inputs, const Values& results) {
   return EmitScope(function, function.top(), inputs, results);
 }
 

@@ -10,12 +10,7 @@ namespace zentf::ir {
 // The function's inputs that `results` depend on.
 Values InputsBehind(Function& function, const Values& results);
 
-struct Emitted {
-  schema::Program program;
-  std::vector<DType> dtypes;  // Of each value of the program.
-};
-
 // `inputs` must include InputsBehind(results).
-Emitted Emit(Function& function, const Values& inputs, const Values& results);
+schema::Program Emit(Function& function, const Values& inputs, const Values& results);
 
 }  // namespace zentf::ir

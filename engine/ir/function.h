@@ -1,5 +1,5 @@
-// A region as pure dataflow, which is what the rewrites work on. Devices, control edges, frames
-// and fetches were settled when the region was chosen, so all that a rule has to respect is who
+// A graph as pure dataflow, which is what the rewrites work on. The front end has settled devices,
+// control edges and fetches, so all that a rule has to respect is who
 // else reads a value.
 #pragma once
 
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/base/function_ref.h"
+#include "engine/base/settings.h"
 #include "engine/ir/symbols.h"
 #include "engine/schema/program.h"
 
@@ -68,9 +69,7 @@ enum class Origin : uint8_t { kConstants, kWeights, kData };
 struct Node {
   std::optional<schema::Operation> operation;  // None for inputs, a loop's state and the results.
   std::string_view name;                       // Of the user's node.
-  // A loop has the first state, the condition and the next state. A branch has the condition, the
-  // results if it is false and those if it is true.
-  Values inputs;
+  Values inputs;                               // For those of a loop or a branch, see below.
   std::vector<Output> outputs;
   Scope* scope = nullptr;
   std::vector<Scope*> bodies;  // A loop's one, or a branch's two.
@@ -88,6 +87,30 @@ struct Node {
   Value output(int port = 0) { return {this, port}; }
   Scope* ScopeOfInput(size_t index) const;
 };
+
+struct LoopOperands {
+  std::span<const Value> first;  // The state before the first iteration.
+  Value condition;
+  std::span<const Value> next;  // The state after an iteration.
+};
+
+inline LoopOperands LoopOperandsOf(const Node& loop) {
+  const std::span inputs = loop.inputs;
+  const size_t count = inputs.size() / 2;
+  return {inputs.first(count), inputs[count], inputs.last(count)};
+}
+
+struct BranchOperands {
+  Value condition;
+  std::span<const Value> if_false;  // The results of each arm.
+  std::span<const Value> if_true;
+};
+
+inline BranchOperands BranchOperandsOf(const Node& branch) {
+  const std::span inputs = branch.inputs;
+  const size_t count = inputs.size() / 2;
+  return {inputs[0], inputs.subspan(1, count), inputs.last(count)};
+}
 
 inline bool Scope::is_arm() const { return state != nullptr && state->outputs.empty(); }
 
@@ -112,6 +135,10 @@ class Function {
     scope_ = scope;
   }
   Scope* scope() const { return scope_; }
+
+  // Which rules may run on it. There is one bit for each Feature.
+  void Disable(uint32_t features) { disabled_ = features; }
+  bool Enabled(Feature feature) const { return IsEnabled(feature, disabled_); }
 
   // From now on nothing that could fail leaves its loop.
   void StopSpeculating() { speculates_ = false; }
@@ -162,6 +189,7 @@ class Function {
   Node* results_ = nullptr;
   std::string_view name_;
   Scope* scope_ = nullptr;
+  uint32_t disabled_ = 0;
   bool speculates_ = true;
   int visits_ = 0;
   int replacements_ = 0;

@@ -24,12 +24,23 @@ Element FirstElement(const schema::Constant& constant) {
 
 std::optional<Opcode> OpcodeOf(const Node& node) {
   const auto* elementwise = As<schema::Elementwise>(node);
-  if (!elementwise || elementwise->formula.size() != 1) return std::nullopt;
-  const auto& [opcode, operands] = elementwise->formula[0];
+  return elementwise ? OpcodeOf(*elementwise) : std::nullopt;
+}
+
+std::optional<Opcode> OpcodeOf(const schema::Elementwise& elementwise) {
+  if (elementwise.formula.size() != 1) return std::nullopt;
+  const auto& [opcode, operands] = elementwise.formula[0];
   for (int i = 0; i < OperandCount(opcode); ++i) {
     if (operands[i] != Operand::Input(i)) return std::nullopt;
   }
   return opcode;
+}
+
+Values OutputsOf(Value value) {
+  Values outputs;
+  for (int port = 0; port < std::ssize(value.node->outputs); ++port)
+    outputs.push_back(value.node->output(port));
+  return outputs;
 }
 
 bool Is(const Node& node, LayoutKind kind) { return HasKind<schema::Layout>(node, kind); }

@@ -25,6 +25,7 @@ const Operation* As(Value value) {
 
 // The opcode of an elementwise node that has not been fused: its operands are its inputs.
 std::optional<Opcode> OpcodeOf(const Node& node);
+std::optional<Opcode> OpcodeOf(const schema::Elementwise& elementwise);
 
 inline bool Is(const Node& node, Opcode opcode) { return OpcodeOf(node) == opcode; }
 bool Is(const Node& node, LayoutKind kind);
@@ -34,6 +35,9 @@ bool Is(const Node& node, schema::Conv::Kind kind);
 
 // An ordinary 1x1 convolution without strides or padding.
 bool IsPointwise(const Node& node);
+
+// All the outputs of the node that makes `value`.
+Values OutputsOf(Value value);
 
 // The inputs of the node that makes `value`, if it is of that kind.
 template <typename Kind>

@@ -7,6 +7,7 @@
 
 #include "engine/base/function_ref.h"
 #include "engine/ir/match.h"
+#include "engine/schema/operands.h"
 
 namespace zentf::ir {
 
@@ -29,8 +30,11 @@ struct Site {
 
   // The float32 result of an operation whose epilogue reads the inputs from `first` on.
   Type Finished(MaybeShape shape, const Formula& epilogue, size_t first) const {
-    return {DType::kFloat,
-            Broadcast(std::move(shape), in.subspan(first, EpilogueInputs(epilogue)))};
+    return Finished(std::move(shape), in.subspan(first, EpilogueInputs(epilogue)));
+  }
+
+  Type Finished(MaybeShape shape, std::span<const Value> epilogue) const {
+    return {DType::kFloat, Broadcast(std::move(shape), epilogue)};
   }
 
   // The shape that a vector stands for, without the elements that may be negative.

@@ -143,9 +143,8 @@ Value SplitState(Builder& builder, Node& node) {
   for (int port = 0, count = static_cast<int>(node.outputs.size()); port < count && node.attached;
        ++port) {
     const Value state = node.bodies[0]->state->output(port);
-    const Value next = node.inputs[node.outputs.size() + 1 + port];
-    if (state->users.empty() || !SameShape(state, node.inputs[port]) || !SameShape(state, next))
-      continue;
+    const Value first = LoopOperandsOf(node).first[port], next = LoopOperandsOf(node).next[port];
+    if (state->users.empty() || !SameShape(state, first) || !SameShape(state, next)) continue;
     if (!SplitStack(builder, node, port, state, next)) UnwrapView(builder, node, port, state, next);
   }
   return {};

@@ -113,7 +113,7 @@ Value UntransposeConv(Builder& builder, Node& node) {
   const Value turned = builder.Transpose(
       builder.Apply(LayoutKind::kReverse, {filter, builder.Integers(spatial)}), swapped);
   if (flat) return builder.Add(schema::Conv{.window = windows[0], .epilogue = {}}, {image, turned});
-  return builder.Add(schema::Conv3D{windows[1], windows[0], false, {}}, {image, turned});
+  return builder.Add(schema::Conv3D{windows[1], windows[0], {}, {}}, {image, turned});
 }
 
 // Conv(Pad(x)) -> Conv(x), and likewise for pooling. Conv1D has a view between the two.

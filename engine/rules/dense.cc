@@ -3,6 +3,7 @@
 
 #include "engine/ir/cut.h"
 #include "engine/rules/rules.h"
+#include "engine/schema/operands.h"
 
 namespace zentf::rules {
 namespace {
@@ -115,20 +116,23 @@ Value FuseGate(Builder& builder, Node& node) {
            As<schema::MatMul>(other)->transpose_b == As<schema::MatMul>(node)->transpose_b &&
            SameShape(input, node.output());
   };
-  Values own(node.inputs.begin() + 1, node.inputs.end());
-  const auto found = std::find_if(own.begin() + 1, own.end(), is_gate);
-  if (found == own.end()) return {};
+  Values own = node.inputs;
+  auto gated = OperandsOf(*As<schema::MatMul>(node), std::span(own)).layer;
+  const auto found = std::ranges::find_if(gated.epilogue, is_gate);
+  if (found == gated.epilogue.end()) return {};
   const Node& gate = *found->node;
   schema::GatedMatMul both = {*As<schema::MatMul>(gate), *As<schema::MatMul>(node)};
-  const Operand was = Operand::Input(static_cast<int>(found - own.begin()));
-  const Operand last = Operand::Input(static_cast<int>(own.size()) - 1);
+  // The gate's result changes places with the epilogue's last input, and then leaves the list.
+  const Operand was = Operand::Input(static_cast<int>(found - gated.epilogue.begin()) + 1);
+  const Operand last = Operand::Input(static_cast<int>(gated.epilogue.size()));
   for (Instruction& instruction : both.gated.epilogue) {
     for (Operand& operand : instruction.operands)
       operand = operand == was ? last : operand == last ? was : operand;
   }
-  *found = own.back();
+  *found = gated.epilogue.back();
+  gated.epilogue = gated.epilogue.first(gated.epilogue.size() - 1);
   Values inputs = gate.inputs;
-  inputs.insert(inputs.end(), own.begin(), own.end() - 1);
+  gated.AppendTo(inputs);
   return builder.AddLike(both, inputs, {node.output()}).output();
 }
 
@@ -167,7 +171,7 @@ Value GroupProducts(Builder& builder, Node& node) {
   for (Node* member : node.inputs[0]->users) {
     if (!can_join(*member) || outputs.size() == kMaxMembers) continue;
     group.members.push_back(*As<schema::MatMul>(*member));
-    inputs.insert(inputs.end(), member->inputs.begin() + 1, member->inputs.end());
+    OperandsOf(group.members.back(), std::span(member->inputs)).layer.AppendTo(inputs);
     outputs.push_back(member->output());
   }
   if (outputs.size() < 2) return {};

@@ -1,5 +1,6 @@
 // What joins a depthwise convolution: the convolutions around it, and the mean of its result.
 #include "engine/rules/rules.h"
+#include "engine/schema/operands.h"
 
 namespace zentf::rules {
 
@@ -24,7 +25,7 @@ Value ChainConvs(Builder& builder, Node& node) {
   Values inputs = {stages[0]->inputs[0]};
   for (const Node* stage : stages) {
     chain.stages.push_back(*As<schema::Conv>(*stage));
-    inputs.insert(inputs.end(), stage->inputs.begin() + 1, stage->inputs.end());
+    OperandsOf(chain.stages.back(), std::span(stage->inputs)).layer.AppendTo(inputs);
   }
   const Value end = stages.back()->output();
   builder.Replace(end, builder.AddLike(chain, inputs, {end}).output());

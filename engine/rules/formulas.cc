@@ -4,12 +4,14 @@
 #include <set>
 
 #include "engine/base/settings.h"
+#include "engine/ir/pattern.h"
 #include "engine/rules/rules.h"
 
 namespace zentf::rules {
 namespace {
 
 using namespace ir;
+using namespace ir::pattern;
 
 constexpr size_t kMaxNodes = kMaxFormulaLength;
 
@@ -36,12 +38,11 @@ struct ByPosition {
 bool TakesEpilogue(const Node& node) { return node.operation && EpilogueOf(*node.operation); }
 
 const Values* MatchDivNoNan(Value value) {
-  const Values* select = Match(value, Opcode::kSelect);
-  const Values* test = select ? Match((*select)[0], Opcode::kEqual) : nullptr;
-  const Values* quotient = test ? Match((*select)[2], Opcode::kDiv) : nullptr;
-  const bool fits = quotient && (*test)[0] == (*quotient)[1] && ScalarOf((*test)[1]) == 0 &&
-                    ScalarOf((*select)[1]) == 0;
-  return fits ? quotient : nullptr;
+  Value divisor, quotient, dividend;
+  const bool fits =
+      Matches(value, Op(Opcode::kSelect, Op(Opcode::kEqual, Capture(divisor), Scalar(0)), Scalar(0),
+                        Capture(quotient, Op(Opcode::kDiv, Capture(dividend), Equal(divisor)))));
+  return fits ? &quotient.node->inputs : nullptr;
 }
 
 // Readers are taken in topological order, so a node that depends on the tail through anything but
@@ -124,7 +125,7 @@ Value MergeFormulas(Builder& builder, Node& node) {
   if (!OpcodeOf(node)) return {};
   const Value end = node.output();
   std::set<Node*, ByPosition> members, candidates = {&node};
-  const size_t limit = Enabled(Feature::kElementwise) ? kMaxNodes : 1;
+  const size_t limit = builder.Enabled(Feature::kElementwise) ? kMaxNodes : 1;
   while (!candidates.empty() && members.size() < limit) {
     Node* next = candidates.extract(std::prev(candidates.end())).value();
     const std::vector<Node*>& users = next->outputs[0].users;

@@ -25,7 +25,7 @@ bool IsViewOfTable(Builder& builder, const Node& reader, Value value) {
 Node& Derive(Builder& builder, const Values& values) {
   const Values sources = InputsBehind(builder, values);
   builder.SetContext(values[0].node->name, builder.top());
-  return builder.AddLike(schema::Weights{Emit(builder, sources, values).program}, sources, values);
+  return builder.AddLike(schema::Weights{Emit(builder, sources, values)}, sources, values);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "engine/rules/rules.h"
+#include "engine/schema/operands.h"
 
 namespace zentf::rules {
 namespace {
@@ -77,14 +78,6 @@ Values PartsFor(const Node& reader, Value whole) {
   return in_parts ? PartsOf(whole) : Values{whole};
 }
 
-// The inputs of `reader`, with the first part as its image and the others at the end.
-Values WithParts(const Node& reader, const Values& parts) {
-  Values inputs = reader.inputs;
-  inputs[0] = parts[0];
-  inputs.insert(inputs.end(), parts.begin() + 1, parts.end());
-  return inputs;
-}
-
 }  // namespace
 
 // Pool(Concat(parts)) -> Pool(parts)
@@ -93,15 +86,19 @@ Value PoolParts(Builder& builder, Node& node) {
   const Values parts = PartsFor(node, node.inputs[0]);
   if (parts.size() == 1) return {};
   schema::Pool pool = *As<schema::Pool>(node);
+  const schema::PoolOperands<const Value> operands = {
+      parts[0], OperandsOf(pool, std::span<const Value>(node.inputs)).epilogue,
+      std::span(parts).subspan(1)};
   pool.parts = static_cast<int32_t>(parts.size());
-  return builder.AddLike(pool, WithParts(node, parts), {node.output()}).output();
+  return builder.AddLike(pool, operands.List(), {node.output()}).output();
 }
 
 // Conv(f(Concat(parts))) -> Conv(parts) with the prologue f
 Value FuseImage(Builder& builder, Node& node) {
   if (node.inputs.empty() || !ConvolvesOnly(node, node.inputs[0])) return {};
   schema::Conv conv = *As<schema::Conv>(node);
-  Values operands = {node.inputs[0]};
+  const auto layer = OperandsOf(conv, std::span<const Value>(node.inputs)).layer;
+  Values operands = {node.inputs[0]};  // Of the prologue.
   if (const int image = PrologueInput(operands[0]); image >= 0) {
     conv.prologue = As<schema::Elementwise>(operands[0])->formula;
     operands = operands[0].node->inputs;
@@ -117,9 +114,9 @@ Value FuseImage(Builder& builder, Node& node) {
   const Values parts = PartsFor(node, operands[0]);
   if (parts[0] == node.inputs[0]) return {};
   conv.parts = static_cast<int32_t>(parts.size());
-  Values inputs = WithParts(node, parts);
-  inputs.insert(inputs.end(), operands.begin() + 1, operands.end());
-  return builder.AddLike(conv, inputs, {node.output()}).output();
+  const schema::ConvOperands<const Value> fused = {parts[0], layer, std::span(parts).subspan(1),
+                                                   std::span(operands).subspan(1)};
+  return builder.AddLike(conv, fused.List(), {node.output()}).output();
 }
 
 // Concat(Concat(a, b), c) -> Concat(a, b, c)

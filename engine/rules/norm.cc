@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/ir/pattern.h"
 #include "engine/rules/formulas.h"
 #include "engine/rules/rules.h"
 
@@ -9,6 +10,7 @@ namespace zentf::rules {
 namespace {
 
 using namespace ir;
+using namespace ir::pattern;
 using enum Opcode;
 
 // How far a factor or a term is followed. Grappler regroups products and sums a little.
@@ -100,36 +102,33 @@ struct Statistics {
 // From TensorFlow 2.22, moments gives max(mean(d^2) - mean(d)^2, 0) for d = x - mean(x). The second
 // mean is only rounding error. Returns the first, or `variance` if it is not of that form.
 Value WithoutCorrection(Value variance) {
-  const Values* bounded = Match(variance, kMax);
-  if (!bounded) return variance;
-  const int side = ScalarOf((*bounded)[0]) ? 0 : 1;
-  const Values* terms = Match((*bounded)[1 - side], kSub);
-  const Reduction over = terms ? MeanOf((*terms)[0]) : Reduction();
-  if (!over.source || ScalarOf((*bounded)[side]) != 0.0F) return variance;
-  const Values* square = Match(over.source, kSquare);
-  const Values* error = Match((*terms)[1], kSquare);
-  if (!square || !error || !MeanOf((*error)[0]).IsOf((*square)[0], over)) return variance;
-  const Values* deviation = Match((*square)[0], kSub);
-  return deviation && MeanOf((*deviation)[1]).IsOf((*deviation)[0], over) ? (*terms)[0] : variance;
+  Value squares, error, deviation, x, mean;
+  if (!Matches(variance,
+               Op(kMax, Op(kSub, Capture(squares), Op(kSquare, Capture(error))), Scalar(0))))
+    return variance;
+  const Reduction over = MeanOf(squares);
+  const bool fits =
+      Matches(over.source, Op(kSquare, Capture(deviation, Op(kSub, Capture(x), Capture(mean))))) &&
+      MeanOf(error).IsOf(deviation, over) && MeanOf(mean).IsOf(x, over);
+  return fits ? squares : variance;
 }
 
 // Matches mean((x - mean(x))^2) + epsilon, and mean(x^2) + epsilon.
 std::optional<Statistics> MatchVariance(Value value) {
-  const Values* sum = Match(value, kAdd);
-  if (!sum) return std::nullopt;
-  const int side = ScalarOf((*sum)[0]) ? 0 : 1;
-  const std::optional<float> epsilon = ScalarOf((*sum)[side]);
-  const Reduction over = MeanOf(WithoutCorrection((*sum)[1 - side]));
-  if (!epsilon || !over.source) return std::nullopt;
-
-  const Values* square = Match(over.source, kSquare);
-  const Values* pair = square ? Match((*square)[0], kSub) : Match(over.source, kSquaredDifference);
-  for (int i = 0; pair && i < 2; ++i) {
-    const Value x = (*pair)[i];
-    const Value mean = (*pair)[1 - i];
-    if (MeanOf(mean).IsOf(x, over)) return Statistics{over, *epsilon, x, mean};
-  }
-  return square ? std::optional(Statistics{over, *epsilon, (*square)[0], {}}) : std::nullopt;
+  Value variance, x, mean;
+  float epsilon = 0;
+  if (!Matches(value, Op(kAdd, AnyScalar(epsilon), Capture(variance)))) return std::nullopt;
+  const Reduction over = MeanOf(WithoutCorrection(variance));
+  const auto its_mean =
+      Capture(mean, Where([&](Value each) { return MeanOf(each).IsOf(x, over); }));
+  const auto from_x = [&](Value each) { return MeanOf(mean).IsOf(each, over); };
+  const auto deviation =
+      Either(Op(kSub, Capture(x), its_mean), Op(kSub, Capture(mean), Capture(x, Where(from_x))));
+  if (Matches(over.source,
+              Either(Op(kSquare, deviation), Op(kSquaredDifference, Capture(x), its_mean))))
+    return Statistics{over, epsilon, x, mean};
+  if (Matches(over.source, Op(kSquare, Capture(x)))) return Statistics{over, epsilon, x, {}};
+  return std::nullopt;
 }
 
 // The additions and subtractions that `value` alone flows through, in order.
@@ -187,12 +186,12 @@ bool FuseDistributed(Builder& builder, const Statistics& found, Value scale,
 // (x - mean) * scale -> Norm(x) * factors, where gamma may also have been applied to x - mean
 bool FuseProduct(Builder& builder, const Statistics& found, Node& product, Value numerator,
                  Values factors) {
-  if (const Values* inner = Match(numerator, kMul); inner && !found.IsNumerator(numerator)) {
-    const int side = found.IsNumerator((*inner)[0]) ? 0 : 1;
-    factors.push_back((*inner)[1 - side]);
-    numerator = (*inner)[side];
+  const auto centred = Where([&](Value each) { return found.IsNumerator(each); });
+  if (!Matches(numerator, centred)) {
+    Value gamma;
+    if (!Matches(numerator, Op(kMul, centred, Capture(gamma)))) return false;
+    factors.push_back(gamma);
   }
-  if (!found.IsNumerator(numerator)) return false;
   builder.Replace(product.output(), found.Normalised(builder, factors));
   return true;
 }

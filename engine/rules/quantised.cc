@@ -65,9 +65,8 @@ Value KeepCodes(Builder& builder, Node& node) {
   schema::MatMul matmul = *old;
   matmul.transpose_b = false;
   const Dim depth = packed->dim(0), columns = packed->dim(1);
-  matmul.integers &= depth.is_constant() && columns.is_constant() &&
-                     IsWorthCompressing(depth.offset, columns.offset) &&
-                     !ScoresVocabulary(depth.offset, columns.offset);
+  matmul.precision.integers &= depth.is_constant() && columns.is_constant() &&
+                               DenseSizeOf(depth.offset, columns.offset) == DenseSize::kLarge;
   const Value uncast = BeforeCast(builder, node.inputs[0]);
   matmul.casts_a = static_cast<bool>(uncast);
   return builder.Add(matmul, {uncast ? uncast : node.inputs[0], packed});
@@ -79,13 +78,12 @@ Value KeepCodes(Builder& builder, Node& node) {
 Value BalanceVocabulary(Builder& builder, Node& node) {
   const schema::MatMul* old = DenseLayer(node);
   if (!old) return {};
-  const Scheme asked = old->precision().AskedScheme();
+  const Scheme asked = old->precision.AskedScheme();
   const Value b = node.inputs[1];
   const Dim depth = b->dim(old->transpose_b ? 1 : 0), columns = b->dim(old->transpose_b ? 0 : 1);
   if (!IsInteger(asked.weights) || !depth.is_constant() || !columns.is_constant() ||
-      !IsWorthCompressing(depth.offset, columns.offset) ||
-      !ScoresVocabulary(depth.offset, columns.offset) || depth.offset > kMostRotatedDepth ||
-      node.inputs[0]->dim(-1) != depth) {
+      DenseSizeOf(depth.offset, columns.offset) != DenseSize::kVocabulary ||
+      depth.offset > kMostRotatedDepth || node.inputs[0]->dim(-1) != depth) {
     return {};
   }
   const Value gain = GainBehind(builder, node.inputs[0]);

@@ -1,11 +1,13 @@
 // x * cosines + Concat(-x[..., half:], x[..., :half]) * sines -> Rotary(x, cosines, sines)
 #include "engine/ir/cut.h"
+#include "engine/ir/pattern.h"
 #include "engine/rules/rules.h"
 
 namespace zentf::rules {
 namespace {
 
 using namespace ir;
+using namespace ir::pattern;
 
 // The two tensors that lie side by side along the last axis of `value`.
 const Values* HalvesOf(Builder& builder, Value value) {
@@ -41,23 +43,17 @@ Value Unturned(Builder& builder, Value turned) {
 }  // namespace
 
 Value FuseRotary(Builder& builder, Node& node) {
-  if (!Is(node, Opcode::kAdd)) return {};
-  for (const int side : {0, 1}) {
-    const Value straight = node.inputs[side];
-    const Values* across = Match(node.inputs[1 - side], Opcode::kMul);
-    if (!across || !Is(*straight.node, Opcode::kMul)) return {};
-    for (const int factor : {0, 1}) {
-      const Value x = Unturned(builder, (*across)[factor]);
-      const Value cosines = x ? OtherInput(*straight.node, x) : Value();
-      const Value sines = (*across)[1 - factor];
-      if (cosines && x->rank() >= 2 && SameShape(x, node.output()) && SameShape(cosines, sines) &&
-          cosines->dim(-1) == x->dim(-1) && x->dtype == DType::kFloat &&
-          cosines->dtype == DType::kFloat && sines->dtype == DType::kFloat) {
-        return builder.Add(schema::Rotary{}, {x, cosines, sines});
-      }
-    }
-  }
-  return {};
+  using enum Opcode;
+  Value x, cosines, sines;
+  const auto turned =
+      Where([&](Value each) { return static_cast<bool>(x = Unturned(builder, each)); });
+  if (!Matches(node.output(),
+               Op(kAdd, Op(kMul, turned, Capture(sines)), Op(kMul, Equal(x), Capture(cosines)))))
+    return {};
+  const bool fits = x->rank() >= 2 && SameShape(x, node.output()) && SameShape(cosines, sines) &&
+                    cosines->dim(-1) == x->dim(-1) && x->dtype == DType::kFloat &&
+                    cosines->dtype == DType::kFloat && sines->dtype == DType::kFloat;
+  return fits ? builder.Add(schema::Rotary{}, {x, cosines, sines}) : Value();
 }
 
 }  // namespace zentf::rules

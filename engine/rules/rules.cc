@@ -7,6 +7,7 @@
 #include "engine/base/text.h"
 #include "engine/ir/print.h"
 #include "engine/ir/verify.h"
+#include "engine/rules/phases.h"
 
 namespace zentf::rules {
 namespace {
@@ -83,28 +84,26 @@ void Whole(Builder& builder, std::string_view name, void (*rewrite)(Builder&)) {
   if (before != std::pair(builder.replacements(), builder.nodes().size())) Inspect(builder, name);
 }
 
-}  // namespace
-
-void ApplyRules(Builder& builder) {
-  Inspect(builder, "lowering");
-
-  // Canonicalise.
-  UntilSettled(builder, {ZENTF_RULE(SimplifyCut), ZENTF_RULE(SimplifyUpdate),
-                         ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SplitState)});
+void Canonicalise(Builder& builder) {
+  UntilSettled(builder,
+               {ZENTF_RULE(SimplifyCut), ZENTF_RULE(SimplifyUpdate), ZENTF_RULE(SimplifyLayout),
+                ZENTF_RULE(SplitState), ZENTF_RULE(TransposeInLowerRank)});
+  UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(CancelTransposes)});
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkBroadcast),
                          ZENTF_RULE(SimplifyArithmetic), ZENTF_RULE(SimplifyProduct),
                          ZENTF_RULE(TransposeProduct), ZENTF_RULE(CutBeforeProduct),
                          ZENTF_RULE(UntransposeConv), ZENTF_RULE(FoldPad),
                          ZENTF_RULE(PlacePointwise), ZENTF_RULE(SinkViewBelowNorm)});
   Whole(builder, "MergeDuplicates", MergeDuplicates);
+}
 
-  // These patterns are looked for before views move through them.
-  if (Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseNorm)});
-  if (Enabled(Feature::kAttention)) {
+void RecogniseLayers(Builder& builder) {
+  if (builder.Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseNorm)});
+  if (builder.Enabled(Feature::kAttention)) {
     Once(builder, {ZENTF_RULE(FuseRotary)});
     Once(builder, {ZENTF_RULE(FuseAttention)});
   }
-  if (Enabled(Feature::kEmbedding)) {
+  if (builder.Enabled(Feature::kEmbedding)) {
     Once(builder, {ZENTF_RULE(FuseCodedLookup)});
     UntilSettled(builder, {ZENTF_RULE(FuseLookup), ZENTF_RULE(PoolLookup)});
     Once(builder, {ZENTF_RULE(FuseRepeat), ZENTF_RULE(FuseAverage)});
@@ -112,29 +111,64 @@ void ApplyRules(Builder& builder) {
     UntilSettled(builder, {ZENTF_RULE(FusePruning), ZENTF_RULE(LookUpTallies)});
     Once(builder, {ZENTF_RULE(JoinLookups)});
   }
+  // Only now, since views that moved through those layers would have hidden them.
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkViewBelowFormula),
                          ZENTF_RULE(SimplifyProduct), ZENTF_RULE(HoistOverItems)});
   Whole(builder, "MergeDuplicates", MergeDuplicates);
+}
 
-  if (Enabled(Feature::kWeightCache))
+void FuseFormulas(Builder& builder) {
+  if (builder.Enabled(Feature::kWeightCache))
     Once(builder, {ZENTF_RULE(KeepCodes), ZENTF_RULE(BalanceVocabulary)});
-  if (Enabled(Feature::kEpilogue)) Once(builder, {ZENTF_RULE(FuseEpilogue)});
-  if (Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseResidual)});
+  if (builder.Enabled(Feature::kEpilogue)) Once(builder, {ZENTF_RULE(FuseEpilogue)});
+  if (builder.Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseResidual)});
   std::vector<Node*> last_first = builder.Sweep();
   std::reverse(last_first.begin(), last_first.end());
   Visit(builder, last_first, {ZENTF_RULE(MergeFormulas)});
+}
 
-  if (Enabled(Feature::kWeightCache)) Whole(builder, "CacheWeights", CacheWeights);
+void CacheAllWeights(Builder& builder) {
+  if (builder.Enabled(Feature::kWeightCache)) Whole(builder, "CacheWeights", CacheWeights);
+}
+
+void JoinLayers(Builder& builder) {
   Once(builder, {ZENTF_RULE(DeferItems)});
   Once(builder, {ZENTF_RULE(FuseTop)});
   Once(builder, {ZENTF_RULE(FuseGate)});
   Once(builder, {ZENTF_RULE(GroupProducts)});
-  if (Enabled(Feature::kConvChain)) Once(builder, {ZENTF_RULE(ChainConvs)});
-  if (Enabled(Feature::kEpilogue)) {
+  if (builder.Enabled(Feature::kConvChain)) Once(builder, {ZENTF_RULE(ChainConvs)});
+  if (builder.Enabled(Feature::kEpilogue)) {
     Once(builder, {ZENTF_RULE(FuseImage), ZENTF_RULE(PoolParts)});
     Once(builder, {ZENTF_RULE(FuseRowMeans)});
   }
   Once(builder, {ZENTF_RULE(FlattenChannels)});
+}
+
+// It is cheap, and a rule that met such a node would give a wrong answer, so it is always done.
+void VerifyNothingLater(Builder& builder, Phase phase) {
+  for (const Node* node : builder.Sweep()) {
+    if (!node->operation || FirstPhaseOf(*node->operation) <= phase) continue;
+    throw ir::Unsound(StrCat("%", node->id, " (", node->name, ") belongs to the phase ",
+                             NameOf(FirstPhaseOf(*node->operation)), ", but is there in ",
+                             NameOf(phase)));
+  }
+}
+
+}  // namespace
+
+void ApplyRules(Builder& builder) {
+  constexpr std::pair<Phase, void (*)(Builder&)> kPhases[] = {
+      {Phase::kCanonicalise, Canonicalise},
+      {Phase::kRecogniseLayers, RecogniseLayers},
+      {Phase::kFuseFormulas, FuseFormulas},
+      {Phase::kCacheWeights, CacheAllWeights},
+      {Phase::kJoinLayers, JoinLayers}};
+  Inspect(builder, "lowering");
+  VerifyNothingLater(builder, Phase::kCanonicalise);
+  for (const auto& [phase, run] : kPhases) {
+    run(builder);
+    VerifyNothingLater(builder, phase);
+  }
 }
 
 }  // namespace zentf::rules

@@ -9,7 +9,7 @@ namespace zentf::rules {
 // itself replaced what it wanted to.
 using Rule = ir::Value(ir::Builder& builder, ir::Node& node);
 
-// All of them, in their order.
+// All of them, phase by phase; see phases.h.
 void ApplyRules(ir::Builder& builder);
 
 // simplify.cc
@@ -18,6 +18,9 @@ void MergeDuplicates(ir::Builder& builder);
 
 // views.cc
 Rule SinkViewBelowFormula, SinkViewBelowNorm;
+
+// transposes.cc
+Rule CancelTransposes, TransposeInLowerRank;
 
 // dense.cc
 Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts, FuseTop;
@@ -61,7 +64,7 @@ Rule HoistOverItems, DeferItems;
 // formulas.cc
 Rule FuseEpilogue, MergeFormulas;
 
-// weights.cc
+// hoist_weights.cc
 void CacheWeights(ir::Builder& builder);
 
 }  // namespace zentf::rules

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "engine/ir/pattern.h"
 #include "engine/rules/formulas.h"
 #include "engine/rules/rules.h"
 #include "engine/schema/codec.h"
@@ -11,6 +12,7 @@ namespace zentf::rules {
 namespace {
 
 using namespace ir;
+using namespace ir::pattern;
 using enum Opcode;
 
 // Reshape(Reduce(x)) -> Reduce(x) with keep_dims
@@ -87,41 +89,30 @@ Value BesideScalar(const Node& node, float scalar) {
 }
 
 // x * (Relu6(x + 3) * b) * c -> HardSwish(x, b, c). Libraries put the sixth in either place.
-Value FuseHardSwish(Builder& builder, Value a, Value b) {
-  const auto sole = [](Value value, Opcode opcode) {
-    return value && SoleUser(value) ? Match(value, opcode) : nullptr;
-  };
-  const Values* unscaled = sole(a, kHardSwish);
-  if (unscaled && ScalarOf((*unscaled)[2]) == 1 && ScalarOf(b))
-    return builder.Apply(kHardSwish, {(*unscaled)[0], (*unscaled)[1], b});
+Value FuseHardSwish(Builder& builder, Value product) {
+  Value x, inner_factor;
   float factor = 1;
-  if (const Values* scaled = sole(a, kMul)) {
-    const int side = ScalarOf((*scaled)[0]) ? 0 : 1;
-    const std::optional<float> scalar = ScalarOf((*scaled)[side]);
-    if (!scalar) return {};
-    factor = *scalar;
-    a = (*scaled)[1 - side];
-  }
-  const Values* clamped = sole(a, kRelu6);
-  const Value shifted = clamped ? (*clamped)[0] : Value();
-  if (!sole(shifted, kAdd) || BesideScalar(*shifted.node, 3) != b) return {};
-  return builder.Apply(kHardSwish, {b, builder.Scalar(factor), builder.Scalar(1)});
+  const auto unscaled = Sole(Op(kHardSwish, Capture(x), Capture(inner_factor), Scalar(1)));
+  if (Matches(product, Op(kMul, unscaled, AnyScalar(factor))))
+    return builder.Apply(kHardSwish, {x, inner_factor, builder.Scalar(factor)});
+  const auto gate = Sole(Op(kRelu6, Sole(Op(kAdd, Equal(x), Scalar(3)))));
+  const bool plain = Matches(product, Op(kMul, Capture(x), gate));
+  if (!plain && !Matches(product, Op(kMul, Capture(x), Sole(Op(kMul, gate, AnyScalar(factor))))))
+    return {};
+  return builder.Apply(kHardSwish, {x, builder.Scalar(plain ? 1 : factor), builder.Scalar(1)});
 }
 
 Value SimplifyMul(Builder& builder, Node& node) {
   if (const Value other = BesideScalar(node, 1)) return other;
-  for (const int side : {0, 1}) {
-    const Value a = node.inputs[side];
-    const Value b = node.inputs[1 - side];
-    if (a == b) return builder.Apply(kSquare, {a});
-    const Values* gate = Match(a, kSigmoid);
-    if (gate && (*gate)[0] == b && SoleUser(a)) return builder.Apply(kSwish, {b});
-    if (const Value fused = FuseHardSwish(builder, a, b)) return fused;
-    const Values* negated = Match(a, kNeg);
-    const std::optional<float> factor = ScalarOf(b);
-    if (negated && factor) return builder.Apply(kMul, {(*negated)[0], builder.Scalar(-*factor)});
-  }
-  return {};
+  const Value product = node.output();
+  Value x;
+  float factor = 1;
+  if (Matches(product, Op(kMul, Capture(x), Equal(x)))) return builder.Apply(kSquare, {x});
+  if (Matches(product, Op(kMul, Capture(x), Sole(Op(kSigmoid, Equal(x))))))
+    return builder.Apply(kSwish, {x});
+  if (Matches(product, Op(kMul, Op(kNeg, Capture(x)), AnyScalar(factor))))
+    return builder.Apply(kMul, {x, builder.Scalar(-factor)});
+  return FuseHardSwish(builder, product);
 }
 
 // f(Concat(a, b)) -> Concat(f(a), f(b)). Grappler does the opposite, and so takes activations out
@@ -194,9 +185,8 @@ Value SimplifyArithmetic(Builder& builder, Node& node) {
   if (Is(node, kMul)) return SimplifyMul(builder, node);
   if (Is(node, kAdd) || Is(node, IntegerKind::kLogicalOr)) return BesideScalar(node, 0);
   if (Is(node, IntegerKind::kLogicalAnd)) return BesideScalar(node, 1);
-  if (Is(node, kDiv) && ScalarOf(node.inputs[0]) == 1) {
-    if (const Values* root = Match(node.inputs[1], kSqrt)) return builder.Apply(kRsqrt, *root);
-  }
+  if (Value x; Matches(node.output(), Op(kDiv, Scalar(1), Op(kSqrt, Capture(x)))))
+    return builder.Apply(kRsqrt, {x});
   return {};
 }
 

@@ -122,9 +122,10 @@ Value CountsBehindLongest(Value value) {
   if (!bounded || value->rank() != 0) return {};
   const int side = IntegerOf((*bounded)[0]) ? 0 : 1;
   const Value most = (*bounded)[1 - side];
-  const auto* fold = As<schema::Fold>(most);
-  const bool fits = IntegerOf((*bounded)[side]) == 0 && fold &&
-                    fold->kind == schema::Fold::Kind::kMax && most.node->inputs[0]->rank() == 1;
+  const auto* reduce = As<schema::DynamicReduce>(most);
+  const bool fits = IntegerOf((*bounded)[side]) == 0 && reduce &&
+                    reduce->kind == schema::DynamicReduce::Kind::kMax &&
+                    most.node->inputs[0]->rank() == 1;
   return fits ? most.node->inputs[0] : Value();
 }
 

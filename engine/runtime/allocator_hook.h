@@ -9,8 +9,8 @@ namespace zentf {
 // It must keep the promises of memory.h.
 using Allocator = std::shared_ptr<void> (*)(size_t bytes);
 
-// From now on activations, weights and scratch all come from `allocator`. Null restores the pools.
-// No kernel may be running.
+// From now on activations, weights and scratch all come from `allocator`. Null restores the
+// workspaces. No kernel may be running.
 void UseAllocator(Allocator allocator);
 
 }  // namespace zentf

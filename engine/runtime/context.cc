@@ -66,8 +66,9 @@ void Context::SideBySide(const Team& team, int count,
     RunJob(team.seating(), leaders, membership_->hold(), count, [&](int64_t index) {
       Context context = context_for(index, nullptr);
       if (index == 0) return task(context, index);
-      const PoolLease lease(footprint_, team.seating().seats(), pool_ + static_cast<int>(index));
-      context.pool_ = lease.pool();
+      const WorkspaceLease lease(footprint_, team.seating().seats(),
+                                 workspace_ + static_cast<int>(index));
+      context.workspace_ = lease.workspace();
       task(context, index);
     });
   }
@@ -82,7 +83,7 @@ Caller::Caller(const Seating& seating, bool deterministic, Footprint* footprint)
     : membership_(seating), lease_(footprint, seating.seats()) {
   context_.membership_ = &membership_;
   context_.team_.reset();
-  context_.pool_ = lease_.pool();
+  context_.workspace_ = lease_.workspace();
   context_.deterministic_ = deterministic;
   context_.footprint_ = footprint;
   if (std::optional<Seating> rehearsed = RehearsedSeating()) [[unlikely]] {

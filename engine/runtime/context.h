@@ -37,8 +37,10 @@ class Context {
       throw Cancelled("Loop execution was cancelled.");
   }
 
-  int pool() const { return pool_; }
-  std::shared_ptr<void> Allocate(size_t bytes) const { return AllocateActivation(bytes, pool_); }
+  int workspace() const { return workspace_; }
+  std::shared_ptr<void> Allocate(size_t bytes) const {
+    return AllocateActivation(bytes, workspace_);
+  }
 
   // Null unless this call is a rehearsal.
   Forecast* forecast() const { return forecast_; }
@@ -60,7 +62,8 @@ class Context {
     RunRanges(count, cycles_each, WithContext<Range>(task));
   }
 
-  // For tasks that run whole programs. Each has a pool of its own, and its part of team.Split().
+  // For tasks that run whole programs. Each has a workspace of its own, and its part of
+  // team.Split().
   void SideBySide(const Team& team, int count,
                   FunctionRef<void(const Context&, int64_t)> task) const;
 
@@ -88,7 +91,7 @@ class Context {
 
   Membership* membership_ = nullptr;
   std::optional<Team> team_ = Team();  // If there is none, the membership gives it.
-  int pool_ = 0;
+  int workspace_ = 0;
   bool deterministic_ = false;
   Footprint* footprint_ = nullptr;
   Forecast* forecast_ = nullptr;
@@ -115,7 +118,7 @@ class Caller {
 
   [[maybe_unused]] FlushDenormals flush_;
   Membership membership_;
-  PoolLease lease_;
+  WorkspaceLease lease_;
   std::unique_ptr<Rehearsed> rehearsed_;
   Context context_;
 };

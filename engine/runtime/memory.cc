@@ -24,9 +24,9 @@ constexpr size_t kSmallBytes = 4096;
 // Tasks size their scratch for L2, so this rarely overflows.
 constexpr size_t kStackBytes = 2 * kHugePage;
 
-// Pools beyond these, and beyond two for each thread of the budget, serve only a crowd of callers
-// who take turns on the CPUs. A huge page each for tensors and for scratch would add up.
-constexpr int kLeastPoolsOnHugePages = 16;
+// Workspaces beyond these, and beyond two for each thread of the budget, serve only a crowd of
+// callers who take turns on the CPUs. A huge page each for tensors and for scratch would add up.
+constexpr int kLeastWorkspacesOnHugePages = 16;
 
 // Scratch memory. It is mapped when it is first needed.
 struct Stack {
@@ -43,22 +43,23 @@ struct Stack {
 // Outside a lease, only our own workers have one.
 thread_local std::unique_ptr<Stack> thread_stack;
 
-struct alignas(kCacheLine) Pool {
-  Arena arena{IdleLimitsFor({}).each_pool};
+struct alignas(kCacheLine) Workspace {
+  Arena arena{IdleLimitsFor({}).each_workspace};
   std::atomic<Stack*> stack = nullptr;  // Null while it is lent.
   std::atomic<int> leases = 0;
   std::atomic<bool> used = false;
 };
 
 struct Arenas {
-  std::array<Pool, kPools> activations;
-  std::atomic<int> pools_used = 0;
+  std::array<Workspace, kWorkspaces> activations;
+  std::atomic<int> workspaces_used = 0;
   Arena weights{IdleLimitsFor({}).weights};
+  std::atomic<size_t> weights_elsewhere = 0;
   std::mutex footprints_mutex;
   std::unordered_set<const Footprint*> footprints;
 
   void ForEach(void (*visit)(Arena&)) {
-    for (Pool& pool : activations) visit(pool.arena);
+    for (Workspace& workspace : activations) visit(workspace.arena);
     visit(weights);
   }
 };
@@ -80,28 +81,31 @@ Arenas& GetArenas() {
   return arenas;
 }
 
-// The first of the least used, so that only as many pools grow as there are threads at one time.
-int LeasePool(int first_choice) {
+// The first of the least used, so that only as many workspaces grow as there are threads at one
+// time.
+int LeaseWorkspace(int first_choice) {
   for (int others = 0;; ++others) {
-    for (int step = 0; step < kPools; ++step) {
-      const int pool = (first_choice + step) % kPools;
-      std::atomic<int>& leases = GetArenas().activations[pool].leases;
+    for (int step = 0; step < kWorkspaces; ++step) {
+      const int workspace = (first_choice + step) % kWorkspaces;
+      std::atomic<int>& leases = GetArenas().activations[workspace].leases;
       int seen = leases.load(std::memory_order_relaxed);
-      if (seen <= others && leases.compare_exchange_strong(seen, seen + 1)) return pool;
+      if (seen <= others && leases.compare_exchange_strong(seen, seen + 1)) return workspace;
     }
   }
 }
 
-Pages PagesFor(int pool, int budget) {
-  return pool < std::max(kLeastPoolsOnHugePages, 2 * budget) ? Pages::kHuge : Pages::kSmall;
+Pages PagesFor(int workspace, int budget) {
+  return workspace < std::max(kLeastWorkspacesOnHugePages, 2 * budget) ? Pages::kHuge
+                                                                       : Pages::kSmall;
 }
 
-// Divides the process's limit among the pools, now that there is one more.
-void CountPool(int budget) {
+// Divides the process's limit among the workspaces, now that there is one more.
+void CountWorkspace(int budget) {
   static const std::optional<size_t> memory_limit = CgroupMemoryLimit();
   Arenas& arenas = GetArenas();
-  const IdleLimits limits = IdleLimitsFor({++arenas.pools_used, budget, memory_limit});
-  for (Pool& pool : arenas.activations) pool.arena.LowerIdleLimit(limits.each_pool);
+  const IdleLimits limits = IdleLimitsFor({++arenas.workspaces_used, budget, memory_limit});
+  for (Workspace& workspace : arenas.activations)
+    workspace.arena.LowerIdleLimit(limits.each_workspace);
   arenas.weights.LowerIdleLimit(limits.weights);
 }
 
@@ -143,8 +147,8 @@ void UseAllocator(Allocator allocator) {
   replacement = allocator != nullptr ? allocator : kDefaultAllocator;
 }
 
-std::shared_ptr<void> AllocateActivation(size_t bytes, int pool) {
-  return AllocateFrom(GetArenas().activations[pool].arena, bytes);
+std::shared_ptr<void> AllocateActivation(size_t bytes, int workspace) {
+  return AllocateFrom(GetArenas().activations[workspace].arena, bytes);
 }
 
 Footprint::Footprint() {
@@ -157,55 +161,66 @@ Footprint::~Footprint() {
   const std::scoped_lock lock(arenas.footprints_mutex);
   arenas.footprints.erase(this);
   arenas.weights.Trim();
-  for (int pool = 0; pool < kPools; ++pool) {
-    // Scratch that outgrows its stack may have gone to the first pool.
-    if ((reaches_[pool] == 0 && pool > 0) || arenas.activations[pool].leases > 0) continue;
+  for (int workspace = 0; workspace < kWorkspaces; ++workspace) {
+    // Scratch that outgrows its stack may have gone to the first workspace.
+    if ((reaches_[workspace] == 0 && workspace > 0) || arenas.activations[workspace].leases > 0)
+      continue;
     size_t needed = 0;
     for (const Footprint* other : arenas.footprints)
-      needed = std::max(needed, other->reaches_[pool].load());
-    arenas.activations[pool].arena.Trim(needed);
+      needed = std::max(needed, other->reaches_[workspace].load());
+    arenas.activations[workspace].arena.Trim(needed);
   }
 }
 
-void Footprint::Note(int pool, size_t reach) {
-  size_t known = reaches_[pool].load(std::memory_order_relaxed);
-  while (known < reach && !reaches_[pool].compare_exchange_weak(known, reach)) {
+void Footprint::Note(int workspace, size_t reach) {
+  size_t known = reaches_[workspace].load(std::memory_order_relaxed);
+  while (known < reach && !reaches_[workspace].compare_exchange_weak(known, reach)) {
   }
 }
 
-PoolLease::PoolLease(Footprint* footprint, int budget, int first_choice)
-    : footprint_(footprint), pool_(LeasePool(first_choice)), lends_stack_(thread_stack == nullptr) {
-  Pool& pool = GetArenas().activations[pool_];
-  if (!pool.used.load(std::memory_order_relaxed) && !pool.used.exchange(true)) {
-    pool.arena.UsePages(PagesFor(pool_, budget));
-    CountPool(budget);
+WorkspaceLease::WorkspaceLease(Footprint* footprint, int budget, int first_choice)
+    : footprint_(footprint),
+      workspace_(LeaseWorkspace(first_choice)),
+      lends_stack_(thread_stack == nullptr) {
+  Workspace& workspace = GetArenas().activations[workspace_];
+  if (!workspace.used.load(std::memory_order_relaxed) && !workspace.used.exchange(true)) {
+    workspace.arena.UsePages(PagesFor(workspace_, budget));
+    CountWorkspace(budget);
   }
   if (!lends_stack_) return;
-  Stack* idle = pool.stack.exchange(nullptr);
-  thread_stack.reset(idle != nullptr ? idle : new Stack{PagesFor(pool_, budget)});
+  Stack* idle = workspace.stack.exchange(nullptr);
+  thread_stack.reset(idle != nullptr ? idle : new Stack{PagesFor(workspace_, budget)});
 }
 
-PoolLease::~PoolLease() {
-  Pool& pool = GetArenas().activations[pool_];
-  // The pool has another stack by now only if several threads have had to share the pool.
-  if (lends_stack_) delete pool.stack.exchange(thread_stack.release());
-  const size_t reach = pool.arena.TakeReach();
-  if (footprint_ != nullptr) footprint_->Note(pool_, reach);
-  --pool.leases;
+WorkspaceLease::~WorkspaceLease() {
+  Workspace& workspace = GetArenas().activations[workspace_];
+  // The workspace has another stack by now only if several threads have had to share the workspace.
+  if (lends_stack_) delete workspace.stack.exchange(thread_stack.release());
+  const size_t reach = workspace.arena.TakeReach();
+  if (footprint_ != nullptr) footprint_->Note(workspace_, reach);
+  --workspace.leases;
 }
 
 std::shared_ptr<void> AllocateWeights(size_t bytes) {
   return AllocateFrom(GetArenas().weights, bytes);
 }
 
+std::shared_ptr<void> CountAsWeights(std::shared_ptr<const void> owner, size_t bytes) {
+  std::atomic<size_t>& total = GetArenas().weights_elsewhere;
+  total += bytes;
+  return {&total, [&total, bytes, kept = std::move(owner)](void*) { total -= bytes; }};
+}
+
 size_t LiveActivationBytes() {
   size_t bytes = 0;
-  for (Pool& pool : GetArenas().activations) bytes += pool.arena.live_bytes();
+  for (Workspace& workspace : GetArenas().activations) bytes += workspace.arena.live_bytes();
   return bytes;
 }
-size_t LiveWeightBytes() { return GetArenas().weights.live_bytes(); }
+size_t LiveWeightBytes() {
+  return GetArenas().weights.live_bytes() + GetArenas().weights_elsewhere;
+}
 
-ScratchBytes::ScratchBytes(size_t bytes, int pool) {
+ScratchBytes::ScratchBytes(size_t bytes, int workspace) {
   if (bytes == 0) return;
   std::unique_ptr<Stack>& stack = thread_stack;
   if (stack == nullptr) stack = std::make_unique<Stack>();
@@ -215,7 +230,7 @@ ScratchBytes::ScratchBytes(size_t bytes, int pool) {
     stack->capacity = capacity;
   }
   if (replacement != nullptr || stack->used + WholeLines(bytes) > stack->capacity) {
-    overflow_ = AllocateActivation(bytes, pool);
+    overflow_ = AllocateActivation(bytes, workspace);
     data_ = overflow_.get();
     return;
   }

@@ -14,11 +14,11 @@
 namespace zentf {
 namespace {
 
-// What one pool keeps between calls. Enough for the activations of large batches; a rare giant is
-// given back at once.
-constexpr size_t kIdleBytesPerPool = size_t{1} << 30;
+// What one workspace keeps between calls. Enough for the activations of large batches; a rare giant
+// is given back at once.
+constexpr size_t kIdleBytesPerWorkspace = size_t{1} << 30;
 
-// All the pools together keep two such, or this much for each thread if that is more.
+// All the workspaces together keep two such, or this much for each thread if that is more.
 constexpr size_t kIdleBytesPerThread = size_t{128} << 20;
 
 // Weights that change are packed again into the pages of the old ones.
@@ -28,7 +28,7 @@ constexpr size_t kIdleWeightBytes = size_t{64} << 20;
 constexpr size_t kActivationDivisor = 4;
 constexpr size_t kWeightDivisor = 32;
 
-// Each of up to 256 pools has two mappings, for tensors and for scratch.
+// Each of up to 256 workspaces has two mappings, for tensors and for scratch.
 constexpr size_t kMostMappings = 512;
 
 // The numbers of /proc/self/statm, in pages, and the two among them that have limits.
@@ -59,9 +59,9 @@ std::optional<size_t> CgroupMemoryLimit(const std::string& root) {
 
 IdleLimits IdleLimitsFor(const MemoryDemand& demand) {
   const size_t limit = demand.memory_limit.value_or(SIZE_MAX);
-  const size_t wanted = std::max(2 * kIdleBytesPerPool, kIdleBytesPerThread * demand.budget);
-  const size_t all_pools = std::min(wanted, limit / kActivationDivisor);
-  return {std::min(kIdleBytesPerPool, all_pools / demand.pools),
+  const size_t wanted = std::max(2 * kIdleBytesPerWorkspace, kIdleBytesPerThread * demand.budget);
+  const size_t all_workspaces = std::min(wanted, limit / kActivationDivisor);
+  return {std::min(kIdleBytesPerWorkspace, all_workspaces / demand.workspaces),
           std::min(kIdleWeightBytes, limit / kWeightDivisor)};
 }
 

@@ -13,13 +13,13 @@ std::optional<size_t> CgroupMemoryLimit(const std::string& root = "");
 
 // The free memory, in bytes, that may stay resident between calls.
 struct IdleLimits {
-  size_t each_pool;
+  size_t each_workspace;
   size_t weights;
 };
 
 struct MemoryDemand {
-  int pools = 1;   // That have been used.
-  int budget = 1;  // Of threads.
+  int workspaces = 1;  // That have been used.
+  int budget = 1;      // Of threads.
   std::optional<size_t> memory_limit = {};
 };
 

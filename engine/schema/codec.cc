@@ -115,7 +115,7 @@ uint64_t Hash(std::string_view text) {
 const std::string& Description() {
   static const std::string& description = *[] {
     auto* lines = new std::string;
-    Describe<Region>("Region", *lines);
+    Describe<Module>("Module", *lines);
 #define ZENTF_DESCRIBE(Name) Describe<Name>(#Name, *lines);
     ZENTF_OPERATIONS(ZENTF_DESCRIBE)
 #undef ZENTF_DESCRIBE
@@ -130,9 +130,9 @@ const std::string& Header() {
   return header;
 }
 
-std::string Encode(const Region& region) { return Header() + BytesOf(region); }
+std::string Encode(const Module& module) { return Header() + BytesOf(module); }
 
-Region Decode(std::string_view bytes) {
+Module Decode(std::string_view bytes) {
   Reader reader{bytes};
   std::string version;
   uint64_t hash = 0;
@@ -142,10 +142,10 @@ Region Decode(std::string_view bytes) {
   Transfer(reader, hash);
   Require(bytes.starts_with(Header()), "The graph was optimised by another build of zentf ",
           kVersion, ". Install the same wheel in every process of the cluster.");
-  Region region;
-  Transfer(reader, region);
-  Verify(region);
-  return region;
+  Module module;
+  Transfer(reader, module);
+  Verify(module);
+  return module;
 }
 
 std::string Fingerprint(Program program) {

@@ -41,7 +41,7 @@ std::string Text(const T& value, const std::string& indent) {
     const auto operands = std::span(value.operands).first(OperandCount(value.opcode));
     return StrCat(NameOf(value.opcode), "(", Joined(operands, ", ", OperandText), ")");
   } else if constexpr (std::is_same_v<T, std::string>) {
-    return JsonString(value);
+    return Json(value).Text();
   } else if constexpr (std::is_enum_v<T>) {
     return std::string(NameOf(value));
   } else if constexpr (std::is_floating_point_v<T>) {
@@ -58,9 +58,8 @@ std::string Text(const T& value, const std::string& indent) {
       const std::string text = Text(field, indent);
       constexpr bool kIsKind = std::is_enum_v<Field> && !std::is_same_v<Field, WeightFormat>;
       if (text == *usual++ && !kIsKind) return;
-      shown.push_back(kIsKind                       ? text
-                      : std::is_same_v<Field, bool> ? std::string(name)
-                                                    : StrCat(name, "=", text));
+      const bool is_set_flag = std::is_same_v<Field, bool> && text == "1";
+      shown.push_back(kIsKind ? text : is_set_flag ? std::string(name) : StrCat(name, "=", text));
     });
     return StrCat("{", Joined(shown, " ", std::identity()), "}");
   } else {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "engine/schema/region.h"
+#include "engine/schema/module.h"
 
 namespace zentf::schema {
 

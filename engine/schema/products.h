@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix products. operands.h has the order of their inputs.
 #pragma once
 
 #include <vector>
@@ -16,16 +16,12 @@ struct MatMul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool matrices_only = false;  // Ranks other than 2 are an error, as in TensorFlow's MatMul.
-  bool bfloat16 = false;       // The operands may be rounded to bfloat16 where that is faster.
+  Precision precision = {};
   Formula epilogue;
-  WeightFormat weights = WeightFormat::kFloat;  // For b, if it is a large weight.
   bool same_batch = false;  // The leading axes must be equal, as an Einsum's named ones must.
-  bool integers = false;    // With a large weight, a is quantised.
   bool casts_a = false;     // a is first cast to int8.
-  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, bfloat16, epilogue, weights, same_batch,
-               integers, casts_a)
+  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, precision, epilogue, same_batch, casts_a)
 
-  Precision precision() const { return {weights, bfloat16, integers}; }
   Traits traits() const {
     return {
         2 + EpilogueInputs(epilogue), 1, Work::kLayer, Reuse::kAcrossCalls, Fails::kOnShapes, 1};
@@ -33,7 +29,7 @@ struct MatMul {
 };
 
 // Products that share a, such as the query, key and value projections.
-// Inputs: a, then each member's other inputs. Outputs: one for each member.
+// It has an output for each member.
 struct MatMulGroup {
   std::vector<MatMul> members;
   ZENTF_FIELDS(members)
@@ -46,7 +42,6 @@ struct MatMulGroup {
 };
 
 // Two products of one a, as in SwiGLU. The gate's result is the last input of the other's epilogue.
-// Inputs: a, the gate's other inputs, then those of `gated` without that last one.
 struct GatedMatMul {
   MatMul gate;
   MatMul gated;
@@ -63,7 +58,7 @@ struct GatedMatMul {
   }
 };
 
-// A sorted TopK of a product, whose scores are never stored. Inputs: those of the product, then k.
+// A sorted TopK of a product, whose scores are never stored.
 struct MatMulTop {
   MatMul product;
   DType dtype = DType::kInt32;

@@ -39,7 +39,7 @@ namespace zentf::schema {
   X(Elementwise) X(MatMul) X(MatMulGroup) X(Conv) X(ConvChain) X(ConvTranspose) X(Pool) X(Resize) \
   X(Softmax) X(Reduce) X(Norm) X(Attention) X(Embedding) X(Constant) X(Layout) X(Squeeze) X(Pack) \
   X(Unpack) X(StridedSlice) X(Shape) X(Cast) X(Integer) X(List) X(Bitcast) X(GatedMatMul) X(Rotary) \
-  X(Fold) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
+  X(DynamicReduce) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
   X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress) X(MatMulTop) X(GroupNorm) X(Conv3D) \
   X(ConvTranspose3D) X(Pool3D) X(SparseReshape) X(FillEmptyRows) X(Repeat) X(Bucketize) X(Tally) \
   X(TallyProduct)
@@ -81,7 +81,7 @@ struct Program {
 // Runs `recipe` once for as long as its inputs stay the same, and marks the results as weights,
 // whose packed forms the kernels then keep. It lies in no other step, and reads only the program's
 // inputs: resource variables, and Consts that are not fed. A recipe without steps only marks. The
-// mark survives Layout::kIdentity and being an invariant, and nothing else.
+// mark survives being an invariant of a loop or a branch, and nothing else.
 struct Weights {
   Program recipe;
   ZENTF_FIELDS(recipe)

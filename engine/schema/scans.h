@@ -9,7 +9,7 @@
 namespace zentf::schema {
 
 // Prod; and Sum, Min and Max of integers. Of truth values, the last two are All and Any.
-struct Fold {
+struct DynamicReduce {
   ZENTF_ENUM(Kind, kSum, kMin, kMax, kProduct)
   Kind kind = Kind::kSum;
   bool keep_dims = false;

@@ -8,12 +8,12 @@
 namespace zentf::schema {
 namespace {
 
-// Far more than any region has. It keeps their numbers from overflowing.
+// Far more than any module has. It keeps their numbers from overflowing.
 constexpr int64_t kMaxValues = 1 << 24;
 
 template <typename... Parts>
 void Expect(bool condition, const Parts&... fault) {
-  Require(condition, "The region's program is malformed: ", fault...);
+  Require(condition, "The program is malformed: ", fault...);
 }
 
 void ExpectBelow(const std::vector<int32_t>& indices, int64_t end, const char* fault) {
@@ -74,14 +74,14 @@ void VerifyProgram(const Program& program, bool nested) {
 
 void Verify(const Program& program) { VerifyProgram(program, false); }
 
-void Verify(const Region& region) {
-  Expect(!region.versions.empty(), "it is empty");
-  const Program& first = region.versions[0].program;
+void Verify(const Module& module) {
+  Expect(!module.versions.empty(), "it is empty");
+  const Program& first = module.versions[0].program;
   const auto verify_measure = [&](const Measure& measure) {
     Expect(measure.input >= 0 && measure.input < first.inputs && measure.index >= 0,
            "it assumes something of an input that it does not have");
   };
-  for (const auto& [assumptions, program] : region.versions) {
+  for (const auto& [assumptions, program] : module.versions) {
     Verify(program);
     Expect(program.inputs == first.inputs && program.outputs() == first.outputs(),
            "its versions do not fit each other");
@@ -91,14 +91,15 @@ void Verify(const Region& region) {
       std::for_each(assumption.terms.begin(), assumption.terms.end(), verify_measure);
     }
   }
-  ExpectBelow(region.views, first.outputs(), "a view is not among its results");
-  const Wiring& wiring = region.wiring;
-  VerifyFields(wiring);
-  const auto is_sound = [](const Feed& feed) { return feed.index >= 0; };
-  Expect(wiring.mark == 0 || (std::ssize(wiring.feeds) == first.inputs &&
-                              std::all_of(wiring.feeds.begin(), wiring.feeds.end(), is_sound)),
-         "its wiring does not fit its inputs");
-  ExpectBelow(wiring.results, first.outputs(), "its wiring does not fit its results");
+  ExpectBelow(module.views, first.outputs(), "a view is not among its results");
+  Expect(module.inputs.empty() || std::ssize(module.inputs) == first.inputs,
+         "it describes the wrong number of inputs");
+  for (const Input& input : module.inputs)
+    ExpectBelow(input.order, std::ssize(input.order), "an input's order names no axis");
+  for (const State& state : module.states) {
+    ExpectBelow({state.input}, first.inputs, "a state is not among its inputs");
+    ExpectBelow({state.result}, first.outputs(), "a state is not among its results");
+  }
 }
 
 }  // namespace zentf::schema

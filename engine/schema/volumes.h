@@ -13,9 +13,9 @@ namespace zentf::schema {
 struct Conv3D {
   Window across;
   Window window;
-  bool bfloat16 = false;  // As in MatMul.
+  Precision precision = {};
   Formula epilogue;
-  ZENTF_FIELDS(across, window, bfloat16, epilogue)
+  ZENTF_FIELDS(across, window, precision, epilogue)
 
   Traits traits() const {
     return {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/base/formula.h"
+#include "engine/base/precision.h"
 #include "engine/schema/traits.h"
 
 namespace zentf::schema {
@@ -29,8 +30,8 @@ struct Window {
   }
 };
 
-// Inputs: an NHWC image, and a filter laid out as for the TensorFlow op. It may be bfloat16. After
-// the epilogue's inputs come the image's further parts, and then the further inputs of `prologue`.
+// Inputs: an NHWC image, and a filter laid out as for the TensorFlow op. It may be bfloat16.
+// operands.h has the places of the others.
 struct Conv {
   ZENTF_ENUM(Kind,
              kOrdinary,  // Conv2D. The channel counts imply the groups.
@@ -38,12 +39,12 @@ struct Conv {
   )
   Kind kind = Kind::kOrdinary;
   Window window;
-  bool bfloat16 = false;  // As in MatMul.
+  Precision precision = {};
   Formula epilogue;
   int32_t parts = 1;       // The image is this many tensors, concatenated along the channels.
   Formula prologue = {};   // Applied to the image, its input 0, before any padding.
   bool row_means = false;  // A second output has the mean over the width, as an axis of size 1.
-  ZENTF_FIELDS(kind, window, bfloat16, epilogue, parts, prologue, row_means)
+  ZENTF_FIELDS(kind, window, precision, epilogue, parts, prologue, row_means)
 
   bool IsSound() const { return parts >= 1; }
   Traits traits() const {
@@ -58,8 +59,8 @@ struct Conv {
 
 // An ordinary convolution, a depthwise one and another ordinary one, each reading only the one
 // before; the first or the last may be missing. Runs band by band where that keeps the tensors
-// between them in the cache. Inputs: the image, then each stage's other inputs.
-// No stage has parts or a prologue, and only the last may have row means.
+// between them in the cache. No stage has parts or a prologue, and only the last may have row
+// means.
 struct ConvChain {
   std::vector<Conv> stages;
   ZENTF_FIELDS(stages)
@@ -89,7 +90,7 @@ struct ConvTranspose {
 };
 
 // Input: an NHWC image. `window.pads` are zeros that take part, as from a Pad before the pooling;
-// the padding of `window.same` does not. No dilation. Further parts follow the epilogue's inputs.
+// the padding of `window.same` does not. No dilation.
 struct Pool {
   bool average = false;
   std::array<int64_t, 2> size = {1, 1};

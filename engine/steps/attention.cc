@@ -65,8 +65,7 @@ float ScoreBound(const Context& context, Tensors operands, int64_t depth, double
   constexpr float kRounding = 1.0625F;  // Enough for a sum of a million terms.
   double unmeasured = 0;
   for (const Tensor& operand : operands)
-    unmeasured +=
-        operand.magnitude == Tensor::kUnmeasured ? static_cast<double>(operand.size()) : 0;
+    unmeasured += operand.magnitude() ? 0 : static_cast<double>(operand.size());
   if (unmeasured * kProductsForEachMeasured > products || depth > 1 << 20) return INFINITY;
   float keys = 0;
   for (size_t i = 1; i < operands.size(); i += 2) {

@@ -61,7 +61,6 @@ Tensor Convert(const Context& context, const Tensor& tensor, DType dtype) {
 Operator Make(const schema::Cast& cast) {
   return [cast](const Context& context, Inputs inputs, Outputs outputs) {
     outputs[0] = Convert(context, inputs[0], cast.dtype);
-    outputs[0].forms = nullptr;
   };
 }
 

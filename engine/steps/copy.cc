@@ -272,7 +272,7 @@ Tensor Expand(const Context& context, const Tensor& tensor, const Dims& shape) {
 
 Tensor Zeros(const Context& context, DType dtype, const Dims& shape) {
   static int64_t zero = 0;
-  return Expand(context, {dtype, {}, &zero, nullptr, false, nullptr}, shape);
+  return Expand(context, {dtype, {}, &zero}, shape);
 }
 
 void Join(const Context& context, std::span<const Tensor> parts, int64_t rows,

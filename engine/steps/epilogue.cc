@@ -25,8 +25,8 @@ SmallVector<compute::View> ViewsOf(const Context& context, const Dims* first_sha
 }
 
 Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs) {
-  for (const Tensor& input : inputs) {
-    if (input.CanOverwrite() && input.shape == shape) return input.View(shape);
+  for (Tensor& input : inputs) {
+    if (input.shape == shape && input.MakeWritable()) return input.View(shape);
   }
   return Tensor::Allocate(context, DType::kFloat, shape);
 }

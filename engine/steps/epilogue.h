@@ -3,17 +3,12 @@
 
 #include "engine/compute/elementwise/epilogue.h"
 #include "engine/compute/weights/packed_forms.h"
+#include "engine/schema/operands.h"
 #include "engine/steps/operator.h"
 
 namespace zentf::steps {
 
-// Takes `count` inputs off the front.
-template <typename T>
-std::span<T> Take(std::span<T>& inputs, size_t count) {
-  const std::span<T> taken = inputs.first(count);
-  inputs = inputs.subspan(count);
-  return taken;
-}
+using schema::Take;
 
 bool AreFloats(Tensors tensors);
 
@@ -60,12 +55,13 @@ class Result {
 // otherwise tell whether the weight is cached: by its number format, or by bits that must repeat.
 inline compute::PackedForms* FormsOf(const Context& context, const Tensor& tensor, bool rounds) {
   const bool packs =
-      tensor.forms != nullptr && (tensor.forms->kept() || rounds || context.deterministic());
-  return packs ? tensor.forms : nullptr;
+      tensor.forms() != nullptr && (tensor.forms()->kept() || rounds || context.deterministic());
+  return packs ? tensor.forms() : nullptr;
 }
 
-inline compute::Weights WeightsOf(const Context& context, const Tensor& tensor, bool bfloat16) {
-  return {tensor.data, tensor.dtype, FormsOf(context, tensor, bfloat16), bfloat16};
+inline compute::Weights WeightsOf(const Context& context, const Tensor& tensor,
+                                  const Precision& precision = {}) {
+  return {tensor.data, tensor.dtype, FormsOf(context, tensor, precision.bfloat16), precision};
 }
 
 }  // namespace zentf::steps

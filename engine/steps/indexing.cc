@@ -14,12 +14,10 @@ namespace {
 
 // Falling back on a copy changes no answer, so only this message shows it.
 Tensor Writable(const Context& context, Tensor& target) {
-  if (target.CanOverwrite()) return std::move(target);
+  if (target.MakeWritable()) return std::move(target);
   if (LogEnabled(LogLevel::kDebug))
     Log(LogLevel::kDebug, StrCat("copied a tensor of shape ", target.shape, " to update it"));
-  Tensor copy = CopyOf(context, target);
-  copy.magnitude = target.magnitude;
-  return copy;
+  return CopyOf(context, target);
 }
 
 // Each start is moved as far as the window needs to lie within the tensor.
@@ -42,10 +40,12 @@ void Update(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& update = inputs[1];
   Require(update.dtype == inputs[0].dtype, "The update differs in type from its target");
   const Selection window = WindowOf(inputs[0], inputs[2], update.shape);
+  const std::optional<float> before = inputs[0].magnitude();
   Tensor& target = outputs[0] = Writable(context, inputs[0]);
   Copy(context, update, Selection::All(update.shape), target, window);
-  if (target.dtype == DType::kFloat)
-    target.magnitude = std::max(MagnitudeOf(context, target), MagnitudeOf(context, update));
+  if (target.dtype != DType::kFloat) return;
+  target.NoteMagnitude(before ? std::max(*before, MagnitudeOf(context, update))
+                              : MagnitudeOf(context, target));
 }
 
 void DynamicSlice(const Context& context, Inputs inputs, Outputs outputs) {
@@ -124,7 +124,6 @@ Operator Make(const schema::Scatter& scatter) {
     Require(!scatter.adds || dtype == DType::kFloat || IsIntegral(dtype), "Cannot add ",
             NameOf(dtype));
     Tensor& target = outputs[0] = Writable(context, inputs[0]);
-    target.magnitude = Tensor::kUnmeasured;
     if (updates.size() == 0) return;
     const int64_t count = updates.size() / std::ssize(slices);
     const auto bytes = static_cast<int64_t>(count * SizeOf(dtype));

@@ -75,8 +75,8 @@ Dims BroadcastInputs(const Context& context, Inputs inputs) {
 
 // Reuses an input's buffer where it can, as for a loop's counter.
 Tensor OutputFor(const Context& context, Inputs inputs, DType dtype, const Dims& shape) {
-  for (const Tensor& input : inputs) {
-    if (input.dtype == dtype && input.shape == shape && input.CanOverwrite()) return input;
+  for (Tensor& input : inputs) {
+    if (input.dtype == dtype && input.shape == shape && input.MakeWritable()) return input;
   }
   return Tensor::Allocate(context, dtype, shape);
 }
@@ -88,7 +88,7 @@ void BinaryOn(const Context& context, Inputs inputs, Tensor& output) {
     // A loop's condition needs no memory.
     static Truth truths[] = {0, 1};
     Truth* truth = &truths[Function()(*inputs[0].as<T>(), *inputs[1].as<T>()) != 0];
-    output = {DType::kBool, {}, truth, nullptr, false, nullptr};
+    output = {DType::kBool, {}, truth};
     return;
   }
   const Dims shape = BroadcastInputs(context, inputs);

@@ -10,11 +10,8 @@
 namespace zentf::steps {
 namespace {
 
-// Moves, so that the result can be overwritten if the input could.
 void Relabel(Tensor& input, const Dims& shape, Tensor& output) {
-  output = std::move(input);
-  output.shape = shape;
-  output.forms = nullptr;
+  output = std::move(input).Reshaped(shape);
 }
 
 // TensorFlow still takes a scalar for a shape of rank 1.

@@ -86,7 +86,7 @@ struct List {
 
 Tensor Wrap(List list) {
   auto owner = std::make_shared<List>(std::move(list));
-  return {DType::kList, {}, owner.get(), owner, true, nullptr};
+  return {DType::kList, {}, owner.get(), owner, true};
 }
 
 List& Unwrap(const Tensor& tensor, DType element_dtype) {
@@ -115,7 +115,7 @@ Tensor Reserve(const Context& /*context*/, const schema::List& attributes, Input
   const int64_t count = IntegerOf(inputs[1], "The number of elements");
   Require(inputs[1].rank() == 0 && count >= 0, "The number of elements must be a scalar and not ",
           "negative, but it is ", count, " with shape ", inputs[1].shape);
-  const Tensor unset = {kUnset, {}, nullptr, nullptr, false, nullptr};
+  const Tensor unset = {kUnset, {}, nullptr};
   return Wrap({attributes.element_dtype, PartialShape(inputs[0]), std::vector(count, unset)});
 }
 
@@ -166,8 +166,7 @@ Tensor SetItem(const Context& /*context*/, const schema::List& /*attributes*/, I
   Tensor& item = inputs[2];
   const List& before = Unwrap(inputs[0], item.dtype);
   before.element_shape.Check(item.shape);
-  Tensor after = inputs[0].CanOverwrite() ? std::move(inputs[0]) : Wrap(before);
-  item.forms = nullptr;
+  Tensor after = inputs[0].MakeWritable() ? std::move(inputs[0]) : Wrap(before);
   after.as<List>()->At(inputs[1]) = std::move(item);
   return after;
 }
@@ -218,18 +217,17 @@ auto FunctionFor(schema::List::Kind kind) {
 
 Tensor LazyList(int64_t count, ItemSource source) {
   auto owner = std::make_shared<LazyItems>(LazyItems{count, std::move(source)});
-  return {DType::kList, {count}, owner.get(), owner, false, nullptr};
+  return {DType::kList, {count}, owner.get(), owner};
 }
 
 Action PrepareSetItem(Tensor& list, const Tensor& index, const Tensor& item) {
   const List& before = Unwrap(list, item.dtype);
   before.element_shape.Check(item.shape);
-  if (!list.CanOverwrite()) list = Wrap(before);
+  if (!list.MakeWritable()) list = Wrap(before);
   return [&items = *list.as<List>(), &index, &item, bytes = item.bytes()](const Context& context) {
     Tensor& stored = items.At(index);
-    if (!stored.IsLike(item) || !stored.CanOverwrite())
+    if (!stored.IsLike(item) || !stored.MakeWritable())
       stored = Tensor::Allocate(context, item.dtype, item.shape);
-    stored.magnitude = Tensor::kUnmeasured;
     if (bytes > 0) std::memcpy(stored.data, item.data, bytes);
   };
 }

@@ -62,14 +62,15 @@ const compute::PackedMatrix* PackedFor(const Context& context, const schema::Mat
                                        const Tensor& weight, int64_t rows) {
   if (weight.dtype == DType::kPacked) return weight.as<compute::PackedMatrix>();
   const Matrix b = FirstMatrix(weight, matmul.transpose_b);
-  const Scheme scheme = compute::ChooseScheme(matmul.precision(), b, rows);
+  const Scheme scheme = compute::ChooseScheme(matmul.precision, b, rows);
   PackedForms* forms = FormsOf(context, weight, scheme != Scheme());
   if (forms == nullptr || b.columns == 1) return nullptr;
   using Layout = PackedForms::Key::Layout;
   const PackedForms::Key key = {matmul.transpose_b ? Layout::kTransposed : Layout::kMatrix, 1,
                                 scheme};
   return forms
-      ->Get(key, [&] { return PackedForms::Matrices{Pack(context, b, Tightened(scheme, b))}; })
+      ->Get(context, key,
+            [&] { return PackedForms::Matrices{Pack(context, b, Tightened(scheme, b))}; })
       .data();
 }
 
@@ -80,15 +81,17 @@ Gemm FirstProduct(const schema::MatMul& matmul, const Tensor& a, float* c, int64
           .c = c,
           .c_stride = columns,
           .epilogue = &epilogue,
-          .round_a = matmul.bfloat16};
+          .round_a = matmul.precision.bfloat16};
 }
 
 bool MultipliesIntegers(const schema::MatMul& matmul, const compute::PackedMatrix& b) {
-  return (matmul.integers || matmul.casts_a || b.rotated) && CanMultiplyIntegers(b);
+  return ChooseArithmetic(matmul.precision, matmul.casts_a, b) == compute::Arithmetic::kIntegers;
 }
 
-bool HasOddRows(const Gemm& gemm) {
-  return gemm.integers != nullptr && !gemm.integers->odd_rows().empty();
+// The rows that could not be quantised.
+std::span<const int64_t> OddRowsOf(const Gemm& gemm) {
+  const auto* quantised = gemm.RowsAs<compute::QuantisedRows>();
+  return quantised != nullptr ? quantised->integers->odd_rows() : std::span<const int64_t>();
 }
 
 // Products of one input with packed weights, which share a launch and that input's integers.
@@ -96,11 +99,11 @@ struct Queue {
   SmallVector<Gemm, 3> gemms;
   std::list<compute::IntegerRows> integers;
 
-  const compute::IntegerRows& IntegersFor(const Context& context, const Gemm& gemm, bool casts) {
+  compute::QuantisedRows IntegersFor(const Context& context, const Gemm& gemm, bool casts) {
     for (const compute::IntegerRows& rows : integers) {
-      if (rows.Suit(gemm.a, *gemm.b, casts)) return rows;
+      if (rows.Suit(gemm.a, *gemm.b, casts)) return {&rows};
     }
-    return integers.emplace_back(context, gemm.a, *gemm.b, casts);
+    return {&integers.emplace_back(context, gemm.a, *gemm.b, casts)};
   }
 
   void Run(const Context& context) {
@@ -112,13 +115,12 @@ struct Queue {
 // One product of a step.
 class Multiplication {
  public:
-  // `inputs` starts with b.
   Multiplication(const Context& context, const schema::MatMul& matmul, const Tensor& a,
-                 Inputs inputs)
+                 schema::LayerOperands<Tensor> operands)
       : matmul_(matmul),
         a_(a),
-        b_(inputs[0]),
-        result_(context, ProductShape(matmul, a, b_), matmul.epilogue, inputs.subspan(1)) {}
+        b_(*operands.weights),
+        result_(context, ProductShape(matmul, a, b_), matmul.epilogue, operands.epilogue) {}
 
   // A product with packed weights is only described. Any other runs at once, after those queued.
   void RunOrQueue(const Context& context, Queue& queue) {
@@ -132,14 +134,8 @@ class Multiplication {
       return RunBatch(context, gemm, b, batch);
     }
     gemm.a.rows *= batch;
-    gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
-    if (gemm.b != nullptr && MultipliesIntegers(matmul_, *gemm.b)) {
-      gemm.integers = &queue.IntegersFor(context, gemm, matmul_.casts_a);
-    } else if (matmul_.casts_a) {
-      cast_ = ToFloat(context, Convert(context, a_, DType::kInt8));
-      gemm.a.data = cast_.data;
-    }
-    if (gemm.b != nullptr && !HasOddRows(gemm)) return queue.gemms.push_back(gemm);
+    PrepareOperands(context, gemm, queue);
+    if (gemm.b != nullptr && OddRowsOf(gemm).empty()) return queue.gemms.push_back(gemm);
     queue.Run(context);
     if (gemm.b == nullptr) return compute::MultiplyUnpacked(context, gemm, b);
     compute::Multiply(context, gemm);
@@ -155,12 +151,9 @@ class Multiplication {
     }
     Gemm gemm = FirstProduct(matmul_, a_, nullptr, columns, result_.epilogue());
     gemm.a.rows = Product(result_.shape()) / columns;
-    gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
-    if (gemm.b == nullptr) return false;
     Queue queue;
-    if (MultipliesIntegers(matmul_, *gemm.b))
-      gemm.integers = &queue.IntegersFor(context, gemm, false);
-    if (HasOddRows(gemm)) return false;
+    PrepareOperands(context, gemm, queue);
+    if (gemm.b == nullptr || !OddRowsOf(gemm).empty()) return false;
     Dims shape = result_.shape();
     shape.back() = k;
     outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
@@ -172,16 +165,27 @@ class Multiplication {
   Tensor Finish() { return result_.Finish(); }
 
  private:
+  // Packs b if it is a weight, and brings a to the number format that b is multiplied in.
+  void PrepareOperands(const Context& context, Gemm& gemm, Queue& queue) {
+    gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
+    if (gemm.b != nullptr && MultipliesIntegers(matmul_, *gemm.b)) {
+      gemm.rows = queue.IntegersFor(context, gemm, matmul_.casts_a);
+    } else if (matmul_.casts_a) {
+      cast_ = ToFloat(context, Convert(context, a_, DType::kInt8));
+      gemm.a.data = cast_.data;
+    }
+  }
+
   // In floats. A matrix that is only kept rotated follows a norm, so NaN or 0 is right already.
   void RedoOddRows(const Context& context, const Gemm& gemm, const Matrix& b) const {
     const bool is_packed = b_.dtype == DType::kPacked;
     if (is_packed && gemm.b->rotated) return;
-    for (const int64_t row : gemm.integers->odd_rows()) {
+    for (const int64_t row : OddRowsOf(gemm)) {
       Gemm one = gemm;
       one.a = gemm.a.Block({row, row + 1}, {0, gemm.a.columns});
       one.c += row * gemm.c_stride;
       one.first_row = row;
-      one.integers = nullptr;
+      one.rows = compute::MatrixRows();
       is_packed ? compute::Multiply(context, one) : compute::MultiplyUnpacked(context, one, b);
     }
   }
@@ -226,16 +230,16 @@ class Multiplication {
 };
 
 // For products with packed weights, as a recurrent cell has them.
-Action PrepareProducts(const Context& context, std::span<const schema::MatMul> members,
+Action PrepareProducts(const Context& context, const std::vector<schema::MatMul>& members,
                        Tensors inputs, Tensors outputs) {
-  const Tensor& a = Take(inputs, 1)[0];
+  const auto [a, layers] = OperandsOf(members, inputs);
   const auto epilogues = std::make_shared<compute::Epilogue[]>(members.size());
   SmallVector<Gemm, 3> gemms;
   for (size_t i = 0; i < members.size(); ++i) {
     const schema::MatMul& matmul = members[i];
-    const Tensor& b = Take(inputs, 1)[0];
+    const Tensor& b = *layers[i].weights;
     const Tensor& c = outputs[i];
-    const Tensors operands = Take(inputs, EpilogueInputs(matmul.epilogue));
+    const Tensors operands = layers[i].epilogue;
     if (!AreFloats(operands) || b.rank() != 2 || matmul.transpose_a || c.size() == 0 ||
         c.shape != ProductShape(matmul, a, b)) {
       return nullptr;
@@ -262,7 +266,8 @@ Action PrepareProducts(const Context& context, std::span<const schema::MatMul> m
 
 Operator Make(const schema::MatMul& matmul) {
   return [matmul](const Context& context, Inputs inputs, Outputs outputs) {
-    Multiplication product(context, matmul, inputs[0], inputs.subspan(1));
+    const auto [a, layer] = OperandsOf(matmul, inputs);
+    Multiplication product(context, matmul, a, layer);
     Queue queue;
     product.RunOrQueue(context, queue);
     queue.Run(context);
@@ -272,13 +277,11 @@ Operator Make(const schema::MatMul& matmul) {
 
 Operator Make(const schema::MatMulGroup& group) {
   return [group](const Context& context, Inputs inputs, Outputs outputs) {
-    const Tensor& a = Take(inputs, 1)[0];
+    const auto [a, layers] = OperandsOf(group.members, inputs);
     std::deque<Multiplication> products;
     Queue queue;
-    for (const schema::MatMul& member : group.members) {
-      products.emplace_back(context, member, a, Take(inputs, 1 + EpilogueInputs(member.epilogue)))
-          .RunOrQueue(context, queue);
-    }
+    for (size_t i = 0; i < layers.size(); ++i)
+      products.emplace_back(context, group.members[i], a, layers[i]).RunOrQueue(context, queue);
     queue.Run(context);
     for (size_t i = 0; i < products.size(); ++i) outputs[i] = products[i].Finish();
   };
@@ -286,15 +289,14 @@ Operator Make(const schema::MatMulGroup& group) {
 
 Operator Make(const schema::GatedMatMul& both) {
   return [both](const Context& context, Inputs inputs, Outputs outputs) {
-    const Tensor& a = Take(inputs, 1)[0];
-    Multiplication gate(context, both.gate, a,
-                        Take(inputs, 1 + EpilogueInputs(both.gate.epilogue)));
+    const auto operands = OperandsOf(both, inputs);
+    Multiplication gate(context, both.gate, operands.a, operands.gate);
     Queue queue;
     gate.RunOrQueue(context, queue);
     if (gate.enlarges()) queue.Run(context);  // Finish then reads the product.
-    std::vector<Tensor> operands(inputs.begin(), inputs.end());
-    operands.push_back(gate.Finish());
-    Multiplication gated(context, both.gated, a, operands);
+    std::vector<Tensor> epilogue(operands.gated.epilogue.begin(), operands.gated.epilogue.end());
+    epilogue.push_back(gate.Finish());
+    Multiplication gated(context, both.gated, operands.a, {operands.gated.weights, epilogue});
     gated.RunOrQueue(context, queue);
     queue.gemms.size() == 2 ? compute::MultiplyGated(context, queue.gemms[0], queue.gemms[1])
                             : queue.Run(context);
@@ -305,8 +307,8 @@ Operator Make(const schema::GatedMatMul& both) {
 Operator Make(const schema::MatMulTop& top) {
   const Operator select = Make(schema::TopK{true, top.dtype});
   return [top, select](const Context& context, Inputs inputs, Outputs outputs) {
-    const Tensor& k = inputs.back();
-    Multiplication product(context, top.product, inputs[0], inputs.subspan(1, inputs.size() - 2));
+    const auto [factors, k] = OperandsOf(top, inputs);
+    Multiplication product(context, top.product, factors.a, factors.layer);
     if (k.rank() == 0 && product.Retrieve(context, IntegerOf(k, "k"), outputs)) {
       outputs[1] = Convert(context, outputs[1], top.dtype);
       return;

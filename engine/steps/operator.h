@@ -10,7 +10,7 @@
 
 namespace zentf::steps {
 
-// A step owns its inputs: one that nothing else holds or will read says CanOverwrite().
+// A step owns its inputs: one that nothing else holds or will read may be overwritten.
 using Inputs = std::span<Tensor>;
 using Outputs = std::span<Tensor>;
 

@@ -54,8 +54,8 @@ void WithScanned(DType dtype, const auto& use) {
 }
 
 template <typename T>
-Tensor FoldAxis(const Context& context, const Tensor& input, size_t axis, T identity,
-                auto combine) {
+Tensor ReduceAxis(const Context& context, const Tensor& input, size_t axis, T identity,
+                  auto combine) {
   Dims shape = input.shape;
   shape[axis] = 1;
   Tensor output = Tensor::Allocate(context, input.dtype, shape);
@@ -77,18 +77,20 @@ Tensor FoldAxis(const Context& context, const Tensor& input, size_t axis, T iden
   return output;
 }
 
-Tensor FoldAxis(const Context& context, const Tensor& input, size_t axis, schema::Fold::Kind kind) {
+Tensor ReduceAxis(const Context& context, const Tensor& input, size_t axis,
+                  schema::DynamicReduce::Kind kind) {
   Tensor output;
   WithScanned(input.dtype, [&]<typename T>(T) {
-    using enum schema::Fold::Kind;
+    using enum schema::DynamicReduce::Kind;
     constexpr T kHighest = std::is_same_v<T, Truth> ? 1 : std::numeric_limits<T>::max();
     const auto least = [](T a, T b) { return std::min(a, b); };
     const auto most = [](T a, T b) { return std::max(a, b); };
-    output =
-        kind == kSum       ? FoldAxis<T>(context, input, axis, 0, Wrapping<std::plus<>>())
-        : kind == kProduct ? FoldAxis<T>(context, input, axis, 1, Wrapping<std::multiplies<>>())
-        : kind == kMin ? FoldAxis<T>(context, input, axis, kHighest, least)
-                       : FoldAxis<T>(context, input, axis, std::numeric_limits<T>::lowest(), most);
+    output = kind == kSum ? ReduceAxis<T>(context, input, axis, 0, Wrapping<std::plus<>>())
+             : kind == kProduct
+                 ? ReduceAxis<T>(context, input, axis, 1, Wrapping<std::multiplies<>>())
+             : kind == kMin
+                 ? ReduceAxis<T>(context, input, axis, kHighest, least)
+                 : ReduceAxis<T>(context, input, axis, std::numeric_limits<T>::lowest(), most);
   });
   return output;
 }
@@ -117,8 +119,8 @@ size_t ScanAxis(const Tensor& axis, const Tensor& input, const char* not_scalar,
 
 }  // namespace
 
-Operator Make(const schema::Fold& fold) {
-  return [fold](const Context& context, Inputs inputs, Outputs outputs) {
+Operator Make(const schema::DynamicReduce& reduce) {
+  return [reduce](const Context& context, Inputs inputs, Outputs outputs) {
     Tensor folded = inputs[0];
     const int rank = folded.rank();
     Dims named(rank);
@@ -131,8 +133,8 @@ Operator Make(const schema::Fold& fold) {
     Dims shape;
     for (int axis = rank - 1; axis >= 0; --axis) {
       if (named[axis] != 0 && folded.shape[axis] != 1)
-        folded = FoldAxis(context, folded, axis, fold.kind);
-      if (named[axis] == 0 || fold.keep_dims) shape.insert(0, folded.shape[axis]);
+        folded = ReduceAxis(context, folded, axis, reduce.kind);
+      if (named[axis] == 0 || reduce.keep_dims) shape.insert(0, folded.shape[axis]);
     }
     outputs[0] = folded.View(shape);
   };

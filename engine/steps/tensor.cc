@@ -16,7 +16,7 @@ Tensor Tensor::Allocate(const Context& context, DType dtype, const Dims& shape) 
             "Encountered overflow when multiplying the sizes of ", shape);
   }
   if (count > int64_t{1} << 56) throw std::bad_alloc();  // Its size in bytes might overflow.
-  Tensor tensor{dtype, shape, nullptr, context.Allocate(count * SizeOf(dtype)), true, nullptr};
+  Tensor tensor{dtype, shape, nullptr, context.Allocate(count * SizeOf(dtype)), true};
   tensor.data = tensor.owner.get();
   return tensor;
 }
@@ -35,7 +35,7 @@ int64_t IntegerOf(const Tensor& tensor, const char* role) {
 }
 
 float MagnitudeOf(const Context& context, const Tensor& floats) {
-  if (floats.magnitude != Tensor::kUnmeasured) return floats.magnitude;
+  if (const std::optional<float> known = floats.magnitude()) return *known;
   return compute::Magnitude(context, floats.as<float>(), floats.size());
 }
 

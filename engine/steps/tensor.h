@@ -1,7 +1,8 @@
-// A value inside a region.
+// A value inside a program.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "engine/base/dims.h"
@@ -15,19 +16,16 @@ class PackedForms;
 namespace zentf::steps {
 
 // Dense and row-major. Copies share the elements.
-struct Tensor {
-  DType dtype = DType::kFloat;
-  Dims shape;
-  void* data = nullptr;
-  std::shared_ptr<void> owner;            // Keeps `data` alive. What outlives the run needs none.
-  bool ours = false;                      // We allocated it, so its last holder may overwrite it.
-  compute::PackedForms* forms = nullptr;  // Only weights have these; see schema::Weights.
-  bool partial = false;                   // It keeps more elements alive than its own.
-
-  // No absolute value in it is larger. Update keeps this up for a cache, so that attention can
-  // prove that masked keys do not matter without reading them. Any other writer must reset it.
-  static constexpr float kUnmeasured = -1;
-  float magnitude = kUnmeasured;
+//
+// A tensor may carry two facts about its elements, either of which would give a wrong answer if it
+// outlived its truth. So they are private, and the only ways to change a tensor drop them:
+// MakeWritable before the elements change, and Reshaped or View for another shape.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(DType dtype, const Dims& shape, void* data, std::shared_ptr<void> owner = nullptr,
+         bool ours = false)
+      : dtype(dtype), ours(ours), shape(shape), data(data), owner(std::move(owner)) {}
 
   // Uninitialised. Throws InvalidArgument for a negative dimension or a size that overflows.
   static Tensor Allocate(const Context& context, DType dtype, const Dims& shape);
@@ -36,21 +34,45 @@ struct Tensor {
   int64_t size() const { return Product(shape); }
   size_t bytes() const { return static_cast<size_t>(size()) * SizeOf(dtype); }
   bool IsLike(const Tensor& other) const { return dtype == other.dtype && shape == other.shape; }
-  bool CanOverwrite() const { return ours && owner.use_count() == 1; }
+
+  // Whether it starts among the elements of `whole`.
+  bool LiesIn(const Tensor& whole) const {
+    return reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(whole.data) <
+           whole.bytes();
+  }
 
   template <typename T>
   T* as() const {
     return static_cast<T*>(data);
   }
 
+  // Whether we allocated it, and nothing else holds it.
+  bool IsExclusive() const { return ours && owner.use_count() == 1; }
+
+  // Asks leave to overwrite the elements.
+  [[nodiscard]] bool MakeWritable() {
+    if (!IsExclusive()) return false;
+    forms_ = nullptr;
+    magnitude_ = kUnmeasured;
+    return true;
+  }
+
   // The same tensor, for as long as this one lives. Passing it around counts no references.
-  Tensor Borrowed() const { return {dtype, shape, data, nullptr, false, forms}; }
+  Tensor Borrowed() const { return Tensor(dtype, shape, data).WithForms(forms_); }
+
+  // All the elements under another shape. It moves, so the result is exclusive if this was.
+  Tensor Reshaped(const Dims& new_shape) && {
+    shape = new_shape;
+    forms_ = nullptr;
+    return std::move(*this);
+  }
 
   // The elements from `offset` on, under another shape.
   Tensor View(const Dims& view_shape, int64_t offset = 0) const {
-    char* first = as<char>() + offset * static_cast<int64_t>(SizeOf(dtype));
-    const bool fewer = partial || Product(view_shape) < size();
-    return {dtype, view_shape, first, owner, ours, nullptr, fewer};
+    Tensor view(dtype, view_shape, as<char>() + offset * static_cast<int64_t>(SizeOf(dtype)), owner,
+                ours);
+    view.partial = partial || Product(view_shape) < size();
+    return view;
   }
 
   // Some indices of its first axis.
@@ -59,6 +81,34 @@ struct Tensor {
     part[0] = rows.size();
     return View(part, rows.begin * Product(std::span(shape).subspan(1)));
   }
+
+  // The packed copies of a weight, or null; see schema::Weights. No step's output has any.
+  compute::PackedForms* forms() const { return forms_; }
+  void DropForms() { forms_ = nullptr; }
+  Tensor WithForms(compute::PackedForms* forms) && {
+    forms_ = forms;
+    return std::move(*this);
+  }
+
+  // No absolute value in it is larger. Update keeps this up for a cache, so that attention can
+  // prove that masked keys do not matter without reading them.
+  std::optional<float> magnitude() const {
+    return magnitude_ != kUnmeasured ? std::optional(magnitude_) : std::nullopt;
+  }
+  void NoteMagnitude(float magnitude) { magnitude_ = magnitude; }
+
+  DType dtype = DType::kFloat;
+  bool ours = false;     // We allocated it, so its last holder may overwrite it.
+  bool partial = false;  // It keeps more elements alive than its own.
+  Dims shape;
+  void* data = nullptr;
+  std::shared_ptr<void> owner;  // Keeps `data` alive. What outlives the run needs none.
+
+ private:
+  static constexpr float kUnmeasured = -1;
+
+  compute::PackedForms* forms_ = nullptr;
+  float magnitude_ = kUnmeasured;
 };
 
 // The elements of an int32 or int64 tensor.
@@ -67,7 +117,7 @@ Dims IntegersOf(const Tensor& tensor);
 // The element of an int32 or int64 tensor that has one. `role` names the tensor in the error.
 int64_t IntegerOf(const Tensor& tensor, const char* role);
 
-// Its `magnitude`, which is measured if need be. Infinite if there is a NaN.
+// Its magnitude(), which is measured if need be. Infinite if there is a NaN.
 float MagnitudeOf(const Context& context, const Tensor& floats);
 
 // `tensor` itself if it is of that type, or else a converted copy. See schema::Cast.

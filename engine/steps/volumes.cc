@@ -23,9 +23,8 @@ Tensor Flattened(const Tensor& filter) {
   const Dims& shape = filter.shape;
   Require(shape.size() == 5 && shape[2] > 0,
           "The filter must be 5-dimensional and have a depth, but it has shape ", shape);
-  Tensor flat = filter.Borrowed();
-  flat.shape = {shape[0], shape[1], shape[2] * shape[3], shape[4]};
-  return flat;
+  const Dims flat = {shape[0], shape[1], shape[2] * shape[3], shape[4]};
+  return Tensor(filter.dtype, flat, filter.data).WithForms(filter.forms());
 }
 
 // One image for each volume, with so many frames side by side.
@@ -46,7 +45,7 @@ void Pool(const Context& context, bool average, const Geometry& g,
 }  // namespace
 
 Operator Make(const schema::Conv3D& conv) {
-  const schema::Conv flat = {.window = conv.window, .bfloat16 = conv.bfloat16, .epilogue = {}};
+  const schema::Conv flat = {.window = conv.window, .precision = conv.precision, .epilogue = {}};
   return [conv, flat](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& volume = inputs[0];
     CheckVolume(volume.shape);
@@ -78,8 +77,8 @@ Operator Make(const schema::ConvTranspose3D& conv) {
             "The input ", volume.shape, " and the filter do not give the output shape ", shape);
     Result result(context, shape, conv.epilogue, inputs.subspan(3));
     if (!result.empty()) {
-      ConvolveVolumesTransposed(context, forward, z, WeightsOf(context, filter, false),
-                                result.epilogue(), volume.as<float>(), result.Allocate());
+      ConvolveVolumesTransposed(context, forward, z, WeightsOf(context, filter), result.epilogue(),
+                                volume.as<float>(), result.Allocate());
     }
     outputs[0] = result.Finish();
   };
@@ -97,7 +96,7 @@ Operator Make(const schema::Pool3D& pool) {
       const int64_t pixels = within.y.output * within.x.output, channels = within.input_channels;
       const Geometry across = {within.images, z, {pixels, pixels}, channels, channels};
       within.images *= z.input;
-      const Scratch frames(z.Moves() ? within.output_pixels() * channels : 0, context.pool());
+      const Scratch frames(z.Moves() ? within.output_pixels() * channels : 0, context.workspace());
       float* output = result.Allocate();
       Pool(context, pool.average, within,
            z.Moves() ? compute::Epilogue::Nothing() : result.epilogue(), volume.as<float>(),

@@ -65,13 +65,13 @@ compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& c
     Require(shape[0] * shape[1] > 0 || shape[3] == 0,
             "The filter must not have zero elements, but it has shape ", shape);
     result.groups = std::max<int64_t>(1, channels / shape[2]);
-    if (channels == 0) filter.forms = nullptr;  // The sums are empty, and use none of the filter.
+    if (channels == 0) filter.DropForms();  // The sums are empty, and use none of the filter.
     Require(channels % shape[2] == 0 && shape[3] % result.groups == 0, "The depths of the input ",
             image, " and the filter ", shape, " do not divide into groups");
     result.geometry.output_channels = shape[3];
   }
   if (result.IsDepthwise() && filter.dtype != DType::kFloat) filter = ToFloat(context, filter);
-  result.filter = WeightsOf(context, filter, conv.bfloat16);
+  result.filter = WeightsOf(context, filter, conv.precision);
   return result;
 }
 
@@ -79,11 +79,11 @@ namespace {
 
 // One convolution of a step, checked and ready to run.
 struct Stage {
-  // `inputs` starts with the filter.
-  Stage(const Context& context, const schema::Conv& schema, const Dims& image, Inputs inputs)
+  Stage(const Context& context, const schema::Conv& schema, const Dims& image,
+        schema::LayerOperands<Tensor> operands)
       : context(context),
-        conv(ConvolutionOf(context, schema, image, inputs[0])),
-        epilogue_inputs(inputs.subspan(1)),
+        conv(ConvolutionOf(context, schema, image, *operands.weights)),
+        epilogue_inputs(operands.epilogue),
         result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
     conv.epilogue = &result.epilogue();
     if (!schema.row_means || !conv.IsDepthwise() || result.empty() || result.enlarges()) return;
@@ -124,10 +124,6 @@ struct Stage {
   Tensor row_means;
 };
 
-Inputs TakeStageInputs(const schema::Conv& conv, Inputs& inputs) {
-  return Take(inputs, 1 + EpilogueInputs(conv.epilogue));
-}
-
 // The image whose channels are those of `first` and then of the `others`. Widens `shape` to fit.
 compute::Image JoinChannels(const Tensor& first, Inputs others, Dims& shape) {
   compute::Image image(first.as<float>(), first.rank() > 0 ? first.shape.back() : 1);
@@ -142,30 +138,29 @@ compute::Image JoinChannels(const Tensor& first, Inputs others, Dims& shape) {
 }
 
 void RunConv(const Context& context, const schema::Conv& conv, Inputs inputs, Outputs outputs) {
-  const Tensor& first = Take(inputs, 1)[0];
-  const Inputs stage_inputs = TakeStageInputs(conv, inputs);
-  Dims shape = first.shape;
-  compute::Image image = JoinChannels(first, Take(inputs, conv.parts - 1), shape);
-  Result prologue(context, shape, conv.prologue, inputs);
+  const auto operands = OperandsOf(conv, inputs);
+  Dims shape = operands.image.shape;
+  compute::Image image = JoinChannels(operands.image, operands.more_parts, shape);
+  Result prologue(context, shape, conv.prologue, operands.prologue);
   if (prologue.enlarges()) {
     if (!prologue.empty()) image.ReadAll(context, Product(shape), prologue.Allocate());
     const Tensor whole = prologue.Finish();
-    return Stage(context, conv, whole.shape, stage_inputs).Run(whole, outputs);
+    return Stage(context, conv, whole.shape, operands.layer).Run(whole, outputs);
   }
   if (!conv.prologue.empty()) image.prologue = &prologue.epilogue();
-  Stage(context, conv, shape, stage_inputs).Run(image, outputs);
+  Stage(context, conv, shape, operands.layer).Run(image, outputs);
 }
 
 // Returns false if the stages should run one after another.
 bool RunInBands(const Context& context, const schema::ConvChain& schema, const Tensor& image,
-                Inputs inputs, Outputs outputs) {
+                std::span<const schema::LayerOperands<Tensor>> operands, Outputs outputs) {
   std::optional<Stage> stages[3];
   compute::ConvChain chain;
   const Dims* shape = &image.shape;
   Stage* last = nullptr;
   for (size_t i = 0; i < schema.stages.size(); ++i) {
     const schema::Conv& conv = schema.stages[i];
-    last = &stages[i].emplace(context, conv, *shape, TakeStageInputs(conv, inputs));
+    last = &stages[i].emplace(context, conv, *shape, operands[i]);
     if (last->result.enlarges() || last->result.empty()) return false;
     shape = &last->result.shape();
     const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
@@ -193,7 +188,7 @@ void TransposeGroups(const Context& context, Geometry forward, int64_t groups, c
   const Tensor own = Tensor::Allocate(context, DType::kFloat, {pixels, forward.input_channels});
   float* output = result.Allocate();
   for (int64_t group = 0; group < groups; ++group) {
-    ConvolveTransposed(context, forward, WeightsOf(context, part_of(filter, group), false),
+    ConvolveTransposed(context, forward, WeightsOf(context, part_of(filter, group)),
                        compute::Epilogue::Nothing(), part_of(image, group).as<float>(),
                        own.as<float>());
     const int64_t first = group * forward.input_channels;
@@ -212,11 +207,12 @@ Operator Make(const schema::Conv& conv) {
 
 Operator Make(const schema::ConvChain& chain) {
   return [chain](const Context& context, Inputs inputs, Outputs outputs) {
-    Tensor image = std::move(Take(inputs, 1)[0]);
-    if (RunInBands(context, chain, image, inputs, outputs)) return;
-    for (const schema::Conv& conv : chain.stages) {
-      const bool last = &conv == &chain.stages.back();
-      Stage(context, conv, image.shape, TakeStageInputs(conv, inputs))
+    const auto operands = OperandsOf(chain.stages, inputs);
+    Tensor image = std::move(operands.input);
+    if (RunInBands(context, chain, image, operands.members, outputs)) return;
+    for (size_t i = 0; i < chain.stages.size(); ++i) {
+      const bool last = i + 1 == chain.stages.size();
+      Stage(context, chain.stages[i], image.shape, operands.members[i])
           .Run(image, last ? outputs : Outputs(&image, 1));
     }
   };
@@ -246,7 +242,7 @@ Operator Make(const schema::ConvTranspose& conv) {
     if (!result.empty() && groups > 1) {
       TransposeGroups(context, forward, groups, filter, image, result);
     } else if (!result.empty()) {
-      ConvolveTransposed(context, forward, WeightsOf(context, filter, false), result.epilogue(),
+      ConvolveTransposed(context, forward, WeightsOf(context, filter), result.epilogue(),
                          image.as<float>(), result.Allocate());
     }
     outputs[0] = result.Finish();
@@ -255,13 +251,12 @@ Operator Make(const schema::ConvTranspose& conv) {
 
 Operator Make(const schema::Pool& pool) {
   return [pool](const Context& context, Inputs inputs, Outputs outputs) {
-    const Tensor& first = Take(inputs, 1)[0];
-    const Inputs epilogue_inputs = Take(inputs, EpilogueInputs(pool.epilogue));
-    Dims shape = first.shape;
-    const compute::Image image = JoinChannels(first, inputs, shape);
+    const auto operands = OperandsOf(pool, inputs);
+    Dims shape = operands.image.shape;
+    const compute::Image image = JoinChannels(operands.image, operands.more_parts, shape);
     const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
     const auto& zeros = pool.window.pads;
-    Result result(context, g.OutputShape(), pool.epilogue, epilogue_inputs);
+    Result result(context, g.OutputShape(), pool.epilogue, operands.epilogue);
     if (!result.empty()) {
       compute::Pool(
           context,

@@ -250,6 +250,12 @@ NodeWriter& NodeWriter::Type(std::string_view attribute, DType value) {
   return Attribute(attribute, wire::Writer().Integer(kType, static_cast<uint64_t>(value)));
 }
 
+NodeWriter& NodeWriter::Ints(std::string_view attribute, std::span<const int64_t> values) {
+  wire::Writer list;
+  for (const int64_t value : values) list.Integer(kInt, value);
+  return Attribute(attribute, wire::Writer().Bytes(kList, list.str()));
+}
+
 NodeWriter& NodeWriter::Types(std::string_view attribute, std::span<const DType> values) {
   wire::Writer list;
   for (const DType value : values) list.Integer(kType, static_cast<uint64_t>(value));

@@ -75,6 +75,7 @@ class NodeWriter {
   // Control inputs may come at any place, and more than once.
   NodeWriter& Inputs(std::span<const std::string> inputs);
   NodeWriter& Int(std::string_view attribute, int64_t value);
+  NodeWriter& Ints(std::string_view attribute, std::span<const int64_t> values);
   NodeWriter& Bool(std::string_view attribute, bool value);
   NodeWriter& String(std::string_view attribute, std::string_view value);
   NodeWriter& Type(std::string_view attribute, DType value);

@@ -1,4 +1,5 @@
-// What zentf.compile writes on the nodes of a function, in zentf/_call/rewrite.py.
+// What zentf.compile writes on the nodes of a function, in zentf/_call/rewrite.py, and zentf.export
+// on those of its graph. Exported models store the first two and the last, so those cannot change.
 #pragma once
 
 #include <string_view>
@@ -9,7 +10,7 @@ namespace zentf::lowering {
 inline constexpr std::string_view kWeightsAttr = "_zentf_weights";
 inline constexpr std::string_view kActivationsAttr = "_zentf_activations";
 
-// On an argument: the mark of the function's direct call. See schema::Wiring.
+// On an argument: the mark of the function's direct call. See region_op::Wiring.
 inline constexpr std::string_view kCallAttr = "_zentf_call";
 
 // On an argument: its value, a few integers that are the same at every call.
@@ -17,5 +18,8 @@ inline constexpr std::string_view kValueAttr = "_zentf_value";
 
 // On the source of a resource handle: its place among the variables of that call.
 inline constexpr std::string_view kVariableAttr = "_zentf_variable";
+
+// On a Const: the name of the tensor in an exported model that has its elements.
+inline constexpr std::string_view kTensorAttr = "_zentf_tensor";
 
 }  // namespace zentf::lowering

@@ -13,7 +13,7 @@ using namespace ir;
 // Code that walks programs recurses on their nesting, and goes over an arm once for each level.
 constexpr int kMaxDepth = 12;
 
-constexpr std::string_view kTangled = "its branches are not well nested";
+constexpr Reason kTangled = {Code::kControlFlow, "its branches are not well nested"};
 
 }  // namespace
 
@@ -30,7 +30,7 @@ Value Checks::Take(Builder& builder, Scope* scope) {
 Scope* Branches::ScopeOf(Port port) const {
   if (const auto found = switches_.find(port.node);
       found != switches_.end() && port.index != kControl) {
-    Need(port.index < 2, "it is malformed");
+    Need(port.index < 2, kMalformed);
     return found->second->arms[port.index];
   }
   const auto found = scopes_.find(port.node);
@@ -53,8 +53,8 @@ Scope* Branches::Place(std::span<const int> nodes) {
 
 void Branches::Split(int id, Value condition) {
   Scope* parent = ScopeOf({id, kControl});
-  Need(condition->dtype == DType::kBool, "it is malformed");
-  Need(parent->depth < kMaxDepth, "its branches are nested too deeply");
+  Need(condition->dtype == DType::kBool, kMalformed);
+  Need(parent->depth < kMaxDepth, Code::kControlFlow, "its branches are nested too deeply");
   auto found = std::ranges::find_if(conditionals_, [&](const auto& each) {
     return each->condition == condition && each->arms[0]->parent == parent;
   });
@@ -79,7 +79,7 @@ void Branches::Join(int id, Value first, Value second) {
   Conditional& conditional = **found;
   Need(first->dtype == second->dtype &&
            (IsPlain(first->dtype) || first->dtype == DType::kList || first == second),
-       "we do not handle the type of a branch's result");
+       Code::kType, "we do not handle the type of a branch's result");
   const bool swapped = arms[0] != conditional.arms[0];
   conditional.merges.push_back(id);
   conditional.results[swapped].push_back(first);

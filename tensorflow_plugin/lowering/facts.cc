@@ -53,14 +53,7 @@ Precision PrecisionOf(const graphdef::StockGraph& graph) {
   Precision precision = GetSettings().precision;
   for (int id = 0; id < graph.size(); ++id) {
     if (graph[id].op != "_Arg") continue;
-    for (size_t kind = 0; kind < std::size(kActivationsNames); ++kind) {
-      if (graph[id].String(kActivationsAttr) == kActivationsNames[kind])
-        precision.Set(static_cast<Activations>(kind));
-    }
-    for (size_t format = 0; format < std::size(kWeightFormatNames); ++format) {
-      if (graph[id].String(kWeightsAttr) == kWeightFormatNames[format])
-        precision.weights = static_cast<WeightFormat>(format);
-    }
+    precision.Set(graph[id].String(kWeightsAttr), graph[id].String(kActivationsAttr));
   }
   return precision;
 }
@@ -68,11 +61,14 @@ Precision PrecisionOf(const graphdef::StockGraph& graph) {
 }  // namespace
 
 Facts::Facts(const graphdef::StockGraph& graph, const Request& request)
-    : graph_(graph), nodes_(graph.size()), precision_(PrecisionOf(graph)) {
+    : graph_(graph),
+      nodes_(graph.size()),
+      precision_(PrecisionOf(graph)),
+      stands_alone_(request.stands_alone) {
   MarkPreserved(request);
   TraceVariables();
   MarkSourcesAndWeights();
-  FindObstacles(request);
+  if (!stands_alone_) FindObstacles(request);
 }
 
 bool Facts::IsReadOnly(Port handle) const {
@@ -86,14 +82,20 @@ graphdef::DeclaredShape Facts::VariableShape(Port handle) const {
   return graph_[variable].Shape(graph_[variable].op == "_Arg" ? "_handle_shapes" : "shape");
 }
 
+std::optional<schema::Constant> Facts::ConstantOf(int node, int64_t limit) const {
+  const StockNode& constant = graph_[node];
+  if (constant.op != "Const" || nodes_[node].may_be_fed || !constant.String(kTensorAttr).empty())
+    return std::nullopt;
+  return graphdef::ReadConstant(constant.Tensor("value"), limit);
+}
+
 std::optional<schema::Constant> Facts::SmallConstant(int node) const {
   if (graph_[node].op == "_Arg" && !graph_[node].Tensor(kValueAttr).empty())
     return graphdef::ReadConstant(graph_[node].Tensor(kValueAttr), ir::kMaxFollowedElements);
-  if (graph_[node].op != "Const" || nodes_[node].may_be_fed) return std::nullopt;
+  if (graph_[node].op != "Const") return std::nullopt;
   // Floats with axes are weights, which the kernels recognise by their addresses.
   const bool floating = IsFloating(graph_[node].Type("dtype"));
-  return graphdef::ReadConstant(graph_[node].Tensor("value"),
-                                floating ? 1 : ir::kMaxFollowedElements);
+  return ConstantOf(node, floating ? 1 : ir::kMaxFollowedElements);
 }
 
 // Feeds are not listed apart from the other preserved nodes. A function has none.
@@ -209,17 +211,21 @@ void Facts::FindObstacles(const Request& request) {
   const bool clustered = XlaClustersCpuGraphs();
   const std::vector<bool> runs = SureToRun(request);
   for (int id = 0; id < graph_.size(); ++id) {
-    std::string_view& obstacle = nodes_[id].obstacle;
-    if (!runs[id]) obstacle = "it may be replaced by a feed";
-    if (IsClaimedByCompiler(graph_[id])) obstacle = kClaimedByCompiler;
+    std::optional<Reason>& obstacle = nodes_[id].obstacle;
+    if (!runs[id]) obstacle = {Code::kBoundary, "it may be replaced by a feed"};
+    if (IsClaimedByCompiler(graph_[id]))
+      obstacle = {Code::kOtherCompiler, "it is marked for another compiler or kernel"};
     if (graph_[id].op == "ResourceGather" && !request.variables_are_accessible)
-      obstacle = "zentf does not know how this release of TensorFlow locks a variable";
+      obstacle = {Code::kVariable,
+                  "zentf does not know how this release of TensorFlow locks a variable"};
     const std::string_view device = graph_[id].device;
     if (!tasks.Include(device))
-      obstacle = "its task may lack the plugin; ZENTF_JOBS names those that have it";
-    if (!IsPlaced(device) || !IsCpu(device)) obstacle = "it is not placed on a CPU";
-    if (clustered) obstacle = "XLA clusters CPU graphs in this process";
-    if (!placed) obstacle = "the graph is being converted, not run";
+      obstacle = {Code::kBoundary,
+                  "its task may lack the plugin; ZENTF_JOBS names those that have it"};
+    if (!IsPlaced(device) || !IsCpu(device))
+      obstacle = {Code::kPlacement, "it is not placed on a CPU"};
+    if (clustered) obstacle = {Code::kClustering, "XLA clusters CPU graphs in this process"};
+    if (!placed) obstacle = {Code::kBoundary, "the graph is being converted, not run"};
   }
 }
 

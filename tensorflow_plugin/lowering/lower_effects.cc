@@ -5,7 +5,8 @@
 // TensorFlow, unless the variable is a seed: each iteration adds a constant to it, and nothing but
 // random draws depends on it. Before such a loop starts, all the seeds that it can use are reserved
 // by adding to the variable, so that no other caller gets them. Those that it has not used are
-// given back afterwards; see pass/seeds.h.
+// given back afterwards; see pass/seeds.h. A graph that stands alone has its variables to itself,
+// so there any of them may be written, and becomes a state of the model.
 #include <algorithm>
 
 #include "engine/ir/ops.h"
@@ -17,7 +18,7 @@ namespace {
 using namespace graphdef;
 using namespace ir;
 
-constexpr std::string_view kNotSeed = "it writes to a variable that is not a seed";
+constexpr Reason kNotSeed = {Code::kVariable, "it writes to a variable that is not a seed"};
 
 // For one loop. A bound such as the largest int32 only means "no limit", and reserving that many
 // would take an int32 seed back to where it was.
@@ -79,7 +80,7 @@ Value MostIterations(Builder& builder, const Iteration& iteration) {
     if (IsKnownBeforehand(builder, count))
       most = builder.Apply(IntegerKind::kMinimum, {most, count});
   }
-  Need(most != cap, "it advances a seed, and its iterations have no known bound");
+  Need(most != cap, Code::kVariable, "it advances a seed, and its iterations have no known bound");
   return builder.Apply(IntegerKind::kMaximum, {most, builder.Integer(0)});
 }
 
@@ -100,23 +101,24 @@ std::vector<int> Lowering::CarrySeeds(int frame) {
   }
   std::vector<int> variables;
   for (const auto& [variable, dtype] : assigned) {
-    Need(!in_loop() && handles.contains(variable) && read[variable] == dtype &&
+    Need(!in_loop() && handles.contains(variable) &&
+             (facts_.stands_alone() || read[variable] == dtype) &&
              graph[variable].device == device_,
-         "it writes to a variable");
+         Code::kVariable, "it writes to a variable");
     const Port handle = handles[variable];
     const Type type = TypeFrom({dtype, facts_.VariableShape(handle)});
-    Need(IsIntegral(dtype) && type.shape == Shape{2}, kNotSeed);
-    if (!seeds_.contains(variable)) {
-      Value& input = sources_[{Source::Kind::kRead, handle}];
+    Need(facts_.stands_alone() || (IsIntegral(dtype) && type.shape == Shape{2}), kNotSeed);
+    if (!written_.contains(variable)) {
+      Value& input = sources_[{InputSource::Kind::kRead, handle}];
       if (!input) input = builder_.AddInput(Trusted(type, trust_, true), Origin::kData);
-      seeds_[variable] = {handle, input, builder_.Integers({0, 0}, dtype)};
+      written_[variable] = {handle, input, builder_.Integers({0, 0}, dtype)};
     }
     variables.push_back(variable);
   }
   return variables;
 }
 
-void Lowering::ReserveSeeds(Seed& seed, const Iteration& iteration, int port) {
+void Lowering::ReserveSeeds(WrittenVariable& seed, const Iteration& iteration, int port) {
   Need(OnlySeedsDraws(iteration, port), kNotSeed);
   const Value increment = IncrementOf(builder_, iteration, port);
   const Value count = builder_.Cast(MostIterations(builder_, iteration), increment->dtype);
@@ -126,14 +128,17 @@ void Lowering::ReserveSeeds(Seed& seed, const Iteration& iteration, int port) {
 
 void Lowering::LowerAssignment(int id) {
   const StockNode& node = facts_.graph()[id];
-  Need(node.data_inputs == 2, "it has the wrong number of inputs");
+  Need(node.data_inputs == 2, Code::kMalformed, "it has the wrong number of inputs");
   const int variable = facts_[node.inputs[0].node].variable;
-  Need(builder_.scope()->depth == 1 && std::ranges::count(carried_, variable) > 0,
-       "it writes to a variable in a branch or an inner loop");
-  Value& value = seeds_[variable].value;
+  const int depth = builder_.scope()->depth;
+  Need(depth == 0 ? written_.contains(variable)
+                  : depth == 1 && std::ranges::count(carried_, variable) > 0,
+       Code::kVariable, "it writes to a variable in a branch or an inner loop");
+  Value& value = written_[variable].value;
   const Value next = ValueOf(node.inputs[1]);
-  Need(next->dtype == value->dtype && (trust_ != Trust::kEverything || SameShape(next, value)),
-       "it may change the shape of a variable");
+  Need(next->dtype == value->dtype &&
+           (depth == 0 || trust_ != Trust::kEverything || SameShape(next, value)),
+       Code::kVariable, "it may change the shape of a variable");
   value = next;
   lowered_[id] = {};
 }
@@ -141,7 +146,7 @@ void Lowering::LowerAssignment(int id) {
 void Lowering::LowerAssertion(int id) {
   const StockGraph& graph = facts_.graph();
   const StockNode& node = graph[id];
-  Need(node.data_inputs > 0, "it has the wrong number of inputs");
+  Need(node.data_inputs > 0, Code::kMalformed, "it has the wrong number of inputs");
   lowered_[id] = {};
   Values inputs = {ValueOf(node.inputs[0])};
   if (ScalarOf(inputs[0]) == 1) return;
@@ -156,20 +161,15 @@ void Lowering::LowerAssertion(int id) {
       assertion.texts.emplace_back("]");
     }
   }
-  for (const Value input : inputs) Need(IsPlain(input->dtype), "we do not handle its type");
+  for (const Value input : inputs) Need(IsPlain(input->dtype), kUnhandledType);
   builder_.SetContext(node.name, builder_.scope());
   checks_.Add(builder_.Add(assertion, inputs));
 }
 
 Lowering::Effects Lowering::TakeEffects() {
   Effects effects;
-  for (const auto& [variable, seed] : seeds_) {
-    effects.seeds.push_back(seed.handle);
-    effects.reserved.push_back(seed.reserved);
-    effects.values.push_back(seed.value);
-  }
-  if (checks_.AnyIn(builder_.top()))
-    effects.values.push_back(checks_.Take(builder_, builder_.top()));
+  for (const auto& [variable, written] : written_) effects.written.push_back(written);
+  if (checks_.AnyIn(builder_.top())) effects.assertions = checks_.Take(builder_, builder_.top());
   return effects;
 }
 

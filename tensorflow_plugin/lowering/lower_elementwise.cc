@@ -1,8 +1,10 @@
 // Elementwise ops. Those on floats become formulas of one instruction, and the rest Integer steps.
 #include <cmath>
 #include <limits>
-#include <numbers>
 
+#include "engine/compose/activations.h"
+#include "engine/compose/layers.h"
+#include "engine/compose/rounding.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {
@@ -23,37 +25,26 @@ Value Activate(Builder& builder, std::string_view name, Value x, float alpha) {
       {"Relu6", kRelu6}, {"Elu", kElu},           {"_MklSwish", kSwish}, {"Log", kLog},
       {"Sin", kSin},     {"Cos", kCos},           {"Floor", kFloor},     {"Round", kRound},
       {"Rint", kRound},  {"Expm1", kExpm1},       {"Log1p", kLog1p}};
-  const auto of = [&](Opcode opcode, Value a) { return builder.Apply(opcode, {a}); };
-  const auto with = [&](Opcode opcode, Value a, float b) {
-    return builder.Apply(opcode, {a, builder.Scalar(b)});
-  };
-  const auto times = [&](Value a, Value b) { return builder.Apply(kMul, {a, b}); };
+  static constexpr std::pair<std::string_view, compose::Activation*> kComposites[] = {
+      {"Ceil", compose::Ceil},
+      {"Tan", compose::Tan},
+      {"Sign", compose::Sign},
+      {"Reciprocal", compose::Reciprocal},
+      {"Inv", compose::Reciprocal},
+      {"Selu", compose::Selu},
+      {"Softsign", compose::Softsign},
+      {"_MklFusedMish", compose::Mish},
+      {"_FusedHardSwish", compose::HardSwish},
+      {"GeluExact", compose::Gelu},
+      {"GeluApproximate", compose::GeluByTanh}};
   for (const auto& [known, opcode] : kPrimitives) {
-    if (name == known) return of(opcode, x);
+    if (name == known) return builder.Apply(opcode, {x});
   }
-  if (name == "Ceil") return of(kNeg, of(kFloor, of(kNeg, x)));
-  if (name == "Tan") return builder.Apply(kDiv, {of(kSin, x), of(kCos, x)});
-  if (name == "Sign") {
-    const Value size = of(kAbs, x);  // A zero or a NaN, where it is chosen.
-    const Value rest = builder.Apply(kSelect, {with(kLess, x, 0), builder.Scalar(-1), size});
-    return builder.Apply(kSelect,
-                         {builder.Apply(kLess, {builder.Scalar(0), x}), builder.Scalar(1), rest});
+  for (const auto& [known, activation] : kComposites) {
+    if (name == known) return activation(builder, x);
   }
-  if (name == "LeakyRelu") return with(kLeakyRelu, x, alpha);
-  if (name == "Reciprocal" || name == "Inv") return builder.Apply(kDiv, {builder.Scalar(1), x});
-  if (name == "Selu") return with(kMul, with(kLeakyRelu, of(kElu, x), 1.67326324F), 1.05070099F);
-  if (name == "Softsign") return builder.Apply(kDiv, {x, with(kAdd, of(kAbs, x), 1)});
-  if (name == "_MklFusedMish") return times(x, of(kTanh, of(kSoftplus, x)));
-  if (name == "_FusedHardSwish")
-    return times(x, with(kMul, of(kRelu6, with(kAdd, x, 3)), 1.0F / 6));
-  constexpr float kRootHalf = std::numbers::sqrt2_v<float> / 2;
-  if (name == "GeluExact") return times(x, with(kMul, of(kErfc, with(kMul, x, -kRootHalf)), 0.5F));
-  if (name == "GeluApproximate") {
-    const Value cubic = times(x, with(kAdd, with(kMul, of(kSquare, x), 0.044715F), 1));
-    const float slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-    return times(x, of(kSigmoid, with(kMul, cubic, slope)));
-  }
-  throw Refusal{StrCat("we do not know its fused op ", name)};
+  if (name == "LeakyRelu") return builder.Apply(kLeakyRelu, {x, builder.Scalar(alpha)});
+  throw Refusal(Code::kAttribute, StrCat("we do not know its fused op ", name));
 }
 
 // Comparisons of floats give 0 and 1, which later formulas read without the detour through bool.
@@ -71,7 +62,7 @@ Value Not(Builder& builder, Value truth) { return builder.Apply(kSub, {builder.S
 void NeedExactInput(const Call& call, std::string_view op) {
   constexpr std::string_view kSteps[] = {"Floor", "Ceil", "Round", "Rint", "Sign"};
   Need(call.inputs[0]->dtype == DType::kFloat || std::ranges::count(kSteps, op) == 0,
-       "it rounds rounded values");
+       Code::kRounding, "it rounds rounded values");
 }
 
 // What is too small for float16 is zero in stock.
@@ -97,7 +88,7 @@ Values Unary(Call& call) {
 }
 
 Values Classify(Call& call) {
-  Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
+  Need(call.inputs[0]->dtype == DType::kFloat, Code::kRounding, "it compares rounded values");
   Builder& builder = call.builder;
   const Value x = call.inputs[0];
   if (call.node.op == "IsNan")
@@ -122,7 +113,7 @@ Values OnFloats(Call& call) {
 
 template <IntegerKind kKind>
 Values OnIntegers(Call& call) {
-  Need(!IsFloating(call.inputs.back()->dtype), "we run it only on integers");
+  Need(!IsFloating(call.inputs.back()->dtype), Code::kType, "we run it only on integers");
   return {call.builder.Apply(kKind, call.inputs)};
 }
 
@@ -144,9 +135,9 @@ template <IntegerKind kKind>
 Values Compare(Call& call) {
   // Python's == asks for a scalar answer where the shapes do not fit.
   Need(call.node.Bool("incompatible_shape_error", true) || MustFit(call.inputs[0], call.inputs[1]),
-       "its incompatible_shape_error is false");
+       Code::kAttribute, "its incompatible_shape_error is false");
   if (!IsFloating(call.inputs[0]->dtype)) return OnIntegers<kKind>(call);
-  Need(call.inputs[0]->dtype == DType::kFloat, "it compares rounded values");
+  Need(call.inputs[0]->dtype == DType::kFloat, Code::kRounding, "it compares rounded values");
   const bool swapped = kKind == IntegerKind::kGreater || kKind == IntegerKind::kGreaterEqual;
   const Opcode opcode = kKind == IntegerKind::kEqual || kKind == IntegerKind::kNotEqual ? kEqual
                         : kKind == IntegerKind::kLess || kKind == IntegerKind::kGreater
@@ -182,7 +173,7 @@ Values SelectAmongEqual(Call& call) {
   if (SameShape(in[1], in[2]) && SameShape(in[0], in[1])) return Select(call);
   Need(IsFloating(in[1]->dtype) && in[1]->shape &&
            (in[0]->rank() == 0 || in[0]->rank() == in[1]->rank()),
-       "its shapes are not known to be equal");
+       Code::kUnknownShape, "its shapes are not known to be equal");
   Value truth = ToTruth(in[0]);
   if (truth->rank() == 0 && SameShape(in[1], in[2])) return Select(call);
   if (truth->rank() == 0) truth = call.builder.BroadcastTo(truth, *in[1]->shape);
@@ -198,11 +189,12 @@ Values AddN(Call& call) {
 }
 
 Values BiasAdd(Call& call) {
-  NeedChannelsLast(call.node);
+  const DataFormat format(call, call.inputs[0]->rank());
   // Grappler may swap the bias for a constant of one element that is added after it. Only its next
   // round, which cannot see into our op, would swap them back.
   const bool swapped = As<schema::Constant>(call.inputs[1]) && call.inputs[1]->shape == Shape{1};
-  return swapped ? OnFloats<kAdd>(call) : OnFloats<kBiasAdd>(call);
+  return {format.Leave(
+      call.builder.Apply(swapped ? kAdd : kBiasAdd, {format.Enter(call.Float(0)), call.Float(1)}))};
 }
 
 Values Pow(Call& call) {
@@ -237,7 +229,7 @@ Values Count(Call& call) {
     const float number = ScalarOf(bound).value_or(0.5F);
     Need(cast ? (*cast)[0]->elements.has_value()
               : std::abs(number) < 1 << 24 && std::trunc(number) == number,
-         "it does not count in whole numbers");
+         Code::kType, "it does not count in whole numbers");
     bounds.push_back(cast ? builder.Cast((*cast)[0], DType::kInt64)
                           : builder.Integer(static_cast<int64_t>(number)));
   }
@@ -245,7 +237,8 @@ Values Count(Call& call) {
 }
 
 Values Clip(Call& call) {
-  Need(call.inputs[1]->rank() == 0 && call.inputs[2]->rank() == 0, "its bounds are not scalars");
+  Need(call.inputs[1]->rank() == 0 && call.inputs[2]->rank() == 0, Code::kUnknownShape,
+       "its bounds are not scalars");
   // A bound that is NaN has no effect, whereas Minimum and Maximum would give NaN.
   Builder& builder = call.builder;
   const auto or_else = [&](Value bound, float none) {
@@ -272,31 +265,32 @@ Values Cast(Call& call) {
   Builder& builder = call.builder;
   const Value x = call.inputs[0];
   const DType to = call.node.Type("DstT");
-  Need(IsPlain(to), "we do not handle its type");
-  Need(!call.node.Bool("Truncate"), "its Truncate is true");
+  Need(IsPlain(to), kUnhandledType);
+  Need(!call.node.Bool("Truncate"), Code::kAttribute, "its Truncate is true");
   const bool to_integers = IsIntegral(to) || IsByte(to);
-  Need(!IsNarrowFloat(x->dtype) || !to_integers, "it casts rounded values to integers");
+  Need(!IsNarrowFloat(x->dtype) || !to_integers, Code::kRounding,
+       "it casts rounded values to integers");
   if (x->dtype == to || to_integers || (!IsFloating(x->dtype) && to == DType::kBool)) {
     return {builder.Cast(x, to)};
   }
-  Value wide = IsFloating(x->dtype) ? call.lowering.WidenRounded(x) : ToTruth(x);
+  Value wide = IsFloating(x->dtype) ? compose::WidenRounded(builder, x) : ToTruth(x);
   if (const Value truncated = InFloats(builder, x)) wide = truncated;
   if (wide->dtype != DType::kFloat) wide = builder.Apply(kCopy, {wide});
   if (to == DType::kBool) {
     return {FromTruth(builder, Not(builder, IsZero(builder, wide, DType::kFloat)))};
   }
-  return {call.lowering.Narrow(wide, to)};
+  return {compose::Narrow(builder, wide, to)};
 }
 
 Values Bitcast(Call& call) {
   const DType from = call.inputs[0]->dtype;
   const DType to = call.node.Type("type");
-  Need(SizeOf(from) == 4 && SizeOf(to) == 4, "its types are not float32 and int32");
+  Need(SizeOf(from) == 4 && SizeOf(to) == 4, Code::kType, "its types are not float32 and int32");
   return {call.builder.Add(schema::Bitcast{to}, call.inputs)};
 }
 
 Values Invert(Call& call) {
-  Need(IsIntegral(call.inputs[0]->dtype), "we run it only on integers");
+  Need(IsIntegral(call.inputs[0]->dtype), Code::kType, "we run it only on integers");
   const Value ones = call.builder.Integer(-1, call.inputs[0]->dtype);
   return {call.builder.Apply(IntegerKind::kBitwiseXor, {call.inputs[0], ones})};
 }
@@ -382,13 +376,9 @@ constexpr StockOp kElementwiseOps[] = {
 std::span<const StockOp> ElementwiseOps() { return kElementwiseOps; }
 
 Value ApplyBatchNorm(Call& call, Value value, size_t first) {
-  Builder& builder = call.builder;
-  const Value epsilon = builder.Scalar(call.node.Float("epsilon", 1e-4F));
-  const Value spread =
-      builder.Apply(kRsqrt, {builder.Apply(kAdd, {call.Float(first + 3), epsilon})});
-  const Value scale = builder.Apply(kMul, {call.Float(first), spread});
-  const Value centred = builder.Apply(kSub, {value, call.Float(first + 2)});
-  return builder.Apply(kBiasAdd, {builder.Apply(kMul, {centred, scale}), call.Float(first + 1)});
+  return compose::BatchNorm(call.builder, value,
+                            {call.Float(first), call.Float(first + 1), call.Float(first + 2),
+                             call.Float(first + 3), call.node.Float("epsilon", 1e-4F)});
 }
 
 Value ApplyFusedOps(Call& call, Value value) {
@@ -399,6 +389,8 @@ Value ApplyFusedOps(Call& call, Value value) {
       next += 4;
     } else if (name == "BiasAdd" || name == "Add" || name == "Mul") {
       Value operand = call.Float(next++);
+      Need(operand->rank() == 1 || call.node.String("data_format").substr(0, 2) != "NC",
+           Code::kAttribute, "its channels are first, and it has a fused addition");
       if (name == "BiasAdd" && !operand->shape)
         operand = call.builder.Apply(LayoutKind::kReshape, {operand, call.builder.Integers({-1})});
       // With oneDNN, any Add of a bias's size counts as BiasAdd. Grappler may also have swapped the
@@ -409,7 +401,7 @@ Value ApplyFusedOps(Call& call, Value value) {
       value = Activate(call.builder, name, value, call.node.Float("leakyrelu_alpha", 0.2F));
     }
   }
-  Need(next == call.inputs.size(), "its inputs do not fit its fused ops");
+  Need(next == call.inputs.size(), Code::kMalformed, "its inputs do not fit its fused ops");
   return value;
 }
 

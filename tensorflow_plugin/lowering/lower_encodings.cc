@@ -10,7 +10,7 @@ using Bags = schema::Tally::Bags;
 
 Values Bucketize(Call& call) {
   const schema::Bucketize bucketize = {call.node.Floats("boundaries")};
-  Need(bucketize.IsSound(), "its boundaries are not sorted");
+  Need(bucketize.IsSound(), Code::kMalformed, "its boundaries are not sorted");
   return {call.builder.Add(bucketize, call.inputs)};
 }
 
@@ -27,8 +27,8 @@ Value DepthOf(Value depth) {
 }
 
 Value Tally(Call& call, const schema::Tally& tally, Values inputs) {
-  NeedFeature(Feature::kEmbedding);
-  Need(IsIntegral(inputs[0]->dtype), "we do not handle the type of its ids");
+  call.NeedFeature(Feature::kEmbedding);
+  Need(IsIntegral(inputs[0]->dtype), Code::kType, "we do not handle the type of its ids");
   inputs[1] = DepthOf(inputs[1]);
   return call.builder.Add(tally, inputs);
 }
@@ -38,13 +38,14 @@ Values OneHot(Call& call) {
   const Value on = call.inputs[2], off = call.inputs[3];
   Value hot = Tally(call, {Bags::kEach}, {call.inputs[0], call.inputs[1]});
   if (const int64_t axis = call.node.Int("axis", -1); axis != -1) {
-    Need(axis >= 0 && axis < hot->rank(), "its rank is not known");
+    Need(axis >= 0 && axis < hot->rank(), kUnknownRank);
     Axes order = IdentityPermutation(hot->rank() - 1);
     order.insert(order.begin() + axis, hot->rank() - 1);
     hot = builder.Transpose(hot, order);
   }
   if (ScalarOf(on) == 1 && ScalarOf(off) == 0) return {builder.Cast(hot, on->dtype)};
-  Need(on->rank() == 0 && off->rank() == 0, "its values are not known to be scalars");
+  Need(on->rank() == 0 && off->rank() == 0, Code::kUnknownShape,
+       "its values are not known to be scalars");
   if (IsFloating(on->dtype))
     return {builder.Apply(Opcode::kSelect, {hot, call.Float(2), call.Float(3)})};
   return {builder.Apply(IntegerKind::kSelect, {builder.Cast(hot, DType::kBool), on, off})};
@@ -55,9 +56,9 @@ Values Bincount(Call& call) {
   const bool ragged = call.node.op == "RaggedBincount";
   const bool binary = call.node.Bool("binary_output");
   const DType dtype = in.back()->dtype;
-  Need(in.back()->dim(0) == 0, "it has weights");
+  Need(in.back()->dim(0) == 0, Code::kAttribute, "it has weights");
   // A float stops counting at 2^24, as stock's does.
-  Need(binary || dtype == DType::kFloat, "it counts in integers");
+  Need(binary || dtype == DType::kFloat, Code::kType, "it counts in integers");
   const Value counts = ragged ? Tally(call, {Bags::kRagged, binary}, {in[1], in[2], in[0]})
                               : Tally(call, {Bags::kLastAxis, binary}, {in[0], in[1]});
   return {call.builder.Cast(counts, dtype)};

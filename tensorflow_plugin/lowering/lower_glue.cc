@@ -14,19 +14,20 @@ Values Forward(Call& call) { return call.inputs; }
 
 Values AddWithOutputs(Call& call, schema::Operation operation, std::string_view count_attribute) {
   const int64_t count = call.node.Int(count_attribute);
-  Need(count > 0 && count <= 1 << 12, "it has too many outputs");
+  Need(count > 0 && count <= 1 << 12, Code::kBoundary, "it has too many outputs");
   return OutputsOf(call.builder.Add(std::move(operation), call.inputs, static_cast<int>(count)));
 }
 
 template <LayoutKind kKind>
 Values Layout(Call& call) {
-  Need(kKind != LayoutKind::kConcat || call.inputs.size() > 1, "it is malformed");
+  Need(kKind != LayoutKind::kConcat || call.inputs.size() > 1, kMalformed);
   return {call.builder.Apply(kKind, call.inputs)};
 }
 
 template <LayoutKind kKind>
 Values Split(Call& call) {
-  Need(kKind != LayoutKind::kSplitV || IsIntegral(call.inputs[1]->dtype), "its sizes are int8");
+  Need(kKind != LayoutKind::kSplitV || IsIntegral(call.inputs[1]->dtype), Code::kType,
+       "its sizes are int8");
   return AddWithOutputs(call, schema::Layout{kKind}, "num_split");
 }
 
@@ -64,7 +65,7 @@ Values EnsureShape(Call& call) {
 
 DType SizeType(const Call& call) {
   const DType dtype = call.node.Type("out_type", DType::kInt32);
-  Need(IsIntegral(dtype), "we do not handle its type");
+  Need(IsIntegral(dtype), kUnhandledType);
   return dtype;
 }
 
@@ -80,7 +81,8 @@ Values Shapes(Call& call) {
 Value ProductOf(Builder& builder, Value factors) {
   const std::optional<Shape> sizes = ShapeIn(factors);
   if (!sizes)
-    return builder.Add(schema::Fold{schema::Fold::Kind::kProduct}, {factors, builder.Integer(0)});
+    return builder.Add(schema::DynamicReduce{schema::DynamicReduce::Kind::kProduct},
+                       {factors, builder.Integer(0)});
   const Dim known = builder.symbols().Product(*sizes);
   if (known.known) return builder.Integer(known, factors->dtype);
   Node* parts = builder.Add(schema::Unpack{0}, {factors}, static_cast<int>(sizes->size())).node;
@@ -96,9 +98,10 @@ Values Size(Call& call) { return {ProductOf(call.builder, Shapes(call)[0])}; }
 Values Prod(Call& call) {
   const Value x = call.inputs[0];
   if (!IsIntegral(x->dtype) || !ShapeIn(x) || x->rank() != 1 || AxisOf(call.inputs[1], 1) != 0) {
-    Need(x->dtype == DType::kFloat || IsIntegral(x->dtype), "we do not handle its type");
+    Need(x->dtype == DType::kFloat || IsIntegral(x->dtype), kUnhandledType);
     return {call.builder.Add(
-        schema::Fold{schema::Fold::Kind::kProduct, call.node.Bool("keep_dims")}, call.inputs)};
+        schema::DynamicReduce{schema::DynamicReduce::Kind::kProduct, call.node.Bool("keep_dims")},
+        call.inputs)};
   }
   const Value product = ProductOf(call.builder, x);
   return {call.node.Bool("keep_dims") ? call.builder.Reshape(product, {1}) : product};
@@ -116,7 +119,7 @@ Value Positions(Builder& builder, Value like, int axis, int64_t first) {
   Shape shape(like->rank(), 1);
   shape[axis] = like->dim(axis);
   const Dim end = builder.symbols().Add(shape[axis], first);
-  Need(end.known, "its shape is too involved");
+  Need(end.known, kInvolvedShape);
   return builder.Reshape(builder.Range(first, end, DType::kInt32), shape);
 }
 
@@ -126,7 +129,7 @@ Values Cumsum(Call& call) {
   const std::optional<int> axis = AxisOf(call.inputs[1], ones->rank());
   const schema::Cumsum cumsum = {call.node.Bool("exclusive"), call.node.Bool("reverse")};
   if (UniformValueOf(ones) != 1 || !axis || cumsum.reverse) {
-    Need(ones->dtype == DType::kFloat || IsIntegral(ones->dtype), "we do not handle its type");
+    Need(ones->dtype == DType::kFloat || IsIntegral(ones->dtype), kUnhandledType);
     return {call.builder.Add(cumsum, call.inputs)};
   }
   const Value counts = Positions(call.builder, ones, *axis, cumsum.exclusive ? 0 : 1);
@@ -150,23 +153,25 @@ Values Band(Call& call) {
 
 template <ListKind kKind>
 Values List(Call& call) {
-  NeedFeature(Feature::kLoop);
+  call.NeedFeature(Feature::kLoop);
   const bool makes_list = kKind == ListKind::kFromTensor || kKind == ListKind::kReserve;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const DType dtype = call.inputs[i]->dtype;
-    Need(i == 0 && !makes_list ? dtype == DType::kList : IsPlain(dtype), "its list is not ours");
+    Need(i == 0 && !makes_list ? dtype == DType::kList : IsPlain(dtype), Code::kControlFlow,
+         "its list is not ours");
   }
   const schema::List list = {kKind, call.node.Type("element_dtype"),
                              call.node.Int("num_elements", -1)};
-  Need(IsPlain(list.element_dtype), "we do not handle its type");
-  Need(!call.node.Bool("resize_if_index_out_of_bounds"), "it may grow its list");
+  Need(IsPlain(list.element_dtype), kUnhandledType);
+  Need(!call.node.Bool("resize_if_index_out_of_bounds"), Code::kControlFlow,
+       "it may grow its list");
   return {call.builder.Add(list, call.inputs)};
 }
 
 Values Identity(Call& call) {
   for (const Value input : call.inputs) {
-    Need(IsPlain(input->dtype) || input->dtype == DType::kList || call.lowering.in_loop(),
-         "we do not handle its type");
+    Need(IsPlain(input->dtype) || input->dtype == DType::kList || call.lowering.has_variables(),
+         kUnhandledType);
   }
   return call.inputs;
 }

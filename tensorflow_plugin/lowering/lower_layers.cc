@@ -2,6 +2,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/compose/activations.h"
+#include "engine/compose/einsum.h"
+#include "engine/compose/layers.h"
 #include "engine/ir/ops.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
@@ -30,8 +33,8 @@ Values MatMul(Call& call) {
     const Facts& facts = call.lowering.facts();
     Need(node.Type("Tout") == DType::kInt32 &&
              IsOnlyCastToFloats(facts, facts.graph().Find(node.name)),
-         "its integer result is not only cast to floats");
-    NeedFeature(Feature::kMatMul);
+         Code::kType, "its integer result is not only cast to floats");
+    call.NeedFeature(Feature::kMatMul);
     Builder& builder = call.builder;
     const Value sums = builder.Add(
         schema::MatMul{
@@ -41,75 +44,61 @@ Values MatMul(Call& call) {
     return {builder.Cast(sums, DType::kInt32)};
   }
   const Values operands = {call.Float(0), call.FloatOrWeight(1)};
-  schema::MatMul matmul = ProductFor(call);
+  call.NeedFeature(Feature::kMatMul);
+  schema::MatMul matmul = {.precision = call.precision(), .epilogue = {}};
   matmul.matrices_only = node.Is({"MatMul", "_FusedMatMul"});
   matmul.transpose_a = node.Bool(matmul.matrices_only ? "transpose_a" : "adj_x");
   matmul.transpose_b = node.Bool(matmul.matrices_only ? "transpose_b" : "adj_y");
   const DType dtype = call.inputs[0]->dtype;
-  Need(call.inputs[1]->dtype == dtype && node.Type("Tout", dtype) == dtype, "it mixes types");
+  Need(call.inputs[1]->dtype == dtype && node.Type("Tout", dtype) == dtype, Code::kType,
+       "it mixes types");
   return {ApplyFusedOps(call, call.builder.Add(matmul, operands))};
 }
 
+Values Einsum(Call& call) {
+  call.NeedFeature(Feature::kMatMul);
+  for (const size_t index : {0, 1}) call.Float(index);  // They are widened once they are arranged.
+  const bool any_ranks = call.lowering.trust() == Trust::kNothing &&
+                         (!call.inputs[0]->shape || !call.inputs[1]->shape);
+  return {(any_ranks ? compose::EinsumOfAnyRanks : compose::Einsum)(
+      call.builder, call.node.String("equation"), {call.inputs[0], call.inputs[1]},
+      call.precision())};
+}
+
 Values Softmax(Call& call) {
-  NeedFeature(Feature::kSoftmax);
+  call.NeedFeature(Feature::kSoftmax);
   return {call.builder.Add(schema::Softmax{}, {call.Float(0)})};
 }
 
 Values LogSoftmax(Call& call) {
-  NeedFeature(Feature::kSoftmax);
-  Builder& builder = call.builder;
-  const auto over_row = [&](schema::Reduce::Kind kind, Value value) {
-    return builder.Add(schema::Reduce{kind, -1, 1, true}, {value});
-  };
-  const Value x = call.Float(0);
-  const Value shifted = builder.Apply(Opcode::kSub, {x, over_row(schema::Reduce::Kind::kMax, x)});
-  const Value sum = over_row(schema::Reduce::Kind::kSum, builder.Apply(Opcode::kExp, {shifted}));
-  return {builder.Apply(Opcode::kSub, {shifted, builder.Apply(Opcode::kLog, {sum})})};
+  call.NeedFeature(Feature::kSoftmax);
+  return {compose::LogSoftmax(call.builder, call.Float(0))};
 }
 
 Value ReduceFloats(Call& call, schema::Reduce::Kind kind, Value x) {
-  std::optional<std::vector<int64_t>> axes = IntegersOf(call.inputs[1]);
-  Need(axes && !axes->empty(), "its axes are not constant");
-  const int rank = x->shape ? x->rank() : 1 << 8;
-  for (int64_t& axis : *axes) {
-    Need(axis >= -rank && axis < rank, "an axis is out of range");
-    if (axis >= 0 && x->shape) axis -= rank;
-  }
-  std::sort(axes->begin(), axes->end());
-  Need(std::adjacent_find(axes->begin(), axes->end()) == axes->end(), "it names an axis twice");
-  Need(axes->back() < 0 || axes->front() >= 0, "its rank is not known");
-  // One step for each run of adjacent axes, in the order that leaves the others their numbers.
-  if (axes->front() >= 0) std::ranges::reverse(*axes);
-  const auto apart = [](int64_t a, int64_t b) { return std::abs(a - b) != 1; };
-  Value result = x;
-  for (auto first = axes->begin(); first != axes->end();) {
-    auto end = std::adjacent_find(first, axes->end(), apart);
-    if (end != axes->end()) ++end;
-    const schema::Reduce reduce = {kind, static_cast<int32_t>(std::min(*first, end[-1])),
-                                   static_cast<int32_t>(end - first), call.node.Bool("keep_dims")};
-    result = call.builder.Add(reduce, {result});
-    first = end;
-  }
-  return result;
+  const std::optional<std::vector<int64_t>> axes = IntegersOf(call.inputs[1]);
+  Need(axes && !axes->empty(), Code::kUnknownShape, "its axes are not constant");
+  return compose::Reduce(call.builder, kind, x, *axes, call.node.Bool("keep_dims"));
 }
 
 Values Mean(Call& call) { return {ReduceFloats(call, schema::Reduce::Kind::kMean, call.Float(0))}; }
 
-template <schema::Fold::Kind kKind>
+template <schema::DynamicReduce::Kind kKind>
 Values Reduce(Call& call) {
   Builder& builder = call.builder;
-  Need(!IsByte(call.inputs[0]->dtype), "we do not handle its type");
+  Need(!IsByte(call.inputs[0]->dtype), kUnhandledType);
   if (!IsFloating(call.inputs[0]->dtype))
-    return {builder.Add(schema::Fold{kKind, call.node.Bool("keep_dims")}, call.inputs)};
+    return {builder.Add(schema::DynamicReduce{kKind, call.node.Bool("keep_dims")}, call.inputs)};
   using enum schema::Reduce::Kind;
-  if (kKind != schema::Fold::Kind::kMin)
-    return {ReduceFloats(call, kKind == schema::Fold::Kind::kSum ? kSum : kMax, call.Float(0))};
+  if (kKind != schema::DynamicReduce::Kind::kMin)
+    return {ReduceFloats(call, kKind == schema::DynamicReduce::Kind::kSum ? kSum : kMax,
+                         call.Float(0))};
   const Value most = ReduceFloats(call, kMax, builder.Apply(Opcode::kNeg, {call.Float(0)}));
   return {builder.Apply(Opcode::kNeg, {most})};
 }
 
 Value Normalise(Call& call, int axes, float default_epsilon) {
-  NeedFeature(Feature::kNorm);
+  call.NeedFeature(Feature::kNorm);
   const float epsilon = call.node.Float("epsilon", default_epsilon);
   return call.builder.Add(schema::Norm{true, false, -axes, axes, epsilon, {}}, {call.Float(0)});
 }
@@ -122,7 +111,7 @@ bool IsFilledWith(const Call& call, size_t index, float element) {
     return UniformValueOf(call.inputs[index]) == element;
   }
   constexpr int64_t kMostElements = 1 << 20;
-  const auto constant = ReadConstant(facts.graph()[id].Tensor("value"), kMostElements);
+  const auto constant = facts.ConstantOf(id, kMostElements);
   if (!constant || constant->dtype != DType::kFloat) return false;
   for (size_t at = 0; at < constant->bytes.size(); at += sizeof(element)) {
     float each = 0;
@@ -136,21 +125,23 @@ Values BatchNorm(Call& call) {
   const std::string_view format = call.node.String("data_format", "NHWC");
   const Value x = call.Float(0);
   if (!call.node.Bool("is_training", true)) {
-    NeedChannelsLast(call.node);
-    return {ApplyBatchNorm(call, x, 1)};
+    const DataFormat layout(call, static_cast<int>(format.size()));
+    return {layout.Leave(ApplyBatchNorm(call, layout.Enter(x), 1))};
   }
   // tf-keras's layer norm: every row is a channel of one image.
   Need(format == "NCHW" && x->rank() == 4 && x->dim(0) == 1 && IsFilledWith(call, 1, 1) &&
            IsFilledWith(call, 2, 0),
-       "it is training: its is_training is true");
+       Code::kTraining, "it is training: its is_training is true");
   return {Normalise(call, 2, 1e-4F)};
 }
 
 // With oneDNN, TensorFlow's remapper joins a batch norm to the addition and the ReLU after it.
 Values BatchNormWithActivation(Call& call) {
   const std::string_view activation = call.node.String("activation_mode", "Identity");
-  Need(!call.node.Bool("is_training", true), "it is training: its is_training is true");
-  Need(activation == "Identity" || activation == "Relu", "we do not know its activation");
+  Need(!call.node.Bool("is_training", true), Code::kTraining,
+       "it is training: its is_training is true");
+  Need(activation == "Identity" || activation == "Relu", Code::kAttribute,
+       "we do not know its activation");
   Value result = BatchNorm(call)[0];
   for (size_t side = 5; side < call.inputs.size(); ++side) {
     result = call.builder.Apply(Opcode::kAddSame, {result, call.Float(side)});
@@ -159,7 +150,8 @@ Values BatchNormWithActivation(Call& call) {
 }
 
 Values MklLayerNorm(Call& call) {
-  Need(call.inputs[1]->rank() == 1 && call.inputs[2]->rank() == 1, "its axes are not known");
+  Need(call.inputs[1]->rank() == 1 && call.inputs[2]->rank() == 1, Code::kUnknownShape,
+       "its axes are not known");
   const Value scaled = call.builder.Apply(Opcode::kMul, {Normalise(call, 1, 1e-3F), call.Float(1)});
   return {call.builder.Apply(Opcode::kBiasAdd, {scaled, call.Float(2)})};
 }
@@ -171,15 +163,15 @@ constexpr StockOp kLayerOps[] = {
     {"BatchMatMulV3", 2, MatMul},
     {"_FusedMatMul", kAnyNumber, MatMul},
     {"_MklFusedBatchMatMulV2", kAnyNumber, MatMul},
-    {"Einsum", 2, LowerEinsum},
+    {"Einsum", 2, Einsum},
     {"Softmax", 1, Softmax},
     {"LogSoftmax", 1, LogSoftmax},
     {"Mean", 2, Mean},
-    {"Sum", 2, Reduce<schema::Fold::Kind::kSum>},
-    {"Min", 2, Reduce<schema::Fold::Kind::kMin>},
-    {"Max", 2, Reduce<schema::Fold::Kind::kMax>},
-    {"All", 2, Reduce<schema::Fold::Kind::kMin>},
-    {"Any", 2, Reduce<schema::Fold::Kind::kMax>},
+    {"Sum", 2, Reduce<schema::DynamicReduce::Kind::kSum>},
+    {"Min", 2, Reduce<schema::DynamicReduce::Kind::kMin>},
+    {"Max", 2, Reduce<schema::DynamicReduce::Kind::kMax>},
+    {"All", 2, Reduce<schema::DynamicReduce::Kind::kMin>},
+    {"Any", 2, Reduce<schema::DynamicReduce::Kind::kMax>},
     {"FusedBatchNorm", 5, BatchNorm},
     {"FusedBatchNormV2", 5, BatchNorm},
     {"FusedBatchNormV3", 5, BatchNorm},
@@ -190,18 +182,5 @@ constexpr StockOp kLayerOps[] = {
 }  // namespace
 
 std::span<const StockOp> LayerOps() { return kLayerOps; }
-
-bool MayRound(const Call& call) {
-  return call.narrow == DType::kBFloat16 || call.lowering.facts().precision().bfloat16;
-}
-
-schema::MatMul ProductFor(const Call& call) {
-  NeedFeature(Feature::kMatMul);
-  schema::MatMul matmul;
-  matmul.bfloat16 = MayRound(call);
-  matmul.weights = call.lowering.facts().precision().weights;
-  matmul.integers = call.lowering.facts().precision().integers;
-  return matmul;
-}
 
 }  // namespace zentf::lowering

@@ -11,27 +11,27 @@ using namespace ir;
 using Pooling = schema::Lookup::Pooling;
 
 Values ReadVariable(Call& call) {
-  Need(call.lowering.in_loop(), "it is a weight");
-  return {call.lowering.Read(call.inputs[0], call.node.Type("dtype"), Source::Kind::kRead)};
+  Need(call.lowering.has_variables(), Code::kBoundary, "it is a weight");
+  return {call.lowering.Read(call.inputs[0], call.node.Type("dtype"), InputSource::Kind::kRead)};
 }
 
 Values Gather(Call& call) {
   const int64_t batch_dims = call.node.Int("batch_dims");
-  Need(batch_dims == 0 || call.node.op == "GatherV2", "its batch_dims is not 0");
+  Need(batch_dims == 0 || call.node.op == "GatherV2", Code::kAttribute, "its batch_dims is not 0");
   Values inputs = call.inputs;
   if (call.node.op == "ResourceGather") {
-    NeedFeature(Feature::kEmbedding);
-    inputs[0] = call.lowering.Read(inputs[0], call.node.Type("dtype"), Source::Kind::kTable);
+    call.NeedFeature(Feature::kEmbedding);
+    inputs[0] = call.lowering.Read(inputs[0], call.node.Type("dtype"), InputSource::Kind::kTable);
   }
-  Need(IsIntegral(inputs[1]->dtype), "we do not handle the type of its ids");
+  Need(IsIntegral(inputs[1]->dtype), Code::kType, "we do not handle the type of its ids");
   if (batch_dims != 0) return {call.builder.Add(schema::BatchGather{batch_dims}, inputs)};
   if (inputs.size() == 2) inputs.push_back(call.builder.Integer(0));
   return {call.builder.Apply(LayoutKind::kGather, inputs)};
 }
 
 Value SumSegments(Call& call, Pooling pooling, Value ids, Value segments) {
-  NeedFeature(Feature::kEmbedding);
-  Need(call.inputs[0]->rank() == 2, "its data is not known to be a matrix");
+  call.NeedFeature(Feature::kEmbedding);
+  Need(call.inputs[0]->rank() == 2, Code::kUnknownShape, "its data is not known to be a matrix");
   return call.builder.Add(schema::Embedding{{{schema::Lookup::Kind::kSegments, pooling}}},
                           {call.Float(0), ids, segments});
 }
@@ -42,21 +42,21 @@ Values SparseSegments(Call& call) {
 }
 
 Values SegmentSum(Call& call) {
-  Need(call.inputs[0]->rank() == 2, "its data is not known to be a matrix");
+  Need(call.inputs[0]->rank() == 2, Code::kUnknownShape, "its data is not known to be a matrix");
   const Value all = call.builder.Range(0, call.inputs[0]->dim(0), DType::kInt64);
   return {SumSegments(call, Pooling::kSum, all, call.inputs[1])};
 }
 
 Values UnsortedSegmentSum(Call& call) {
-  NeedFeature(Feature::kEmbedding);
+  call.NeedFeature(Feature::kEmbedding);
   Builder& builder = call.builder;
   const Value data = call.Float(0), segments = call.inputs[1], count = call.inputs[2];
   Need(data->rank() >= 1 && segments->rank() == 1 && IsIntegral(segments->dtype),
-       "its segment_ids are not known to be a vector");
-  Need(count->rank() == 0, "its num_segments is not known to be a scalar");
+       Code::kUnknownShape, "its segment_ids are not known to be a vector");
+  Need(count->rank() == 0, Code::kUnknownShape, "its num_segments is not known to be a scalar");
   Shape shape = *data->shape;
   const Dim width = builder.symbols().Product(std::span(shape).subspan(1));
-  Need(width.known, "its shape is too involved");
+  Need(width.known, kInvolvedShape);
   const schema::Lookup sums = {.kind = schema::Lookup::Kind::kSparse,
                                .sparse = {.skips_negative_bags = true}};
   const Value result = builder.Add(schema::Embedding{{sums}},
@@ -110,7 +110,7 @@ Values Unique(Call& call) {
            !graph[fetch[0]].op.starts_with("Sparse") && !facts[fetch[0]].fetched &&
            readers(fetch[0], 0) == picks &&
            std::all_of(picks.begin(), picks.end(), [&](int node) { return picks_by(node, 1); }),
-       "it is not part of a sparse lookup");
+       Code::kAttribute, "it is not part of a sparse lookup");
   return {ids, call.builder.Range(0, ids->dim(0), dtype)};
 }
 

@@ -20,7 +20,7 @@ int LoopsAround(const Scope* scope) {
 
 // Forgets what the next value of a variable does not bear out. True if there was any such thing.
 bool Relax(Type& assumed, Value next) {
-  Need(assumed.dtype == next->dtype, "a variable of the loop changes its type");
+  Need(assumed.dtype == next->dtype, Code::kMalformed, "a variable of the loop changes its type");
   bool changed = assumed.shape && assumed.rank() != next->rank();
   if (changed) assumed.shape.reset();
   for (int axis = 0; axis < assumed.rank(); ++axis) {
@@ -85,39 +85,41 @@ struct Lowering::Loop {
 void Lowering::LowerLoop(int frame) {
   NeedFeature(Feature::kLoop);
   const StockGraph& graph = facts_.graph();
-  Need(LoopsAround(builder_.scope()) < kMaxNesting, "its loops are nested too deeply");
+  Need(LoopsAround(builder_.scope()) < kMaxNesting, Code::kControlFlow,
+       "its loops are nested too deeply");
   Loop loop(facts_, frame);
   Values first;
   for (const auto [id, is_frame] : graph.frame(frame).units) {
     if (is_frame) continue;
     const StockNode& node = graph[id];
-    Need(!facts_[id].preserved || node.op == "Exit", "a node inside it is fetched");
+    Need(!facts_[id].preserved || node.op == "Exit", Code::kBoundary,
+         "a node inside it is fetched");
     if (node.Is({"Enter", "Exit", "LoopCond", "NextIteration"})) {
-      Need(node.data_inputs == 1, "it is malformed");
+      Need(node.data_inputs == 1, kMalformed);
     }
     if (node.op == "Enter") lowered_[id] = {ValueOf(node.inputs[0])};
     if (node.op == "Exit") loop.exits.push_back(id);
     if (node.op == "LoopCond") {
-      Need(std::exchange(loop.condition, id) < 0, "it has several conditions");
+      Need(std::exchange(loop.condition, id) < 0, Code::kControlFlow, "it has several conditions");
     }
     if (node.op != "Merge" || !loop.IsOwn(node)) continue;
     Need(loop.Is(node.inputs[0], "Enter") && graph[node.inputs[1].node].data_inputs == 1,
-         "it is malformed");
+         kMalformed);
     Loop::Variable variable = {ValueOf(node.inputs[0]), graph[node.inputs[1].node].inputs[0]};
     if (!loop.ComesBackUnchanged(id, variable.next)) {
       const DType dtype = variable.first->dtype;
-      Need(IsPlain(dtype) || dtype == DType::kList,
+      Need(IsPlain(dtype) || dtype == DType::kList, Code::kType,
            "one of its variables is of a type that we do not handle, such as string or float64");
       variable.state = static_cast<int>(first.size());
       first.push_back(variable.first);
     }
     loop.variables.emplace(id, variable);
   }
-  Need(loop.condition >= 0 && !first.empty(), "it is malformed");
+  Need(loop.condition >= 0 && !first.empty(), kMalformed);
   const int first_seed = static_cast<int>(first.size());
   loop.seeds = CarrySeeds(frame);
   if (!in_loop()) carried_ = loop.seeds;
-  for (const int variable : loop.seeds) first.push_back(seeds_[variable].value);
+  for (const int variable : loop.seeds) first.push_back(written_[variable].value);
   loop.asserts = std::ranges::any_of(graph.NodesOf({frame, true}),
                                      [&](int id) { return graph[id].op == "Assert"; });
   if (loop.asserts) first.push_back(builder_.Scalar(1, DType::kBool));
@@ -127,7 +129,7 @@ void Lowering::LowerLoop(int frame) {
   for (const Value value : first) types.push_back({value->dtype, value->shape});
   const auto set_seeds = [&](Node& state) {
     int port = first_seed;
-    for (const int variable : loop.seeds) seeds_[variable].value = state.output(port++);
+    for (const int variable : loop.seeds) written_[variable].value = state.output(port++);
   };
   Scope* const outer = builder_.scope();
   Values inputs;
@@ -148,21 +150,14 @@ void Lowering::LowerLoop(int frame) {
     if (!settled) inputs.clear();
   }
 
-  const Iteration iteration = {*loop.body->state,
-                               first,
-                               inputs[first.size()],
-                               {inputs.end() - std::ssize(first), inputs.end()}};
-  std::set<Value> variables;
-  for (const auto& [source, value] : sources_) {
-    const bool variable = source.kind == Source::Kind::kRead || source.kind == Source::Kind::kTable;
-    const bool is_seed = std::ranges::count(carried_, facts_[source.port.node].variable) > 0;
-    if (variable && !is_seed) variables.insert(value);
-  }
-  Need(!MayWaitFor(builder_, iteration, variables), "it may be waiting for a variable to change");
-  Need(loop.seeds.empty() || !loop.asserts, "it advances a seed and may fail an assertion");
   builder_.SetContext({}, outer);
-  int seed_port = first_seed;
-  for (const int variable : loop.seeds) ReserveSeeds(seeds_[variable], iteration, seed_port++);
+  if (!facts_.stands_alone()) {
+    const Iteration iteration = {*loop.body->state,
+                                 first,
+                                 inputs[first.size()],
+                                 {inputs.end() - std::ssize(first), inputs.end()}};
+    ShareVariablesWithHost(loop, iteration, first_seed);
+  }
 
   const std::string_view name = graph[loop.condition].name;
   builder_.SetContext(name.substr(0, name.rfind("/LoopCond")), outer);
@@ -172,44 +167,42 @@ void Lowering::LowerLoop(int frame) {
   if (loop.asserts) checks_.Add(result.output(static_cast<int>(first.size()) - 1));
   for (const int exit : loop.exits) {
     const int merge = loop.MergeBehind(graph[exit].inputs[0], 0);
-    Need(merge >= 0, "it is malformed");
+    Need(merge >= 0, kMalformed);
     const Loop::Variable& variable = loop.variables.at(merge);
     const Value last = variable.state < 0 ? variable.first : result.output(variable.state);
     Need(IsPlain(last->dtype) || last->dtype == DType::kList ||
              !(graph[exit].has_readers() || facts_[exit].fetched),
-         "we do not handle the type of a result");
+         Code::kType, "we do not handle the type of a result");
     lowered_[exit] = {last};
   }
 }
 
-// Gives the next state. What reads a branch's result waits until that branch can grow no further.
+// TensorFlow's other threads use the same variables while the loop runs.
+void Lowering::ShareVariablesWithHost(const Loop& loop, const Iteration& iteration,
+                                      int first_seed) {
+  std::set<Value> variables;
+  for (const auto& [source, value] : sources_) {
+    const bool variable =
+        source.kind == InputSource::Kind::kRead || source.kind == InputSource::Kind::kTable;
+    const bool is_seed = std::ranges::count(carried_, facts_[source.port.node].variable) > 0;
+    if (variable && !is_seed) variables.insert(value);
+  }
+  Need(!MayWaitFor(builder_, iteration, variables), Code::kVariable,
+       "it may be waiting for a variable to change");
+  Need(loop.seeds.empty() || !loop.asserts, Code::kVariable,
+       "it advances a seed and may fail an assertion");
+  int port = first_seed;
+  for (const int variable : loop.seeds) ReserveSeeds(written_[variable], iteration, port++);
+}
+
+// Gives the next state.
 Values Lowering::LowerIteration(Loop& loop) {
   const StockGraph& graph = facts_.graph();
   Branches branches(graph, builder_, checks_, loop.body);
-  std::vector<Unit> units = graph.frame(loop.frame).units;
-  std::set<int> unfinished;
-  while (!units.empty() || branches.AnyOpen()) {
-    std::vector<Unit> waiting;
-    for (const Unit unit : units) {
-      const std::vector<int> nodes = graph.NodesOf(unit);
-      for (const int id : nodes) unfinished.erase(id);
-      const auto waits = [&](int id) {
-        return std::ranges::any_of(graph[id].inputs,
-                                   [&](Port input) { return unfinished.contains(input.node); });
-      };
-      const bool merges = !unit.is_frame && graph[unit.index].op == "Merge";
-      const bool is_own = merges && loop.IsOwn(graph[unit.index]);
-      const bool ready = is_own || std::ranges::none_of(nodes, waits);
-      ready ? LowerInIteration(loop, branches, unit) : waiting.push_back(unit);
-      if (!ready || (merges && !is_own)) unfinished.insert(nodes.begin(), nodes.end());
-    }
-    units = std::move(waiting);
-    if (!branches.AnyOpen()) break;
-    for (const auto& [merge, value] : branches.Close()) {
-      lowered_[merge] = {value};
-      unfinished.erase(merge);
-    }
-  }
+  LowerWithBranches(
+      graph.frame(loop.frame).units, branches,
+      [&](const StockNode& merge) { return loop.IsOwn(merge); },
+      [&](Unit unit) { LowerInIteration(loop, branches, unit); });
 
   builder_.SetContext({}, loop.body);
   Values next;
@@ -218,7 +211,7 @@ Values Lowering::LowerIteration(Loop& loop) {
     next.resize(std::max<size_t>(next.size(), variable.state + 1));
     next[variable.state] = ValueOf(variable.next);
   }
-  for (const int variable : loop.seeds) next.push_back(seeds_[variable].value);
+  for (const int variable : loop.seeds) next.push_back(written_[variable].value);
   if (loop.asserts) next.push_back(checks_.Take(builder_, loop.body));
   return next;
 }
@@ -238,36 +231,21 @@ void Lowering::LowerInIteration(Loop& loop, Branches& branches, Unit unit) {
   if (!is_own && std::ranges::any_of(nodes, follows_test)) {
     loop.after_test.insert(nodes.begin(), nodes.end());
   } else {
-    Need(std::ranges::none_of(nodes, has_effect), "its condition has effects");
+    Need(std::ranges::none_of(nodes, has_effect), Code::kControlFlow, "its condition has effects");
   }
 
-  if (!unit.is_frame && node.op == "Merge") {
-    Need(node.data_inputs == 2, "it has a branch with more than two arms");
-    if (!is_own) return branches.Join(id, ValueOf(node.inputs[0]), ValueOf(node.inputs[1]));
+  if (is_own && node.op == "Merge") {
     const Loop::Variable& variable = loop.variables.at(id);
     lowered_[id] = {variable.state < 0 ? variable.first : loop.body->state->output(variable.state)};
     return;
   }
-  Scope* const scope = branches.Place(nodes);
-  builder_.SetContext({}, scope);
-  if (unit.is_frame) return LowerLoop(unit.index);
-  if (is_own || node.Is({"Enter", "Exit", "LoopCond", "NextIteration"}))
-    Need(scope == loop.body, "its branches are not well nested");
-  if (node.op == "Switch") {
-    Need(node.data_inputs == 2, "it is malformed");
-    lowered_[id] = Values(2, ValueOf(node.inputs[0]));
-    if (!is_own) branches.Split(id, ValueOf(node.inputs[1]));
-  } else if (node.op == "LoopCond") {
-    lowered_[id] = {ValueOf(node.inputs[0])};
-  } else if (node.op == "Assert") {
-    LowerAssertion(id);
-  } else if (node.op == "AssignVariableOp") {
-    LowerAssignment(id);
-  } else if (node.op == "NextIteration" || (node.op == "Const" && ReadText(node.Tensor("value")))) {
-    lowered_[id] = {};
-  } else if (!node.Is({"Enter", "Exit"})) {
-    LowerNode(id);
-  }
+  if (!is_own && (unit.is_frame || !node.Is({"Enter", "Exit", "LoopCond", "NextIteration"})))
+    return LowerInBranches(branches, unit);
+  Need(branches.Place(nodes) == loop.body, Code::kControlFlow, "its branches are not well nested");
+  builder_.SetContext({}, loop.body);
+  if (node.op == "Switch") lowered_[id] = Values(2, ValueOf(node.inputs[0]));
+  if (node.op == "LoopCond") lowered_[id] = {ValueOf(node.inputs[0])};
+  if (node.op == "NextIteration") lowered_[id] = {};
 }
 
 }  // namespace zentf::lowering

@@ -11,7 +11,7 @@ using namespace graphdef;
 using namespace ir;
 
 void NeedKnown(const Shape& shape) {
-  Need(std::ranges::count(shape, Dim::Unknown()) == 0, "its shape is too involved");
+  Need(std::ranges::count(shape, Dim::Unknown()) == 0, kInvolvedShape);
 }
 
 // Fails unless all of it lies inside.
@@ -27,12 +27,12 @@ Value SliceAlong(Builder& builder, Value x, int axis, const Dim& begin, const Di
 Values PadWith(Call& call, FunctionRef<Value(Value, int, int64_t, bool)> border) {
   Value x = call.inputs[0];
   const auto pads = IntegersOf(call.inputs[1]);
-  Need(x->shape.has_value(), "its rank is not known");
-  Need(pads.has_value(), "its paddings are not constant");
-  Need(call.inputs[1]->shape == Shape{x->rank(), 2}, "it is malformed");
+  Need(x->shape.has_value(), kUnknownRank);
+  Need(pads.has_value(), Code::kUnknownShape, "its paddings are not constant");
+  Need(call.inputs[1]->shape == Shape{x->rank(), 2}, kMalformed);
   for (int axis = 0; axis < x->rank(); ++axis) {
     const int64_t before = (*pads)[2 * size_t{1} * axis], after = (*pads)[2 * axis + 1];
-    Need(std::min(before, after) >= 0 && std::max(before, after) <= INT32_MAX, "it is malformed");
+    Need(std::min(before, after) >= 0 && std::max(before, after) <= INT32_MAX, kMalformed);
     Values parts = {x};
     if (before > 0) parts.insert(parts.begin(), border(x, axis, before, false));
     if (after > 0) parts.push_back(border(x, axis, after, true));
@@ -67,11 +67,11 @@ Values MirrorPad(Call& call) {
 Values ShuffleBlocks(Call& call) {
   Builder& builder = call.builder;
   Symbols& symbols = builder.symbols();
-  NeedChannelsLast(call.node);
-  const Value x = call.inputs[0];
+  const DataFormat format(call, 4);
+  const Value x = format.Enter(call.inputs[0]);
   const int64_t side = call.node.Int("block_size");
-  Need(x->rank() == 4, "its rank is not known");
-  Need(side >= 1 && side <= 1 << 10, "it is malformed");
+  Need(x->rank() == 4, kUnknownRank);
+  Need(side >= 1 && side <= 1 << 10, kMalformed);
   const Shape& in = *x->shape;
   const Shape split =
       call.node.op == "DepthToSpace"
@@ -85,18 +85,19 @@ Values ShuffleBlocks(Call& call) {
   NeedKnown(split);
   NeedKnown(joined);
   const Value blocks = builder.Apply(LayoutKind::kReshape, {x, builder.Integers(split)});
-  return {builder.Reshape(builder.Transpose(blocks, {0, 1, 3, 2, 4, 5}), joined)};
+  return {format.Leave(builder.Reshape(builder.Transpose(blocks, {0, 1, 3, 2, 4, 5}), joined))};
 }
 
 Values Roll(Call& call) {
   Builder& builder = call.builder;
   Value x = call.inputs[0];
   const auto shifts = IntegersOf(call.inputs[1]), axes = IntegersOf(call.inputs[2]);
-  Need(x->rank() >= 1, "its rank is not known");
-  Need(shifts && axes, "its shift or its axis is not constant");
-  Need(SameShape(call.inputs[1], call.inputs[2]) && call.inputs[1]->rank() <= 1, "it is malformed");
+  Need(x->rank() >= 1, kUnknownRank);
+  Need(shifts && axes, Code::kUnknownShape, "its shift or its axis is not constant");
+  Need(SameShape(call.inputs[1], call.inputs[2]) && call.inputs[1]->rank() <= 1, kMalformed);
   for (size_t i = 0; i < axes->size(); ++i) {
-    Need((*axes)[i] >= -x->rank() && (*axes)[i] < x->rank(), "an axis is out of range");
+    Need((*axes)[i] >= -x->rank() && (*axes)[i] < x->rank(), Code::kMalformed,
+         "an axis is out of range");
     const auto axis = static_cast<int>(((*axes)[i] + x->rank()) % x->rank());
     const Value size = builder.Integer(x->dim(axis));
     const Value period = x->dim(axis).is_constant()

@@ -9,13 +9,13 @@ using namespace ir;
 
 DType IndexType(const Call& call, std::string_view attribute, DType absent) {
   const DType dtype = call.node.Type(attribute, absent);
-  Need(IsIntegral(dtype), "we do not handle the type of its indices");
+  Need(IsIntegral(dtype), Code::kType, "we do not handle the type of its indices");
   return dtype;
 }
 
 // Rounding to 16 bits makes ties, which we would not see in the unrounded values.
 void NeedFloat32Scores(const Call& call) {
-  Need(call.inputs[0]->dtype == DType::kFloat, "its scores are not float32");
+  Need(call.inputs[0]->dtype == DType::kFloat, Code::kRounding, "its scores are not float32");
 }
 
 Values ArgExtreme(Call& call) {
@@ -44,17 +44,18 @@ Values DynamicSlice(Call& call) { return {call.builder.Add(schema::DynamicSlice{
 
 Value Scatter(Call& call, bool adds, const Values& inputs) {
   const DType dtype = inputs[0]->dtype;
-  Need(!adds || dtype == DType::kFloat || IsIntegral(dtype), "we do not handle its type");
-  Need(inputs[1]->rank() >= 2, "its indices are not known to be a list of tuples");
-  Need(call.node.String("bad_indices_policy") != "IGNORE",
+  Need(!adds || dtype == DType::kFloat || IsIntegral(dtype), kUnhandledType);
+  Need(inputs[1]->rank() >= 2, Code::kUnknownShape,
+       "its indices are not known to be a list of tuples");
+  Need(call.node.String("bad_indices_policy") != "IGNORE", Code::kAttribute,
        "it ignores indices that are out of range");
   return call.builder.Add(schema::Scatter{adds}, inputs);
 }
 
 Values ScatterInto(Call& call) {
   const Node& target = *call.inputs[0].node;
-  Need(call.lowering.in_loop() || target.operation || target.origin != Origin::kData,
-       "we would have to copy a tensor that TensorFlow can update in place");
+  Need(call.lowering.has_variables() || target.operation || target.origin != Origin::kData,
+       Code::kBoundary, "we would have to copy a tensor that TensorFlow can update in place");
   return {Scatter(call, call.node.op == "TensorScatterAdd", call.inputs)};
 }
 
@@ -66,7 +67,7 @@ Values ScatterIntoZeros(Call& call) {
 }
 
 Values Where(Call& call) {
-  Need(call.inputs[0]->dtype == DType::kBool, "its condition is not bool");
+  Need(call.inputs[0]->dtype == DType::kBool, Code::kMalformed, "its condition is not bool");
   return {call.builder.Add(schema::Where{}, call.inputs)};
 }
 

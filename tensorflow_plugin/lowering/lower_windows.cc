@@ -14,12 +14,12 @@ constexpr int64_t kMaxExtent = schema::Window::kMaxExtent;
 
 // The entries for the spatial axes, of an attribute that has them for the batch and channels too.
 template <size_t kAxes>
-std::array<int64_t, kAxes> Spatial(const StockNode& node, std::string_view attribute) {
-  std::vector<int64_t> all = node.Ints(attribute);
+std::array<int64_t, kAxes> Spatial(const DataFormat& format, std::string_view attribute) {
+  std::vector<int64_t> all = format.PerAxis(attribute);
   if (all.empty() && attribute == "dilations") all.assign(kAxes + 2, 1);
   Need(all.size() == kAxes + 2 && std::ranges::min(all) > 0 && std::ranges::max(all) < kMaxExtent,
-       "it is malformed");
-  Need(all.front() == 1 && all.back() == 1,
+       kMalformed);
+  Need(all.front() == 1 && all.back() == 1, Code::kAttribute,
        StrCat("its ", attribute, " span the batch or the channels"));
   std::array<int64_t, kAxes> spatial;
   std::copy_n(all.begin() + 1, kAxes, spatial.begin());
@@ -27,37 +27,37 @@ std::array<int64_t, kAxes> Spatial(const StockNode& node, std::string_view attri
 }
 
 // Two for each spatial axis.
-std::vector<int64_t> PadsOf(const StockNode& node, std::string_view attribute, size_t axes) {
-  std::vector<int64_t> pads = node.Ints(attribute);
+std::vector<int64_t> PadsOf(const DataFormat& format, std::string_view attribute, size_t axes) {
+  std::vector<int64_t> pads = format.PerAxis(attribute, 2);
   if (pads.empty()) pads.resize(2 * axes + 4);
   Need(pads.size() == 2 * axes + 4 && std::ranges::min(pads) >= 0 &&
            std::ranges::max(pads) < kMaxExtent,
-       "it is malformed");
-  Need(pads[0] + pads[1] + pads.end()[-2] + pads.back() == 0,
+       kMalformed);
+  Need(pads[0] + pads[1] + pads.end()[-2] + pads.back() == 0, Code::kAttribute,
        StrCat("its ", attribute, " span the batch or the channels"));
   return {pads.begin() + 2, pads.end() - 2};
 }
 
-schema::Window WindowOf(const StockNode& node) {
-  NeedChannelsLast(node);
-  Need(node.String("filter_format", "HWIO") == "HWIO", "its filter_format is not HWIO");
+schema::Window WindowOf(const StockNode& node, const DataFormat& format) {
+  Need(node.String("filter_format", "HWIO") == "HWIO", Code::kAttribute,
+       "its filter_format is not HWIO");
   const std::string_view padding = node.String("padding");
-  schema::Window window = {Spatial<2>(node, "strides"), Spatial<2>(node, "dilations")};
+  schema::Window window = {Spatial<2>(format, "strides"), Spatial<2>(format, "dilations")};
   window.same = padding == "SAME";
   if (padding == "EXPLICIT")
-    std::ranges::copy(PadsOf(node, "explicit_paddings", 2), window.pads.begin());
+    std::ranges::copy(PadsOf(format, "explicit_paddings", 2), window.pads.begin());
   return window;
 }
 
 // Sets the two windows of an operation on volumes.
 template <typename Operation>
-Operation InVolume(const StockNode& node) {
+Operation InVolume(const StockNode& node, const DataFormat& format) {
   Operation operation;
-  NeedChannelsLast(node);
-  const auto strides = Spatial<3>(node, "strides"), dilations = Spatial<3>(node, "dilations");
-  const std::vector<int64_t> pads = PadsOf(node, "padding_list", 3);  // Of a Pad that was fused.
+  const auto strides = Spatial<3>(format, "strides"), dilations = Spatial<3>(format, "dilations");
+  const std::vector<int64_t> pads = PadsOf(format, "padding_list", 3);  // Of a Pad that was fused.
   const bool same = node.String("padding") == "SAME";
-  Need(!same || std::ranges::max(pads) == 0, "it has both a padding_list and SAME padding");
+  Need(!same || std::ranges::max(pads) == 0, Code::kMalformed,
+       "it has both a padding_list and SAME padding");
   operation.across = {{strides[0], 1}, {dilations[0], 1}, {pads[0], pads[1]}, same};
   operation.window = {{strides[1], strides[2]},
                       {dilations[1], dilations[2]},
@@ -67,36 +67,40 @@ Operation InVolume(const StockNode& node) {
 }
 
 void NeedOneGroup(const Dim& channels, const Dim& in_group) {
-  Need(!channels.is_constant() || !in_group.is_constant() || channels == in_group, "it has groups");
+  Need(!channels.is_constant() || !in_group.is_constant() || channels == in_group, Code::kAttribute,
+       "it has groups");
 }
 
 template <schema::Conv::Kind kKind>
 Values Conv(Call& call) {
-  NeedFeature(Feature::kConv);
-  const Values operands = {call.Float(0), call.FloatOrWeight(1)};
-  const schema::Conv conv = {kKind, WindowOf(call.node), MayRound(call), {}};
+  call.NeedFeature(Feature::kConv);
+  const DataFormat format(call, 4);
+  const Values operands = {format.Enter(call.Float(0)), call.FloatOrWeight(1)};
+  const schema::Conv conv = {kKind, WindowOf(call.node, format), call.precision(), {}};
   Need(
       kKind == schema::Conv::Kind::kOrdinary || conv.window.dilations == schema::Window().dilations,
-      "TensorFlow's own kernels disagree on dilated depthwise convolution");
-  return {ApplyFusedOps(call, call.builder.Add(conv, operands))};
+      Code::kAttribute, "TensorFlow's own kernels disagree on dilated depthwise convolution");
+  return {format.Leave(ApplyFusedOps(call, call.builder.Add(conv, operands)))};
 }
 
 Values ConvTranspose(Call& call) {
-  NeedFeature(Feature::kConv);
-  const Value sizes = call.inputs[0];
-  Need(ShapeIn(sizes) && sizes->dim(0) == 4, "its output shape may lack axes");
-  NeedOneGroup(ShapeIn(sizes)->back(), call.inputs[1]->dim(2));
-  return {call.builder.Add(schema::ConvTranspose{WindowOf(call.node), {}},
-                           {sizes, call.Float(1), call.Float(2)})};
+  call.NeedFeature(Feature::kConv);
+  const DataFormat format(call, 4);
+  Need(ShapeIn(call.inputs[0]) && call.inputs[0]->dim(0) == 4, Code::kUnknownShape,
+       "its output shape may lack axes");
+  const Value sizes = format.Sizes(call.inputs[0]);
+  if (ShapeIn(sizes)) NeedOneGroup(ShapeIn(sizes)->back(), call.inputs[1]->dim(2));
+  return {format.Leave(call.builder.Add(schema::ConvTranspose{WindowOf(call.node, format), {}},
+                                        {sizes, call.Float(1), format.Enter(call.Float(2))}))};
 }
 
 Values Pool(Call& call) {
-  NeedFeature(Feature::kPool);
-  Need(call.node.String("padding") != "EXPLICIT", "its padding is EXPLICIT");
+  call.NeedFeature(Feature::kPool);
+  Need(call.node.String("padding") != "EXPLICIT", Code::kAttribute, "its padding is EXPLICIT");
   const bool average = call.node.op == "AvgPool";
-  return {call.builder.Add(
-      schema::Pool{average, Spatial<2>(call.node, "ksize"), WindowOf(call.node), {}},
-      {call.Float(0)})};
+  const DataFormat format(call, 4);
+  const schema::Pool pool = {average, Spatial<2>(format, "ksize"), WindowOf(call.node, format), {}};
+  return {format.Leave(call.builder.Add(pool, {format.Enter(call.Float(0))}))};
 }
 
 // See schema/volumes.h.
@@ -105,39 +109,45 @@ Value WithDepthInside(Builder& builder, Value filter) {
 }
 
 Values Conv3D(Call& call) {
-  NeedFeature(Feature::kConv);
-  const Values operands = {call.Float(0), WithDepthInside(call.builder, call.FloatOrWeight(1))};
-  auto conv = InVolume<schema::Conv3D>(call.node);
-  conv.bfloat16 = MayRound(call);
-  return {ApplyFusedOps(call, call.builder.Add(conv, operands))};
+  call.NeedFeature(Feature::kConv);
+  const DataFormat format(call, 5);
+  const Values operands = {format.Enter(call.Float(0)),
+                           WithDepthInside(call.builder, call.FloatOrWeight(1))};
+  auto conv = InVolume<schema::Conv3D>(call.node, format);
+  conv.precision = call.precision();
+  return {format.Leave(ApplyFusedOps(call, call.builder.Add(conv, operands)))};
 }
 
 Values ConvTranspose3D(Call& call) {
-  NeedFeature(Feature::kConv);
-  const Value sizes = call.inputs[0];
+  call.NeedFeature(Feature::kConv);
+  const DataFormat format(call, 5);
+  const Value sizes = format.Sizes(call.inputs[0]);
   if (ShapeIn(sizes) && sizes->dim(0) == 5)
     NeedOneGroup(ShapeIn(sizes)->back(), call.inputs[1]->dim(3));
-  return {call.builder.Add(InVolume<schema::ConvTranspose3D>(call.node),
-                           {sizes, WithDepthInside(call.builder, call.Float(1)), call.Float(2)})};
+  return {format.Leave(call.builder.Add(
+      InVolume<schema::ConvTranspose3D>(call.node, format),
+      {sizes, WithDepthInside(call.builder, call.Float(1)), format.Enter(call.Float(2))}))};
 }
 
 Values Pool3D(Call& call) {
-  NeedFeature(Feature::kPool);
-  auto pool = InVolume<schema::Pool3D>(call.node);
+  call.NeedFeature(Feature::kPool);
+  const DataFormat format(call, 5);
+  auto pool = InVolume<schema::Pool3D>(call.node, format);
   pool.average = call.node.op == "AvgPool3D";
-  pool.size = Spatial<3>(call.node, "ksize");
-  Need(pool.IsSound(), "it is malformed");
-  return {call.builder.Add(pool, {call.Float(0)})};
+  pool.size = Spatial<3>(format, "ksize");
+  Need(pool.IsSound(), kMalformed);
+  return {format.Leave(call.builder.Add(pool, {format.Enter(call.Float(0))}))};
 }
 
 Values Resize(Call& call) {
-  NeedFeature(Feature::kResize);
+  call.NeedFeature(Feature::kResize);
   const schema::Resize resize = {call.node.op == "ResizeNearestNeighbor",
                                  call.node.Bool("align_corners"),
                                  call.node.Bool("half_pixel_centers"),
                                  {}};
-  Need(!resize.align_corners || !resize.half_pixel_centers, "its options exclude each other");
-  Need(call.inputs[1]->dtype == DType::kInt32, "it is malformed");
+  Need(!resize.align_corners || !resize.half_pixel_centers, Code::kMalformed,
+       "its options exclude each other");
+  Need(call.inputs[1]->dtype == DType::kInt32, kMalformed);
   const Value result = call.builder.Add(resize, {call.Float(0), call.inputs[1]});
   if (!resize.nearest)
     call.narrow = DType::kFloat;  // Interpolation gives float32, whatever it is given.
@@ -154,7 +164,7 @@ Values SpaceToBatch(Call& call) {
   const auto blocks = IntegersOf(call.inputs[1]);
   Need(blocks && std::ssize(*blocks) == spatial && spatial >= 1 && spatial <= 3 &&
            pads->shape == Shape{spatial, 2},
-       "it does not look like a dilation");
+       Code::kAttribute, "it does not look like a dilation");
   const Value none = builder.Reshape(builder.Integers({0, 0}, pads->dtype), {1, 2});
   const Value all = builder.Apply(LayoutKind::kConcat, {none, pads, none, builder.Integer(0)});
   const Value padded = builder.Apply(LayoutKind::kPad, {x, all});
@@ -164,10 +174,10 @@ Values SpaceToBatch(Call& call) {
   Axes inner, outer = {0};
   for (int axis = 1; axis <= spatial; ++axis) {
     const int64_t block = (*blocks)[axis - 1];
-    Need(block > 0 && block < kMaxExtent, "it is malformed");
+    Need(block > 0 && block < kMaxExtent, kMalformed);
     joined[0] = builder.symbols().Multiply(joined[0], block);
     joined.push_back(builder.symbols().FloorDiv(padded->dim(axis), block));
-    Need(joined[0].known && joined.back().known, "its shape is too involved");
+    Need(joined[0].known && joined.back().known, kInvolvedShape);
     split.insert(split.end(), {joined.back(), block});
     inner.push_back(2 * axis);
     outer.push_back(2 * axis - 1);
@@ -183,7 +193,7 @@ Values SpaceToBatch(Call& call) {
   return {result};
 }
 
-constexpr std::string_view kUnmatched = "it does not close a dilated convolution";
+constexpr Reason kUnmatched = {Code::kAttribute, "it does not close a dilated convolution"};
 
 struct Dilated {
   Value input;

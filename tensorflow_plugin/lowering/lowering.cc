@@ -2,20 +2,15 @@
 
 #include <algorithm>
 
+#include "engine/compose/rounding.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::lowering {
 namespace {
 
+using namespace compose;
 using namespace graphdef;
 using namespace ir;
-
-// The float32 behind a rounding that can be put off. Weights are rounded, once, to save memory.
-Value Unrounded(Value value) {
-  if (!IsNarrowFloat(value->dtype) || !As<schema::Cast>(value)) return {};
-  const Value wide = value.node->inputs[0];
-  return wide->dtype == DType::kFloat && wide.node->origin != Origin::kWeights ? wide : Value();
-}
 
 bool ReadsOnlyShapes(const StockNode& node) {
   return node.Is({"Shape", "ShapeN", "Size", "ZerosLike", "OnesLike"});
@@ -71,33 +66,16 @@ const StockOp* FindStockOp(std::string_view op) {
 }
 
 Value Call::Float(size_t index) {
-  Need(index < inputs.size(), "it lacks an input");
+  Need(index < inputs.size(), Code::kMalformed, "it lacks an input");
   const Value input = inputs[index];
-  Need(IsFloating(input->dtype), "its type is not float32, bfloat16 or float16");
+  Need(IsFloating(input->dtype), Code::kType, "its type is not float32, bfloat16 or float16");
   if (IsNarrowFloat(input->dtype)) narrow = input->dtype;
-  return lowering.Widen(input);
+  return Widen(builder, input);
 }
 
 Value Call::FloatOrWeight(size_t index) {
-  const Value wide = Float(index);
-  return inputs[index].node->origin == Origin::kWeights ? inputs[index] : wide;
-}
-
-Value Lowering::Widen(Value value) {
-  if (!IsNarrowFloat(value->dtype)) return value;
-  const Value wide = Unrounded(value);
-  return wide ? wide : builder_.Cast(value, DType::kFloat);
-}
-
-Value Lowering::Narrow(Value value, DType dtype) {
-  return value->dtype == DType::kFloat ? builder_.Cast(value, dtype) : value;
-}
-
-Value Lowering::WidenRounded(Value value) {
-  const Opcode round =
-      value->dtype == DType::kHalf ? Opcode::kRoundToFloat16 : Opcode::kRoundToBFloat16;
-  const Value wide = Widen(value);
-  return Unrounded(value) && !Is(*wide.node, round) ? builder_.Apply(round, {wide}) : wide;
+  Float(index);
+  return WidenUnlessWeight(builder, inputs[index]);
 }
 
 void Lowering::Expose(const std::vector<int>& nodes, const std::vector<Port>& results) {
@@ -121,10 +99,11 @@ void Lowering::Expose(const std::vector<int>& nodes, const std::vector<Port>& re
 
 Value Lowering::ValueOf(Port port) {
   if (const auto found = lowered_.find(port.node); found != lowered_.end()) {
-    Need(port.index < std::ssize(found->second), "it reads an output that we do not compute");
+    Need(port.index < std::ssize(found->second), Code::kBoundary,
+         "it reads an output that we do not compute");
     return found->second[port.index];
   }
-  Value& input = sources_[{Source::Kind::kTensor, port}];
+  Value& input = sources_[{InputSource::Kind::kTensor, port}];
   if (!input) {
     const bool weight = facts_[port.node].weight && facts_.graph()[port.node].device == device_;
     input = import_(port, weight ? Origin::kWeights : Origin::kData);
@@ -135,27 +114,31 @@ Value Lowering::ValueOf(Port port) {
   return IntegersOf(input) ? builder_.Canonical(input) : input;
 }
 
-Value Lowering::InputFor(Source source, const Declaration& declaration) {
-  Need(IsPlain(declaration.dtype), "we do not handle its type");
+Value Lowering::InputFor(InputSource source, const Declaration& declaration) {
+  Need(IsPlain(declaration.dtype), kUnhandledType);
   Value& input = sources_[source];
   if (!input) {
     const bool weight = facts_.caches_weights();
-    const Trust trust = source.kind == Source::Kind::kConstant ? Trust::kEverything : trust_;
+    const Trust trust = source.kind == InputSource::Kind::kConstant ? Trust::kEverything : trust_;
     input = builder_.AddInput(Trusted(TypeFrom(declaration), trust, true),
                               weight ? Origin::kWeights : Origin::kData);
   }
   return input;
 }
 
-Value Lowering::Read(Value handle, DType dtype, Source::Kind kind) {
+Value Lowering::Read(Value handle, DType dtype, InputSource::Kind kind) {
   const auto found = handles_.find(handle);
   const int variable = found != handles_.end() ? facts_[found->second.node].variable : -1;
-  if (kind == Source::Kind::kRead && std::ranges::count(carried_, variable) > 0)
-    return seeds_[variable].value;
-  Need(found != handles_.end() && facts_.IsReadOnly(found->second),
+  if (facts_.stands_alone()
+          ? written_.contains(variable)
+          : kind == InputSource::Kind::kRead && std::ranges::count(carried_, variable) > 0) {
+    Need(written_[variable].value->dtype == dtype, kMalformed);
+    return written_[variable].value;
+  }
+  Need(found != handles_.end() && facts_.IsReadOnly(found->second), Code::kVariable,
        "the graph may write to its variable");
   const Port port = found->second;
-  Need(facts_.graph()[facts_[port.node].variable].device == device_,
+  Need(facts_.graph()[facts_[port.node].variable].device == device_, Code::kVariable,
        "its variable is on another device");
   return InputFor({kind, port}, {dtype, facts_.VariableShape(port)});
 }
@@ -163,18 +146,18 @@ Value Lowering::Read(Value handle, DType dtype, Source::Kind kind) {
 void Lowering::Lower(Unit unit) {
   const std::vector<int> nodes = facts_.graph().NodesOf(unit);
   device_ = facts_.graph()[nodes.front()].device;
-  const std::map<int, Seed> seeds = seeds_;
+  const std::map<int, WrittenVariable> written = written_;
   try {
     for (const int id : nodes) {
-      Need(facts_[id].obstacle.empty(), facts_[id].obstacle);
-      Need(facts_.graph()[id].device == device_, "it spans several devices");
+      if (facts_[id].obstacle) throw Refusal(*facts_[id].obstacle);
+      Need(facts_.graph()[id].device == device_, Code::kPlacement, "it spans several devices");
     }
     unit.is_frame ? LowerLoop(unit.index) : LowerNode(unit.index);
   } catch (Refusal& refusal) {
     if (!unit.is_frame) refusal.node = unit.index;
     builder_.SetContext({}, builder_.top());
     for (const int id : nodes) Forget(id);
-    seeds_ = seeds;
+    written_ = written;
     carried_.clear();
     throw;
   }
@@ -187,18 +170,19 @@ void Lowering::LowerNode(int id) {
   for (int i = 0; i < node.data_inputs; ++i) inputs.push_back(ValueOf(node.inputs[i]));
   Values outputs = DispatchWithRanks(id, std::move(inputs));
   for (const Use use : node.uses) {
-    Need(use.index < std::ssize(outputs), "an output that we do not compute is read");
+    Need(use.index < std::ssize(outputs), Code::kBoundary,
+         "an output that we do not compute is read");
   }
   // One Identity can stand in for one output.
   Need(!facts_[id].fetched ||
            (outputs.size() <= 1 && node.op.find("FusedBatchNorm") == std::string::npos),
-       "it is fetched and has several outputs");
+       Code::kBoundary, "it is fetched and has several outputs");
   for (int port = 0; port < std::ssize(outputs); ++port) {
     Value& output = outputs[port] = builder_.Canonical(outputs[port]);
     // A sole reader that can see the value rounds it by itself.
     if (Unrounded(output) && exposed_.contains(id) &&
         (facts_[id].fetched || HasSeveralReaders(facts_.graph(), {id, port}))) {
-      output = Narrow(WidenRounded(output), output->dtype);
+      output = Narrow(builder_, WidenRounded(builder_, output), output->dtype);
     }
   }
   lowered_[id] = std::move(outputs);
@@ -221,26 +205,27 @@ Values Lowering::Dispatch(int id, Values inputs) {
   const StockNode& node = facts_.graph()[id];
   if (node.op == "Const") {
     if (const auto constant = facts_.SmallConstant(id)) return {builder_.Constant(*constant)};
-    Need(in_loop(), "it is a weight");
-    return {InputFor({Source::Kind::kConstant, {id, 0}}, ReadDeclaration(node.Tensor("value")))};
+    Need(has_variables(), Code::kBoundary, "it is a weight");
+    return {
+        InputFor({InputSource::Kind::kConstant, {id, 0}}, ReadDeclaration(node.Tensor("value")))};
   }
   const StockOp* stock_op = FindStockOp(node.op);
-  if (!stock_op) throw Refusal{StrCat("we have no kernel for ", node.op)};
+  if (!stock_op) throw Refusal(Code::kUnknownOp, StrCat("we have no kernel for ", node.op));
   Need(stock_op->inputs == kAnyNumber ? !inputs.empty() : stock_op->inputs == node.data_inputs,
-       "it has the wrong number of inputs");
+       Code::kMalformed, "it has the wrong number of inputs");
 
   Call call = {node, *this, builder_, std::move(inputs)};
   for (const Value input : call.inputs) {
-    Need(IsPlain(input->dtype) || stock_op->takes == StockOp::Takes::kAnything,
-         "we do not handle its type");
+    Need(IsPlain(input->dtype) || stock_op->takes == StockOp::Takes::kAnything, kUnhandledType);
     if (stock_op->takes == StockOp::Takes::kTensorsToMove && IsNarrowFloat(input->dtype) &&
         (Unrounded(input) || ScalarOf(input))) {
       call.narrow = input->dtype;
     }
   }
-  for (Value& input : call.inputs) input = IsNarrowFloat(call.narrow) ? Widen(input) : input;
+  for (Value& input : call.inputs)
+    input = IsNarrowFloat(call.narrow) ? Widen(builder_, input) : input;
   Values outputs = stock_op->lower(call);
-  for (Value& output : outputs) output = Narrow(output, call.narrow);
+  for (Value& output : outputs) output = Narrow(builder_, output, call.narrow);
   return outputs;
 }
 

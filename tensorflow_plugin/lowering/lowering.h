@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/base/refusal.h"
 #include "engine/ir/builder.h"
 #include "tensorflow_plugin/lowering/branches.h"
 #include "tensorflow_plugin/lowering/facts.h"
@@ -17,21 +18,8 @@
 
 namespace zentf::lowering {
 
-// Thrown for what must stay with TensorFlow.
-struct Refusal : std::exception {
-  explicit Refusal(std::string why) : reason(std::move(why)) {}
-  const char* what() const noexcept override { return reason.c_str(); }
-
-  std::string reason;
-  int node = -1;  // The one that could not be lowered, if one is to blame.
-};
-
-inline void Need(bool condition, std::string_view otherwise) {
-  if (!condition) throw Refusal{std::string(otherwise)};
-}
-
 // Where an input of the function comes from.
-struct Source {
+struct InputSource {
   enum class Kind : uint8_t {
     kTensor,    // The port itself.
     kRead,      // A new read of the variable whose handle is at the port.
@@ -40,7 +28,7 @@ struct Source {
   };
   Kind kind = Kind::kTensor;
   graphdef::Port port;
-  auto operator<=>(const Source&) const = default;
+  auto operator<=>(const InputSource&) const = default;
 };
 
 ir::Type TypeFrom(const graphdef::Declaration& declaration);
@@ -49,6 +37,13 @@ ir::Type TypeFrom(const graphdef::Declaration& declaration);
 enum class Trust : uint8_t { kNothing, kRanks, kSizesOfWeights, kEverything };
 
 ir::Type Trusted(ir::Type type, Trust trust, bool weight);
+
+// A variable that a graph writes to. In a region it can only be a loop's seed.
+struct WrittenVariable {
+  graphdef::Port handle;
+  ir::Value value;          // At the point that lowering has reached.
+  ir::Value reserved = {};  // Of a seed: the most that the loops so far can add to it.
+};
 
 class Lowering {
  public:
@@ -68,32 +63,31 @@ class Lowering {
 
   // Throws Refusal.
   void Lower(graphdef::Unit unit);
+  // All of a graph that stands alone, with the branches, assertions and assignments at its top
+  // level.
+  void LowerAll();
   // Its outputs will be imported from now on.
   void Forget(int node) { lowered_.erase(node); }
 
   ir::Value ValueOf(graphdef::Port port);
-  const std::map<Source, ir::Value>& sources() const { return sources_; }
+  const std::map<InputSource, ir::Value>& sources() const { return sources_; }
 
-  // What the loops do besides giving results.
+  // What the graph does besides giving results.
   struct Effects {
-    std::vector<graphdef::Port> seeds;  // The handles of the variables that they advance.
-    ir::Values reserved;                // The most that they can add to each.
-    // The last value of each seed. One more, if there is one, only has to be computed.
-    ir::Values values;
+    std::vector<WrittenVariable> written;
+    ir::Value assertions;  // It only has to be computed. Null if there are none.
   };
   Effects TakeEffects();
 
   // For the stock ops.
   const Facts& facts() const { return facts_; }
   Trust trust() const { return trust_; }
-  bool in_loop() const { return builder_.scope()->depth > 0; }
-  ir::Value Read(ir::Value handle, DType dtype, Source::Kind kind);
-
-  // Arithmetic on 16-bit floats is done in float32, and rounded only where the result can be seen.
-  ir::Value Widen(ir::Value value);
-  ir::Value Narrow(ir::Value value, DType dtype);
-  // As Widen, but with the value that the 16 bits hold.
-  ir::Value WidenRounded(ir::Value value);
+  // Whether constants, handles and the reads of variables are ours. Otherwise TensorFlow has them.
+  bool has_variables() const { return in_loop() || facts_.stands_alone(); }
+  void NeedFeature(Feature feature) const {
+    Need(Enabled(feature) || facts_.stands_alone(), Code::kDisabled, "ZENTF_DISABLE turns it off");
+  }
+  ir::Value Read(ir::Value handle, DType dtype, InputSource::Kind kind);
 
   // The inputs of each SpaceToBatchND, by its result.
   std::map<ir::Value, ir::Values>& space_to_batch() { return space_to_batch_; }
@@ -101,24 +95,24 @@ class Lowering {
  private:
   struct Loop;
 
-  // The two values are those at the point that lowering has reached.
-  struct Seed {
-    graphdef::Port handle;
-    ir::Value value;
-    ir::Value reserved;
-  };
-
+  bool in_loop() const { return builder_.scope()->depth > 0; }
   void LowerNode(int id);
   ir::Values DispatchWithRanks(int id, ir::Values inputs);
   ir::Values Dispatch(int id, ir::Values inputs);
-  ir::Value InputFor(Source source, const graphdef::Declaration& declaration);
+  ir::Value InputFor(InputSource source, const graphdef::Declaration& declaration);
   void LowerLoop(int frame);
+  void ShareVariablesWithHost(const Loop& loop, const Iteration& iteration, int first_seed);
   ir::Values LowerIteration(Loop& loop);
+  // `is_loops_merge` tells the Merges of the enclosing loop from those of its branches.
+  void LowerWithBranches(std::vector<graphdef::Unit> units, Branches& branches,
+                         FunctionRef<bool(const graphdef::StockNode&)> is_loops_merge,
+                         FunctionRef<void(graphdef::Unit)> lower);
+  void LowerInBranches(Branches& branches, graphdef::Unit unit);
   void LowerInIteration(Loop& loop, Branches& branches, graphdef::Unit unit);
 
   // Gives the variables that the loop writes.
   std::vector<int> CarrySeeds(int frame);
-  void ReserveSeeds(Seed& seed, const Iteration& iteration, int port);
+  void ReserveSeeds(WrittenVariable& seed, const Iteration& iteration, int port);
   void LowerAssignment(int id);
   void LowerAssertion(int id);
 
@@ -128,10 +122,10 @@ class Lowering {
   Import import_;
   std::string_view device_;
   std::unordered_map<int, ir::Values> lowered_;
-  std::map<Source, ir::Value> sources_;
+  std::map<InputSource, ir::Value> sources_;
   std::map<ir::Value, graphdef::Port> handles_;
-  std::map<int, Seed> seeds_;  // By the nodes that the variables come from.
-  std::vector<int> carried_;   // The variables that the present outermost loop writes.
+  std::map<int, WrittenVariable> written_;  // By the nodes that the variables come from.
+  std::vector<int> carried_;                // The variables that the present outermost loop writes.
   Checks checks_;
   std::set<int> exposed_;  // See Expose.
   Lowering* ranked_ = nullptr;

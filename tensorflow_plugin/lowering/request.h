@@ -16,7 +16,10 @@ struct Request {
   // named node, or none. The first call pays for inferring the whole graph. May be empty.
   std::function<std::vector<std::string>(const std::string& node)> output_properties;
 
-  bool kept = false;                     // The caller will keep the result, and not run it.
+  bool kept = false;  // The caller will keep the result, and not run it.
+  // No TensorFlow will run any of it, as with an exported model. So devices and feeds do not
+  // matter, and nobody else writes to its variables.
+  bool stands_alone = false;
   bool variables_are_accessible = true;  // Our kernels can lock a variable through its handle.
 };
 

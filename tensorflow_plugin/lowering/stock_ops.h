@@ -22,6 +22,15 @@ struct Call {
   ir::Value Float(size_t index);
   // A float32 input, or a 16-bit weight as it is.
   ir::Value FloatOrWeight(size_t index);
+
+  // For a layer whose operands have been widened. One in bfloat16 may round them again.
+  Precision precision() const {
+    Precision asked = lowering.facts().precision();
+    asked.bfloat16 |= narrow == DType::kBFloat16;
+    return asked;
+  }
+
+  void NeedFeature(Feature feature) const { lowering.NeedFeature(feature); }
 };
 
 inline constexpr int kAnyNumber = -1;  // Of inputs, but not none.
@@ -52,29 +61,30 @@ std::vector<std::span<const StockOp>> StockOpFamilies();  // All of the above.
 // Null if we do not know the op.
 const StockOp* FindStockOp(std::string_view op);
 
-inline ir::Values OutputsOf(ir::Value first) {
-  ir::Values outputs;
-  for (int port = 0; port < std::ssize(first.node->outputs); ++port)
-    outputs.push_back(first.node->output(port));
-  return outputs;
-}
+// Lets an op that has a data_format be lowered as if its channels were last.
+class DataFormat {
+ public:
+  // Throws Refusal. `rank` is that of the op's images or volumes.
+  DataFormat(const Call& call, int rank);
 
-inline void NeedChannelsLast(const graphdef::StockNode& node) {
-  const std::string_view format = node.String("data_format", "NHWC");
-  if (format != "NHWC" && format != "NDHWC")
-    throw Refusal{StrCat("its channels are not last: its data_format is ", format)};
-}
+  bool channels_first() const { return channels_first_; }
+  ir::Value Enter(ir::Value x) const;
+  ir::Value Leave(ir::Value result) const;
 
-inline void NeedFeature(Feature feature) { Need(Enabled(feature), "ZENTF_DISABLE turns it off"); }
+  // An attribute with `width` entries for each axis, in the order for channels that are last.
+  std::vector<int64_t> PerAxis(std::string_view attribute, int width = 1) const;
+  // The same for a vector of sizes.
+  ir::Value Sizes(ir::Value sizes) const;
+
+ private:
+  const Call& call_;
+  const int rank_;
+  const bool channels_first_;
+};
 
 // Applies the `fused_ops` of a node from TensorFlow's remapper, whose arguments start at input 2.
 ir::Value ApplyFusedOps(Call& call, ir::Value value);
 // At inference. Gamma, beta, the mean and the variance are the inputs from `first` on.
 ir::Value ApplyBatchNorm(Call& call, ir::Value value, size_t first);
-
-ir::Values LowerEinsum(Call& call);
-// Whether its operands may be rounded to bfloat16.
-bool MayRound(const Call& call);
-schema::MatMul ProductFor(const Call& call);
 
 }  // namespace zentf::lowering

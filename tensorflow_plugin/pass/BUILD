@@ -3,9 +3,9 @@ load("//tools/bazel:layers.bzl", "layer")
 layer(
     name = "pass",
     deps = [
-        "//engine/ir",
-        "//engine/rules",
+        "//engine/compiler",
         "//tensorflow_plugin/graphdef",
         "//tensorflow_plugin/lowering",
+        "//tensorflow_plugin/region_op",
     ],
 )

@@ -1,19 +1,12 @@
 #include "tensorflow_plugin/pass/compile.h"
 
 #include <algorithm>
-#include <map>
 #include <memory>
 #include <set>
-#include <unordered_map>
 #include <unordered_set>
 
-#include "engine/base/settings.h"
-#include "engine/base/text.h"
 #include "engine/ir/emit.h"
-#include "engine/rules/rules.h"
-#include "engine/schema/print.h"
 #include "engine/schema/verify.h"
-#include "tensorflow_plugin/pass/batching.h"
 #include "tensorflow_plugin/pass/importer.h"
 
 namespace zentf::pass {
@@ -53,7 +46,7 @@ void FindBoundary(const Facts& facts, Survey& survey, const Region& region,
                                  "PreventGradient"})) {
       id = facts.graph()[id].inputs[0].node;
     }
-    if (outside(id)) compiled.region.views.push_back(i);
+    if (outside(id)) compiled.module.views.push_back(i);
   }
 }
 
@@ -66,50 +59,12 @@ void ChooseInputs(const Facts& facts, const Lowering& lowering, CompiledRegion& 
     } else if (!facts[node].source) {
       // A control edge cannot tell the outputs of a Switch apart, but a read of the handle does.
       Need(facts.graph()[node].op != "Switch" ||
-               lowering.sources().contains({Source::Kind::kRead, source.port}) ||
-               lowering.sources().contains({Source::Kind::kTable, source.port}),
-           "one of its inputs cannot enter a region");
+               lowering.sources().contains({InputSource::Kind::kRead, source.port}) ||
+               lowering.sources().contains({InputSource::Kind::kTable, source.port}),
+           Code::kBoundary, "one of its inputs cannot enter a region");
       compiled.controls.push_back(node);
     }
   }
-}
-
-// The living node that does the work of `node`, or null.
-Node* HeirOf(Node& node) {
-  std::vector<Node*> path;
-  Node* heir = &node;
-  while (heir && !heir->attached) {
-    path.push_back(heir);
-    heir = std::exchange(heir->absorbed_by, nullptr);
-  }
-  for (Node* passed : path) passed->absorbed_by = heir;
-  return heir;
-}
-
-std::vector<FusedStep> DescribeSteps(Builder& builder) {
-  std::vector<FusedStep> steps;
-  std::unordered_map<const Node*, size_t> places;
-  std::unordered_set<std::string_view> listed;
-  for (const Node* node : builder.Sweep()) {
-    const auto describe = [&](std::string_view name, const schema::Operation& operation) {
-      if (!IsFused(operation)) return;
-      places.emplace(node, steps.size());
-      steps.push_back({std::string(name), schema::OpName(operation), {}});
-      if (listed.insert(name).second) steps.back().nodes.emplace_back(name);
-    };
-    if (node->operation) describe(node->name, *node->operation);
-    if (const auto* list = As<schema::MappedList>(*node)) {
-      for (const schema::Step& step : list->map.steps) describe(step.name, step.operation);
-    }
-  }
-  for (Node& node : builder.nodes()) {
-    if (!node.operation || node.name.empty() || As<schema::Constant>(node)) continue;
-    const auto place = places.find(HeirOf(node));
-    if (place != places.end() && listed.insert(node.name).second) {
-      steps[place->second].nodes.emplace_back(node.name);
-    }
-  }
-  return steps;
 }
 
 // A region, lowered with some trust in what is declared of its inputs.
@@ -118,97 +73,81 @@ class Draft {
   // Throws Refusal. For `ranked`, see Lowering::TakeRanksFrom.
   Draft(const Facts& facts, Survey& survey, const Region& region, const CompiledRegion& compiled,
         Trust trust, Draft* ranked)
-      : importer_(facts, survey, region, trust, builder_),
-        lowering_(facts, builder_, trust,
+      : graph_({facts.precision(), GetSettings().disabled, trust > Trust::kRanks}),
+        importer_(facts, survey, region, trust, graph_),
+        lowering_(facts, graph_, trust,
                   [this](Port port, Origin origin) { return importer_.Import(port, origin); }) {
-    if (trust <= Trust::kRanks) builder_.StopSpeculating();
     if (ranked != nullptr) lowering_.TakeRanksFrom(ranked->lowering_);
     lowering_.Expose(compiled.nodes, compiled.results);
     for (const int entry : region) lowering_.Lower(survey.entries()[entry].unit);
-    Values results;
     for (const Port port : compiled.results) {
-      results.push_back(lowering_.ValueOf(port));
-      Need(IsPlain(results.back()->dtype), "one of its results cannot leave a region");
+      graph_.Output(lowering_.ValueOf(port));
+      Need(IsPlain(graph_.outputs().back()->dtype), Code::kBoundary,
+           "one of its results cannot leave a region");
     }
     effects_ = lowering_.TakeEffects();
-    results.insert(results.end(), effects_.values.begin(), effects_.values.end());
-    builder_.SetResults(results);
+    for (const WrittenVariable& seed : effects_.written) graph_.Output(seed.value);
+    if (effects_.assertions) graph_.Output(effects_.assertions);
   }
 
-  Builder& builder() { return builder_; }
   const Lowering& lowering() const { return lowering_; }
 
-  void AddSeedsTo(CompiledRegion& compiled) {
-    compiled.seeds = effects_.seeds;
-    if (compiled.seeds.empty()) return;
-    const Values needed = InputsBehind(builder_, effects_.reserved);
+  Values InputsFor(const CompiledRegion& compiled) const {
     Values inputs;
-    for (size_t i = 0; i < compiled.inputs.size(); ++i) {
-      const Value input = lowering_.sources().at(compiled.inputs[i]);
-      if (std::ranges::count(needed, input) == 0) continue;
-      inputs.push_back(input);
+    for (const InputSource& source : compiled.inputs)
+      inputs.push_back(lowering_.sources().at(source));
+    return inputs;
+  }
+
+  compiler::Graph* Finish(const CompiledRegion& compiled) {
+    for (const Value input : InputsFor(compiled)) graph_.AddParameter(input);
+    return &graph_;
+  }
+
+  void AddSeedsTo(CompiledRegion& compiled) {
+    Values reserved;
+    for (const WrittenVariable& seed : effects_.written) {
+      compiled.seeds.push_back(seed.handle);
+      reserved.push_back(seed.reserved);
+    }
+    if (compiled.seeds.empty()) return;
+    const Values needed = InputsBehind(graph_, reserved), all = InputsFor(compiled);
+    Values inputs;
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (std::ranges::count(needed, all[i]) == 0) continue;
+      inputs.push_back(all[i]);
       compiled.reservation_inputs.push_back(i);
     }
-    Need(inputs.size() == needed.size(), "one of its inputs cannot enter a region");
-    compiled.reservation.versions.push_back({AssumptionsOf(builder_.symbols(), inputs),
-                                             Emit(builder_, inputs, effects_.reserved).program});
+    Need(inputs.size() == needed.size(), Code::kBoundary,
+         "one of its inputs cannot enter a region");
+    compiled.reservation.versions.push_back(
+        {compiler::AssumptionsOf(graph_.symbols(), inputs), Emit(graph_, inputs, reserved)});
     schema::Verify(compiled.reservation);
   }
 
-  void Optimise() {
-    if (Enabled(Feature::kShards)) batching_ = FindBatching(builder_);
-    rules::ApplyRules(builder_);
-  }
-
-  // Adds it as the next version. Gives the type of each of its values.
-  std::vector<DType> AddTo(CompiledRegion& compiled) {
-    Values inputs;
-    for (const Source& source : compiled.inputs) inputs.push_back(lowering_.sources().at(source));
-    for (const Value needed : InputsBehind(builder_, builder_.results())) {
-      Need(IsPlain(needed->dtype), "one of its inputs cannot enter a region");
-    }
-    Emitted emitted = Emit(builder_, inputs, builder_.results());
-    emitted.program.batching.work = batching_.work;
-    for (int32_t i = 0; i < std::ssize(inputs); ++i) {
-      if (batching_.inputs.contains(inputs[i])) emitted.program.batching.inputs.push_back(i);
-    }
-    compiled.region.versions.push_back(
-        {AssumptionsOf(builder_.symbols(), inputs), std::move(emitted.program)});
-    return std::move(emitted.dtypes);
+  bool AssumesSizesOfData(const Facts& facts, const CompiledRegion& compiled) {
+    const auto is_of_data = [&](const schema::Assumption& assumption) {
+      const auto [kind, port] = compiled.inputs[assumption.measure.input];
+      return assumption.measure.kind != schema::Measure::Kind::kRank &&
+             kind == InputSource::Kind::kTensor && !facts[port.node].weight;
+    };
+    return std::ranges::any_of(compiler::AssumptionsOf(graph_.symbols(), InputsFor(compiled)),
+                               is_of_data);
   }
 
  private:
-  Builder builder_;
+  compiler::Graph graph_;
   Importer importer_;
   Lowering lowering_;
   Lowering::Effects effects_;
-  Batching batching_;
 };
-
-bool AssumesSizesOfData(const Facts& facts, const CompiledRegion& compiled) {
-  const std::vector<schema::Assumption>& all = compiled.region.versions.back().assumptions;
-  return std::any_of(all.begin(), all.end(), [&](const schema::Assumption& assumption) {
-    const auto [kind, port] = compiled.inputs[assumption.measure.input];
-    return assumption.measure.kind != schema::Measure::Kind::kRank &&
-           kind == Source::Kind::kTensor && !facts[port.node].weight;
-  });
-}
-
-void LogVersions(const schema::Region& region) {
-  for (const auto& [assumptions, program] : region.versions) {
-    std::string text = "a version of the region:\n";
-    for (const schema::Assumption& each : assumptions)
-      text += StrCat("assume ", ToText(each), "\n");
-    Log(LogLevel::kDebug, text + ToText(program));
-  }
-}
 
 }  // namespace
 
 CompiledRegion Compile(const Facts& facts, Survey& survey, const Region& region) {
   CompiledRegion compiled;
   FindBoundary(facts, survey, region, compiled);
-  Need(!compiled.results.empty(), "nothing reads its result");
+  Need(!compiled.results.empty(), Code::kTooCheap, "nothing reads its result");
   const auto draft = [&](Trust trust, Draft* ranked = nullptr) {
     return std::make_unique<Draft>(facts, survey, region, compiled, trust, ranked);
   };
@@ -231,21 +170,19 @@ CompiledRegion Compile(const Facts& facts, Survey& survey, const Region& region)
   ChooseInputs(facts, literal->lowering(), compiled);
   literal->AddSeedsTo(compiled);
 
-  // The pieces of a program have no other version to turn to, so they trust less.
-  const Trust most = Enabled(Feature::kRegion) ? Trust::kEverything : Trust::kSizesOfWeights;
-  const std::unique_ptr<Draft> first = draft(most);
-  first->Optimise();
-  compiled.dtypes = first->AddTo(compiled);
-  compiled.fused = DescribeSteps(first->builder());
-  if (most == Trust::kEverything && AssumesSizesOfData(facts, compiled)) {
-    const std::unique_ptr<Draft> any_size = draft(Trust::kSizesOfWeights);
-    any_size->Optimise();
-    any_size->AddTo(compiled);
+  const std::unique_ptr<Draft> as_declared = draft(Trust::kEverything);
+  const std::unique_ptr<Draft> any_size =
+      as_declared->AssumesSizesOfData(facts, compiled) ? draft(Trust::kSizesOfWeights) : nullptr;
+  std::vector<compiler::Graph*> versions;
+  for (Draft* each : {as_declared.get(), any_size.get(), literal.get()}) {
+    if (each != nullptr) versions.push_back(each->Finish(compiled));
   }
-  literal->AddTo(compiled);
-
-  if (LogEnabled(LogLevel::kDebug)) LogVersions(compiled.region);
-  schema::Verify(compiled.region);
+  compiler::Compiled result = compiler::Compile(versions);
+  compiled.module.versions = std::move(result.module.versions);
+  for (const schema::Input& input : result.module.inputs)
+    compiled.input_types.push_back(input.dtype);
+  compiled.result_types = std::move(result.result_types);
+  compiled.fused = std::move(result.steps);
   return compiled;
 }
 

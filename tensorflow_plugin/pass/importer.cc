@@ -76,32 +76,4 @@ Dim Importer::Rename(const Dim& dim) {
   return builder_.symbols().Add(product, dim.offset);
 }
 
-std::vector<schema::Assumption> AssumptionsOf(const Symbols& symbols, const Values& inputs) {
-  using Kind = schema::Measure::Kind;
-  std::map<const Node*, int32_t> places;
-  for (const Value input : inputs) places.emplace(input.node, places.size());
-  std::vector<schema::Assumption> assumptions;
-  const auto assume = [&](const schema::Measure& measure, const Dim& dim) {
-    schema::Assumption assumption = {measure, dim.offset, dim.factor};
-    for (const int32_t id : dim.symbols) {
-      if (id == 0) break;
-      Need(places.contains(symbols[id].node), "the size of an input cannot be checked");
-      assumption.terms.push_back({Kind::kSize, places[symbols[id].node], symbols[id].axis});
-    }
-    const bool says_nothing = dim.factor == 1 && dim.offset == 0 && assumption.terms.size() == 1 &&
-                              assumption.terms[0].Fields() == assumption.measure.Fields();
-    if (dim.known && !says_nothing) assumptions.push_back(std::move(assumption));
-  };
-  for (int32_t i = 0; i < std::ssize(inputs); ++i) {
-    const Value input = inputs[i];
-    if (input->shape) assume({Kind::kRank, i}, input->rank());
-    for (int axis = 0; axis < input->rank(); ++axis)
-      assume({Kind::kSize, i, axis}, input->dim(axis));
-    for (int32_t at = 0; input->elements && at < std::ssize(*input->elements); ++at) {
-      assume({Kind::kElement, i, at}, (*input->elements)[at]);
-    }
-  }
-  return assumptions;
-}
-
 }  // namespace zentf::pass

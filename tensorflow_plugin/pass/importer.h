@@ -1,9 +1,7 @@
 #pragma once
 
 #include <map>
-#include <vector>
 
-#include "engine/schema/region.h"
 #include "tensorflow_plugin/pass/regions.h"
 
 namespace zentf::pass {
@@ -31,8 +29,5 @@ class Importer {
   std::map<graphdef::Port, ir::Value> inputs_;
   std::map<ir::Dim, ir::Dim> renamed_;
 };
-
-// All that the types of these inputs of a function say, to be checked when it is run.
-std::vector<schema::Assumption> AssumptionsOf(const ir::Symbols& symbols, const ir::Values& inputs);
 
 }  // namespace zentf::pass

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "tensorflow_plugin/lowering/refusals.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 #include "tensorflow_plugin/pass/report.h"
 #include "tensorflow_plugin/pass/splice.h"
@@ -26,19 +27,17 @@ bool HasArithmetic(const StockGraph& graph) {
 
 // Gives why each node would stay with TensorFlow. Bars those that cannot be lowered in their
 // regions, as when a node has to see how its input is made and that is in another.
-std::vector<std::string> CompileAll(const Facts& facts, Survey& survey,
-                                    const std::vector<Region>& regions, Bars& bars,
-                                    std::vector<CompiledRegion>& compiled) {
-  std::vector<std::string> reasons(facts.graph().size());
-  for (int id = 0; id < facts.graph().size(); ++id) reasons[id] = survey.ReasonFor(id);
+Reasons CompileAll(const Facts& facts, Survey& survey, const std::vector<Region>& regions,
+                   Bars& bars, std::vector<CompiledRegion>& compiled) {
+  Reasons reasons = survey.reasons();
   for (const Region& region : regions) {
     try {
       compiled.push_back(Compile(facts, survey, region));
     } catch (const Refusal& refusal) {
       for (const int entry : region) {
-        for (const int id : survey.entries()[entry].nodes) reasons[id] = refusal.reason;
+        for (const int id : survey.entries()[entry].nodes) reasons[id] = refusal;
       }
-      if (refusal.node >= 0) bars.emplace(refusal.node, refusal.reason);
+      if (refusal.node >= 0) bars.emplace(refusal.node, refusal);
     }
   }
   return reasons;
@@ -53,8 +52,7 @@ Result Optimize(const Request& request) {
   Result result;
   std::vector<CompiledRegion> compiled;
   std::vector<bool> taken(graph.size());
-  std::vector<std::string> reasons(
-      graph.size(), graph.structured() ? "we have no kernel for it" : "its graph has odd cycles");
+  Reasons reasons(graph.size(), Refusal(graph.structured() ? kNoKernel : kOddCycles));
 
   if (graph.structured() && HasArithmetic(graph)) {
     const Facts facts(graph, request);
@@ -71,8 +69,7 @@ Result Optimize(const Request& request) {
       reasons = CompileAll(facts, *survey, regions, bars, compiled);
       if (bars.size() == barred) break;
     }
-    if (compiled.size() == 1 && Enabled(Feature::kRegion))
-      compiled[0].region.wiring = FindWiring(facts, *survey, compiled[0]);
+    if (compiled.size() == 1) compiled[0].wiring = FindWiring(facts, *survey, compiled[0]);
     if (!compiled.empty() || survey->ReclaimsAny()) {
       Spliced spliced = Splice(facts, *survey, compiled);
       result.graph = std::move(spliced.graph);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "engine/base/json.h"
 #include "tensorflow_plugin/lowering/request.h"
 
 namespace zentf::pass {
@@ -11,7 +12,7 @@ namespace zentf::pass {
 struct Result {
   std::optional<std::string> graph;  // None if there was nothing to take.
   std::string summary;               // One line that counts the nodes taken.
-  std::string report;  // JSON: what was taken, and which costly nodes were left and why.
+  Json report;                       // What was taken, and which costly nodes were left and why.
 };
 
 // Throws if the graph is malformed.

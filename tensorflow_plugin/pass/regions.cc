@@ -226,7 +226,7 @@ void BarEscapingLists(const Facts& facts, Survey& survey, const std::vector<Regi
     for (const int node : entries[entry].nodes) {
       // What a barred loop holds may still form regions.
       if (!entries[entry].unit.is_frame || facts.graph()[node].op == "LoopCond") {
-        bars.emplace(node, "TensorFlow reads one of its lists");
+        bars.emplace(node, Refusal(Code::kBoundary, "TensorFlow reads one of its lists"));
       }
     }
   }

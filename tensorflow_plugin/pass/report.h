@@ -8,9 +8,9 @@
 
 namespace zentf::pass {
 
-// JSON: what was taken, and which costly nodes and which others were left, and why.
-std::string Report(const graphdef::StockGraph& graph, const std::vector<CompiledRegion>& regions,
-                   const std::vector<bool>& taken, const std::vector<std::string>& reasons);
+// What was taken, and which costly nodes and which others were left, and why.
+Json Report(const graphdef::StockGraph& graph, const std::vector<CompiledRegion>& regions,
+            const std::vector<bool>& taken, const Reasons& reasons);
 
 // One line that counts the nodes taken.
 std::string Summary(const std::vector<CompiledRegion>& regions, const std::vector<bool>& taken);

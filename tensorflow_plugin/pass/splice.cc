@@ -5,9 +5,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "engine/base/settings.h"
 #include "engine/schema/codec.h"
-#include "tensorflow_plugin/pass/pieces.h"
 #include "tensorflow_plugin/pass/seeds.h"
 
 namespace zentf::pass {
@@ -26,16 +24,26 @@ std::string ControlOn(std::string_view output) {
   return StrCat("^", output.substr(0, output.find(':')));
 }
 
-NodeWriter RegionNode(std::string_view name, std::string_view device, const schema::Region& region,
+NodeWriter RegionNode(std::string_view name, std::string_view device, const schema::Module& region,
                       std::span<const DType> inputs, std::span<const DType> outputs) {
-  NodeWriter node(name, schema::kRegionOp, device);
-  node.Types(schema::kInputTypesAttr, inputs)
-      .Types(schema::kOutputTypesAttr, outputs)
-      .String(schema::kProgramAttr, schema::Encode(region));
+  NodeWriter node(name, region_op::kName, device);
+  node.Types(region_op::kInputTypesAttr, inputs)
+      .Types(region_op::kOutputTypesAttr, outputs)
+      .String(region_op::kProgramAttr, schema::Encode(region));
   return node;
 }
 
-bool DerivesFrom(const schema::Region& region, size_t input) {
+void AddWiring(NodeWriter& node, const region_op::Wiring& wiring) {
+  std::vector<int64_t> feeds;
+  for (const auto [kind, index] : wiring.feeds)
+    feeds.insert(feeds.end(), {static_cast<int64_t>(kind), index});
+  node.Int(region_op::kMarkAttr, wiring.mark)
+      .Ints(region_op::kFeedsAttr, feeds)
+      .Ints(region_op::kResultsAttr,
+            std::vector<int64_t>(wiring.results.begin(), wiring.results.end()));
+}
+
+bool DerivesFrom(const schema::Module& region, size_t input) {
   const auto derives = [&](const schema::Step& step) {
     return std::holds_alternative<schema::Weights>(step.operation) &&
            std::ranges::count(step.inputs, static_cast<int32_t>(input)) > 0;
@@ -76,7 +84,7 @@ class Splicer {
     for (size_t i = 0; i < regions_.size(); ++i) {
       const CompiledRegion& region = regions_[i];
       Names inputs = ProvideInputs(region, names[i]);
-      region.seeds.empty() ? AddRegion(region, names[i], std::move(inputs), {})
+      region.seeds.empty() ? AddRegion(region, names[i], inputs, {})
                            : AddRegionWithSeeds(region, names[i], std::move(inputs));
     }
 
@@ -135,7 +143,7 @@ class Splicer {
       if (!facts_[region.results[i].node].fetched) continue;
       Add(NodeWriter(node.name, "Identity", node.device)
               .Inputs(Names{OutputName(name, i)})
-              .Type("T", region.dtypes[region.region.versions[0].program.results[i]]));
+              .Type("T", region.result_types[i]));
     }
     return name;
   }
@@ -155,8 +163,8 @@ class Splicer {
       for (const auto [kind, port] : region.inputs) {
         const StockNode& node = graph_[port.node];
         const NodeFacts& facts = facts_[port.node];
-        if (kind == Source::Kind::kTensor && node.op == "ReadVariableOp" && facts.source &&
-            facts.weight && !facts.preserved && facts.obstacle.empty() && !node.has_controls() &&
+        if (kind == InputSource::Kind::kTensor && node.op == "ReadVariableOp" && facts.source &&
+            facts.weight && !facts.preserved && !facts.obstacle && !node.has_controls() &&
             // A handle that waits for another read would wait for the merged node itself.
             graph_[facts_[node.inputs[0].node].variable].inputs.empty() &&
             std::all_of(node.uses.begin(), node.uses.end(),
@@ -188,8 +196,8 @@ class Splicer {
         gates.push_back(NameOf({node, kControl}));
     };
     for (const int node : region.controls) note(node);
-    for (const Source& source : region.inputs) {
-      if (source.kind != Source::Kind::kConstant) note(source.port.node);
+    for (const InputSource& source : region.inputs) {
+      if (source.kind != InputSource::Kind::kConstant) note(source.port.node);
     }
     return gates;
   }
@@ -207,17 +215,18 @@ class Splicer {
   // the last resort: the next sparse op then copies the table, and it is safe only because we
   // replace one of TensorFlow's kernels (tf_ops/slice_assign.cc).
   bool TakesHandle(const CompiledRegion& region, size_t input) const {
-    if (input >= region.inputs.size()) return false;
     const auto [kind, port] = region.inputs[input];
-    return kind == Source::Kind::kTable && !read_whole_.contains(facts_[port.node].variable) &&
-           !IsIntegral(region.dtypes[input]) && !DerivesFrom(region.region, input) &&
+    return kind == InputSource::Kind::kTable && !read_whole_.contains(facts_[port.node].variable) &&
+           !IsIntegral(region.input_types[input]) && !DerivesFrom(region.module, input) &&
            std::ranges::count(region.reservation_inputs, input) == 0;
   }
 
   // Adds the nodes behind the inputs that the stock graph does not have. Seeds get no name yet.
   Names ProvideInputs(const CompiledRegion& region, const std::string& name) {
     const std::string_view device = DeviceOf(region);
-    const auto is_new = [](const Source& source) { return source.kind != Source::Kind::kTensor; };
+    const auto is_new = [](const InputSource& source) {
+      return source.kind != InputSource::Kind::kTensor;
+    };
     const bool any_new = std::any_of(region.inputs.begin(), region.inputs.end(), is_new);
     const Names gates = any_new ? GatesOf(region) : Names();
     const std::string reads = NewName(name + "/reads");
@@ -225,19 +234,19 @@ class Splicer {
     std::vector<DType> dtypes;
     for (const auto [kind, port] : region.inputs) {
       const bool takes_handle = TakesHandle(region, inputs.size());
-      if (kind == Source::Kind::kTensor || takes_handle) {
+      if (kind == InputSource::Kind::kTensor || takes_handle) {
         inputs.push_back(NameOf(port));
-      } else if (kind == Source::Kind::kConstant) {
+      } else if (kind == InputSource::Kind::kConstant) {
         inputs.push_back(NewName(name + "/constant"));
         Add(NodeWriter(inputs.back(), graph_[port.node]).Inputs(gates));
       } else if (std::ranges::count(region.seeds, port) > 0) {
         inputs.emplace_back();
       } else {
-        dtypes.push_back(region.dtypes[inputs.size()]);
+        dtypes.push_back(region.input_types[inputs.size()]);
         inputs.push_back(OutputName(reads, handles.size()));
         handles.push_back(NameOf(port));
       }
-      if (kind == Source::Kind::kTable && !takes_handle) {
+      if (kind == InputSource::Kind::kTable && !takes_handle) {
         const std::string sharing = NewName(name + "/share");
         Add(NodeWriter(sharing, "DisableCopyOnRead", device)
                 .Inputs(Names{handles.back()})
@@ -254,9 +263,7 @@ class Splicer {
   // waited for a node of the region now waits for all three.
   void AddRegionWithSeeds(const CompiledRegion& region, const std::string& name, Names inputs) {
     const std::string_view device = DeviceOf(region);
-    std::vector<DType> dtypes;
-    for (const int32_t value : region.region.versions[0].program.results)
-      dtypes.push_back(region.dtypes[value]);
+    const std::vector<DType>& dtypes = region.result_types;
     const size_t first_seed = region.results.size();
 
     const std::string most = NewName(name + "/reservation"), run = NewName(name + "/run");
@@ -264,7 +271,7 @@ class Splicer {
     std::vector<DType> operand_types;
     for (const size_t input : region.reservation_inputs) {
       operands.push_back(inputs[input]);
-      operand_types.push_back(region.dtypes[input]);
+      operand_types.push_back(region.input_types[input]);
     }
     const auto seed_types = std::span(dtypes).subspan(first_seed, region.seeds.size());
     Add(RegionNode(most, device, region.reservation, operand_types, seed_types).Inputs(operands));
@@ -277,18 +284,18 @@ class Splicer {
           ReserveSeeds(added_, new_name,
                        {device, NameOf(region.seeds[i]), seed_types[i], OutputName(most, i),
                         OutputName(run, first_seed + i)});
-      const Source read = {Source::Kind::kRead, region.seeds[i]};
+      const InputSource read = {InputSource::Kind::kRead, region.seeds[i]};
       inputs[std::ranges::find(region.inputs, read) - region.inputs.begin()] = reservation.first;
       reserved.push_back(ControlOn(reservation.made));
       outputs.push_back(ControlOn(reservation.settled));
     }
-    AddRegion(region, run, std::move(inputs), std::move(reserved));
+    AddRegion(region, run, inputs, std::move(reserved));
     Add(NodeWriter(name, "IdentityN", device)
             .Inputs(outputs)
             .Types("T", std::span(dtypes).first(first_seed)));
   }
 
-  void AddRegion(const CompiledRegion& region, const std::string& name, Names values,
+  void AddRegion(const CompiledRegion& region, const std::string& name, const Names& values,
                  Names controls) {
     std::unordered_set<std::string> implied;
     for (const std::string& input : values) implied.insert(ControlOn(input));
@@ -297,27 +304,17 @@ class Splicer {
       if (implied.insert(control).second) controls.push_back(std::move(control));
     }
 
-    values.resize(region.dtypes.size());
-    const std::vector<Piece> pieces =
-        CutIntoPieces(region.region, region.dtypes, !Enabled(Feature::kRegion));
-    for (const Piece& piece : pieces) {
-      const std::string piece_name = &piece == &pieces.back() ? name : NewName(name + "/piece");
-      Names inputs = std::exchange(controls, {ControlOn(piece_name)});
-      std::vector<DType> input_types, output_types, table_types;
-      for (const int32_t value : piece.inputs) {
-        const bool takes_handle = TakesHandle(region, value);
-        inputs.push_back(values[value]);
-        input_types.push_back(takes_handle ? kResourceDType : region.dtypes[value]);
-        if (takes_handle) table_types.push_back(region.dtypes[value]);
-      }
-      for (const int32_t value : piece.outputs) {
-        values[value] = OutputName(piece_name, output_types.size());
-        output_types.push_back(region.dtypes[value]);
-      }
-      Add(RegionNode(piece_name, DeviceOf(region), piece.region, input_types, output_types)
-              .Types("table_types", table_types)
-              .Inputs(inputs));
+    std::vector<DType> input_types, table_types;
+    for (size_t input = 0; input < values.size(); ++input) {
+      const bool takes_handle = TakesHandle(region, input);
+      input_types.push_back(takes_handle ? kResourceDType : region.input_types[input]);
+      if (takes_handle) table_types.push_back(region.input_types[input]);
     }
+    NodeWriter node =
+        RegionNode(name, DeviceOf(region), region.module, input_types, region.result_types);
+    node.Types(region_op::kTableTypesAttr, table_types).Inputs(values).Inputs(controls);
+    if (region.wiring.mark != 0) AddWiring(node, region.wiring);
+    Add(node);
   }
 
   // Takes out a node without effects, all of whose readers have gone into regions.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensorflow_plugin/lowering/refusals.h"
 #include "tensorflow_plugin/lowering/stock_ops.h"
 
 namespace zentf::pass {
@@ -108,16 +109,17 @@ void Survey::Visit(Unit unit) {
 }
 
 void Survey::TryToLower(Entry& entry) {
-  const auto blame = [&](std::string_view reason) {
+  const auto blame = [&](const std::optional<Refusal>& reason) {
     for (const int id : entry.nodes) reasons_[id] = reason;
   };
   if (!entry.unit.is_frame) {
     const int id = entry.unit.index;
     const StockNode& node = graph_[id];
     if (node.op == "LoopCond") return;  // It keeps the reason of its loop.
-    if (!facts_[id].obstacle.empty()) return blame(facts_[id].obstacle);
-    if (node.op != "Const" && !FindStockOp(node.op)) return blame("we have no kernel for it");
-    if (node.op == "ReadVariableOp" || OnlyRelaysStockNodes(node)) return blame("it is not costly");
+    if (facts_[id].obstacle) return blame(Refusal(*facts_[id].obstacle));
+    if (node.op != "Const" && !FindStockOp(node.op)) return blame(Refusal(kNoKernel));
+    if (node.op == "ReadVariableOp" || OnlyRelaysStockNodes(node))
+      return blame(Refusal(Code::kTooCheap, "it is not costly"));
   }
   for (const int id : entry.nodes) {
     if (const auto bar = bars_.find(id); bar != bars_.end()) return blame(bar->second);
@@ -126,9 +128,9 @@ void Survey::TryToLower(Entry& entry) {
   try {
     lowering_.Lower(entry.unit);
   } catch (const Refusal& refusal) {
-    return blame(refusal.reason);
+    return blame(refusal);
   }
-  blame("");
+  blame(std::nullopt);
   entry.runnable = true;
   for (size_t i = first; i < builder_.nodes().size(); ++i) {
     const Node& node = builder_.nodes()[i];
@@ -156,7 +158,8 @@ bool Survey::OnlyRelaysStockNodes(const StockNode& node) const {
 // The same wrapper serves NCHW and 3-D, which only XLA can run, and hides the layout.
 bool Survey::CanReclaim(int id) {
   const StockNode& node = graph_[id];
-  if (facts_[id].obstacle != kClaimedByCompiler || !CallsConvolution(node)) return false;
+  const std::optional<Reason>& obstacle = facts_[id].obstacle;
+  if (!obstacle || obstacle->code != Code::kOtherCompiler || !CallsConvolution(node)) return false;
   const auto is_own_bias = [&](Use use) {
     const StockNode& reader = graph_[use.node];
     return use.index == 0 && reader.op == "BiasAdd" &&

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -21,7 +22,10 @@ struct Entry {
 };
 
 // Nodes that must stay with TensorFlow although they can be lowered, each with the reason.
-using Bars = std::map<int, std::string>;
+using Bars = std::map<int, Refusal>;
+
+// For each node, why we cannot run it. None if we can.
+using Reasons = std::vector<std::optional<Refusal>>;
 
 class Survey {
  public:
@@ -31,8 +35,7 @@ class Survey {
   const std::vector<Entry>& entries() const { return entries_; }
   int EntryOf(int node) const { return entry_of_[node]; }
 
-  // Why we cannot run the node. Empty if we can.
-  const std::string& ReasonFor(int node) const { return reasons_[node]; }
+  const Reasons& reasons() const { return reasons_; }
 
   // Whether the node calls a grouped convolution that Keras gave to XLA and that we can run.
   // Without its mark the call is optimised as a graph of its own, and we meet the convolution
@@ -63,7 +66,7 @@ class Survey {
   std::vector<Entry> entries_;
   std::vector<int> entry_of_;
   std::vector<int> ancestry_;  // Of shared nodes.
-  std::vector<std::string> reasons_;
+  Reasons reasons_;
   std::map<int, ir::Type> fed_types_;
   std::set<int> reclaimed_;
 };

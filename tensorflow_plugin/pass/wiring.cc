@@ -11,7 +11,7 @@ namespace {
 
 using namespace graphdef;
 using namespace lowering;
-using schema::Feed;
+using region_op::Feed;
 
 Port BehindIdentities(const StockGraph& graph, const std::vector<bool>& inside, Port port) {
   while (!inside[port.node] && graph[port.node].Is({"Identity", "IdentityN"}) &&
@@ -36,13 +36,14 @@ std::optional<Feed> FeedFrom(const Facts& facts, Port port) {
 
 }  // namespace
 
-schema::Wiring FindWiring(const Facts& facts, const Survey& survey, const CompiledRegion& region) {
+region_op::Wiring FindWiring(const Facts& facts, const Survey& survey,
+                             const CompiledRegion& region) {
   if (!region.seeds.empty()) return {};
   const StockGraph& graph = facts.graph();
   std::vector<bool> inside(graph.size());
   for (const int id : region.nodes) inside[id] = true;
 
-  schema::Wiring wiring;
+  region_op::Wiring wiring;
   std::map<int64_t, int32_t> results;
   for (int id = 0; id < graph.size(); ++id) {
     const StockNode& node = graph[id];
@@ -60,12 +61,12 @@ schema::Wiring FindWiring(const Facts& facts, const Survey& survey, const Compil
     }
   }
   for (const auto& [index, result] : results) wiring.results.push_back(result);
-  for (const Source& source : region.inputs) {
+  for (const InputSource& source : region.inputs) {
     const std::optional<Feed> feed = FeedFrom(facts, BehindIdentities(graph, inside, source.port));
     if (!feed) return {};
     wiring.feeds.push_back(*feed);
   }
-  return wiring.mark != 0 ? wiring : schema::Wiring();
+  return wiring.mark != 0 ? wiring : region_op::Wiring();
 }
 
 }  // namespace zentf::pass

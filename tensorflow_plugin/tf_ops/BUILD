@@ -7,6 +7,7 @@ layer(
         "//engine/runtime",
         "//engine/schema",
         "//engine/steps",
+        "//tensorflow_plugin/region_op",
         "//tensorflow_plugin/tf",
     ],
 )

@@ -12,7 +12,7 @@
 namespace zentf::tf_ops {
 namespace {
 
-using schema::Feed;
+using region_op::Feed;
 
 // Copying less than this at an update takes no longer than TensorFlow's call of the update does.
 constexpr size_t kLeastBorrowedBytes = size_t{1} << 20;
@@ -49,8 +49,8 @@ struct DirectCall::Snapshot {
     bool is_table;
   };
 
-  std::shared_ptr<executor::Region> region;
-  schema::Wiring wiring;
+  std::shared_ptr<executor::Model> region;
+  region_op::Wiring wiring;
   std::vector<Tensor> inputs;  // Arguments and borrowed variables have no data here.
   std::vector<tf::VariableWatch> held;
   std::vector<Borrowed> borrowed;  // In the order of the variables' addresses.
@@ -112,13 +112,13 @@ bool DirectCall::HasCurrentSnapshot() {
   if (snapshot_ == nullptr || snapshot_->IsCurrent()) return snapshot_ != nullptr;
   offers_to_skip_ = snapshot_->used ? 0 : pause_;
   pause_ = std::min(kLongestPause, 2 * offers_to_skip_ + 1);
-  shelf_.Clear();
+  copies_.Clear();
   snapshot_ = nullptr;
   return false;
 }
 
-Shelf<DirectCall::Frame>::Loan DirectCall::CurrentFrame(int pool) {
-  Shelf<Frame>::Loan frame = shelf_.Take(pool);
+PerWorkspace<DirectCall::Frame>::Loan DirectCall::CurrentFrame(int workspace) {
+  PerWorkspace<Frame>::Loan frame = copies_.Take(workspace);
   if (frame && frame->snapshot->IsCurrent()) return frame;
   frame.Discard();
   const std::scoped_lock lock(mutex_);
@@ -128,11 +128,11 @@ Shelf<DirectCall::Frame>::Loan DirectCall::CurrentFrame(int pool) {
   // With reference counts of their own, so that callers do not write to the same.
   for (Tensor& input : inputs)
     input.owner = {std::make_shared<std::shared_ptr<void>>(input.owner), input.owner.get()};
-  return shelf_.Add(pool, {snapshot_, std::move(inputs)});
+  return copies_.Add(workspace, {snapshot_, std::move(inputs)});
 }
 
-void DirectCall::Offer(const std::shared_ptr<executor::Region>& region,
-                       const schema::Wiring& wiring, std::span<const Tensor> inputs,
+void DirectCall::Offer(const std::shared_ptr<executor::Model>& region,
+                       const region_op::Wiring& wiring, std::span<const Tensor> inputs,
                        std::span<const size_t> tables) {
   const std::scoped_lock lock(mutex_);
   if (HasCurrentSnapshot()) return;
@@ -143,7 +143,7 @@ void DirectCall::Offer(const std::shared_ptr<executor::Region>& region,
   auto snapshot = std::make_shared<Snapshot>();
   snapshot->region = region;
   snapshot->wiring = wiring;
-  const executor::Lender lender = TensorFlowAsLender();
+  const executor::HostMemory host = TensorFlowMemory();
   size_t held_bytes = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto [kind, index] = wiring.feeds[i];
@@ -153,14 +153,14 @@ void DirectCall::Offer(const std::shared_ptr<executor::Region>& region,
     if (index >= std::ssize(handles_)) return;
     const auto watch = tf::VariableWatch::Of(HandleOf(handles_[index]), HandleOf(input));
     if (!watch) return;
-    using Role = executor::Region::Role;
+    using Role = executor::Model::Role;
     const bool may_borrow = input.bytes() >= kLeastBorrowedBytes && tf::VariableWatch::CanBorrow();
     Role role = may_borrow ? region->RoleOf(static_cast<int32_t>(i)) : Role::kWeight;
     if (std::ranges::count(tables, i) > 0 && (may_borrow || watch->IsInCopyOnReadMode()))
       role = Role::kTable;
     if (role == Role::kWeight) {
       held_bytes += input.bytes();
-      input.owner = lender.hold(input);
+      input.owner = host.hold(input);
       snapshot->held.push_back(*watch);
     } else {
       // Such integers may be the ids of a lookup, which must not change once they are checked.
@@ -179,7 +179,7 @@ void DirectCall::Offer(const std::shared_ptr<executor::Region>& region,
 
 std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> arguments) {
   const Caller caller(ThreadsForCall(intra_op_threads_), DeterminismIsRequired(), &footprint_);
-  const Shelf<Frame>::Loan frame = CurrentFrame(caller.context().pool());
+  const PerWorkspace<Frame>::Loan frame = CurrentFrame(caller.context().workspace());
   if (!frame) return std::nullopt;
   const Snapshot* snapshot = frame->snapshot.get();
   std::vector<Tensor>& inputs = frame->inputs;
@@ -201,7 +201,7 @@ std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> argum
   for (const int32_t output : snapshot->wiring.results) results.push_back(outputs[output]);
   outputs.clear();
   for (Tensor& result : results) {
-    if (!result.CanOverwrite()) result = steps::CopyOf(caller.context(), result);
+    if (!result.IsExclusive()) result = steps::CopyOf(caller.context(), result);
   }
   return results;
 }

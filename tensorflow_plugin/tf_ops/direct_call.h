@@ -14,9 +14,10 @@
 #include <optional>
 #include <vector>
 
-#include "engine/executor/region.h"
+#include "engine/executor/model.h"
 #include "engine/executor/sweeper.h"
-#include "engine/runtime/shelf.h"
+#include "engine/runtime/per_workspace.h"
+#include "tensorflow_plugin/region_op/region_op.h"
 
 namespace zentf::tf_ops {
 
@@ -32,7 +33,7 @@ class DirectCall {
 
   // `tables` are the inputs that the region has read through their handles. It only gathers from
   // those, and they may be in copy-on-read mode.
-  void Offer(const std::shared_ptr<executor::Region>& region, const schema::Wiring& wiring,
+  void Offer(const std::shared_ptr<executor::Model>& region, const region_op::Wiring& wiring,
              std::span<const steps::Tensor> inputs, std::span<const size_t> tables = {});
 
   // The function's results, each the caller's own. None if TensorFlow must make this call.
@@ -48,13 +49,13 @@ class DirectCall {
   };
 
   bool HasCurrentSnapshot();  // Under the lock.
-  Shelf<Frame>::Loan CurrentFrame(int pool);
+  PerWorkspace<Frame>::Loan CurrentFrame(int workspace);
   void Sweep(executor::Sweeper::Garbage& garbage);
 
   Footprint footprint_;  // It goes last, when the weights have been freed.
   const std::vector<steps::Tensor> handles_;
   std::atomic<int> intra_op_threads_ = 0;
-  Shelf<Frame> shelf_;
+  PerWorkspace<Frame> copies_;
   std::mutex mutex_;
   std::shared_ptr<Snapshot> snapshot_;
   int pause_ = 0;

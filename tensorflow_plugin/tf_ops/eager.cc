@@ -194,8 +194,7 @@ Tensor PaddedWithLowest(const Context& context, const Tensor& image,
   Dims shape = image.shape;
   shape[1] += pads[0] + pads[1];
   shape[2] += pads[2] + pads[3];
-  Tensor padded =
-      steps::Expand(context, {DType::kFloat, {}, &lowest, nullptr, false, nullptr}, shape);
+  Tensor padded = steps::Expand(context, {DType::kFloat, {}, &lowest}, shape);
   const Dims strides = StridesOf(shape);
   Copy(context, image, Selection::All(image.shape), padded,
        {image.shape, strides, pads[0] * strides[1] + pads[2] * strides[2]});

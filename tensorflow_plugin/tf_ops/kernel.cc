@@ -133,7 +133,7 @@ void Adopt(tf::TF_Tensor* handle, Tensor& input) {
 
 tf::TF_OpKernelContext* RunningKernel() { return running_kernel; }
 
-executor::Lender TensorFlowAsLender() {
+executor::HostMemory TensorFlowMemory() {
   const auto hold = [](const Tensor& input) -> std::shared_ptr<void> {
     std::shared_ptr<void> shared = tf::SharedHandleOn(HandleOf(input));
     return shared != nullptr ? shared : input.owner;

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "engine/executor/lender.h"
+#include "engine/executor/host_memory.h"
 #include "engine/steps/operator.h"
 #include "tensorflow_plugin/tf/registry.h"
 
@@ -25,7 +25,7 @@ void Adopt(tf::TF_Tensor* handle, Tensor& input);
 tf::TF_OpKernelContext* RunningKernel();
 
 // Answers for the inputs of our kernels.
-executor::Lender TensorFlowAsLender();
+executor::HostMemory TensorFlowMemory();
 
 using KernelFactory = Operator (*)(const tf::Attributes&);
 
@@ -49,7 +49,7 @@ void RegisterKernel(const char* op, std::optional<DType> dtype = std::nullopt, i
   });
 }
 
-// In region.cc: schema::kRegionOp.
+// In region.cc: region_op::kName.
 void RegisterRegion();
 
 // In direct_call.cc: _ZentfOpenCall, which takes a function's variables and gives a new mark.

@@ -1,12 +1,11 @@
 // The one op that the graph pass leaves in a graph.
-#include "engine/executor/region.h"
-
 #include <algorithm>
 #include <optional>
 #include <vector>
 
 #include "engine/base/error.h"
 #include "engine/base/text.h"
+#include "engine/executor/model.h"
 #include "engine/schema/codec.h"
 #include "tensorflow_plugin/tf/buffer.h"
 #include "tensorflow_plugin/tf_ops/direct_call.h"
@@ -15,8 +14,6 @@
 namespace zentf::tf_ops {
 namespace {
 
-// The type of the elements of each input that is a variable's handle. pass/splice.cc writes it.
-constexpr const char* kTableTypesAttr = "table_types";
 constexpr auto kHandleType = static_cast<DType>(20);
 
 // Replaces the handles among a call's inputs by their variables' values, for as long as it lives.
@@ -58,11 +55,30 @@ class Tables {
   std::vector<size_t> inputs_;
 };
 
+region_op::Wiring WiringOf(const tf::Attributes& attributes, const schema::Program& program) {
+  region_op::Wiring wiring = {attributes.Integer(region_op::kMarkAttr)};
+  if (wiring.mark == 0) return wiring;
+  constexpr std::string_view kMisfit = "The region's wiring does not fit its program";
+  const Dims feeds = attributes.Integers(region_op::kFeedsAttr);
+  Require(std::ssize(feeds) == 2 * int64_t{program.inputs}, kMisfit);
+  for (size_t i = 0; i < feeds.size(); i += 2) {
+    const region_op::Feed feed = {static_cast<region_op::Feed::Kind>(feeds[i]),
+                                  static_cast<int32_t>(feeds[i + 1])};
+    Require(feed.kind <= region_op::Feed::Kind::kConstant && feed.index >= 0, kMisfit);
+    wiring.feeds.push_back(feed);
+  }
+  for (const int64_t result : attributes.Integers(region_op::kResultsAttr)) {
+    Require(result >= 0 && result < program.outputs(), kMisfit);
+    wiring.results.push_back(static_cast<int32_t>(result));
+  }
+  return wiring;
+}
+
 Operator MakeRegion(const tf::Attributes& attributes) {
-  schema::Region decoded = schema::Decode(attributes.String(schema::kProgramAttr));
-  const schema::Wiring wiring = decoded.wiring;
-  const auto region = std::make_shared<executor::Region>(std::move(decoded), TensorFlowAsLender());
-  const std::vector<tf::TF_DataType> table_types = attributes.Types(kTableTypesAttr);
+  schema::Module decoded = schema::Decode(attributes.String(region_op::kProgramAttr));
+  const region_op::Wiring wiring = WiringOf(attributes, decoded.versions[0].program);
+  const auto region = std::make_shared<executor::Model>(std::move(decoded), TensorFlowMemory());
+  const std::vector<tf::TF_DataType> table_types = attributes.Types(region_op::kTableTypesAttr);
   return [region, wiring, table_types](const Context& context, Inputs inputs, Outputs outputs) {
     const Tables tables(table_types, inputs);
     region->Run(context, inputs, outputs);
@@ -76,15 +92,18 @@ Operator MakeRegion(const tf::Attributes& attributes) {
 
 void RegisterRegion() {
   tf::RegisterOp({
-      .name = schema::kRegionOp,
-      .inputs = {StrCat("inputs: ", schema::kInputTypesAttr)},
-      .outputs = {StrCat("outputs: ", schema::kOutputTypesAttr)},
-      .attributes = {StrCat(schema::kInputTypesAttr, ": list(type) >= 0"),
-                     StrCat(schema::kOutputTypesAttr, ": list(type) >= 0"),
-                     StrCat(schema::kProgramAttr, ": string"),
-                     StrCat(kTableTypesAttr, ": list(type) >= 0 = []")},
+      .name = region_op::kName,
+      .inputs = {StrCat("inputs: ", region_op::kInputTypesAttr)},
+      .outputs = {StrCat("outputs: ", region_op::kOutputTypesAttr)},
+      .attributes = {StrCat(region_op::kInputTypesAttr, ": list(type) >= 0"),
+                     StrCat(region_op::kOutputTypesAttr, ": list(type) >= 0"),
+                     StrCat(region_op::kProgramAttr, ": string"),
+                     StrCat(region_op::kTableTypesAttr, ": list(type) >= 0 = []"),
+                     StrCat(region_op::kMarkAttr, ": int = 0"),
+                     StrCat(region_op::kFeedsAttr, ": list(int) >= 0 = []"),
+                     StrCat(region_op::kResultsAttr, ": list(int) >= 0 = []")},
   });
-  RegisterKernel<MakeRegion>(schema::kRegionOp);
+  RegisterKernel<MakeRegion>(region_op::kName);
 }
 
 }  // namespace zentf::tf_ops

@@ -24,7 +24,7 @@ class CompiledLookup {
   CompiledLookup(fake::Variable& table, fake::Variable& weights)
       : table_(table), weights_(weights) {
     const steps::Tensor handles[] = {table.handle(), weights.handle()};
-    using Kind = schema::Feed::Kind;
+    using Kind = region_op::Feed::Kind;
     wiring_ = {.mark = tf_ops::DirectCall::Open(handles),
                .feeds = {{Kind::kVariable, 0}, {Kind::kArgument, 0}, {Kind::kVariable, 1}},
                .results = {0, 0}};
@@ -63,11 +63,11 @@ class CompiledLookup {
             int64_t results = 2) const {
     const int64_t call[] = {address_, 1, results, static_cast<int64_t>(dtype), 1, std::ssize(ids)};
     void* const data[] = {ids.data()};
-    return zentf_private_call(call, data, words.data()) == 1;
+    return zentf_private_call(call, data, words.data()) == 0;
   }
 
  private:
-  static schema::Region MakeRegion() {
+  static schema::Module MakeRegion() {
     const schema::Program program = {
         .inputs = 3,
         .steps = {{"weights", schema::Weights{{1, {}, {0}}}, {2}},
@@ -78,9 +78,9 @@ class CompiledLookup {
   }
 
   fake::Variable &table_, &weights_;
-  const std::shared_ptr<executor::Region> region_ =
-      std::make_shared<executor::Region>(MakeRegion(), tf_ops::TensorFlowAsLender());
-  schema::Wiring wiring_;
+  const std::shared_ptr<executor::Model> region_ =
+      std::make_shared<executor::Model>(MakeRegion(), tf_ops::TensorFlowMemory());
+  region_op::Wiring wiring_;
   int64_t address_;
 };
 

@@ -80,14 +80,15 @@ class HeldWeights : public testing::Test {
   }
 
   void Hold() {
-    const executor::Lender lender = {
+    const executor::HostMemory host = {
         .hold = [](const steps::Tensor&) -> std::shared_ptr<void> {
           return std::make_shared<int>();
         },
-        .counters = [](const steps::Tensor&) { return executor::Lender::Counters{&references}; },
+        .counters =
+            [](const steps::Tensor&) { return executor::HostMemory::Counters{&references}; },
         .is_busy = [] { return busy; },
         .references_per_input = 2};
-    held_ = executor::HeldWeight::Of(Context(), inputs_[0], lender);
+    held_ = executor::HeldWeight::Of(Context(), inputs_[0], host);
   }
 
   bool Passes() { return held_->Check({Context(), inputs_, round_, now_}, inputs_[0]); }

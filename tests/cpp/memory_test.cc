@@ -24,11 +24,11 @@ namespace {
 constexpr size_t kMiB = size_t{1} << 20;
 constexpr size_t kBeyondAnyMachine = size_t{1} << 56;
 
-// AddressSanitizer builds bypass the pools.
+// AddressSanitizer builds bypass the workspaces.
 #if defined(__SANITIZE_ADDRESS__)
-constexpr bool kPooling = false;
+constexpr bool kWorkspaceing = false;
 #else
-constexpr bool kPooling = true;
+constexpr bool kWorkspaceing = true;
 #endif
 
 enum class Page { kUnmapped, kAbsent, kResident };
@@ -108,15 +108,15 @@ TEST(Arena, ASmallBlockKeepsNoOtherPages) {
 }
 
 TEST(Footprint, DroppingOneLeavesWhatAnotherUses) {
-  if (!kPooling) GTEST_SKIP();
+  if (!kWorkspaceing) GTEST_SKIP();
   const auto touch = [](Footprint& footprint, size_t bytes) {
-    const PoolLease lease(&footprint);
-    const auto block = AllocateActivation(bytes, lease.pool());
+    const WorkspaceLease lease(&footprint);
+    const auto block = AllocateActivation(bytes, lease.workspace());
     std::memset(block.get(), 1, bytes);
     const auto last = reinterpret_cast<uintptr_t>(block.get()) + bytes - 1;
     return reinterpret_cast<void*>(last - last % getpagesize());
   };
-  PoolLease(nullptr).pool();  // Forgets how far earlier tests have reached.
+  WorkspaceLease(nullptr).workspace();  // Forgets how far earlier tests have reached.
   std::optional<Footprint> small(std::in_place), large(std::in_place);
   void* far = touch(*large, 40 * kMiB);
   void* near = touch(*small, 8 * kMiB);
@@ -153,7 +153,7 @@ TEST(Memory, EverythingIsAlignedAndAsLargeAsAsked) {
 }
 
 TEST(Memory, IsCountedAndReused) {
-  if (!kPooling) GTEST_SKIP();
+  if (!kWorkspaceing) GTEST_SKIP();
   const size_t activations = LiveActivationBytes(), weights = LiveWeightBytes();
   auto block = AllocateActivation(kMiB), packed = AllocateWeights(2 * kMiB);
   EXPECT_EQ(LiveActivationBytes(), activations + kMiB);
@@ -167,10 +167,10 @@ TEST(Memory, IsCountedAndReused) {
   EXPECT_EQ(Scratch(5000).data(), scratch);
 }
 
-TEST(Memory, ScratchGoesBackToThePoolForTheNextThread) {
-  if (!kPooling) GTEST_SKIP();
+TEST(Memory, ScratchGoesBackToTheWorkspaceForTheNextThread) {
+  if (!kWorkspaceing) GTEST_SKIP();
   const auto scratch_of_a_call = [] {
-    const PoolLease lease(nullptr);
+    const WorkspaceLease lease(nullptr);
     return Scratch(100).data();
   };
   std::thread([&] {
@@ -181,11 +181,12 @@ TEST(Memory, ScratchGoesBackToThePoolForTheNextThread) {
 }
 
 TEST(IdleLimits, FollowTheBudgetAndTheContainer) {
-  EXPECT_EQ(IdleLimitsFor({.pools = 1, .budget = 2}).each_pool, 1024 * kMiB);
-  EXPECT_EQ(IdleLimitsFor({.pools = 64, .budget = 2}).each_pool, 32 * kMiB);
-  EXPECT_EQ(IdleLimitsFor({.pools = 64, .budget = 64}).each_pool, 128 * kMiB);
-  const IdleLimits small = IdleLimitsFor({.pools = 4, .budget = 64, .memory_limit = 1024 * kMiB});
-  EXPECT_EQ(small.each_pool, 64 * kMiB);
+  EXPECT_EQ(IdleLimitsFor({.workspaces = 1, .budget = 2}).each_workspace, 1024 * kMiB);
+  EXPECT_EQ(IdleLimitsFor({.workspaces = 64, .budget = 2}).each_workspace, 32 * kMiB);
+  EXPECT_EQ(IdleLimitsFor({.workspaces = 64, .budget = 64}).each_workspace, 128 * kMiB);
+  const IdleLimits small =
+      IdleLimitsFor({.workspaces = 4, .budget = 64, .memory_limit = 1024 * kMiB});
+  EXPECT_EQ(small.each_workspace, 64 * kMiB);
   EXPECT_EQ(small.weights, 32 * kMiB);
 }
 

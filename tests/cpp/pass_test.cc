@@ -5,6 +5,7 @@
 #include "engine/base/function_ref.h"
 #include "engine/schema/codec.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
+#include "tensorflow_plugin/region_op/region_op.h"
 #include "tests/cpp/graph_maker.h"
 #include "tests/cpp/soundness.h"
 
@@ -29,11 +30,11 @@ Names Computations(const std::string& message) {
     const graphdef::StockNode& node = graph[id];
     if (node.Is({"_Arg", "_Retval", "ReadVariableOp", "_ReadVariablesOp"})) continue;
     const std::string where = node.device == kGpu ? " on GPU" : "";
-    if (node.op != schema::kRegionOp) {
+    if (node.op != region_op::kName) {
       found.push_back(StrCat(node.op, where));
       continue;
     }
-    const schema::Region region = schema::Decode(node.String(schema::kProgramAttr));
+    const schema::Module region = schema::Decode(node.String(region_op::kProgramAttr));
     for (const schema::Step& step : region.versions[0].program.steps) {
       if (OpName(step.operation) != "_ZentfWeights")
         found.push_back(OpName(step.operation) + where);

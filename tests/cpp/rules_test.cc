@@ -1,5 +1,4 @@
 // Rules on functions that are written by hand, read as text; and the verifier that watches them.
-// A flag is printed where it is not the default, so `sorted` and `centred` mean that they are off.
 #include "engine/rules/rules.h"
 
 #include <gtest/gtest.h>
@@ -29,7 +28,7 @@ class Rules : public testing::Test {
     builder_.SetResults(results);
     rules::ApplyRules(builder_);
     Verify(builder_);
-    return "\n" + ToText(Emit(builder_, inputs_, builder_.results()).program);
+    return "\n" + ToText(Emit(builder_, inputs_, builder_.results()));
   }
 
   Builder builder_;

@@ -1,4 +1,4 @@
-// The encoding of a region, its verifier and its text.
+// The encoding of a module, its verifier and its text.
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -14,7 +14,7 @@ namespace {
 using namespace std::string_literals;
 using namespace schema;
 
-Region NestedRegion() {
+Module NestedModule() {
   Conv conv;
   conv.window.pads = {1, 2, 3, 4};
   conv.prologue = {{Opcode::kMul, {Operand::Input(0), Operand::Constant(0.5F)}}};
@@ -24,20 +24,20 @@ Region NestedRegion() {
   return {{{{twice}, program}}};
 }
 
-Program& ProgramOf(Region& region) { return region.versions[0].program; }
-Step& InnerStep(Region& region) {
-  return std::get<Loop>(ProgramOf(region).steps[0].operation).body.steps[0];
+Program& ProgramOf(Module& module) { return module.versions[0].program; }
+Step& InnerStep(Module& module) {
+  return std::get<Loop>(ProgramOf(module).steps[0].operation).body.steps[0];
 }
-Conv& ConvOf(Region& region) { return std::get<Conv>(InnerStep(region).operation); }
+Conv& ConvOf(Module& module) { return std::get<Conv>(InnerStep(module).operation); }
 
 TEST(RegionCodec, KeepsNestedPrograms) {
-  const std::string bytes = Encode(NestedRegion());
-  Region region = Decode(bytes);
-  EXPECT_EQ(Encode(region), bytes);
-  EXPECT_EQ(InnerStep(region).name, "conv \xff\0"s);
-  InnerStep(region).name = "conv";
-  EXPECT_EQ(ToText(region.versions[0].assumptions.at(0)), "size(%1, 0) = 2 * size(%0, 3)");
-  EXPECT_EQ(ToText(ProgramOf(region)), R"(%2, %3 = Loop{condition=(
+  const std::string bytes = Encode(NestedModule());
+  Module module = Decode(bytes);
+  EXPECT_EQ(Encode(module), bytes);
+  EXPECT_EQ(InnerStep(module).name, "conv \xff\0"s);
+  InnerStep(module).name = "conv";
+  EXPECT_EQ(ToText(module.versions[0].assumptions.at(0)), "size(%1, 0) = 2 * size(%0, 3)");
+  EXPECT_EQ(ToText(ProgramOf(module)), R"(%2, %3 = Loop{condition=(
   return %1
 ) body=(
   %2 = Conv{Ordinary window={pads=[1,2,3,4]} prologue=[Mul(x0, 0.5)]}(%0, %1)  # conv
@@ -73,7 +73,7 @@ void ExpectEveryMemberIsEncoded(const std::variant<Types...>& /*any*/) {
 TEST(RegionCodec, EncodesEveryMember) {
   ExpectEveryMemberIsEncoded(Operation());
   ExpectEveryMemberIsEncoded(std::variant<Window, Lookup, LayerWork, Batching, Program, Measure,
-                                          Assumption, Version, Region>());
+                                          Assumption, Version, Module>());
 }
 
 TEST(RegionCodec, TheHashCoversOpsFieldsKindsAndOpcodes) {
@@ -84,14 +84,14 @@ TEST(RegionCodec, TheHashCoversOpsFieldsKindsAndOpcodes) {
 }
 
 TEST(RegionCodec, RejectsEveryCut) {
-  const std::string bytes = Encode(NestedRegion());
+  const std::string bytes = Encode(NestedModule());
   for (size_t size = 0; size < bytes.size(); ++size) {
     EXPECT_THROW(Decode(bytes.substr(0, size)), InvalidArgument) << size;
   }
 }
 
 TEST(RegionCodec, RejectsAnotherVersionAnotherBuildAndAnUnknownOperation) {
-  const std::string bytes = Encode(NestedRegion());
+  const std::string bytes = Encode(NestedModule());
   for (const size_t at : {sizeof(uint32_t), Header().size() - 1, bytes.find("loop") + 4}) {
     std::string changed = bytes;
     changed[at] ^= 0x70;
@@ -100,28 +100,28 @@ TEST(RegionCodec, RejectsAnotherVersionAnotherBuildAndAnUnknownOperation) {
 }
 
 TEST(RegionCodec, RejectsWhatTheKernelsRelyOn) {
-  const std::function<void(Region&)> faults[] = {
-      [](Region& region) { region.versions.clear(); },
-      [](Region& region) { region.views = {1}; },
-      [](Region& region) { region.versions[0].assumptions[0].terms[0].input = 2; },
-      [](Region& region) { region.versions.push_back({{}, {3, {}, {0}}}); },
-      [](Region& region) { ProgramOf(region).results = {4}; },
-      [](Region& region) { ProgramOf(region).batching.inputs = {2}; },
-      [](Region& region) { ProgramOf(region).steps[0].outputs = 3; },
-      [](Region& region) { InnerStep(region).inputs = {0}; },
-      [](Region& region) { InnerStep(region).inputs = {0, 2}; },
-      [](Region& region) { InnerStep(region).operation = Weights{{2, {}, {0}}}; },
-      [](Region& region) { InnerStep(region).operation = ConvChain(); },
-      [](Region& region) { ConvOf(region).window.strides[1] = 0; },
-      [](Region& region) { ConvOf(region).kind = static_cast<Conv::Kind>(2); },
-      [](Region& region) { ConvOf(region).prologue[0].opcode = static_cast<Opcode>(200); },
-      [](Region& region) { ConvOf(region).prologue[0].operands[1] = Operand::Result(0); },
-      [](Region& region) { ConvOf(region).prologue[0].operands[1] = Operand::Input(1); },
+  const std::function<void(Module&)> faults[] = {
+      [](Module& module) { module.versions.clear(); },
+      [](Module& module) { module.views = {1}; },
+      [](Module& module) { module.versions[0].assumptions[0].terms[0].input = 2; },
+      [](Module& module) { module.versions.push_back({{}, {3, {}, {0}}}); },
+      [](Module& module) { ProgramOf(module).results = {4}; },
+      [](Module& module) { ProgramOf(module).batching.inputs = {2}; },
+      [](Module& module) { ProgramOf(module).steps[0].outputs = 3; },
+      [](Module& module) { InnerStep(module).inputs = {0}; },
+      [](Module& module) { InnerStep(module).inputs = {0, 2}; },
+      [](Module& module) { InnerStep(module).operation = Weights{{2, {}, {0}}}; },
+      [](Module& module) { InnerStep(module).operation = ConvChain(); },
+      [](Module& module) { ConvOf(module).window.strides[1] = 0; },
+      [](Module& module) { ConvOf(module).kind = static_cast<Conv::Kind>(2); },
+      [](Module& module) { ConvOf(module).prologue[0].opcode = static_cast<Opcode>(200); },
+      [](Module& module) { ConvOf(module).prologue[0].operands[1] = Operand::Result(0); },
+      [](Module& module) { ConvOf(module).prologue[0].operands[1] = Operand::Input(1); },
   };
   for (const auto& fault : faults) {
-    Region region = NestedRegion();
-    fault(region);
-    EXPECT_THROW(Decode(Encode(region)), InvalidArgument) << &fault - faults;
+    Module module = NestedModule();
+    fault(module);
+    EXPECT_THROW(Decode(Encode(module)), InvalidArgument) << &fault - faults;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/schema/codec.h"
 #include "tensorflow_plugin/graphdef/stock_graph.h"
+#include "tensorflow_plugin/region_op/region_op.h"
 
 namespace zentf::test {
 
@@ -15,9 +16,9 @@ void RequireSound(const lowering::Request& request, std::string_view rewritten) 
   }
   for (int id = 0; id < after.size(); ++id) {
     const graphdef::StockNode& node = after[id];
-    if (node.op != schema::kRegionOp || before.Find(node.name) >= 0) continue;
+    if (node.op != region_op::kName || before.Find(node.name) >= 0) continue;
     const schema::Program program =
-        schema::Decode(node.String(schema::kProgramAttr)).versions[0].program;
+        schema::Decode(node.String(region_op::kProgramAttr)).versions[0].program;
     Require(program.inputs == node.data_inputs, "A program does not fit its region");
     for (const graphdef::Use use : node.uses) {
       Require(use.index < std::ssize(program.results), "A region lacks an output that is read");

@@ -105,20 +105,20 @@ TEST(Threads, EachClustersLeaderBringsItsGroup) {
     EXPECT_TRUE(OnEachThread(Caller(seating).context(), seating.seats(), [](const Context&) {}));
 }
 
-TEST(Threads, ShardsHaveThreadsAndPoolsOfTheirOwn) {
+TEST(Threads, ShardsHaveThreadsAndWorkspacesOfTheirOwn) {
   const Seating seating = Machine(3, 4);
   const Caller caller(seating);
   std::atomic<int> arrived = 0;
-  std::vector<int> pools(3);
+  std::vector<int> workspaces(3);
   const Team team = caller.context().TeamFor(kMuchWork);
   caller.context().SideBySide(team, 3, [&](const Context& context, int64_t shard) {
-    pools[shard] = context.pool();
+    workspaces[shard] = context.workspace();
     EXPECT_TRUE(OnEachThread(context, 4, [&](const Context&) {
       ++arrived;
       EXPECT_TRUE(Eventually([&] { return arrived == 12; }));
     }));
   });
-  EXPECT_EQ(std::set(pools.begin(), pools.end()).size(), 3);
+  EXPECT_EQ(std::set(workspaces.begin(), workspaces.end()).size(), 3);
 }
 
 TEST(Threads, ACallerGivesUpSeatsToANewcomerAndRegainsThem) {
@@ -222,7 +222,7 @@ TEST(Threads, CallersThatComeAndGoGetTheirOwnResults) {
   }
 }
 
-TEST(Threads, AnExceptionReachesTheCallerAndThePoolGoesOn) {
+TEST(Threads, AnExceptionReachesTheCallerAndTheWorkspaceGoesOn) {
   const std::thread::id self = std::this_thread::get_id();
   for (const bool from_caller : {false, true}) {
     const auto fail = [&](const Context&) {

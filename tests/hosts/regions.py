@@ -62,7 +62,7 @@ def tensor_list(kind, dtype=tf.float32, count=-1):
 
 
 def plain_matmul():
-    return operation("MatMul", bytes(4) + _sequence("B", b"") + bytes(4))
+    return operation("MatMul", bytes(6) + _sequence("B", b"") + bytes(2))
 
 
 def constant(value):
@@ -83,9 +83,9 @@ def program(inputs, steps, results):
 
 
 def attribute(encoded_program, header=None):
-    """A region with one version, which assumes nothing, and with no views and no wiring."""
+    """A region with one version, which assumes nothing, and with no views and no states."""
     one, none = struct.pack("<I", 1), struct.pack("<I", 0)
-    return (header or _zentf.header()) + one + none + encoded_program + none + bytes(8) + 2 * none
+    return (header or _zentf.header()) + one + none + encoded_program + 3 * none
 
 
 def run_program(encoded, inputs, output_types, header=None):

@@ -175,7 +175,7 @@ TEST(Attention, DoesNotReadAMeasuredCacheBeyondItsMask) {
     steps::Tensor inputs[] = {Place(q), Place(k), Place(v), Place(mask)}, output;
     for (steps::Tensor* cache : {&inputs[1], &inputs[2]}) {
       cache->shape[0] = kKeys;
-      cache->magnitude = 1;
+      cache->NoteMagnitude(1);
     }
     executor::MakeOperator(attention)(Context(), inputs, {&output, 1});
     EXPECT_TRUE(Matches(

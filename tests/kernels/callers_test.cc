@@ -6,7 +6,7 @@
 #include <optional>
 #include <thread>
 
-#include "engine/executor/region.h"
+#include "engine/executor/model.h"
 #include "engine/runtime/context.h"
 #include "tests/cpp/machines.h"
 #include "tests/kernels/harness.h"
@@ -19,7 +19,7 @@ constexpr int64_t kWidth = 96;
 // Two dense layers with the same weights, which claim so much work that any batch is sharded.
 class Callers : public testing::Test {
  protected:
-  schema::Region TwoLayers() const {
+  schema::Module TwoLayers() const {
     const schema::Program program = {
         .inputs = 2,
         .steps = {{"weights", schema::Weights{{1, {}, {0}}}, {1}},
@@ -34,7 +34,7 @@ class Callers : public testing::Test {
     return reference::MatMul(relu_.After(reference::MatMul(x, weights_)), weights_);
   }
 
-  steps::Tensor Call(executor::Region& region, const Seating& seating,
+  steps::Tensor Call(executor::Model& region, const Seating& seating,
                      const steps::Tensor& x) const {
     steps::Tensor inputs[] = {x, shared_}, output;
     region.Run(Caller(seating).context(), inputs, {&output, 1});
@@ -51,7 +51,7 @@ class Callers : public testing::Test {
 TEST_F(Callers, ThatComeAndGoEachGetTheirOwnAnswer) {
   constexpr int kCallers = 8;
   for (const Seating& seating : {Machine(1, 2), Machine(3, 8), Whole(Ragged(3))}) {
-    executor::Region region(TwoLayers());
+    executor::Model region(TwoLayers());
     std::latch ready(kCallers);
     std::vector<std::jthread> callers;
     for (int caller = 0; caller < kCallers; ++caller) {
@@ -82,7 +82,7 @@ class Hook : public executor::StepListener {
 
 TEST_F(Callers, ShardsLeaveTheirWorkersWithinAStepOfANewcomers) {
   const Seating seating = Machine(1, 2);
-  executor::Region region(TwoLayers());
+  executor::Model region(TwoLayers());
   const Array x = Integers({40, kWidth});
   Call(region, seating, Place(x));
   std::optional<Membership> newcomer;

@@ -15,7 +15,7 @@ std::vector<Array> WithRowMeans(schema::Conv& conv, const Array& result) {
 
 void CheckConv(Kind kind, const schema::Window& window, const Array& image, const Array& filter,
                Tail (*make_tail)(const Dims&) = UsualTail, bool bfloat16 = false) {
-  schema::Conv conv = {kind, window, bfloat16, {}};
+  schema::Conv conv = {kind, window, {.bfloat16 = bfloat16}, {}};
   const Array raw = reference::Conv(conv, image, filter);
   const Tail tail = make_tail(raw.shape);
   conv.epilogue = tail.formula;

@@ -72,13 +72,13 @@ TEST(Update, WritesInPlaceAndFollowsTheLargestValue) {
                                 Place(Indices({1}, {9}))};
       update(Context(), inputs, {&cache, 1});
       EXPECT_EQ(cache.data, memory);
-      EXPECT_EQ(cache.magnitude, largest);
+      EXPECT_EQ(cache.magnitude(), largest);
     }
     steps::Tensor scaled;
     executor::MakeOperator(schema::Elementwise{Tail().Then(Opcode::kMul, 2).formula})(
         Context(), {&cache, 1}, {&scaled, 1});
     EXPECT_EQ(scaled.data, memory);
-    EXPECT_EQ(scaled.magnitude, steps::Tensor::kUnmeasured);
+    EXPECT_EQ(scaled.magnitude(), std::nullopt);
   });
 }
 

@@ -126,19 +126,18 @@ steps::Tensor Place(const Array& array, Placement placement) {
   for (int64_t i = 0; array.dtype == DType::kBFloat16 && i < array.size(); ++i) {
     static_cast<BFloat16*>(data)[i] = BFloat16::From(array[i].value);
   }
-  if (placement == Placement::kWritable)
-    return {array.dtype, array.shape, data, pages.owner, true, nullptr};
+  if (placement == Placement::kWritable) return {array.dtype, array.shape, data, pages.owner, true};
   const auto protect = [pages](int access) {
     mprotect(pages.begin, pages.end - pages.begin, access);
   };
   protect(PROT_READ);
   const std::shared_ptr<void> owner(data, [protect](void*) { protect(PROT_READ | PROT_WRITE); });
-  return {array.dtype, array.shape, data, owner, false, nullptr};
+  return {array.dtype, array.shape, data, owner};
 }
 
 steps::Tensor MarkAsWeight(steps::Tensor tensor, bool cached) {
   const auto forms = std::make_shared<compute::PackedForms>(cached);
-  tensor.forms = forms.get();
+  tensor = std::move(tensor).WithForms(forms.get());
   tensor.owner = {tensor.data, [forms, owner = tensor.owner](void*) {}};
   tensor.ours = false;
   return tensor;

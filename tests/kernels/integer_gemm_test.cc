@@ -66,8 +66,8 @@ class IntegerProducts : public testing::TestWithParam<WeightFormat> {
 
   static schema::MatMul Quantising() {
     schema::MatMul matmul;
-    matmul.weights = GetParam();
-    matmul.integers = true;
+    matmul.precision.weights = GetParam();
+    matmul.precision.integers = true;
     return matmul;
   }
 

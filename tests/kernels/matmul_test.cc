@@ -153,7 +153,7 @@ TEST(MatMul, BFloat16Weights) {
 TEST(MatMul, BFloat16ProductsOfIntegersAreExact) {
   for (int round = 0; round < 40; ++round) {
     schema::MatMul matmul = AnyTransposes();
-    matmul.bfloat16 = true;
+    matmul.precision.bfloat16 = true;
     const int64_t depth = 31 + round;
     CheckProduct(matmul, Integers({Between(1, 15), depth}), Integers({depth, Between(60, 135)}));
   }

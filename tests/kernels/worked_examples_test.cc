@@ -55,7 +55,7 @@ TEST(WorkedExample, EmptyTensors) {
 }
 
 TEST(WorkedExample, BFloat16OperandsGiveFloats) {
-  Check(schema::MatMul{.bfloat16 = true, .epilogue = {}},
+  Check(schema::MatMul{.precision = {.bfloat16 = true}, .epilogue = {}},
         {Array({33, 64}, 1), Weight(Array({64, 17}, 1).As(DType::kBFloat16))},
         {Array({33, 17}, 64)});
 }
@@ -110,7 +110,7 @@ TEST(WorkedExample, SumsOf1024Terms) {
   Check(schema::Softmax(), {Array({1024}, 3)}, {Array({1024}, 1.0 / 1024)});
   Check(schema::Embedding{{{schema::Lookup::Kind::kBags}}},
         {Array({1, 3}, 1), Array({1, 1024}).As(DType::kInt32)}, {Array({1, 3}, 1024)});
-  Check(schema::MatMul{.bfloat16 = true, .epilogue = {}},
+  Check(schema::MatMul{.precision = {.bfloat16 = true}, .epilogue = {}},
         {Array({5, 1024}, 1), Weight(Array({1024, 64}, 1))}, {Array({5, 64}, 1024)});
 }
 

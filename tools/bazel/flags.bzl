@@ -12,7 +12,8 @@ COPTS = [
     "-Wextra",
 ]
 
-LINKOPTS = ["-pthread", "-ldl", "-Wl,-z,defs"]
+# The build ID keeps one build from using the weights that another has packed and cached.
+LINKOPTS = ["-pthread", "-ldl", "-Wl,-z,defs", "-Wl,--build-id"]
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=znver2"]
 _AVX512 = _AVX2 + ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from zentf._arrays import as_array
 from zentf._call import private
 from zentf._call.structure import SCALARS, Annotated, Input, attachments_of
-
-_NUMBERS = "biufV"  # bfloat16 is of the kind V.
 
 
 def tidy(value: Any, declared: Any, name: str, leading: bool) -> Any:
@@ -69,21 +68,6 @@ def dtype_of(each: Input) -> tf.DType:
         raise TypeError(f"Input '{each.name}' is of type {dtype}, which no tensor has") from None
 
 
-def convert(value: Any, dtype: np.dtype[Any], name: str) -> np.ndarray:
-    """Give numbers another type. Floats may be rounded, but no integer may change."""
-    array = np.asarray(value)
-    if array.dtype.kind == "O":
-        array = _array(array.tolist(), name)
-    if array.dtype.kind not in _NUMBERS + "c" * (dtype.kind == "c") or dtype.kind == "O":
-        wanted = "strings" if dtype.kind == "O" else dtype
-        raise TypeError(f"Input '{name}' is of type {array.dtype}, but the model takes {wanted}")
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype, order="C")
-    if dtype.kind in "biu" and not np.array_equal(converted, array):
-        raise ValueError(f"Input '{name}' has values that do not fit the model's type, {dtype}")
-    return converted
-
-
 def _input(value: Any, name: str, declared: tf.TensorSpec | None) -> Any:
     if value is None:
         return None
@@ -94,20 +78,10 @@ def _input(value: Any, name: str, declared: tf.TensorSpec | None) -> Any:
     if isinstance(value, tf.Tensor):
         attached, each = attachments_of(value), Input(value, name, declared)
         return Annotated(each, tidy(attached, None, name, True)) if attached else each
-    array = _array(value, name)
+    array = as_array(value, name)
     if declared is None and isinstance(value, list | tuple) and array.dtype.kind in "if":
         array = tf.constant(value).numpy()  # Python's numbers get TensorFlow's types for them.
     return Input(array, name, declared)
-
-
-def _array(value: Any, name: str) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"Input '{name}' is not an array: {error}") from None
-    # NumPy's own strings lose their trailing zero bytes.
-    is_text = array.dtype.kind in "SU" and not isinstance(value, np.ndarray)
-    return np.asarray(value, object) if is_text else array
 
 
 def _by_name(declared: Any, value: Mapping[Any, Any], name: str) -> Mapping[Any, Any]:

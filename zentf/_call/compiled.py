@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zentf import _fallbacks
+from zentf import _arrays, _fallbacks
 from zentf._call import arguments, pickling, planner, private, private_keras, sources
 from zentf._call.structure import Input, put_together
 from zentf._failure import Failure
@@ -83,6 +83,10 @@ class Compiled:
             return tf.nest.map_structure(planner.to_numpy, result)
         return result
 
+    def original(self) -> tuple[Any, dict[str, str]]:
+        """Return the model, and the precision that was asked for."""
+        return self._model, self._precision
+
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_in_class = True
 
@@ -119,11 +123,13 @@ class _Methods:
 def _load(path: Path) -> Any:
     if fault := faults.model_fault(path):
         raise (Failure if path.exists() else FileNotFoundError)(f"{path}: {fault}")
+    if faults.is_exported(path):
+        raise Failure(f"{path}: it is an exported model, which zentf.load opens")
     return loading.load(path)
 
 
 def _as_tensor(each: Input) -> Any:
     value = each.value
     if each.declared is not None and each.declared.dtype not in (tf.string, value.dtype):
-        value = arguments.convert(value, np.dtype(each.declared.dtype.as_numpy_dtype), each.name)
+        value = _arrays.convert(value, np.dtype(each.declared.dtype.as_numpy_dtype), each.name)
     return tf.constant(value) if isinstance(value, np.ndarray) else value

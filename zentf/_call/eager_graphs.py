@@ -25,12 +25,8 @@ def without_inexact_passes(serialized_config: bytes) -> bytes:
     return bytes(config.SerializeToString())
 
 
-def fold_constants(graph: tf.Graph, definition: Any) -> None:
-    """In the graph's FunctionDef, replace the nodes that read only constants by their values.
-
-    Each is run as an eager op, as the original runs it. Equal constants become one, so that the
-    graph pass can see that two layers compute the same from them.
-    """
+def constant_values(graph: tf.Graph) -> dict[str, tf.Tensor]:
+    """Run the nodes that read only constants as eager ops, as the original runs them."""
     values: dict[tf.Operation, tf.Tensor] = {}
     for op in graph.get_operations():
         if _is_foldable(op) and all(x.op in values for x in op.inputs):
@@ -38,8 +34,34 @@ def fold_constants(graph: tf.Graph, definition: Any) -> None:
                 values[op] = _run(op, [values[x.op] for x in op.inputs])
             except tf.errors.OpError:
                 continue  # The call will raise it.
+    return {op.name: value for op, value in values.items()}
 
-    by_name = {op.name: value for op, value in values.items()}
+
+def make_constant(node: Any, value: tf.Tensor) -> None:
+    if node.op == "Const":
+        return
+    node.op = "Const"
+    for field in ("input", "attr", "experimental_type"):
+        node.ClearField(field)
+    node.attr["dtype"].type = value.dtype.as_datatype_enum
+    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value.numpy(), value.dtype))
+
+
+def rounds_to_float32(node: Any) -> bool:
+    """Whether the node is a cast that NumPy would do in the same way."""
+    single = tf.float32.as_datatype_enum
+    return bool(
+        node.op == "Cast" and node.attr["DstT"].type == single and not node.attr["Truncate"].b
+    )
+
+
+def fold_constants(graph: tf.Graph, definition: Any) -> None:
+    """In the graph's FunctionDef, replace the nodes that read only constants by their values.
+
+    Equal constants become one, so that the graph pass can see that two layers compute the same from
+    them.
+    """
+    by_name = constant_values(graph)
     firsts: dict[Any, str] = {}
     ports: dict[str, str] = {}
     for node in definition.node_def:
@@ -47,12 +69,7 @@ def fold_constants(graph: tf.Graph, definition: Any) -> None:
             continue
         key = value.dtype, tuple(value.shape), value.numpy().tobytes(), node.device
         ports[node.name] = f"{firsts.setdefault(key, node.name)}:output:0"
-        if node.op != "Const":
-            node.op = "Const"
-            for field in ("input", "attr", "experimental_type"):
-                node.ClearField(field)
-            node.attr["dtype"].type = value.dtype.as_datatype_enum
-            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value.numpy(), value.dtype))
+        make_constant(node, value)
 
     def renamed(port: str) -> str:
         return ports.get(port.partition(":")[0], port) if ":" in port else port

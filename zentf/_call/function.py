@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from zentf import _arrays
 from zentf._call import eager_graphs, private
 from zentf._call.direct import Direct
 from zentf._call.rewrite import rewrite
@@ -120,7 +121,7 @@ def _prove() -> None:
             raise RuntimeError(f"this release of TensorFlow or NumPy differs in {what}")
 
     x, weight = np.array([1, 2], np.int32), tf.Variable([3, 4], name="zentf_proof")
-    expect(private.addresses([x]) == [x.ctypes.data], "the layout of arrays")
+    expect(_arrays.addresses([x]) == [x.ctypes.data], "the layout of arrays")
     with tf.GradientTape():
         expect(private.is_recording() and private.has_started(), "its tapes or its context")
     private.conditions()

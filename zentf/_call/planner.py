@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zentf import _fallbacks
+from zentf import _arrays, _fallbacks
 from zentf._call import arguments, private
 from zentf._call.function import Function, OrdinaryFunction, private_fault
 from zentf._call.sources import Args, Chooser, Kwargs, Source
@@ -77,11 +77,11 @@ class Plan:
         if reason := self.function.fallback:
             _fallbacks.note(self._subject, reason)
         for index, dtype, name in self._casts:
-            values[index] = arguments.convert(values[index], dtype, name)
+            values[index] = _arrays.convert(values[index], dtype, name)
         if self._direct:
             arrays = list(map(np.asarray, values)) if self._has_tensors else values
             if (results := self._direct.run(self._description, arrays)) is not None:
-                finish = private.share if as_tensors else _unwrap_scalar
+                finish = private.share if as_tensors else _arrays.unwrap_scalar
                 return put_together(self.trace.results, map(finish, results))
         try:
             results = self._run_in_tensorflow(values, as_tensors)
@@ -100,10 +100,6 @@ class Plan:
 
 def to_numpy(value: Any) -> Any:
     return value.numpy() if isinstance(value, tf.Tensor) else value
-
-
-def _unwrap_scalar(array: np.ndarray) -> Any:
-    return array if array.ndim else array[()]
 
 
 def _is_of_type(each: Input, dtype: tf.DType) -> bool:

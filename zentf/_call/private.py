@@ -1,9 +1,8 @@
-"""Every private interface of TensorFlow that a compiled call uses.
+"""Every private interface of TensorFlow that a compiled call or an export uses.
 
 Each is looked up when it is used, so that a release without one fails the proof, not the import.
 """
 
-import ctypes
 import functools
 import importlib
 import inspect
@@ -21,8 +20,6 @@ Conditions = tuple[str, bytes]
 _HANDLE = re.compile(
     r'name="([A-Za-z0-9][\w./-]*)", device="[^"]*", container="([\w./-]*)"', re.ASCII
 )
-_ARRAY_DATA = object.__basicsize__  # PyArrayObject.data is the first field after the header.
-_word_at = ctypes.c_size_t.from_address
 
 
 class _Modules:
@@ -166,6 +163,21 @@ def share(array: np.ndarray) -> tf.Tensor:
     return _tf.ops.EagerTensor(array, "", None)
 
 
-def addresses(arrays: Sequence[np.ndarray]) -> list[int]:
-    """Five times as fast as `array.ctypes.data`."""
-    return [_word_at(id(array) + _ARRAY_DATA).value for array in arrays]
+def variable_type(handle: tf.Tensor) -> tf.DType | None:
+    """None for other resources."""
+    data = getattr(handle, "_handle_data", None)
+    is_variable = '"tensorflow::Var"' in repr(handle) and data and len(data.shape_and_type) == 1
+    return tf.as_dtype(data.shape_and_type[0].dtype) if is_variable and data else None
+
+
+def run_grappler(graph: Any, fetches: Sequence[str], passes: Sequence[str]) -> Any:
+    """Return the GraphDef after these passes of Grappler, and no others."""
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.optimizers.extend(passes)
+    options.min_graph_nodes, options.use_plugin_optimizers = -1, options.OFF
+    options.fail_on_optimizer_errors = True
+    whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
+    whole.collection_def["train_op"].node_list.value.extend(fetches)
+    optimizer = importlib.import_module("tensorflow.python.grappler.tf_optimizer")
+    return optimizer.OptimizeGraph(config, whole)

@@ -86,10 +86,7 @@ def _hoist_casts(function: Any, count: int) -> None:
         if parameter.type != double or parameter.name in function.ret.values():
             continue
         readers = [node for node in function.node_def if parameter.name in node.input]
-        if all(
-            node.op == "Cast" and node.attr["DstT"].type == single and not node.attr["Truncate"].b
-            for node in readers
-        ):
+        if all(map(eager_graphs.rounds_to_float32, readers)):
             parameter.type = single
             for node in readers:
                 node.attr["SrcT"].type = single

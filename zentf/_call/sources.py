@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -64,10 +65,21 @@ Chooser = Callable[[Args, Kwargs], Source]
 
 
 def chooser_for(model: Any) -> Chooser:
+    positional, *others = ways_to_call(model)
+    if not others:
+        return lambda args, kwargs: positional
+    [by_name], prefers_names = others, not callable(model)
+    names = by_name.declare().keys()
+    return lambda args, kwargs: (
+        by_name if not args and (prefers_names or kwargs.keys() == names) else positional
+    )
+
+
+def ways_to_call(model: Any) -> list[Source]:
+    """Return the model's source, and then that of a SavedModel's signature, if that is another."""
     if hasattr(model, "signatures") and not private_keras.is_layer(model):
         return _from_saved_model(model)
-    source = _source_of(model)
-    return lambda args, kwargs: source
+    return [_source_of(model)]
 
 
 def name_of(model: Any) -> str:
@@ -93,12 +105,17 @@ def keras_inputs(model: Any) -> Any:
     return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), nest)
 
 
-def usual_shapes(model: Any) -> dict[str, tf.TensorShape]:
-    """Those of a functional model's inputs, or of the signature that Transformers gives a model."""
+def usual_inputs(model: Any) -> Any:
+    """The specs of a functional model's inputs, or the signature that Transformers gives a model."""
     specs = keras_inputs(model)
     if specs is None and type(model).__module__.startswith("transformers."):
         with contextlib.suppress(NotImplementedError):  # It cannot infer every model's.
             specs = getattr(model, "input_signature", None)
+    return specs
+
+
+def usual_shapes(model: Any) -> dict[str, tf.TensorShape]:
+    specs = usual_inputs(model)
     if isinstance(specs, Mapping) and not any(map(tf.nest.is_nested, specs.values())):
         return {name: spec.shape for name, spec in specs.items()}
     return {} if specs is None else {spec.name: spec.shape for spec in tf.nest.flatten(specs)}
@@ -116,7 +133,7 @@ def _source_of(model: Any) -> Source:
         )
     if traces := getattr(model, "concrete_functions", None):
         return _from_restored(model, traces)
-    names = _parameter_names(model)
+    names = parameter_names(model)
     if specs := getattr(model, "input_signature", None):
         names = names or [f"argument {i}" for i in range(len(specs))]
         declared = dict.fromkeys(names) | _spread(names, specs)
@@ -136,7 +153,7 @@ def _from_keras(model: Any) -> Source:
     for keras in private_keras.imported():
         if isinstance(model, keras.layers.Layer) and keras.backend.backend() != "tensorflow":
             raise TypeError(f"zentf needs Keras on TensorFlow, and not {keras.backend.backend()}")
-    names = _parameter_names(model.call)
+    names = parameter_names(model.call)
     # A user's own `call` may prepare the inputs before the declared ones come into play.
     is_overridden = not all(
         is_library(getattr(method, "__module__", None)) for method in (model.call, model.__call__)
@@ -161,7 +178,7 @@ def _from_concrete(function: Any) -> Source:
         return Source(function, dict, opens_sizes=False)
     specs, named = function.structured_input_signature
     if specs:
-        declared = _spread(_parameter_names(function), specs) | named
+        declared = _spread(parameter_names(function), specs) | named
         return Source(function, lambda: declared, is_traced=True)
     declared = dict(sorted(named.items()))
 
@@ -178,7 +195,7 @@ def _from_concrete(function: Any) -> Source:
 
 
 def _from_restored(function: Any, traces: list[Any]) -> Source:
-    names = _parameter_names(function)
+    names = parameter_names(function)
     signatures = [trace.structured_input_signature for trace in traces]
     options = [_spread(names, specs) | named for specs, named in signatures]
     only_specs = [
@@ -191,7 +208,7 @@ def _from_restored(function: Any, traces: list[Any]) -> Source:
     return Source(function, lambda: dict.fromkeys(names), opens_sizes=False)
 
 
-def _from_saved_model(loaded: Any) -> Chooser:
+def _from_saved_model(loaded: Any) -> list[Source]:
     signatures = dict(loaded.signatures)
     signature = signatures.get("serving_default")
     if signature is None and len(signatures) == 1:
@@ -202,22 +219,34 @@ def _from_saved_model(loaded: Any) -> Chooser:
             "The SavedModel is not callable, and has no `serve` and no default signature. "
             f"Compile one of its functions, or one of its signatures: {sorted(signatures)}"
         )
-    positional = _source_of(function)
-    by_name = positional if signature is None else _source_of(signature)
-    names = by_name.declare().keys()
-    prefers_names = not callable(loaded)
-    return lambda args, kwargs: (
-        by_name if not args and (prefers_names or kwargs.keys() == names) else positional
-    )
+    has_both = signature is not None and signature is not function
+    return [_source_of(function), *([_source_of(signature)] if has_both else [])]
 
 
-def _parameter_names(function: Any) -> list[str]:
+def parameter_names(function: Any) -> list[str]:
     try:
         signature = getattr(function, "function_type", None) or inspect.signature(function)
     except ValueError:
         return []
     named = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     return [name for name, each in signature.parameters.items() if each.kind in named]
+
+
+def argument_counts(model: Any, source: Source) -> tuple[int, float]:
+    """Return the fewest and the most positional arguments that a call may have."""
+    if source.is_traced:
+        declared = source.declare().values()
+        needed = [
+            any(isinstance(x, tf.TypeSpec) for x in tf.nest.flatten(each)) for each in declared
+        ]
+        return sum(needed), len(needed)
+    try:
+        parameters = inspect.signature(model).parameters.values()
+    except (TypeError, ValueError):
+        return 0, math.inf
+    positional = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    is_open = any(each.kind == each.VAR_POSITIONAL for each in parameters)
+    return sum(x.default is x.empty for x in positional), math.inf if is_open else len(positional)
 
 
 def _spread(names: list[str], specs: Any) -> dict[str, Any]:

@@ -12,7 +12,8 @@ each make one.
 
 import collections
 import dataclasses
-from collections.abc import Callable, Set
+import functools
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class Tracer:
             raise NeedsOriginal(f"it has been traced for {self._most_traces} other kinds of call")
         self._count += 1
 
-        attempts = _Attempts(source, structure, inputs)
+        attempts = Attempts(source, structure, inputs)
         try:
             trace = attempts.first_to_succeed(given, earlier, opens_sizes=not misfits)
         except Exception as error:
@@ -79,7 +80,7 @@ class Tracer:
 
 
 @dataclasses.dataclass
-class _Attempts:
+class Attempts:
     source: Source
     structure: Structure
     inputs: list[Input]
@@ -107,6 +108,20 @@ class _Attempts:
         trace = self._trace(exact) if earlier else self._with_fewest_narrowed(exact)
         trace.why_exact = why_exact
         return trace
+
+    def with_shapes(self, shapes: Sequence[Sequence[int | None]]) -> Trace:
+        """For a graph that must serve all these shapes. May raise DependsOnSize."""
+        specs = tuple(map(tf.TensorSpec, shapes, self._dtypes))
+        is_open = not self.source.is_traced
+        return self._trace(specs, _open_axes(specs) if is_open else frozenset(), is_declared=True)
+
+    @functools.cached_property
+    def _dtypes(self) -> list[tf.DType]:
+        specs = tuple(map(_spec_of, self.inputs))
+        pairs = zip(self.inputs, specs, strict=True)
+        if any(each.declared is None and spec.dtype in narrowing.NARROW for each, spec in pairs):
+            specs = self._with_fewest_narrowed(specs).specs
+        return [spec.dtype for spec in specs]
 
     def _with_fewest_narrowed(self, exact: Specs) -> Trace:
         traces: dict[narrowing.Indices, Trace] = {}

@@ -29,13 +29,18 @@ def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> 
     bursts = {name: [result[name] for result in results] for name in engines}
     return {
         "model": str(request.model),
-        "inputs": loads["stock"]["inputs"],
+        "inputs": started.inputs,
         **{
-            name: _figures(bursts[name]) | usages[name] | {"first_call_s": load["first_call_s"]}
+            name: _figures(bursts[name])
+            | usages[name]
+            | {k: v for k, v in load.items() if k.endswith("_s")}
             for name, load in loads.items()
         },
-        "speedup": timing.speedup(bursts["zentf"], bursts["stock"]),
-        "compiled_speedup": timing.speedup(bursts["compiled"], bursts["stock"]),
+        **{
+            key: timing.speedup(bursts[name], bursts["stock"])
+            for name, key in sides.SPEEDUPS.items()
+            if name in bursts
+        },
         **sides.verdict(difference, tolerance),
     }
 
@@ -52,22 +57,24 @@ def show(report: dict[str, Any]) -> None:
     lines = [
         *((f"Latency p{p}, ms", f"p{p}_ms", ".3f") for p in timing.PERCENTILES),
         ("Calls per second", "calls_per_s", ".1f"),
+        *([("Loading, s", "load_s", ".2f")] if "loaded" in report else []),
         ("First call, s", "first_call_s", ".2f"),
         ("Peak memory, MB", "peak_memory_mb", ".0f"),
         ("Calls timed", "calls", "d"),
     ]
     display.table(
-        ["", *(f">{name}" for name in sides.COLOURS)],
+        ["", *(f">{name}" for name in sides.names_in(report))],
         [
-            (label, *(format(report[n][key], form) for n in sides.COLOURS))
+            (label, *(format(report[n][key], form) for n in sides.names_in(report)))
             for label, key, form in lines
         ],
     )
     display.say("")
-    display.say(f"Speed-up: {report['speedup']:.2f}x")
-    display.say(f"With zentf.compile, from NumPy arrays: {report['compiled_speedup']:.2f}x")
-    if not report["zentf"]["kernel_calls"]:
-        display.say("None of our kernels ran; `zentf explain` says why.")
+    if "stock" in report:
+        display.say(f"Speed-up: {report['speedup']:.2f}x")
+        display.say(f"With zentf.compile, from NumPy arrays: {report['compiled_speedup']:.2f}x")
+        if not report["zentf"]["kernel_calls"]:
+            display.say("None of our kernels ran; `zentf explain` says why.")
     sides.show_verdict(report)
 
 
@@ -88,7 +95,9 @@ def draw(report: dict[str, Any], path: Path) -> None:
 
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
-    for shift, (name, colour) in zip((-0.28, 0, 0.28), sides.COLOURS.items(), strict=True):
+    names = sides.names_in(report)
+    for place, name in enumerate(names):
+        shift, colour = 0.28 * (place - (len(names) - 1) / 2), sides.COLOURS[name]
         heights = [report[name][f"p{p}_ms"] for p in timing.PERCENTILES]
         places = [index + shift for index in range(len(heights))]
         axes.bar_label(axes.bar(places, heights, 0.28, label=name, color=colour), fmt="%.3g")

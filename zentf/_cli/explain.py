@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from zentf._cli import display, plan
-from zentf._cli.process import start_runner
-from zentf._cli.remedies import remedy
+from zentf._cli.process import start_loaded_runner, start_runner
 from zentf._cli.request import Request
+from zentf._remedies import UNSEEN, remedy
 
 TIMED_CALLS = 5
 
@@ -17,13 +17,14 @@ _PLUMBING = (
     "_EagerConst",
     *("Switch", "Merge", "Enter", "Exit", "NextIteration"),
 )
-_UNSEEN = "it was not shown to the plugin"
+_UNSEEN = {"types": [], "code": UNSEEN, "reason": "it was not shown to the plugin"}
 
 Row = dict[str, Any]
 
 
 def examine(request: Request, topology: plan.Topology | None = None) -> dict[str, Any]:
-    with start_runner({}) as runner, display.progress() as progress:
+    started = start_loaded_runner() if request.is_exported else start_runner({})
+    with started as runner, display.progress() as progress:
         progress.add_task("Running the model", total=None)
         runner.call("require_active")
         load = runner.call("load", request)
@@ -39,10 +40,10 @@ def compose(model: str, inputs: Row, graphs: list[Row], profile: Row, forecast: 
     left |= {n["node"]: n for graph in graphs for n in graph["others"] if n["node"] in stock}
     for first, *_ in stock.values():
         if first["op"] not in _PLUMBING:
-            unseen = {"node": first["node"], "op": first["op"], "reason": _UNSEEN}
+            unseen = {"node": first["node"], "op": first["op"], **_UNSEEN}
             left.setdefault(first["node"], unseen)
     ranked = [
-        node | {"ms": _ms(stock.get(name, [])), "remedy": remedy(node["op"], node["reason"])}
+        node | {"ms": _ms(stock.get(name, [])), "remedy": remedy(node)}
         for name, node in left.items()
     ]
     return {

@@ -1,13 +1,13 @@
 """A model's inputs, read from a file or made from its signature."""
 
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-import tensorflow as tf
 
-from zentf._cli.models import Model
+from zentf._arrays import Spec
 from zentf._cli.request import Request
 from zentf._failure import Failure, about
 
@@ -16,12 +16,26 @@ Arrays = dict[str, Any]
 # For dimensions after the first that neither the model nor the user gives.
 _IMAGE_SIDE = 224
 _LENGTH = 64
-# Larger than the tables that a frozen model, which has no variables to measure, is likely to hold.
-_LARGE_ID = 2**16
 
 
-def tensors(arrays: Arrays) -> dict[str, tf.Tensor]:
-    return {name: tf.constant(array) for name, array in arrays.items()}
+class Model(Protocol):
+    @property
+    def specs(self) -> Mapping[str, Spec]:
+        """Strings have the type `object`."""
+
+    @property
+    def largest_table(self) -> int:
+        """No table of the model has more rows."""
+
+    def resolve(self, names: Collection[str]) -> dict[str, str]:
+        """Map the user's names for some inputs to their keys in `specs`. Unknown names stay."""
+
+    def error_on(self, arrays: Arrays) -> str | None:
+        """Call the model. The error for an id out of range must state the range."""
+
+
+def for_request(request: Request, model: Model) -> Arrays:
+    return read(request.inputs, model) if request.inputs else make(request, model)
 
 
 def read(path: Path, model: Model) -> Arrays:
@@ -71,72 +85,61 @@ def make(request: Request, model: Model) -> Arrays:
 
 
 def with_ids(model: Model, arrays: Arrays) -> Arrays:
-    """Spread each integer input over the table that it indexes. Others, such as masks, become 1.
-
-    The model must run on stock TensorFlow, whose error for an id out of range states the range.
-    """
-    variables = [v for v in getattr(model.source, "variables", ()) if len(v.shape) > 0]
-    large = max([_LARGE_ID, *(variable.shape[0] for variable in variables)])
+    """Spread each integer input over the table that it indexes. Others, such as masks, become 1."""
     rng = np.random.default_rng(0)
     result = dict(arrays)
     for name, zeros in arrays.items():
         if zeros.dtype.kind not in "iu":
             continue
-        first = largest = min(large, np.iinfo(zeros.dtype).max)
+        first = largest = min(model.largest_table, np.iinfo(zeros.dtype).max)
         # The input may index several tables, and each error names one.
-        while (message := _error(model, arrays | {name: np.full_like(zeros, largest)})) and (
+        while (message := model.error_on(arrays | {name: np.full_like(zeros, largest)})) and (
             (rows := re.search(r"is not in \[0, (\d+)\)", message)) and 0 < int(rows[1]) <= largest
         ):
             largest = int(rows[1]) - 1
         ids = rng.integers(largest + 1, size=zeros.shape) if largest < first else zeros + 1
         candidate = result | {name: np.asarray(ids, zeros.dtype)}
-        if not _error(model, candidate):
+        if not model.error_on(candidate):
             result = candidate
     return result
 
 
-def _error(model: Model, arrays: Arrays) -> str | None:
-    try:
-        model(tensors(arrays))
-    except tf.errors.OpError as error:
-        return str(error.message)
-    return None
+def _type_name(spec: Spec) -> str:
+    return "string" if spec.dtype.kind == "O" else spec.dtype.name
 
 
-def _default_shape(name: str, spec: tf.TensorSpec, batch: int) -> tuple[int, ...]:
-    if spec.shape.rank is None:
+def _default_shape(name: str, spec: Spec, batch: int) -> tuple[int, ...]:
+    if spec.shape is None:
         raise Failure(f"the rank of input '{name}' is unknown; give --shape {name}=...")
-    other = _IMAGE_SIDE if spec.shape.rank == 4 else _LENGTH
-    sizes = enumerate(spec.shape.as_list())
+    other = _IMAGE_SIDE if len(spec.shape) == 4 else _LENGTH
+    sizes = enumerate(spec.shape)
     return tuple((other if axis else batch) if size is None else size for axis, size in sizes)
 
 
-def _check_shape(name: str, shape: tuple[int, ...], spec: tf.TensorSpec) -> None:
-    if not spec.shape.is_compatible_with(shape):
+def _check_shape(name: str, shape: tuple[int, ...], spec: Spec) -> None:
+    if not spec.admits(shape):
         raise Failure(f"input '{name}' must have shape {spec.shape}, not {shape}")
 
 
-def _filled(
-    name: str, shape: tuple[int, ...], spec: tf.TensorSpec, rng: np.random.Generator
-) -> Any:
+def _filled(name: str, shape: tuple[int, ...], spec: Spec, rng: np.random.Generator) -> Any:
     _check_shape(name, shape, spec)
-    if spec.dtype.is_floating:
-        return rng.standard_normal(shape, np.float32).astype(spec.dtype.as_numpy_dtype)
-    if spec.dtype.is_integer or spec.dtype.is_bool:
-        return np.full(shape, spec.dtype.is_bool, spec.dtype.as_numpy_dtype)
-    raise Failure(f"cannot make up {spec.dtype.name} values for input '{name}'; give --inputs")
+    if spec.dtype.kind in "fV":  # bfloat16 is of the kind V.
+        return rng.standard_normal(shape, np.float32).astype(spec.dtype)
+    if spec.dtype.kind in "iub":
+        return np.full(shape, spec.dtype.kind == "b", spec.dtype)
+    raise Failure(f"cannot make up {_type_name(spec)} values for input '{name}'; give --inputs")
 
 
-def _converted(name: str, array: Any, spec: tf.TensorSpec) -> Any:
+def _converted(name: str, array: Any, spec: Spec) -> Any:
     if not isinstance(array, np.ndarray):
         raise Failure(f"'{name}' is not a NumPy array")
     _check_shape(name, array.shape, spec)
-    kinds = "SU" if spec.dtype == tf.string else "biufc" if spec.dtype.is_complex else "biuf"
+    kinds = {"O": "SU", "c": "biufc"}.get(spec.dtype.kind, "biuf")
     if array.dtype.kind in kinds:
         array = np.char.encode(array, "utf-8") if array.dtype.kind == "U" else array
-        converted = array.astype(spec.dtype.as_numpy_dtype)
-        if spec.dtype.is_floating or spec.dtype.is_complex or np.array_equal(converted, array):
+        converted = array.astype(spec.dtype)
+        if spec.dtype.kind in "fVc" or np.array_equal(converted, array):
             return converted
     raise Failure(
-        f"input '{name}' must be {spec.dtype.name}, which its {array.dtype} values are not"
+        f"input '{name}' must be {_type_name(spec)}, which its {array.dtype} values are not"
     )

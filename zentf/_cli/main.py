@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from zentf._cli import bench, display, doctor, explain, launch, plan, scaling, tune
+import zentf
+from zentf._cli import bench, display, doctor, explain, export, launch, plan, scaling, tune
 from zentf._cli.request import Request, parse_shape
-from zentf._failure import Failure
+from zentf._failure import Failure, Refused
 
 app = typer.Typer(
     help="See whether the zentf plugin is on, what it does to a model, and what it gains.",
@@ -24,7 +25,9 @@ app = typer.Typer(
 Model = Annotated[
     Path,
     typer.Argument(
-        metavar="MODEL", readable=False, help="A SavedModel, .keras or .h5 file, or Keras folder."
+        metavar="MODEL",
+        readable=False,
+        help="A SavedModel or Keras folder, a .keras, .h5 or frozen .pb file, or an exported model.",
     ),
 ]
 Signature = Annotated[str | None, typer.Option(metavar="NAME", help="A SavedModel's signature.")]
@@ -151,6 +154,31 @@ def run_tune(
     raise typer.Exit(0 if report["best"] else 1)
 
 
+@app.command("export")
+def run_export(
+    model: Model,
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", readable=False, help="The file to write.")
+    ],
+    signature: Signature = None,
+    inputs: Inputs = None,
+    batch: Batch = None,
+    shape: Shapes = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="As in zentf.compile.")
+    ] = None,
+    activations: Annotated[str | None, typer.Option(metavar="FORMAT", help="Likewise.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a model that zentf.load, C and Java run without TensorFlow."""
+    request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
+    try:
+        precision = zentf._precision(weights=weights, activations=activations)
+    except ValueError as error:
+        raise Failure(f"--{error}") from None
+    _print(export.write(request, path, precision), as_json, export.show)
+
+
 @app.command("run", context_settings={"allow_interspersed_args": False})
 def run_script(
     script: Annotated[str, typer.Argument(metavar="SCRIPT")],
@@ -164,5 +192,7 @@ def main() -> None:
     try:
         app(prog_name="zentf")
     except (Failure, OSError) as error:
-        display.say(f"zentf: {error}", display.err)
+        message = f"zentf: {error}"
+        for line in message.split("\n") if isinstance(error, Refused) else [message]:
+            display.say(line, display.err)
         sys.exit(2)

@@ -1,18 +1,20 @@
-"""SavedModels and Keras models behind one interface."""
+"""SavedModels, frozen graphs and Keras models behind one interface."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 import zentf
+from zentf._arrays import Spec
 from zentf._call.planner import to_numpy
 from zentf._failure import Failure, about
 from zentf._saved import loading
-from zentf._saved.faults import is_saved_model
+from zentf._saved.faults import is_frozen_graph, is_saved_model
 
 _KeyPath = tuple[str | int, ...]  # The keys and indices that lead to an input.
 
@@ -26,13 +28,45 @@ _KEEP_NO_STATE = frozenset({
 })  # fmt: skip
 
 
+# Larger than the tables that a frozen model, which has no variables to measure, is likely to hold.
+_LARGE_ID = 2**16
+
+
+def tensors(arrays: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    return {name: tf.constant(array) for name, array in arrays.items()}
+
+
 @dataclass(frozen=True)
 class Model:
-    specs: dict[str, tf.TensorSpec]
+    """As inputs.Model."""
+
+    signature: dict[str, tf.TensorSpec]
     function: Callable[[dict[str, tf.Tensor]], Any]
     source: Any  # Keeps the variables alive.
-    # Other ways to name the inputs. Each is a name for every input, in the order of `specs`.
+    # Other ways to name the inputs. Each is a name for every input, in the order of `signature`.
     other_names: tuple[list[str], ...] = ()
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return {
+            name: Spec(
+                None if x.shape.rank is None else tuple(x.shape), np.dtype(x.dtype.as_numpy_dtype)
+            )
+            for name, x in self.signature.items()
+        }
+
+    @property
+    def largest_table(self) -> int:
+        variables = [v for v in getattr(self.source, "variables", ()) if len(v.shape) > 0]
+        return int(max([_LARGE_ID, *(variable.shape[0] for variable in variables)]))
+
+    def error_on(self, arrays: Mapping[str, Any]) -> str | None:
+        """It must run on stock TensorFlow, whose errors name no fused step."""
+        try:
+            self(tensors(arrays))
+        except tf.errors.OpError as error:
+            return str(error.message)
+        return None
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> list[Any]:
         outputs = tf.nest.flatten(self.function(inputs), expand_composites=True)
@@ -40,11 +74,10 @@ class Model:
 
     def compiled(self) -> "Model":
         """The same model through zentf.compile. It takes arrays."""
-        declared = tf.function(self.function, input_signature=[self.specs], autograph=False)
+        declared = tf.function(self.function, input_signature=[self.signature], autograph=False)
         return replace(self, function=zentf.compile(declared))
 
     def resolve(self, names: Collection[str]) -> dict[str, str]:
-        """Map the user's names for some inputs to their keys in `specs`. Unknown names stay."""
         for naming in (list(self.specs), *self.other_names):
             if all(naming.count(name) == 1 for name in names):
                 keys = dict(zip(naming, self.specs, strict=True))
@@ -63,7 +96,8 @@ class Model:
 def load(path: Path, signature: str | None) -> Model:
     loaded = loading.load(path)
     with about(path):
-        return _from_signature(loaded, signature) if is_saved_model(path) else _from_keras(loaded)
+        has_signatures = is_saved_model(path) or is_frozen_graph(path)
+        return _from_signature(loaded, signature) if has_signatures else _from_keras(loaded)
 
 
 def _from_signature(loaded: Any, signature: str | None) -> Model:
@@ -79,11 +113,9 @@ def _from_signature(loaded: Any, signature: str | None) -> Model:
 
 
 def _from_keras(model: Any) -> Model:
-    import keras
-
     if not getattr(model, "inputs", None):
         raise Failure("the model does not declare its inputs; build it before saving it")
-    structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    structure = model.inputs[0] if type(model).__name__ == "Sequential" else model.input
     paths, tensors = zip(*_leaves(structure), strict=True)
     namings = zip(*map(_names, paths, tensors), strict=True)
     # Reports use the first naming that tells all the inputs apart.
@@ -92,7 +124,7 @@ def _from_keras(model: Any) -> Model:
     name_of = dict(zip(map(id, tensors), names, strict=True))
 
     def call(inputs: dict[str, tf.Tensor]) -> Any:
-        arguments = keras.tree.map_structure(lambda x: inputs[name_of[id(x)]], structure)
+        arguments = tf.nest.map_structure(lambda x: inputs[name_of[id(x)]], structure)
         return model(arguments, training=False)
 
     return Model(specs, tf.function(call, autograph=False), model, tuple(other_names))

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from zentf._failure import Failure, summary
+from zentf._failure import Failure, Refused, summary
 
 _PR_SET_PDEATHSIG = 1
 # Puts this package's folder in place of the working directory, whose files could hide a module.
@@ -86,6 +86,10 @@ def start_runner(env: Mapping[str, str], cpus: Sequence[int] = ()) -> Remote:
     return Remote("zentf._cli.runner:Runner", env, cpus=cpus)
 
 
+def start_loaded_runner(cpus: Sequence[int] = ()) -> Remote:
+    return Remote("zentf._cli.loaded_runner:LoadedRunner", {}, cpus=cpus)
+
+
 def serve(target: str) -> None:
     """Answer a Remote."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Never be left behind, stopped.
@@ -99,11 +103,12 @@ def serve(target: str) -> None:
             instance = instance or getattr(importlib.import_module(module), name)()
             reply = getattr(instance, method)(*args)
         except Exception as error:
-            missing = isinstance(error, ModuleNotFoundError) and error.name in (
-                "tensorflow",
-                "numpy",
-            )
-            hint = "TensorFlow is not installed; run `pip install tensorflow-cpu`"
-            reply = Failure(hint if missing else summary(error))
+            missing = error.name if isinstance(error, ModuleNotFoundError) else None
+            if missing == "numpy" and name == "LoadedRunner":
+                reply = Failure("NumPy is not installed; run `pip install numpy`")
+            elif missing in ("tensorflow", "numpy"):
+                reply = Failure("TensorFlow is not installed; run `pip install tensorflow-cpu`")
+            else:
+                reply = Failure(str(error) if isinstance(error, Refused) else summary(error))
         pickle.dump(reply, replies)
         replies.flush()

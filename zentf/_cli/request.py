@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zentf._failure import Failure
-from zentf._saved.faults import file_fault, is_saved_model, model_fault, zip_fault
+from zentf._saved.faults import file_fault, is_exported, is_saved_model, model_fault, zip_fault
 
 _MOST_DIGITS = 18  # What a dimension's 64 bits can always hold.
 
@@ -17,11 +17,15 @@ class Request:
     batch: int | None = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # "" is the only input.
 
+    @property
+    def is_exported(self) -> bool:
+        return is_exported(self.model)
+
     def __post_init__(self) -> None:
         if fault := model_fault(self.model):
             raise Failure(f"{self.model}: {fault}")
         if self.signature and not is_saved_model(self.model):
-            raise Failure(f"{self.model}: --signature is for a SavedModel; a Keras model has none")
+            raise Failure(f"{self.model}: --signature is for a SavedModel; this model has none")
         if self.inputs is None:
             return
         if self.batch or self.shapes:

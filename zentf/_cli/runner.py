@@ -1,38 +1,38 @@
 """The side of each command that needs TensorFlow."""
 
 import re
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+import zentf
 from zentf import _library
 from zentf._call import function
-from zentf._cli import inputs, models, profiling, timing
+from zentf._cli import inputs, models, timing
+from zentf._cli.measured import Measured
 from zentf._cli.request import Request
-from zentf._failure import Failure
+from zentf._exported import export, file
+from zentf._failure import Failure, Refused, summary
+from zentf._saved import loading
 
 
-class Runner:
-    """Holds one model and its inputs."""
-
+class Runner(Measured):
     def load(self, request: Request, compiled: bool = False) -> dict[str, Any]:
         """Load the model and make its first call."""
         self._request, self._is_compiled = request, compiled
         self._model = models.load(request.model, request.signature)
         if compiled:
             self._model = self._model.compiled()
-        model = self._model
-        self.feed(
-            inputs.read(request.inputs, model) if request.inputs else inputs.make(request, model)
-        )
+        self.feed(inputs.for_request(request, self._model))
         with _library.recording() as record:
-            first_call = timing.seconds_of(self.outputs)
-        shapes = {name: list(array.shape) for name, array in self._arrays.items()}
-        return {"first_call_s": first_call, "inputs": shapes, "graphs": record["graphs"]}
+            first_call = self._first_call()
+        return first_call | {"graphs": record["graphs"]}
 
     def may_keep_state(self) -> bool:
-        return self._model.may_keep_state(inputs.tensors(self._arrays))
+        return self._model.may_keep_state(models.tensors(self._arrays))
 
     def lifelike_inputs(self) -> inputs.Arrays:
         if self._request.inputs:
@@ -44,32 +44,41 @@ class Runner:
 
     def feed(self, arrays: inputs.Arrays) -> None:
         self._arrays = arrays
-        self._fed = arrays if self._is_compiled else inputs.tensors(arrays)
+        self._fed = arrays if self._is_compiled else models.tensors(arrays)
 
     def outputs(self) -> list[Any]:
         try:
             return self._model(self._fed)
         except Exception as error:  # A layer may raise anything while it is traced.
-            shapes = ", ".join(f"{name} {array.shape}" for name, array in self._arrays.items())
-            path = self._request.inputs or self._request.model
-            raise Failure(f"{path}: the model fails on {shapes}: {_cause(error)}") from None
+            raise self._failure(self._request, _cause(error)) from None
 
-    def burst(self, seconds: float) -> list[float]:
-        return timing.burst(self.outputs, seconds)
-
-    def crowd(self, seconds: float, callers: int, expected: list[Any]) -> timing.Crowd:
-        return timing.crowd(self.outputs, seconds, callers, expected)
-
-    def profile(self, calls: int) -> dict[str, Any]:
-        self.outputs()
-        return profiling.profile(self.outputs, calls)
-
-    def rehearse(self, topology: tuple[int, ...] | None) -> dict[str, Any]:
-        return profiling.rehearse(self.outputs, topology)
-
-    def usage(self) -> dict[str, Any]:
-        calls = {op: count for op, count in _library.kernel_calls().items() if count}
-        return {"peak_memory_mb": timing.memory_mb(), "kernel_calls": calls}
+    def export(self, request: Request, path: Path, precision: dict[str, str]) -> dict[str, Any]:
+        file.check_target(path)
+        has_example = request.inputs or request.shapes or request.batch
+        if has_example or request.signature:
+            model = models.load(request.model, request.signature)
+            source = model.source
+            arrays = inputs.for_request(request, model) if has_example else {}
+            namings = (
+                zip(names, arrays.values(), strict=False) for names in (arrays, *model.other_names)
+            )
+            shapes = {name: array.shape for naming in namings for name, array in naming}
+        else:
+            source, shapes = loading.load(request.model), {}
+        chosen = source.signatures[request.signature] if request.signature else source
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", export.FixedSizes)
+            try:
+                export.export(chosen, path, (), precision, shapes)
+            except Refused as refusal:
+                raise Refused(f"{request.model}: {refusal}") from None
+            except (TypeError, ValueError) as error:
+                raise Failure(f"{request.model}: {summary(error)}") from None
+        loaded = zentf.load(path)
+        return {
+            kind: {name: {"dtype": x.dtype.name, "shape": x.shape} for name, x in specs.items()}
+            for kind, specs in (("inputs", loaded.inputs), ("outputs", loaded.outputs))
+        } | {"warnings": [str(w.message) for w in caught if w.category is export.FixedSizes]}
 
     def status(self) -> dict[str, Any]:
         active = _library.active()

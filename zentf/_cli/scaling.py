@@ -51,19 +51,21 @@ def measure(
             with sides.start(request, _library.cpus()[:threads]) as started:
                 engines = started.engines
                 difference = max(difference, started.compare_before_timing())
-                expected = engines["stock"].call("outputs")
+                expected = next(iter(engines.values())).call("outputs")
                 for callers in counts[1]:
                     turn = (seconds / rounds / len(engines), callers, expected)
                     turns = list(timing.take_turns(engines, rounds, *turn, method="crowd"))
                     crowds = {name: [each[name] for each in turns] for name in engines}
                     if not started.may_keep_state:
-                        ours = crowds["zentf"] + crowds["compiled"]
+                        ours = [
+                            crowd for name in crowds if name != "stock" for crowd in crowds[name]
+                        ]
                         difference = max(difference, *(crowd.difference for crowd in ours))
                     points.append({"threads": threads, "callers": callers} | _figures(crowds))
                     progress.advance(task)
     return {
         "model": str(request.model),
-        "inputs": started.loads["stock"]["inputs"],
+        "inputs": started.inputs,
         "cpu": _library.text("cpu_name"),
         "scaling": points,
         **sides.verdict(difference, tolerance),
@@ -76,9 +78,11 @@ def _figures(crowds: dict[str, list[timing.Crowd]]) -> dict[str, Any]:
         | {"calls_per_s": statistics.median(crowd.calls_per_s for crowd in turns)}
         for name, turns in crowds.items()
     }
-    for key, name in (("speedup", "zentf"), ("compiled_speedup", "compiled")):
+    for name in (name for name in sides.SPEEDUPS if name in crowds):
         pairs = zip(crowds[name], crowds["stock"], strict=True)
-        figures[key] = statistics.median(a.calls_per_s / b.calls_per_s for a, b in pairs)
+        figures[sides.SPEEDUPS[name]] = statistics.median(
+            a.calls_per_s / b.calls_per_s for a, b in pairs
+        )
     return figures
 
 
@@ -89,10 +93,10 @@ def show(report: dict[str, Any]) -> None:
     display.say("")
     rows = []
     for point in report["scaling"]:
-        gains = ("", f"{point['speedup']:.2f}x", f"{point['compiled_speedup']:.2f}x")
-        for name, gain in zip(sides.COLOURS, gains, strict=True):
+        for place, name in enumerate(sides.names_in(point)):
             side = point[name]
-            where = (point["threads"], point["callers"]) if name == "stock" else ("", "")
+            gain = f"{point[sides.SPEEDUPS[name]]:.2f}x" if name in sides.SPEEDUPS else ""
+            where = ("", "") if place else (point["threads"], point["callers"])
             times = (f"{side['p50_ms']:.3f}", f"{side['p99_ms']:.3f}", f"{side['calls_per_s']:.1f}")
             rows.append((*where, name, *times, gain))
     header = [">Threads", ">Callers", "", ">p50, ms", ">p99, ms", ">Calls/s", ">Speed-up"]
@@ -115,7 +119,8 @@ def draw(report: dict[str, Any], path: Path) -> None:
     for value, (rates, times) in zip(columns, grid.T, strict=True):
         own = [point for point in points if point[across] == value]
         x = [point[along] for point in own]
-        for name, colour in sides.COLOURS.items():
+        for name in sides.names_in(own[0]):
+            colour = sides.COLOURS[name]
             rates.plot(x, [p[name]["calls_per_s"] for p in own], "o-", color=colour, label=name)
             times.plot(x, [p[name]["p50_ms"] for p in own], "o-", color=colour)
             times.plot(x, [p[name]["p99_ms"] for p in own], "x:", color=colour)

@@ -1,4 +1,7 @@
-"""The three ways of calling a model that `bench` compares, each in a process of its own."""
+"""The ways of calling a model that `bench` compares, each in a process of its own.
+
+An exported model has only one, since its file holds nothing that stock TensorFlow could run.
+"""
 
 import contextlib
 import math
@@ -7,11 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from zentf._cli import display, precision, timing
-from zentf._cli.process import Remote, start_runner
+from zentf._cli.process import Remote, start_loaded_runner, start_runner
 from zentf._cli.request import Request
 from zentf._failure import Failure
 
-COLOURS = {"stock": "#9aa0a6", "zentf": "#f4a261", "compiled": "#d9480f"}
+COLOURS = {"stock": "#9aa0a6", "zentf": "#f4a261", "compiled": "#d9480f", "loaded": "#d9480f"}
+
+SPEEDUPS = {"zentf": "speedup", "compiled": "compiled_speedup"}  # Their keys in a report.
 
 # The first call of zentf.compile takes another way than later ones, and state takes calls to show.
 _COMPARED_CALLS = 3
@@ -24,10 +29,16 @@ class Sides:
     # The answers of such a model depend on the calls before, of which a faster side makes more.
     may_keep_state: bool
 
+    @property
+    def inputs(self) -> dict[str, list[int]]:
+        return dict(next(iter(self.loads.values()))["inputs"])
+
     def compare(self) -> float:
         """Call each side once, and return our largest difference from stock."""
         expected, *ours = (engine.call("outputs") for engine in self.engines.values())
-        return max(timing.largest_difference(outputs, expected) for outputs in ours)
+        return (
+            max(timing.largest_difference(outputs, expected) for outputs in ours) if ours else 0.0
+        )
 
     def compare_before_timing(self) -> float:
         """Compare a model with state, call by call. Any other is compared once it is warm."""
@@ -38,6 +49,13 @@ class Sides:
 @contextlib.contextmanager
 def start(request: Request, cpus: Sequence[int] = ()) -> Iterator[Sides]:
     """Yield them, fed the same inputs and in the same state. `cpus` confines them."""
+    if request.is_exported:
+        with start_loaded_runner(cpus) as loaded:
+            load = loaded.call("load", request)
+            refuse_empty(load["inputs"])
+            loaded.call("feed", loaded.call("lifelike_inputs"))
+            yield Sides({"loaded": loaded}, {"loaded": load}, loaded.call("may_keep_state"))
+        return
     env = {"TF_NUM_INTRAOP_THREADS": str(len(cpus))} if cpus else {}
     stock_env = env | {"TF_ENABLE_ZENDNN_OPTS": "0"}
     with (
@@ -62,6 +80,10 @@ def start(request: Request, cpus: Sequence[int] = ()) -> Iterator[Sides]:
         yield Sides(sides, loads, may_keep_state)
 
 
+def names_in(figures: dict[str, Any]) -> list[str]:
+    return [name for name in COLOURS if name in figures]
+
+
 def refuse_empty(shapes: dict[str, list[int]]) -> None:
     """One input may be empty, as the values of a sparse feature can be."""
     sizes = [math.prod(shape) for shape in shapes.values() if shape]
@@ -79,6 +101,10 @@ def verdict(difference: float, tolerance: float) -> dict[str, Any]:
 
 
 def show_verdict(report: dict[str, Any]) -> None:
+    if "loaded" in report.get("scaling", [report])[0]:
+        display.say("An exported model is timed alone. Bench its original to compare with stock.")
+        if report["agree"]:
+            return
     if report["difference"] is None:
         display.say("The outputs DISAGREE in their shapes, strings, NaNs or infinities.")
     else:

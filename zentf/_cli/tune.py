@@ -7,6 +7,7 @@ from zentf._cli import display, timing
 from zentf._cli.precision import FULL, Precision
 from zentf._cli.process import Remote, start_runner
 from zentf._cli.request import Request
+from zentf._failure import Failure
 
 _CANDIDATES = [
     *(Precision(weights) for weights in ("float16", "bf16", "int8", "int4")),
@@ -19,6 +20,8 @@ _LEAST_GAIN = 1.03
 
 def measure(request: Request, rounds: int, seconds: float, tolerance: float) -> dict[str, Any]:
     """Each candidate takes turns with float32, so only two copies of the model exist at a time."""
+    if request.is_exported:
+        raise Failure(f"{request.model}: tune the original model, and export it with what is best")
     with display.progress() as progress:
         task = progress.add_task("Loading", total=len(_CANDIDATES) + 1)
         with start_runner({"TF_ENABLE_ZENDNN_OPTS": "0"}) as stock:

@@ -5,12 +5,27 @@ import zipfile
 from pathlib import Path
 
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_EXPORT_MAGIC = b'{"__metadata__":{"format":"zentf",'  # After the length of the header.
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")  # It has one of them.
 _KERAS_FILES = ("config.json", "model.weights.h5")  # An unzipped model has both.
 
 
 def is_saved_model(path: Path) -> bool:
     return any((path / name).exists() for name in _SAVED_MODEL_FILES)
+
+
+def is_frozen_graph(path: Path) -> bool:
+    return (
+        path.suffix.lower() == ".pb" and path.name not in _SAVED_MODEL_FILES and not path.is_dir()
+    )
+
+
+def is_exported(path: Path) -> bool:
+    """Whether it starts as a file from zentf.export does, whatever its name and its version."""
+    if file_fault(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(8 + len(_EXPORT_MAGIC))[8:] == _EXPORT_MAGIC
 
 
 def file_fault(path: Path) -> str | None:
@@ -42,6 +57,8 @@ def model_fault(path: Path) -> str | None:
         return _folder_fault(path)
     if fault := file_fault(path):
         return fault
+    if is_exported(path):
+        return None
     if path.name in _KERAS_FILES and all(path.with_name(name).exists() for name in _KERAS_FILES):
         return "give the Keras model's folder, not this file in it"
     if path.suffix.lower() == ".keras":
@@ -51,4 +68,10 @@ def model_fault(path: Path) -> str | None:
             return None if file.read(len(_HDF5_MAGIC)) == _HDF5_MAGIC else "not an HDF5 file"
     if path.name in _SAVED_MODEL_FILES:
         return "give the SavedModel's folder, not this file in it"
-    return "not a SavedModel folder, a Keras folder, a .keras file or an .h5 file"
+    if is_frozen_graph(path):
+        return None
+    if path.suffix.lower() == ".zentf":
+        return "not a model from zentf.export, or its start is damaged or cut short"
+    return (
+        "not a SavedModel folder, a Keras folder, a .keras, .h5 or .pb file, or an exported model"
+    )

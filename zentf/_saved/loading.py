@@ -1,6 +1,7 @@
-"""Opens a SavedModel or a Keras model, and runs no Python code from it."""
+"""Opens a SavedModel, a frozen graph or a Keras model, and runs no Python code from it."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import re
@@ -16,7 +17,8 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from zentf._failure import Failure, about, summary
-from zentf._saved.faults import is_saved_model
+from zentf._saved.faults import is_frozen_graph, is_saved_model
+from zentf._saved.frozen import FrozenGraph
 
 _UNSAFE = "it holds Python code in a Lambda layer, which safe mode refuses; export a SavedModel"
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, json.JSONDecodeError, UnicodeError)
@@ -29,6 +31,9 @@ def load(path: Path) -> Any:
     with about(path):
         if is_saved_model(path):
             return _load_saved_model(path)
+        if is_frozen_graph(path):
+            with _failures_naming(path, path):
+                return FrozenGraph(path)
         with tempfile.TemporaryDirectory() as folder:
             # Keras wants a lower-case suffix. It reads all that it needs now, so the link may go.
             alias = Path(folder, "model" if path.is_dir() else "model" + path.suffix.lower())
@@ -85,21 +90,43 @@ def _serving_tags(path: Path) -> list[str]:
 
 
 def _load_keras(path: Path) -> Any:
-    import keras
-
     if path.is_file() and path.suffix != ".keras":
         _check_hdf5(path)
+    # Keras 3 reads many of Keras 2's files, but not all, and not always to the same model.
+    is_legacy = _keras_release(path).startswith("2.")
+    has_legacy = is_legacy and importlib.util.find_spec("tf_keras") is not None
+    keras = importlib.import_module("tf_keras" if has_legacy else "keras")
     try:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:
         if "safe_mode" in str(error):
             raise Failure(_UNSAFE) from None
+        if is_legacy and not has_legacy and not isinstance(error, _DAMAGE):
+            raise Failure(
+                f"it is from Keras 2; run `pip install tf-keras`. Keras 3 says: {_whole_reason(error)}"
+            ) from None
         if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '([^']+)'", str(error)):
             raise Failure(f"it needs the code of '{missing[1]}'; export a SavedModel") from None
         for each in (error, error.__context__):  # Keras can fail again as it tidies up.
             if isinstance(each, _DAMAGE):
                 raise each from None
         raise Failure(f"Keras cannot load it: {_whole_reason(error)}") from None
+
+
+def _keras_release(path: Path) -> str:
+    """Return the version of Keras that wrote the model, or "" if the file does not say."""
+    if path.is_dir():
+        return ""  # Only Keras 3 writes such folders.
+    if path.suffix != ".keras":
+        import h5py
+
+        with h5py.File(path) as file:
+            release = file.attrs.get("keras_version", "")
+        return release.decode() if isinstance(release, bytes) else str(release)
+    with zipfile.ZipFile(path) as archive:
+        has_metadata = "metadata.json" in archive.namelist()
+        metadata = json.loads(archive.read("metadata.json")) if has_metadata else {}
+    return str(metadata.get("keras_version", ""))
 
 
 def _whole_reason(error: Exception) -> str:

@@ -170,7 +170,7 @@ class Head {
     const Matrix first = RowsOf(parts, 0, keys);
     Matrix whole = RowsOf(parts, 1, keys);
     const int64_t stride = RoundUp(whole.columns, ActiveKernels().lanes);
-    const Scratch joined(first.rows > 0 ? keys.size() * stride : 0, context.pool());
+    const Scratch joined(first.rows > 0 ? keys.size() * stride : 0, context.workspace());
     if (first.rows > 0) {
       CopyPadded(first, joined.data(), stride);
       CopyPadded(whole, joined.data() + first.rows * stride, stride);
@@ -180,8 +180,8 @@ class Head {
   }
 
   void AttendMany(const Context& context, Range rows) const {
-    const Scratch key_memory(PackedFloats(queries_.columns, length_), context.pool());
-    const Scratch value_memory(PackedFloats(length_, output_.columns), context.pool());
+    const Scratch key_memory(PackedFloats(queries_.columns, length_), context.workspace());
+    const Scratch value_memory(PackedFloats(length_, output_.columns), context.workspace());
     const PackedMatrix keys = PackJoined(context, keys_, {0, length_}, true, key_memory.data());
     const PackedMatrix values =
         PackJoined(context, values_, {0, length_}, false, value_memory.data());
@@ -190,7 +190,7 @@ class Head {
     // rows it still has enough queries to hide reading the keys and values again.
     const int64_t stride = RoundUp(length_, 16) + (length_ % 256 == 0 ? 16 : 0);
     const int64_t block = std::min(rows.size(), stride <= 128 || stride > 1024 ? int64_t{48} : 24);
-    const Scratch scores(block * stride, context.pool());
+    const Scratch scores(block * stride, context.workspace());
     const bool scatters = !output_.HasFloatRows();
     const Scratch gathered(scatters ? block * output_.columns : 0);
     for (int64_t row = rows.begin; row < rows.end; row += block) {
@@ -230,8 +230,8 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
                   const AttentionPlan& plan) {
   const int64_t parts = plan.key_parts;
   const int64_t rows = s.heads * s.queries;
-  const Scratch scores(rows * s.keys, context.pool());
-  const Scratch sums(rows * parts * s.value_width, context.pool());
+  const Scratch scores(rows * s.keys, context.workspace());
+  const Scratch sums(rows * parts * s.value_width, context.workspace());
   const auto head_at = [&](int64_t index) {
     return Head(attention, index, attention.reach->OfAll(), s.queries);
   };

@@ -143,7 +143,7 @@ void LookUpInPieces(const Context& context, std::span<const Bags> parts, int64_t
   }
 
   const auto combine = microkernels::ActiveKernels().reduce.combine;
-  const Scratch sums(floats, context.pool());
+  const Scratch sums(floats, context.workspace());
   const double each = cycles / static_cast<double>(std::max<size_t>(pieces.size(), 1));
   context.ParallelRanges(std::ssize(pieces), each, [&](Range some) {
     for (const auto& [bags, ids, sum] : std::span(pieces).subspan(some.begin, some.size())) {
@@ -184,7 +184,7 @@ void Scatter(const Context& context, const Bags bags, std::span<const int64_t> b
   const bool divides = bags.pooling != Bags::Pooling::kSum;
   const bool roots = bags.pooling == Bags::Pooling::kSqrtN;
   const int64_t stride = width + (divides ? 1 : 0);  // A bag's divisor follows its sums.
-  const ScratchOf<double> memory(rows * stride, context.pool());
+  const ScratchOf<double> memory(rows * stride, context.workspace());
   double* const all = memory.data();
   std::memset(all, 0, rows * stride * sizeof(double));
   for (int64_t entry = 0; entry < std::ssize(bag_of); ++entry) {
@@ -257,7 +257,7 @@ void ScatterBags(const Context& context, const Bags& bags, std::span<const int64
     }
     bag = std::bit_cast<int32_t>(number_of(bag));
   }
-  const Scratch pooled(std::ssize(used) * bags.width, context.pool());
+  const Scratch pooled(std::ssize(used) * bags.width, context.workspace());
   scatter(context, bags, renumbered, std::ssize(used), empty, pooled.data());
   context.ParallelRanges(rows * bags.width, 0.25, [&](Range some) {
     if (empty == 0) std::memset(output + some.begin, 0, some.size() * sizeof(float));

@@ -7,6 +7,7 @@
 #include "engine/base/cpu.h"
 #include "engine/compute/products/integer_gemm.h"
 #include "engine/compute/products/left_block.h"
+#include "engine/compute/weights/scheme.h"
 #include "engine/runtime/memory.h"
 
 namespace zentf::compute {
@@ -107,7 +108,7 @@ struct Lookahead {
 // of A and C.
 Lookahead NextRows(const Gemm& gemm, Range rows, Range panels) {
   const PackedMatrix& b = *gemm.b;
-  const bool of_a = b.depth > b.columns && gemm.patches == nullptr && gemm.image == nullptr;
+  const bool of_a = b.depth > b.columns && gemm.RowsAs<MatrixRows>();
   const int64_t stride = of_a ? gemm.a.row_stride : gemm.c_stride;
   if (rows.end >= gemm.a.rows || stride != (of_a ? b.depth : b.columns) ||
       b.ColumnsOf(panels).size() != b.columns) {
@@ -139,9 +140,8 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, Range all_depth, i
   const microkernels::Kernels& kernels = ActiveKernels();
   const PackedMatrix& b = *gemm.b;
   const int64_t per_word = ValuesPerWord(b.format);
-  const bool pairs =
-      gemm.round_a && b.format == WeightFormat::kBFloat16 && kernels.gemm.multiply_pairs != nullptr;
-  const bool widens = b.format != WeightFormat::kFloat && !pairs;
+  const Arithmetic arithmetic = ChooseFloatArithmetic(gemm.round_a, b);
+  const bool pairs = arithmetic == Arithmetic::kPairs, widens = arithmetic == Arithmetic::kWidened;
   const Scratch widened(widens ? RoundUp(depth_block, per_word) * b.panel_width : 0);
   LeftBlock left(gemm, rows, depth_block, pairs);
   const bool small = gemm.upcoming == nullptr && IsSmall(b);
@@ -215,8 +215,9 @@ void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, bool uniform) {
 
 void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool uniform) {
   if (rows.size() == 0 || panels.size() == 0) return;
-  if (gemm.integers != nullptr) return gemm.integers->MultiplyBlock(gemm, rows, panels);
-  if (rows.size() <= kFewRows && !uniform && !gemm.paired && Streams(*gemm.b)) {
+  if (const auto* quantised = gemm.RowsAs<QuantisedRows>())
+    return quantised->integers->MultiplyBlock(gemm, rows, panels);
+  if (rows.size() <= kFewRows && !uniform && !gemm.IsPaired() && Streams(*gemm.b)) {
     const int64_t at_once = depth.size() == gemm.b->depth ? panels.size() : 1;
     for (int64_t panel = panels.begin; panel < panels.end; panel += at_once)
       StreamWeights(gemm, rows, {panel, panel + at_once}, depth);
@@ -236,8 +237,8 @@ void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool
 
 bool PanelCalls::Suit(const Gemm& gemm) {
   const PackedMatrix& b = *gemm.b;
-  return gemm.a.rows <= kFewRows && gemm.a.HasFloatRows() && gemm.patches == nullptr &&
-         gemm.image == nullptr && !Streams(b) && DepthBlock(b) == b.depth;
+  return gemm.a.rows <= kFewRows && gemm.a.HasFloatRows() && gemm.RowsAs<MatrixRows>() &&
+         !Streams(b) && DepthBlock(b) == b.depth;
 }
 
 PanelCalls::PanelCalls(const Gemm& gemm)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "engine/compute/elementwise/epilogue.h"
@@ -19,11 +20,26 @@ struct Patches {
 
 class IntegerRows;
 
+// The rows of A are one of these four. Only the first needs more of Gemm::a than its sizes.
+struct MatrixRows {};
+struct PatchRows {  // Gemm::a has the image's address.
+  const Patches* patches;
+  int64_t first = 0;    // The patch that is row 0.
+  bool paired = false;  // The image is rounded already, and the patches count pairs of bfloat16.
+};
+struct PixelRows {
+  const Image* image;
+  int64_t first = 0;
+};
+struct QuantisedRows {  // They stand for Gemm::a, over the whole depth.
+  const IntegerRows* integers;
+};
+using LeftRows = std::variant<MatrixRows, PatchRows, PixelRows, QuantisedRows>;
+
 // C = epilogue(A x B).
 struct Gemm {
-  Matrix a;                          // float32
-  const Patches* patches = nullptr;  // If set, it replaces the strides of A.
-  const Image* image = nullptr;      // If set, its pixels are the rows of A.
+  Matrix a;  // float32
+  LeftRows rows = {};
   const PackedMatrix* b = nullptr;
   float* c = nullptr;
   int64_t c_stride = 0;
@@ -31,11 +47,15 @@ struct Gemm {
   // Where C starts in the epilogue's matrix.
   int64_t first_row = 0;
   int64_t first_column = 0;
-  int64_t first_patch = 0;  // The patch or the pixel that is row 0 of A.
-  bool round_a = false;     // A may be rounded to bfloat16, if B is and the CPU multiplies those.
-  const void* upcoming = nullptr;         // The B that the caller will use next, if known.
-  const IntegerRows* integers = nullptr;  // If set, they stand for A, over the whole depth.
-  bool paired = false;  // The patches are rounded already, and count in pairs of bfloat16.
+  bool round_a = false;            // A may be rounded to bfloat16; see scheme.h.
+  const void* upcoming = nullptr;  // The B that the caller will use next, if known.
+
+  // Null if the rows are of another kind.
+  template <typename Kind>
+  const Kind* RowsAs() const {
+    return std::get_if<Kind>(&rows);
+  }
+  bool IsPaired() const { return RowsAs<PatchRows>() && RowsAs<PatchRows>()->paired; }
 };
 
 // Some rows and panels, on this thread. With `uniform`, each sum is taken in the same order however

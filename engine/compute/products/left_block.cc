@@ -7,16 +7,17 @@ namespace {
 
 // Whether the tile can read A where it lies.
 bool LiesInRows(const Gemm& gemm) {
-  return gemm.image != nullptr ? gemm.image->prologue == nullptr : gemm.a.HasFloatRows();
+  const auto* pixels = gemm.RowsAs<PixelRows>();
+  return pixels != nullptr ? pixels->image->prologue == nullptr : gemm.a.HasFloatRows();
 }
 
 // Calls visit(offset) for the patch of each row.
 template <typename Visit>
-void ForEachPatch(const Gemm& gemm, Range rows, Visit visit) {
-  const Patches& patches = *gemm.patches;
+void ForEachPatch(const PatchRows& all, Range rows, Visit visit) {
+  const Patches& patches = *all.patches;
   const int64_t width = patches.shape.back();
-  const int64_t end = gemm.first_patch + rows.end;
-  for (int64_t patch = gemm.first_patch + rows.begin; patch < end;) {
+  const int64_t end = all.first + rows.end;
+  for (int64_t patch = all.first + rows.begin; patch < end;) {
     const int64_t line_end = std::min(end, patch + width - patch % width);
     int64_t offset = OffsetOf(patch, patches.shape, patches.strides);
     for (; patch < line_end; ++patch, offset += patches.strides.back()) visit(offset);
@@ -38,14 +39,15 @@ void ForEachRun(const Patches& patches, Range depth, Visit visit) {
 }  // namespace
 
 void CopyLeft(const Gemm& gemm, Range rows, Range depth, float* to, int64_t stride) {
-  if (gemm.image != nullptr) {
-    return gemm.image->Read({gemm.first_patch + rows.begin, gemm.first_patch + rows.end}, depth, to,
-                            stride);
+  if (const auto* pixels = gemm.RowsAs<PixelRows>()) {
+    return pixels->image->Read({pixels->first + rows.begin, pixels->first + rows.end}, depth, to,
+                               stride);
   }
-  if (gemm.patches == nullptr) return CopyPadded(gemm.a.Block(rows, depth), to, stride);
-  ForEachPatch(gemm, rows, [&](int64_t offset) {
+  const auto* all = gemm.RowsAs<PatchRows>();
+  if (all == nullptr) return CopyPadded(gemm.a.Block(rows, depth), to, stride);
+  ForEachPatch(*all, rows, [&](int64_t offset) {
     float* next = to;
-    ForEachRun(*gemm.patches, depth, [&](Range run) {
+    ForEachRun(*all->patches, depth, [&](Range run) {
       next = std::copy_n(gemm.a.floats() + offset + run.begin, run.size(), next);
     });
     to += stride;
@@ -57,18 +59,20 @@ LeftBlock::LeftBlock(const Gemm& gemm, Range rows, int64_t most_depth, bool pair
       rows_(rows),
       pairs_(pairs),
       // An odd number of cache lines keeps the rows of a copy out of each other's cache sets.
-      copy_stride_((pairs && !gemm.paired) || !LiesInRows(gemm) ? (CeilDiv(most_depth, 16) | 1) * 16
-                                                                : 0),
+      copy_stride_((pairs && !gemm.IsPaired()) || !LiesInRows(gemm)
+                       ? (CeilDiv(most_depth, 16) | 1) * 16
+                       : 0),
       copy_(rows.size() * copy_stride_) {
-  if (gemm.patches == nullptr || copy_stride_ > 0) return;
-  ForEachPatch(gemm, rows, [&](int64_t offset) { offsets_.push_back(offset); });
+  const auto* all = gemm.RowsAs<PatchRows>();
+  if (all == nullptr || copy_stride_ > 0) return;
+  ForEachPatch(*all, rows, [&](int64_t offset) { offsets_.push_back(offset); });
 }
 
 std::span<const microkernels::Segment> LeftBlock::Select(Range depth) {
   segments_.resize(0);
   if (copy_stride_ > 0) {
     microkernels::Source floats = {copy_.data(), copy_stride_};
-    if (pairs_ && gemm_.image == nullptr && gemm_.patches == nullptr && LiesInRows(gemm_)) {
+    if (pairs_ && gemm_.RowsAs<MatrixRows>() && LiesInRows(gemm_)) {
       floats = {gemm_.a.Block(rows_, depth).floats(), gemm_.a.row_stride};
     } else {
       CopyLeft(gemm_, rows_, depth, copy_.data(), copy_stride_);
@@ -79,14 +83,14 @@ std::span<const microkernels::Segment> LeftBlock::Select(Range depth) {
     }
     segments_.push_back(
         {copy_.data(), pairs_ ? CeilDiv(depth.size(), 2) : depth.size(), copy_stride_});
-  } else if (gemm_.image != nullptr) {
-    gemm_.image->ForEachPart(gemm_.first_patch + rows_.begin, depth,
-                             [&](microkernels::Source part, Range channels) {
-                               segments_.push_back({part.data, channels.size(), part.stride});
-                             });
-  } else if (gemm_.patches != nullptr) {
-    const int64_t per_word = gemm_.paired ? 2 : 1;
-    ForEachRun(*gemm_.patches, {depth.begin / per_word, depth.end / per_word}, [&](Range run) {
+  } else if (const auto* pixels = gemm_.RowsAs<PixelRows>()) {
+    pixels->image->ForEachPart(pixels->first + rows_.begin, depth,
+                               [&](microkernels::Source part, Range channels) {
+                                 segments_.push_back({part.data, channels.size(), part.stride});
+                               });
+  } else if (const auto* all = gemm_.RowsAs<PatchRows>()) {
+    const int64_t per_word = all->paired ? 2 : 1;
+    ForEachRun(*all->patches, {depth.begin / per_word, depth.end / per_word}, [&](Range run) {
       segments_.push_back({gemm_.a.floats() + run.begin, run.size(), 0});
     });
   } else {

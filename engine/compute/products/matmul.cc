@@ -27,7 +27,8 @@ constexpr int64_t kSummedColumns = 64;
 
 GemmSizes SizesOf(const Context& context, const Gemm& gemm) {
   const PackedMatrix& b = *gemm.b;
-  const IntegerRows* integers = gemm.integers;
+  const auto* quantised = gemm.RowsAs<QuantisedRows>();
+  const IntegerRows* integers = quantised != nullptr ? quantised->integers : nullptr;
   const int64_t group_depth = b.layout.group_rows * ValuesPerWord(b.format);
   const bool whole_groups = group_depth >= b.depth || kDepthGrain % group_depth == 0;
   return {.rows = gemm.a.rows,
@@ -228,14 +229,14 @@ void MultiplyTiny(const Context& context, const Gemm& first, const Matrix& b, in
 }
 
 void MultiplyUnpacked(const Context& context, Gemm gemm, const Matrix& b) {
-  if (gemm.patches == nullptr && gemm.a.HasFloatRows() && b.Transposed().HasFloatRows() &&
+  if (gemm.RowsAs<MatrixRows>() && gemm.a.HasFloatRows() && b.Transposed().HasFloatRows() &&
       (gemm.a.rows <= kFewRows || (b.columns == 1 && gemm.c_stride == 1))) {
     return MultiplyByDots(context, gemm, b.Transposed());
   }
   // Whole vectors of columns can be read in place; the others must be padded.
   const bool pack_all = !b.HasFloatRows() || gemm.a.rows > kRowsWorthPacking;
   const int64_t in_place = pack_all ? 0 : b.columns - b.columns % ActiveKernels().lanes;
-  const Scratch memory(PackedFloats(b.rows, b.columns - in_place), context.pool());
+  const Scratch memory(PackedFloats(b.rows, b.columns - in_place), context.workspace());
   const PackedMatrix parts[] = {
       InPlace(b.Block({0, b.rows}, {0, in_place})),
       PackInto(context, b.Block({0, b.rows}, {in_place, b.columns}), memory.data())};

@@ -114,7 +114,7 @@ bool Retrieve(const Context& context, const Gemm& gemm, int64_t k, float* values
       std::clamp<int64_t>(b.panels() / (CeilDiv(4 * k, b.panel_width) + 1), 1, wanted);
 
   const int64_t stride = shares * k;
-  const ScratchOf<Ranked> best(rows * stride, context.pool());
+  const ScratchOf<Ranked> best(rows * stride, context.workspace());
   const bool uniform = context.deterministic() && rows > microkernels::kFewRows;
   std::atomic<bool> ordered = true;
   const int64_t tasks = blocks * shares;

@@ -33,7 +33,7 @@ void NormalizeGroups(const Context& context, const GroupNormalization& norm,
   };
   const auto chunk_values = static_cast<double>(rows_of(0).size() * channels);
 
-  const ScratchOf<Moments> moments(norm.examples * chunks * channels, context.pool());
+  const ScratchOf<Moments> moments(norm.examples * chunks * channels, context.workspace());
   context.ParallelRanges(norm.examples * chunks, 0.3 * chunk_values, [&](Range some) {
     for (int64_t chunk = some.begin; chunk < some.end; ++chunk) {
       const Range rows = rows_of(chunk);
@@ -43,7 +43,7 @@ void NormalizeGroups(const Context& context, const GroupNormalization& norm,
   });
 
   // For each example, a row of means, one of scales and one of shifts.
-  const Scratch terms(norm.examples * 3 * channels, context.pool());
+  const Scratch terms(norm.examples * 3 * channels, context.workspace());
   const int64_t width = channels / norm.groups;
   context.ParallelRanges(
       norm.examples * norm.groups, static_cast<double>(50 + 6 * chunks * width), [&](Range some) {

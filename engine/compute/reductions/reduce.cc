@@ -146,7 +146,7 @@ void Reduce(const Context& context, const Reduction& reduction, const float* inp
     return SumShortRows(context, reduction, input, output);
   const int64_t chunks = CeilDiv(reduction.count, reduction.inner == 1 ? kChunkValues : kChunkRows);
   if (chunks <= 1) return ReduceChunks(context, reduction, 1, input, output);
-  const Scratch partial(reduction.outer * chunks * reduction.inner, context.pool());
+  const Scratch partial(reduction.outer * chunks * reduction.inner, context.workspace());
   Reduction first = reduction;
   first.divisor = 1;
   ReduceChunks(context, first, chunks, input, partial.data());

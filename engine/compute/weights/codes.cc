@@ -52,7 +52,7 @@ std::optional<int64_t> GroupDepthOf(const CodedMatrix& coded) {
 
 PackedMatrix PackAsFloats(const Context& context, const CodedMatrix& coded) {
   const int64_t depth = coded.codes.rows, columns = coded.codes.columns;
-  const Scratch floats(depth * columns, context.pool());
+  const Scratch floats(depth * columns, context.workspace());
   for (int64_t row = 0; row < depth; ++row) {
     for (int64_t i = 0; i < columns; ++i) {
       const float level = static_cast<float>(CodeAt(coded.codes, row, i)) - At(coded.zeros, row, i);

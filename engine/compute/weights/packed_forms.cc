@@ -9,11 +9,13 @@ const PackedForms::Matrices* PackedForms::Find(const Key& key) const {
   return nullptr;
 }
 
-const PackedForms::Matrices& PackedForms::Get(const Key& key, FunctionRef<Matrices()> make) {
+const PackedForms::Matrices& PackedForms::Get(const Context& context, const Key& key,
+                                              FunctionRef<Matrices()> make) {
   if (const Matrices* found = Find(key)) return *found;
   const std::scoped_lock lock(making_);
   if (const Matrices* found = Find(key)) return *found;
-  forms_.push_back(std::make_unique<Form>(Form{key, make(), newest_.load()}));
+  Matrices made = store_ != nullptr ? store_->Get(context, key, make) : make();
+  forms_.push_back(std::make_unique<Form>(Form{key, std::move(made), newest_.load()}));
   newest_ = forms_.back().get();
   return forms_.back()->matrices;
 }

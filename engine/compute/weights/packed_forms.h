@@ -25,19 +25,31 @@ class PackedForms {
     bool operator==(const Key&) const = default;
   };
 
+  // Where forms outlive the process.
+  class Store {
+   public:
+    virtual ~Store() = default;
+    virtual Matrices Get(const Context& context, const Key& key, FunctionRef<Matrices()> make) = 0;
+    virtual void ReleaseOriginal() = 0;  // The tensor has been read, and need not stay resident.
+  };
+
   // Forms that are not `kept` serve one call, of a weight that changes too often to be cached.
-  explicit PackedForms(bool kept = true) : kept_(kept) {}
+  explicit PackedForms(bool kept = true, std::unique_ptr<Store> store = nullptr)
+      : kept_(kept), store_(std::move(store)) {}
 
   bool kept() const { return kept_; }
 
   // What `examine` says of the tensor, which it is asked only until it has answered once.
   bool NeedsDirectSums(FunctionRef<bool()> examine) {
-    if (direct_sums_ < 0) direct_sums_ = examine() ? 1 : 0;
+    if (direct_sums_ < 0) {
+      direct_sums_ = examine() ? 1 : 0;
+      if (store_ != nullptr) store_->ReleaseOriginal();
+    }
     return direct_sums_ == 1;
   }
 
   // Takes no lock once the form exists.
-  const Matrices& Get(const Key& key, FunctionRef<Matrices()> make);
+  const Matrices& Get(const Context& context, const Key& key, FunctionRef<Matrices()> make);
 
  private:
   struct Form {
@@ -49,6 +61,7 @@ class PackedForms {
   const Matrices* Find(const Key& key) const;
 
   const bool kept_;
+  const std::unique_ptr<Store> store_;
   std::atomic<int> direct_sums_ = -1;
   std::atomic<const Form*> newest_ = nullptr;
   std::mutex making_;
@@ -60,7 +73,7 @@ struct Weights {
   const void* data = nullptr;
   DType dtype = DType::kFloat;
   PackedForms* forms = nullptr;  // Null if the values may differ at the next call.
-  bool bfloat16 = false;         // Both operands may be rounded to bfloat16 where that is faster.
+  Precision precision = {};
 };
 
 }  // namespace zentf::compute

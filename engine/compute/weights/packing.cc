@@ -37,16 +37,16 @@ PackedMatrix Describe(int64_t depth, int64_t columns, const Shaping& shaping) {
   const int64_t group_rows = CeilDiv(shaping.group_depth, ValuesPerWord(format));
   const int64_t word_rows =
       depth == 0 ? 0 : RoundUp(CeilDiv(shaping.depth, ValuesPerWord(format)), group_rows);
-  return {.depth = depth,
-          .columns = columns,
-          .panel_width = width,
-          .format = format,
-          .layout = {.word_rows = word_rows,
-                     .group_rows = group_rows,
-                     .narrow_scales = shaping.narrow_scales},
-          .row_stride = width,
-          .panel_stride = word_rows * width,
-          .owner = nullptr};
+  return {{.depth = depth,
+           .columns = columns,
+           .panel_width = width,
+           .format = format,
+           .layout = {.word_rows = word_rows,
+                      .group_rows = group_rows,
+                      .narrow_scales = shaping.narrow_scales},
+           .row_stride = width,
+           .panel_stride = word_rows * width},
+          nullptr};
 }
 
 PackedMatrix DescribeFloats(const Matrix& matrix) {
@@ -93,7 +93,7 @@ void CopyPadded(const Matrix& matrix, float* to, int64_t stride) {
   copy(static_cast<const BFloat16*>(matrix.data));
 }
 
-microkernels::Panels PackedMatrix::From(int64_t panel) const {
+microkernels::Panels PanelLayout::From(int64_t panel) const {
   microkernels::Panels rest = layout;
   rest.words += panel * panel_stride;
   if (rest.scales != nullptr)
@@ -124,11 +124,6 @@ PackedMatrix PackInto(const Context& context, const Matrix& matrix, float* memor
 
 PackedMatrix PackForOneCall(const Context& context, const Matrix& matrix) {
   return PackOwning(context, matrix, [&](size_t bytes) { return context.Allocate(bytes); });
-}
-
-bool PairsPay(int64_t depth, int64_t columns) {
-  return ActiveKernels().gemm.multiply_pairs != nullptr && depth >= 32 &&
-         columns >= FullPanelWidth();
 }
 
 std::optional<PackedMatrix> PackPanels(const Context& context, int64_t depth, int64_t columns,

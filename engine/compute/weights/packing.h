@@ -42,7 +42,7 @@ struct Matrix {
 void CopyPadded(const Matrix& matrix, float* to, int64_t stride);
 
 // Panels of columns, each read from top to bottom; see microkernels::Panels.
-struct PackedMatrix {
+struct PanelLayout {
   int64_t depth = 0;
   int64_t columns = 0;
   int64_t panel_width = 0;
@@ -51,7 +51,6 @@ struct PackedMatrix {
   microkernels::Panels layout;
   int64_t row_stride = 0;    // In words. The panel's width, unless the matrix is read in place.
   int64_t panel_stride = 0;  // In words.
-  std::shared_ptr<void> owner;
 
   int64_t panels() const { return CeilDiv(columns, panel_width); }
   int64_t bytes() const { return RoundUp(columns, panel_width) * layout.word_rows * 4; }
@@ -60,6 +59,17 @@ struct PackedMatrix {
   }
   int64_t floats_for_group() const { return layout.narrow_scales ? panel_width : 2 * panel_width; }
   microkernels::Panels From(int64_t panel) const;
+
+  // Of a matrix that is not read in place.
+  int64_t word_bytes() const { return panels() * panel_stride * 4; }
+  int64_t scale_bytes() const {
+    if (!IsInteger(format) || layout.word_rows == 0) return 0;
+    return panels() * (layout.word_rows / layout.group_rows) * floats_for_group() * 4;
+  }
+};
+
+struct PackedMatrix : PanelLayout {
+  std::shared_ptr<void> owner;
 };
 
 // For weights, in memory of its own. Stays float32 if the scheme cannot hold the values (NaN, Inf).
@@ -82,10 +92,7 @@ std::optional<PackedMatrix> PackPanels(const Context& context, int64_t depth, in
 int64_t PackedFloats(int64_t depth, int64_t columns);
 PackedMatrix PackInto(const Context& context, const Matrix& matrix, float* memory);
 PackedMatrix PackForOneCall(const Context& context,
-                            const Matrix& matrix);  // The same, in the activations' pool.
-
-// Whether this CPU multiplies bfloat16, and a matrix is large enough to repay rounding the rows.
-bool PairsPay(int64_t depth, int64_t columns);
+                            const Matrix& matrix);  // The same, in the activations' workspace.
 
 // No copy at all. The matrix must have float rows, of whole vectors.
 PackedMatrix InPlace(const Matrix& matrix);

@@ -1,4 +1,16 @@
-// Which number formats a product with weights uses. All such choices are made here.
+// Which number formats a layer uses. All such choices are made here, from the Precision that it may
+// use, its sizes and the CPU. First its weights get a Scheme, and are packed in that. Then the
+// packed weights decide how they meet the layer's input:
+//
+//   Weights          Input                Arithmetic
+//   float32          float32              kFloats
+//   bfloat16         may be rounded       kPairs, if the CPU multiplies bfloat16
+//   int8 or int4     may be quantised     kIntegers, if the groups suit the kernels
+//   int8 or int4     cast to int8         kIntegers, likewise
+//   any other        float32              kWidened
+//
+// Two kinds of weights are packed in their recipes, and so get their scheme in rules/quantised.cc:
+// a model's own codes, and a vocabulary's layer after a norm.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +22,22 @@ namespace zentf::compute {
 
 // For the weights of a dense layer that are to meet `rows` rows.
 Scheme ChooseScheme(const Precision& asked, const Matrix& weights, int64_t rows);
+
+// For a convolution's filter, as a matrix for each group. Winograd's are always float32.
+Scheme ChooseFilterScheme(const Precision& asked, int64_t depth, int64_t columns);
+
+enum class Arithmetic : uint8_t {
+  kFloats,
+  kWidened,  // The weights are converted to float32 on their way to the multipliers.
+  kPairs,    // Of bfloat16.
+  kIntegers,
+};
+
+// `casts` says that the model itself casts the input to int8.
+Arithmetic ChooseArithmetic(const Precision& asked, bool casts, const PackedMatrix& weights);
+
+// The same for an input that is not quantised, as a row with an infinity in it cannot be.
+Arithmetic ChooseFloatArithmetic(bool may_round, const PackedMatrix& weights);
 
 // `chosen`, or one of fewer bits that holds the same values. It may read them all.
 Scheme Tightened(Scheme chosen, const Matrix& weights);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/compute/products/matmul.h"
+#include "engine/compute/weights/scheme.h"
 #include "engine/compute/windows/depthwise.h"
 #include "engine/compute/windows/winograd.h"
 #include "engine/runtime/context.h"
@@ -74,10 +75,8 @@ Patches PatchesOf(const Convolution& conv, bool padded, int64_t words) {
 
 const PackedForms::Matrices& PackedFilters(const Context& context, const Convolution& conv,
                                            PackedForms& forms) {
-  const bool pairs = conv.filter.bfloat16 && conv.filter.forms != nullptr &&
-                     PairsPay(conv.depth(), conv.geometry.output_channels / conv.groups);
-  const Scheme scheme = {pairs ? WeightFormat::kBFloat16 : WeightFormat::kFloat};
-  return forms.Get({PackedForms::Key::Layout::kFilter, conv.groups, scheme}, [&] {
+  const Scheme scheme = conv.filter.forms != nullptr ? conv.FilterScheme() : Scheme();
+  return forms.Get(context, {PackedForms::Key::Layout::kFilter, conv.groups, scheme}, [&] {
     const int64_t channels = conv.geometry.output_channels;
     const Matrix whole = {conv.filter.data, conv.depth(), channels, channels, 1, conv.filter.dtype};
     PackedForms::Matrices filters;
@@ -91,6 +90,10 @@ const PackedForms::Matrices& PackedFilters(const Context& context, const Convolu
 }
 
 }  // namespace
+
+Scheme Convolution::FilterScheme() const {
+  return ChooseFilterScheme(filter.precision, depth(), geometry.output_channels / groups);
+}
 
 bool Convolution::IsPointwise() const {
   const auto plain = [](const Axis& axis) {
@@ -127,17 +130,16 @@ Gemm DirectConvolution::GemmOf(int64_t group, Range pixels, float* output) const
   const int64_t skipped = patches_ ? 0 : pixels.begin * g.input_channels;
   return {.a = {input_ != nullptr ? input_ + skipped + first_input : nullptr, pixels.size(),
                 conv_.depth(), g.input_channels},
-          .patches = patches_ ? &*patches_ : nullptr,
-          .image = input_ == nullptr ? &image_ : nullptr,
+          .rows = patches_            ? LeftRows(PatchRows{&*patches_, pixels.begin, paired_})
+                  : input_ == nullptr ? LeftRows(PixelRows{&image_, pixels.begin})
+                                      : LeftRows(),
           .b = &(*filters_)[group],
           .c = output + first_output,
           .c_stride = g.output_channels,
           .epilogue = conv_.epilogue,
           .first_row = pixels.begin,
           .first_column = first_output,
-          .first_patch = pixels.begin,
-          .round_a = conv_.filter.bfloat16,
-          .paired = paired_};
+          .round_a = conv_.filter.precision.bfloat16};
 }
 
 bool MayOverwriteResidual(const Convolution& conv) {
@@ -150,7 +152,7 @@ void Convolve(const Context& context, const Convolution& conv, const Image& inpu
   // These two read each pixel several times, so a formula is applied once, beforehand.
   if (conv.IsDepthwise() ? input.Whole() == nullptr : side > 0 && input.prologue != nullptr) {
     const int64_t size = g.images * g.y.input * g.input_row();
-    const Scratch whole(size, context.pool());
+    const Scratch whole(size, context.workspace());
     input.ReadAll(context, size, whole.data());
     return Convolve(context, conv, Image(whole.data(), g.input_channels), output);
   }

@@ -25,6 +25,7 @@ struct Convolution {
   int64_t depth() const { return geometry.taps() * geometry.input_channels / groups; }
   bool IsDepthwise() const { return groups > 1 && groups == geometry.input_channels; }
   bool IsPointwise() const;
+  Scheme FilterScheme() const;  // For direct convolution.
 };
 
 // By the method that suits the shape.

@@ -76,7 +76,7 @@ void ConvolveTransposed(const Context& context, const Geometry& forward, const W
   PackedForms own_forms;
   const PackedMatrix& packed =
       (filter.forms != nullptr ? *filter.forms : own_forms)
-          .Get({PackedForms::Key::Layout::kTransposed}, [&]() -> PackedForms::Matrices {
+          .Get(context, {PackedForms::Key::Layout::kTransposed}, [&]() -> PackedForms::Matrices {
             const Matrix matrix = {filter.data, depth, columns, 1, depth, filter.dtype};
             return {filter.forms != nullptr ? Pack(context, matrix)
                                             : PackForOneCall(context, matrix)};
@@ -92,7 +92,7 @@ void ConvolveTransposed(const Context& context, const Geometry& forward, const W
     const int64_t image = task / bands;
     const Range rows = EvenShare(y.input, bands, task % bands);
     const Range behind = RowsBehind(y, rows);
-    const Scratch products(behind.size() * x.output * columns, context.pool());
+    const Scratch products(behind.size() * x.output * columns, context.workspace());
     Multiply(context, {.a = {input + (image * y.output + behind.begin) * forward.output_row(),
                              behind.size() * x.output, depth, depth},
                        .b = &packed,

@@ -12,7 +12,7 @@ void ConvolveRepeated(const Context& context, Convolution conv, const float* inp
   Geometry& g = conv.geometry;
   const int64_t multiplier = g.output_channels / g.input_channels;
   const int64_t count = g.images * g.y.input * g.input_row();
-  const Scratch repeated(count * multiplier, context.pool());
+  const Scratch repeated(count * multiplier, context.workspace());
   context.ParallelRanges(count, static_cast<double>(multiplier), [&](Range range) {
     for (int64_t i = range.begin; i < range.end; ++i) {
       std::fill_n(repeated.data() + i * multiplier, multiplier, input[i]);

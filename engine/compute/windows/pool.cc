@@ -73,7 +73,7 @@ void Pool(const Context& context, const Pooling& pooling, const Epilogue& epilog
   const int64_t pieces = std::clamp<int64_t>(g.input_row() / kPooledPieceFloats, 1, g.x.output);
   const double cycles = 0.25 * static_cast<double>(g.y.taps * CeilDiv(g.input_row(), pieces));
   context.ParallelRanges(g.images * g.y.output * pieces, cycles, [&](Range tasks) {
-    const Scratch zeros(zero_count, context.pool());
+    const Scratch zeros(zero_count, context.workspace());
     std::fill_n(zeros.data(), zero_count, 0.0F);
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       const int64_t row = task / pieces;

@@ -210,8 +210,8 @@ void PoolWideWindows(const Context& context, const Pooling& pooling, const Epilo
   const Geometry& g = pooling.geometry;
   input.ForEachPart(0, {0, g.input_channels}, [&](microkernels::Source part, Range channels) {
     const int64_t rows = g.images * g.y.output;
-    const Scratch down(g.y.Moves() ? rows * g.x.input * part.stride : 0, context.pool());
-    const Scratch across(g.x.Moves() ? rows * g.x.output * part.stride : 0, context.pool());
+    const Scratch down(g.y.Moves() ? rows * g.x.input * part.stride : 0, context.workspace());
+    const Scratch across(g.x.Moves() ? rows * g.x.output * part.stride : 0, context.workspace());
     if (g.y.Moves()) {
       if (g.x.input > 0)
         Slide(context, {g.y, !pooling.average, g.x.input * part.stride}, g.images, part.data,

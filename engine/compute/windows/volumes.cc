@@ -130,7 +130,7 @@ void ConvolveBySumOfFrames(const Context& context, const Convolution& conv, cons
   const Geometry& g = conv.geometry;
   const int64_t channels = g.input_channels / z.taps, outputs = g.output_channels;
   // From [height, width, depth, channels, outputs] to [height, width, channels, depth, outputs].
-  const Scratch filter(conv.depth() * outputs, context.pool());
+  const Scratch filter(conv.depth() * outputs, context.workspace());
   for (int64_t row = 0; row < conv.depth(); ++row) {
     const int64_t place = row / g.input_channels, tap = row % g.input_channels / channels;
     std::copy_n(static_cast<const float*>(conv.filter.data) + row * outputs, outputs,
@@ -157,7 +157,7 @@ void ConvolveBySumOfFrames(const Context& context, const Convolution& conv, cons
       const int64_t begin = std::clamp<int64_t>(z.At(first, 0), 0, z.input);
       const int64_t end = std::clamp(z.At(frames.end - 1, z.taps - 1) + 1, begin, z.input);
       flat.geometry.images = end - begin;
-      const Scratch behind((end - begin) * sum.pixels * z.taps * outputs, context.pool());
+      const Scratch behind((end - begin) * sum.pixels * z.taps * outputs, context.workspace());
       const float* from = input + (volume * z.input + begin) * g.y.input * g.x.input * channels;
       if (end > begin) ConvolveDirectly(context, flat, {from, channels}, behind.data());
       sum.Run(context, behind.data(), begin, frames, taps_of, volume * z.output * sum.pixels,
@@ -184,7 +184,7 @@ void ConvolveVolumes(const Context& context, const Convolution& conv, const Axis
   }
   const int64_t blocks = z.Moves() ? CeilDiv(all, FramesInBlock(context, g)) : 1;
   const Scratch stacked(z.Moves() ? CeilDiv(all, blocks) * g.y.input * g.input_row() : 0,
-                        context.pool());
+                        context.workspace());
   for (int64_t block = 0; block < blocks; ++block) {
     const Range frames = EvenShare(all, blocks, block);
     if (z.Moves()) StackFrames(context, conv, z, input, frames, stacked.data());
@@ -218,7 +218,7 @@ void ConvolveVolumesTransposed(const Context& context, const Geometry& forward, 
     for (int64_t first = 0; first < z.input; first += block) {
       const Range frames = {first, std::min(z.input, first + block)};
       const Range behind = RowsBehind(z, frames);
-      const Scratch stacked(behind.size() * height * forward.input_row(), context.pool());
+      const Scratch stacked(behind.size() * height * forward.input_row(), context.workspace());
       Geometry part = forward;
       part.images = behind.size();
       if (part.images > 0) {

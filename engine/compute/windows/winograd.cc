@@ -80,7 +80,8 @@ class BlockRunner {
         g_(conv.geometry),
         tiling_(g_, kSide),
         kernels_(ActiveKernels().winograd[kSide / 4]),
-        filters_(conv.filter.forms->Get({PackedForms::Key::Layout::kWinograd, Positions(kSide)},
+        filters_(conv.filter.forms->Get(context,
+                                        {PackedForms::Key::Layout::kWinograd, Positions(kSide)},
                                         [&] { return TransformFilter(context, conv, kSide); })),
         input_(input),
         output_(output),
@@ -111,7 +112,7 @@ class BlockRunner {
     const int64_t out_row = Transformed::RowFor(g_.output_channels);
     const int64_t in_stride = Transformed::StrideFor(sizes.tiles, in_row);
     const int64_t out_stride = Transformed::StrideFor(sizes.tiles, out_row);
-    const Scratch buffer(kPositions * (in_stride + out_stride), context.pool());
+    const Scratch buffer(kPositions * (in_stride + out_stride), context.workspace());
     const Transformed inputs = {buffer.data(), in_row, in_stride};
     const Transformed products = {buffer.data() + kPositions * in_stride, out_row, out_stride};
     context.ParallelRanges(sizes.tiles, 2 * TransformCycles(kPositions, g_.input_channels),
@@ -206,7 +207,7 @@ class BlockRunner {
         to += count;
       });
       MultiplyHere(context, {.a = {tile.data(), kSide * kSide, whole.rows, channels},
-                             .patches = &patches,
+                             .rows = PatchRows{&patches},
                              .b = &filter,
                              .c = sums.data(),
                              .c_stride = columns.size()});
@@ -306,7 +307,7 @@ int WinogradSideFor(const Convolution& conv) {
     return 0;
   }
   const auto weights = static_cast<double>(conv.depth() * g.output_channels);
-  const bool pairs = conv.filter.bfloat16 && PairsPay(conv.depth(), g.output_channels);
+  const bool pairs = conv.FilterScheme().weights == WeightFormat::kBFloat16;
   double best_cycles = std::max(ProductCycles(g.output_pixels(), conv.depth(), g.output_channels),
                                 4 * weights / kBytesPerCycle) *
                        (pairs ? 0.55 : 1);

@@ -55,7 +55,7 @@ PackedForms::Matrices TransformFilter(const Context& context, const Convolution&
   const int64_t depth = conv.geometry.input_channels;
   const int64_t columns = conv.geometry.output_channels;
   const int64_t stride = RoundUp(columns, ActiveKernels().lanes);
-  const Scratch taps(9 * depth * stride, context.pool());
+  const Scratch taps(9 * depth * stride, context.workspace());
   CopyPadded({conv.filter.data, 9 * depth, columns, columns, 1, conv.filter.dtype}, taps.data(),
              stride);
   const auto transform = FilterTransform(side);

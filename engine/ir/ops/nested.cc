@@ -1,5 +1,5 @@
 // Lists, assertions, and the operations that hold programs. The examples in them are followed by
-// the analysis of the whole function, in pass/batching.cc.
+// the analysis of the whole function, in compiler/batching.cc.
 #include "engine/ir/ops.h"
 
 namespace zentf::ir {
@@ -28,19 +28,19 @@ Types Infer(const schema::List& list, const Site& site) {
 
 Types Infer(const schema::MappedList& /*list*/, const Site& /*site*/) { return {{DType::kList}}; }
 
-// Its inputs start with the first state. Shapes settle as the body is lowered.
+// Shapes settle as the body is lowered.
 Types Infer(const schema::Loop& /*loop*/, const Site& site) {
   Types types;
-  for (const Value first : site.in.first(site.outputs)) types.push_back({first->dtype});
+  for (const Value first : LoopOperandsOf(site.node).first) types.push_back({first->dtype});
   return types;
 }
 
 // A size that only one arm knows differs from the other's, so none leaves its arm.
 Types Infer(const schema::Branch& /*branch*/, const Site& site) {
   Types types;
+  const BranchOperands operands = BranchOperandsOf(site.node);
   for (int port = 0; port < site.outputs; ++port) {
-    const Value one = site.in[1 + port];
-    const Value other = site.in[1 + site.outputs + port];
+    const Value one = operands.if_false[port], other = operands.if_true[port];
     Type& type = types.emplace_back(Type{one->dtype});
     if (one->rank() == other->rank()) type.shape = one->shape;
     for (int axis = 0; axis < type.rank(); ++axis) {

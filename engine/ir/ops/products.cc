@@ -3,10 +3,9 @@
 namespace zentf::ir {
 namespace {
 
-// `b_at` is the place of b, which the epilogue's inputs follow.
-Type ProductType(const schema::MatMul& matmul, const Site& site, size_t b_at) {
-  const Value a = site.in[0];
-  const Value b = site.in[b_at];
+Type ProductType(const schema::MatMul& matmul, const Site& site, Value a,
+                 schema::LayerOperands<const Value> layer) {
+  const Value b = *layer.weights;
   Shape shape;
   if (!matmul.matrices_only) {
     if (a->rank() < 2 || b->rank() < 2) return {};
@@ -15,13 +14,14 @@ Type ProductType(const schema::MatMul& matmul, const Site& site, size_t b_at) {
   }
   shape.push_back(a->dim(matmul.transpose_a ? -1 : -2));
   shape.push_back(b->dim(matmul.transpose_b ? -2 : -1));
-  return site.Finished(shape, matmul.epilogue, b_at + 1);
+  return site.Finished(shape, layer.epilogue);
 }
 
 }  // namespace
 
 Types Infer(const schema::MatMul& matmul, const Site& site) {
-  return {ProductType(matmul, site, 1)};
+  const auto [a, layer] = OperandsOf(matmul, site.in);
+  return {ProductType(matmul, site, a, layer)};
 }
 
 bool KeepsExamplesApart(const schema::MatMul& /*matmul*/, const Batched& batched) {
@@ -30,11 +30,9 @@ bool KeepsExamplesApart(const schema::MatMul& /*matmul*/, const Batched& batched
 
 Types Infer(const schema::MatMulGroup& group, const Site& site) {
   Types types;
-  size_t next = 1;
-  for (const schema::MatMul& member : group.members) {
-    types.push_back(ProductType(member, site, next));
-    next += 1 + EpilogueInputs(member.epilogue);
-  }
+  const auto [a, layers] = OperandsOf(group.members, site.in);
+  for (size_t i = 0; i < layers.size(); ++i)
+    types.push_back(ProductType(group.members[i], site, a, layers[i]));
   return types;
 }
 
@@ -44,9 +42,8 @@ bool KeepsExamplesApart(const schema::MatMulGroup& /*operation*/, const Batched&
 
 // The gate's result has the shape of the other product, so it enlarges nothing.
 Types Infer(const schema::GatedMatMul& both, const Site& site) {
-  const Type gate = ProductType(both.gate, site, 1);
-  return {{DType::kFloat,
-           site.Broadcast(gate.shape, site.in.subspan(3 + EpilogueInputs(both.gate.epilogue)))}};
+  const auto [a, gate, gated] = OperandsOf(both, site.in);
+  return {site.Finished(ProductType(both.gate, site, a, gate).shape, gated.epilogue)};
 }
 
 bool KeepsExamplesApart(const schema::GatedMatMul& /*operation*/, const Batched& /*batched*/) {
@@ -54,8 +51,9 @@ bool KeepsExamplesApart(const schema::GatedMatMul& /*operation*/, const Batched&
 }
 
 Types Infer(const schema::MatMulTop& top, const Site& site) {
-  MaybeShape shape = ProductType(top.product, site, 1).shape;
-  if (shape) shape->back() = site.CountIn(site.in.back());
+  const auto [product, k] = OperandsOf(top, site.in);
+  MaybeShape shape = ProductType(top.product, site, product.a, product.layer).shape;
+  if (shape) shape->back() = site.CountIn(k);
   return {{DType::kFloat, shape}, {top.dtype, shape}};
 }
 

@@ -21,11 +21,11 @@ MaybeShape Reduced(Value tensor, Value axes_input, bool keep_dims) {
 
 }  // namespace
 
-Types Infer(const schema::Fold& fold, const Site& site) {
-  return {{site.in[0]->dtype, Reduced(site.in[0], site.in[1], fold.keep_dims)}};
+Types Infer(const schema::DynamicReduce& reduce, const Site& site) {
+  return {{site.in[0]->dtype, Reduced(site.in[0], site.in[1], reduce.keep_dims)}};
 }
 
-bool KeepsExamplesApart(const schema::Fold& /*fold*/, const Batched& batched) {
+bool KeepsExamplesApart(const schema::DynamicReduce& /*reduce*/, const Batched& batched) {
   return batched.OnlyFirstIsSliced();
 }
 

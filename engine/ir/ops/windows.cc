@@ -30,14 +30,14 @@ Shape SlideInVolume(const Site& site, const auto& operation, const Shape& taps,
           Places(site.symbols, operation.window, 1, volume->dim(3), taps[2]), channels};
 }
 
-// `filter_at` is the place of the filter, which the epilogue's inputs follow.
-Types Convolved(const schema::Conv& conv, const Site& site, const Type& image, size_t filter_at) {
-  const Value filter = site.in[filter_at];
+Types Convolved(const schema::Conv& conv, const Site& site, const Type& image,
+                schema::LayerOperands<const Value> layer) {
+  const Value filter = *layer.weights;
   const bool depthwise = conv.kind == schema::Conv::Kind::kDepthwise;
   const Dim channels = site.symbols.Multiply(filter->dim(3), depthwise ? filter->dim(2) : 1);
   const Shape shape =
       Slide(site.symbols, image, conv.window, {filter->dim(0), filter->dim(1)}, channels);
-  Types types(conv.row_means ? 2 : 1, site.Finished(shape, conv.epilogue, filter_at + 1));
+  Types types(conv.row_means ? 2 : 1, site.Finished(shape, layer.epilogue));
   if (conv.row_means && types[1].shape) types[1].shape->end()[-2] = 1;
   return types;
 }
@@ -54,10 +54,9 @@ bool SpreadsWithinExamples(const Batched& batched) {
 }  // namespace
 
 Types Infer(const schema::Conv& conv, const Site& site) {
-  Shape image = {site.in[0]->dim(0), site.in[0]->dim(1), site.in[0]->dim(2), 1};
-  return Convolved(
-      conv, site,
-      site.Finished(image, conv.prologue, site.in.size() - EpilogueInputs(conv.prologue)), 1);
+  const auto [image, layer, more_parts, prologue] = OperandsOf(conv, site.in);
+  const Shape pixels = {image->dim(0), image->dim(1), image->dim(2), 1};
+  return Convolved(conv, site, site.Finished(pixels, prologue), layer);
 }
 
 bool KeepsExamplesApart(const schema::Conv& /*conv*/, const Batched& batched) {
@@ -65,12 +64,10 @@ bool KeepsExamplesApart(const schema::Conv& /*conv*/, const Batched& batched) {
 }
 
 Types Infer(const schema::ConvChain& chain, const Site& site) {
-  Types types = {{DType::kFloat, site.in[0]->shape}};
-  size_t next = 1;
-  for (const schema::Conv& stage : chain.stages) {
-    types = Convolved(stage, site, types[0], next);
-    next += 1 + EpilogueInputs(stage.epilogue);
-  }
+  const auto [image, stages] = OperandsOf(chain.stages, site.in);
+  Types types = {{DType::kFloat, image->shape}};
+  for (size_t i = 0; i < stages.size(); ++i)
+    types = Convolved(chain.stages[i], site, types[0], stages[i]);
   return types;
 }
 
@@ -87,12 +84,12 @@ bool KeepsExamplesApart(const schema::ConvTranspose& /*conv*/, const Batched& ba
 }
 
 Types Infer(const schema::Pool& pool, const Site& site) {
-  Dim channels = site.in[0]->dim(3);
-  for (const Value part : site.in.last(pool.parts - 1))
-    channels = site.symbols.Add(channels, part->dim(3));
-  const Shape shape = Slide(site.symbols, {DType::kFloat, site.in[0]->shape}, pool.window,
+  const auto [image, epilogue, more_parts] = OperandsOf(pool, site.in);
+  Dim channels = image->dim(3);
+  for (const Value part : more_parts) channels = site.symbols.Add(channels, part->dim(3));
+  const Shape shape = Slide(site.symbols, {DType::kFloat, image->shape}, pool.window,
                             {pool.size[0], pool.size[1]}, channels);
-  return {site.Finished(shape, pool.epilogue, 1)};
+  return {site.Finished(shape, epilogue)};
 }
 
 bool KeepsExamplesApart(const schema::Pool& /*pool*/, const Batched& batched) {

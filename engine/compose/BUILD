@@ -1,0 +1,8 @@
+load("//tools/bazel:layers.bzl", "layer")
+
+layer(
+    name = "compose",
+    deps = [
+        "//engine/ir",
+    ],
+)

@@ -1,0 +1,68 @@
+// What the compiler hands to the executor.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/schema/program.h"
+
+namespace zentf::schema {
+
+// _ZentfModule(inputs: Tin) -> (outputs: Tout), with the encoded Module as a string attribute.
+inline constexpr const char* kRegionOp = "_ZentfModule";
+inline constexpr const char* kInputTypesAttr = "Tin";
+inline constexpr const char* kOutputTypesAttr = "Tout";
+inline constexpr const char* kProgramAttr = "program";
+
+// A number that can be read off one of a module's inputs.
+struct Measure {
+  ZENTF_ENUM(Kind, kRank, kSize, kElement)
+  Kind kind = Kind::kRank;
+  int32_t input = 0;
+  int32_t index = 0;  // Of the axis, or of the element of an integer tensor.
+  ZENTF_FIELDS(kind, input, index)
+};
+
+// measure = offset + factor * (the product of `terms`)
+struct Assumption {
+  Measure measure;
+  int64_t offset = 0;
+  int64_t factor = 0;
+  std::vector<Measure> terms = {};
+  ZENTF_FIELDS(measure, offset, factor, terms)
+};
+
+// A program that is right for the inputs of which its assumptions hold.
+struct Version {
+  std::vector<Assumption> assumptions;
+  Program program;
+  ZENTF_FIELDS(assumptions, program)
+};
+
+struct Input {
+  DType dtype = DType::kFloat;
+  std::vector<int32_t> order = {};  // Of the host's axes in the program's tensor. None means as is.
+  ZENTF_FIELDS(dtype, order)
+};
+
+// An input that a call updates in place: at its end the input's memory holds this result.
+struct State {
+  int32_t input = 0;
+  int32_t result = 0;
+  ZENTF_FIELDS(input, result)
+};
+
+// A host may not enforce the sizes and ranks that it declares, so a module has versions that assume
+// less and less. The first whose assumptions hold is run. The last may do just what the host's
+// graph says, node by node. Then it also settles whether an input that another version has rejected
+// is at fault, and how.
+struct Module {
+  std::vector<Version> versions;
+  // The results that in the host's graph are views of an input. No other may share its memory.
+  std::vector<int32_t> views = {};
+  std::vector<State> states = {};  // Their results come after all the others.
+  std::vector<Input> inputs = {};  // Needed only for calls with executor::Buffers.
+  ZENTF_FIELDS(versions, views, states, inputs)
+};
+
+}  // namespace zentf::schema

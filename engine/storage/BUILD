@@ -1,0 +1,8 @@
+load("//tools/bazel:layers.bzl", "layer")
+
+layer(
+    name = "storage",
+    deps = [
+        "//engine/runtime",
+    ],
+)

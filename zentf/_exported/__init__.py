@@ -1,0 +1,1 @@
+"""zentf.export, which needs TensorFlow, and zentf.load, which needs only NumPy."""

@@ -1,0 +1,247 @@
+"""zentf.export."""
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from zentf import _library
+from zentf._call import errors, private, private_keras, sources
+from zentf._call.compiled import Compiled
+from zentf._call.observer import DependsOnSize
+from zentf._call.sources import Source
+from zentf._call.structure import put_together
+from zentf._call.tracing import Attempts, Trace
+from zentf._exported import examples as example_calls
+from zentf._exported import file, graph, nests
+from zentf._exported.examples import Example, Shape
+from zentf._failure import Failure, Refused, summary
+from zentf._fallbacks import NeedsOriginal
+from zentf._remedies import remedy
+
+_MOST_NAMED_NODES = 3  # Of one op and reason.
+_USUAL_REMEDY = "Do that before or after the exported model"
+
+
+class FixedSizes(UserWarning):
+    """An exported model takes only the sizes of its example."""
+
+
+@dataclasses.dataclass
+class _Function:
+    description: dict[str, Any]
+    graph: Any
+    tensors: set[str]
+
+
+def export(
+    model: Any,
+    path: str | os.PathLike[str],
+    examples: Sequence[Any],
+    precision: dict[str, str],
+    shapes: Mapping[str, Shape] | None = None,
+) -> None:
+    """`shapes` stand in for examples; see examples.prepare."""
+    if not tf.executing_eagerly():
+        raise RuntimeError("zentf.export traces its model, so it cannot be part of a graph")
+    file.check_target(Path(path))
+    compiled = Compiled(model, precision)  # It keeps the model's variables alive.
+    model, precision = compiled.original()
+    precision = _asked_by_environment() | precision
+    tensors = graph.Tensors()
+    first, *by_name = sources.ways_to_call(model)
+
+    def convert(source: Source, given: Sequence[Any], known: Mapping[str, Shape]) -> _Function:
+        example = example_calls.prepare(model, source, given, known)
+        return _most_open(model, source, example, precision, tensors)
+
+    with _generate_traceable():
+        functions = [convert(first, examples, shapes or {})]
+        # A SavedModel's signature may do more, such as parsing. Two graphs could not share state.
+        if by_name and not any(n.op == "AssignVariableOp" for n in functions[0].graph.node):
+            with contextlib.suppress(TypeError, ValueError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                functions.append(convert(by_name[0], (), shapes or {}))
+    arrays = {name: tensors.arrays[name] for each in functions for name in sorted(each.tensors)}
+    for index, each in enumerate(functions):
+        each.description["graph"] = f"graph/{index}"
+        serialised = each.graph.SerializeToString(deterministic=True)
+        arrays[each.description["graph"]] = np.frombuffer(serialised, np.uint8)
+    file.write(Path(path), [each.description for each in functions], arrays)
+
+
+def _asked_by_environment() -> dict[str, str]:
+    asked = {name: _library.text(f"private_{name}") for name in ("weights", "activations")}
+    return {name: value for name, value in asked.items() if value != "float32"}
+
+
+def _most_open(
+    model: Any,
+    source: Source,
+    example: Example,
+    precision: Mapping[str, str],
+    tensors: graph.Tensors,
+) -> _Function:
+    """Convert the first trace that succeeds, starting with the most open sizes."""
+    attempts = Attempts(source, example.structure, example.inputs)
+    if not source.is_built():
+        _call_once(source, example)
+    *more_open, last = example.shapes() if source.opens_sizes else [[*example.shapes()][-1]]
+
+    def convert(shapes: Sequence[Shape]) -> _Function:
+        try:
+            trace = attempts.with_shapes(shapes)
+        except NeedsOriginal:
+            _call_once(source, example)
+            trace = attempts.with_shapes(shapes)
+        return _convert(model, source, example, trace, precision, tensors)
+
+    why_fixed = None
+    for shapes in more_open:
+        try:
+            return convert(shapes)
+        except (DependsOnSize, Refused) as reason:
+            why_fixed = summary(reason)
+        except Exception as error:
+            if not errors.is_of_tracing(error):
+                raise
+            why_fixed = f"with open sizes it fails: {summary(errors.original(error))}"
+    try:
+        function = convert(last)
+    except DependsOnSize as reason:
+        raise Failure(
+            f"The model cannot be exported with open sizes: {reason}. Read them with tf.shape, "
+            "or give an example, whose sizes will then be fixed"
+        ) from None
+    except NeedsOriginal as reason:
+        raise Failure(f"The model cannot be exported: {reason}") from None
+    if why_fixed:
+        warnings.warn(
+            f"The exported model takes only the shapes {list(last)}: {why_fixed}",
+            FixedSizes,
+            stacklevel=5,
+        )
+    return function
+
+
+def _call_once(source: Source, example: Example) -> None:
+    """For a model that makes its variables at its first call."""
+    args, kwargs = put_together(example.structure, (tf.constant(x.value) for x in example.inputs))
+    source.call(*args, **kwargs)
+
+
+def _convert(
+    model: Any,
+    source: Source,
+    example: Example,
+    trace: Trace,
+    precision: Mapping[str, str],
+    tensors: graph.Tensors,
+) -> _Function:
+    outputs = trace.concrete.structured_outputs
+    if not outputs or any(map(private.is_composite, outputs)):
+        raise TypeError("An exported model must give dense tensors, and at least one")
+    stored = graph.stored_graph(trace.concrete, source.is_eager, precision, tensors)
+    serialised = stored.SerializeToString()
+    refusals = _library.json_of("private_refusals", serialised, ctypes.c_int64(len(serialised)))
+    if refusals is None:
+        raise Failure(f"The model cannot be exported: {_library.text('error')}")
+    if refusals:
+        raise Refused(_explanation(refusals))
+    named = (
+        n.attr[a].s.decode()
+        for n in stored.node
+        for a in ("shared_name", "_zentf_tensor")
+        if a in n.attr
+    )
+    return _Function(
+        _describe(model, source, example, trace), stored, set(named) & set(tensors.arrays)
+    )
+
+
+def _describe(model: Any, source: Source, example: Example, trace: Trace) -> dict[str, Any]:
+    slots = map(nests.Slot, range(sys.maxsize))
+    args, _ = put_together(example.structure, slots)
+    names = [*source.declare()]
+    if private_keras.is_layer(model):
+        names += sources.parameter_names(model.call)[1:]
+    names += [f"argument {i}" for i in range(len(names), len(args))]
+    parameters = [[name, nests.describe(each)] for name, each in zip(names, args, strict=False)]
+    is_layer = private_keras.is_layer(model) and "training" not in names[: len(args)]
+    results = nests.describe(put_together(trace.results, map(nests.Slot, range(sys.maxsize))))
+    # A key says more than a declared name, which Keras may have made up.
+    keys = {i: key for _, nest in parameters if "dict" in nest for i, key in nests.paths(nest, "")}
+    outputs = dict(
+        nests.paths(results, "" if results.keys() & {"dict", "record", "fields"} else "output")
+    )
+    return {
+        "inputs": _distinct([keys.get(i, each.name) for i, each in enumerate(example.inputs)]),
+        "outputs": _distinct([outputs[index] for index in range(len(outputs))]),
+        "parameters": parameters,
+        "options": [["training", {"constant": False}]] if is_layer else [],
+        "results": results,
+    }
+
+
+def _distinct(names: list[str]) -> list[str]:
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name}#{i}" for i, name in enumerate(names)]
+
+
+def _explanation(refusals: list[dict[str, Any]]) -> str:
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for node in refusals:
+        groups.setdefault((node["op"], node["reason"], remedy(node) or _USUAL_REMEDY), []).append(
+            node["node"]
+        )
+    lines = []
+    for (op, reason, advice), names in groups.items():
+        listed = ", ".join(f"'{name}'" for name in names[:_MOST_NAMED_NODES])
+        more = len(names) - _MOST_NAMED_NODES
+        lines.append(f"  {op} {listed}{f' and {more} more' * (more > 0)}: {reason}. {advice}.")
+    ops = ", ".join(dict.fromkeys(op for op, _, _ in groups))
+    return "\n".join(
+        [
+            f"The model cannot run without TensorFlow, because of {ops}:",
+            *lines,
+            "zentf.compile runs any model, and leaves such nodes to TensorFlow.",
+        ]
+    )
+
+
+@contextlib.contextmanager
+def _generate_traceable() -> Iterator[None]:
+    """Let keras-hub's `generate` be traced. It ends by turning its tensors into NumPy arrays.
+
+    Other threads, which call it eagerly, meet no change. A trace also gets a function of its own,
+    since the model would keep one with open sizes and use it later.
+    """
+    if "keras_hub" not in sys.modules:
+        yield
+        return
+    task = sys.modules["keras_hub"].models.CausalLM
+    finish, make = task._normalize_generate_outputs, task.make_generate_function
+
+    @private.unconverted
+    def finish_unless_traced(self: Any, outputs: Any, is_scalar: bool) -> Any:
+        return finish(self, outputs, is_scalar) if tf.executing_eagerly() else outputs[0]
+
+    @private.unconverted
+    def make_unless_traced(self: Any) -> Any:
+        return make(self) if tf.executing_eagerly() else self.generate_step
+
+    task._normalize_generate_outputs = finish_unless_traced
+    task.make_generate_function = make_unless_traced
+    try:
+        yield
+    finally:
+        task._normalize_generate_outputs, task.make_generate_function = finish, make
