@@ -20,7 +20,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
 PACKAGE_FILES := $(shell find engine tensorflow_plugin zentf tools -type f -not -name '*.pyc')
 CPP_FILES = $(shell find engine tensorflow_plugin zentf tests examples java/src \
-	-name '*.cc' -o -name '*.h' -o -name '*.java')
+	-name '*.c' -o -name '*.cc' -o -name '*.h' -o -name '*.java')
 
 # What the system lacks comes from conda-forge.
 TOOLS := $(CURDIR)/build/tools
@@ -144,7 +144,7 @@ test-java: java-tools .venv/zentf.stamp $(EXAMPLE_MODEL)/scores.txt
 benchmark-hosts: environment java-package $(EXAMPLE_MODEL)/scores.txt
 	$(WITH_JAVA) $(BIN)/python -m benchmarks.hosts $(EXAMPLE_MODEL)
 
-$(EXAMPLE_MODEL)/scores.txt: examples/wide_and_deep.py .venv/tensorflow.stamp
+$(EXAMPLE_MODEL)/scores.txt: examples/wide_and_deep.py .venv/zentf.stamp
 	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python $< $(EXAMPLE_MODEL) > /dev/null
 
 # Setting up

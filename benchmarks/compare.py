@@ -63,6 +63,7 @@ ENGINES = {
     ),
     "zentf": Engine(),
     "zentf-compile": Engine("compile"),
+    "zentf-loaded": Engine("loaded"),
     **{f"zentf-{name}": Engine(env=env) for name, env in PRECISIONS.items()},
     **{f"zentf-compile-{name}": Engine("compile", env) for name, env in PRECISIONS.items()},
 }

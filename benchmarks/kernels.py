@@ -69,11 +69,16 @@ CASES = [
 def ours(case: Case, x: np.ndarray, weights: np.ndarray, threads: int) -> Call:
     import _zentf
 
-    if weights.ndim == 2:
-        kernel = _zentf.matmul(weights)
-    else:
-        kernel = _zentf.conv(weights, stride=case.stride, depthwise=case.depthwise)
-    return lambda: kernel(x, threads=threads)
+    kind = "Depthwise" if case.depthwise else "Ordinary"
+    window = f"strides=[{case.stride},{case.stride}] same"
+    operation = "MatMul" if weights.ndim == 2 else f"Conv{{{kind} window={{{window}}}}}"
+    model = _zentf.Model(f"""
+        %x = input : Float{list(x.shape)}
+        %w = weight : Float{list(weights.shape)}
+        %y = {operation}(%x, %w)
+        return %y
+    """)
+    return lambda: model(x, weights, threads=threads, version=0)[0]
 
 
 def stock(case: Case, x: np.ndarray, weights: np.ndarray, _: int) -> Call:

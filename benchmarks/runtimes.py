@@ -31,6 +31,20 @@ def compiled(folder: Path, inputs: list[np.ndarray]) -> Call:
     return lambda: serve(*inputs)
 
 
+def zentf_file(folder: Path) -> str:
+    path = folder / "model.zentf"
+    if not path.exists():
+        command = [sys.executable, "-m", "zentf", "export", folder / "saved_model", path]
+        subprocess.run([*map(str, command), "--signature", "serve"], check=True, stdout=sys.stderr)
+    return str(path)
+
+
+def loaded(folder: Path, inputs: list[np.ndarray]) -> Call:
+    model = zentf.load(zentf_file(folder))
+    feeds = dict(zip(sorted(model.inputs), inputs, strict=True))
+    return lambda: next(iter(model(**feeds).values()))
+
+
 def restore_gelu(path: Path) -> None:
     """ONNX has no Erfc, so turn 0.5 x Erfc(-x / sqrt 2) into the peers' own fused Gelu."""
     import onnx
@@ -114,6 +128,7 @@ RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
     "tensorflow": tensorflow,
     "xla": lambda folder, inputs: tensorflow(folder, inputs, xla=True),
     "compile": compiled,
+    "loaded": loaded,
     "onnxruntime": onnxruntime,
     "onnxruntime-int8": lambda folder, inputs: onnxruntime(folder, inputs, 8),
     "onnxruntime-int4": lambda folder, inputs: onnxruntime(folder, inputs, 4),

@@ -1,4 +1,4 @@
-"""Score Parquet files with a Keras model on Ray Data, here or on the cluster at RAY_ADDRESS.
+"""Score Parquet files with a model on Ray Data, here or on the cluster at RAY_ADDRESS.
 
 Each input of the model needs a column of its name. The output has all the columns, and "score".
 """
@@ -8,11 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import ray
-
-import zentf
+from ray_model import HELP, open_model
 
 
 class Scorer:
@@ -27,16 +25,14 @@ class Scorer:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a .keras file of a model with one output")
+    parser.add_argument("model", type=Path, help=HELP)
     parser.add_argument("source", help="a Parquet file or folder, or a URL that all nodes can read")
     parser.add_argument("target", help="the folder for the results")
     parser.add_argument("--batch", type=int, default=1024)
     parser.add_argument("--cores", type=int, default=1, help="for each copy of the model")
     args = parser.parse_args()
 
-    original = keras.saving.load_model(args.model, compile=False)
-    inputs = {x.name: x for x in original.inputs}
-    model = zentf.compile(keras.Model(inputs, original.outputs[0]))  # It travels with its weights.
+    model, inputs, _ = open_model(args.model)
 
     ray.init()
     rows = ray.data.read_parquet(args.source)

@@ -1,4 +1,4 @@
-"""Serve a Keras model over HTTP with Ray Serve, here or on the cluster at RAY_ADDRESS.
+"""Serve a model over HTTP with Ray Serve, here or on the cluster at RAY_ADDRESS.
 
 POST one example, as {"INPUT NAME": [...], ...}, and get {"score": [...]}. Requests that arrive
 together run as one batch.
@@ -11,42 +11,42 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 from ray import serve
+from ray_model import HELP, Specs, open_model
 from starlette.requests import Request
 from starlette.responses import JSONResponse
-
-import zentf
 
 MOST_BYTES = 16 << 20
 
 Example = dict[str, np.ndarray]
 
 
-def read_example(body: bytes, specs: dict[str, tf.TensorSpec]) -> Example:
+def read_example(body: bytes, specs: Specs) -> Example:
     fields = json.loads(body)
     if not isinstance(fields, dict) or set(fields) != set(specs):
         raise ValueError(f"expected a JSON object with the keys {sorted(specs)}")
     example = {}
-    for name, spec in specs.items():
+    for name, ((_, *shape), dtype) in specs.items():
         try:
             given = np.asarray(fields[name])
             with np.errstate(over="raise"):
-                example[name] = given.astype(spec.dtype.as_numpy_dtype, casting="same_kind")
-            if spec.dtype.is_integer and not np.array_equal(example[name], given):
+                example[name] = given.astype(dtype, casting="same_kind")
+            if dtype.kind in "iu" and not np.array_equal(example[name], given):
                 raise ValueError("a number is out of range")
-            spec.shape[1:].assert_is_compatible_with(given.shape)
+            sizes = zip(shape, given.shape, strict=False)
+            if given.ndim != len(shape) or any(wanted not in (None, n) for wanted, n in sizes):
+                raise ValueError(f"its shape is {list(given.shape)}")
         except (TypeError, ValueError, FloatingPointError) as error:
-            wanted = f"{spec.dtype.name} of shape {spec.shape[1:].as_list()}"
-            raise ValueError(f"'{name}' must be {wanted}: {error}") from None
+            raise ValueError(f"'{name}' must be {dtype} of shape {shape}: {error}") from None
     return example
 
 
 class Service:
-    def __init__(self, model: Callable[..., Any], specs: dict[str, tf.TensorSpec]) -> None:
-        self.model, self.specs = model, specs
+    def __init__(
+        self, model: Callable[..., Any], specs: Specs, rejections: tuple[type[Exception], ...]
+    ) -> None:
+        self.model, self.specs, self.rejections = model, specs, rejections
 
     async def __call__(self, request: Request) -> JSONResponse:
         body = bytearray()
@@ -68,7 +68,7 @@ class Service:
     def score(self, examples: list[Example]) -> list[dict[str, Any]]:
         try:
             scores = self.model({n: np.stack([each[n] for each in examples]) for n in self.specs})
-        except (ValueError, tf.errors.InvalidArgumentError) as error:
+        except self.rejections as error:
             if len(examples) == 1:
                 return [{"error": str(error)}]
             # Their lengths differ, or one has an id out of range. It must not fail the others.
@@ -79,17 +79,14 @@ class Service:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="a .keras file of a model with one output")
+    parser.add_argument("model", type=Path, help=HELP)
     parser.add_argument("--host", default="127.0.0.1", help="0.0.0.0 opens it to the network")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--replicas", type=int, default=1)
     parser.add_argument("--cores", type=int, default=1, help="for each replica")
     args = parser.parse_args()
 
-    original = keras.saving.load_model(args.model, compile=False)
-    inputs = {x.name: x for x in original.inputs}
-    model = zentf.compile(keras.Model(inputs, original.outputs[0]))  # It travels with its weights.
-    specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in inputs.items()}
+    opened = open_model(args.model)
 
     serve.start(http_options={"host": args.host, "port": args.port})
     deployment = serve.deployment(
@@ -98,7 +95,7 @@ def main() -> None:
         max_ongoing_requests=128,  # Two batches.
         ray_actor_options={"num_cpus": args.cores},  # zentf obeys it, through OMP_NUM_THREADS.
     )
-    serve.run(deployment.bind(model, specs), blocking=True)
+    serve.run(deployment.bind(*opened), blocking=True)
 
 
 if __name__ == "__main__":

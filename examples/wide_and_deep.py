@@ -1,7 +1,8 @@
-"""Export a Wide & Deep click model for the C++ and Java examples to serve.
+"""Export a Wide & Deep click model for the C, C++ and Java examples to serve.
 
-FOLDER gets saved_model/, a batch of requests (numbers.txt and ids.txt, one request on each line),
-and scores.txt with the answers that Python gives without the plugin.
+FOLDER gets saved_model/ for TensorFlow, model.zentf for hosts without it, a batch of requests
+(numbers.txt and ids.txt, one request on each line), and scores.txt with
+ the answers that Python gives without the plugin.
 """
 
 import argparse
@@ -10,6 +11,8 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+
+import zentf
 
 NUMBERS, FIELDS, VOCABULARY, BATCH = 13, 26, 50_000, 64
 
@@ -36,6 +39,7 @@ def export(folder: Path) -> None:
         [tf.TensorSpec(each.shape, each.dtype, each.name) for each in model.inputs],
     )
     archive.write_out(str(folder / "saved_model"))
+    zentf.export(model, folder / "model.zentf")
 
     generator = np.random.default_rng(0)
     numbers = 5 * generator.standard_normal((BATCH, NUMBERS), np.float32)

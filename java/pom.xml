@@ -7,7 +7,7 @@
   <groupId>zentf</groupId>
   <artifactId>zentf</artifactId>
   <version>0.1.0</version>
-  <description>The zentf plugin for TensorFlow-Java. Not AMD's package.</description>
+  <description>The zentf plugin for TensorFlow-Java, and its exported models. Not AMD's package.</description>
 
   <properties>
     <!-- Where libzentf.so is. The Makefile names the installed one. -->
@@ -101,6 +101,7 @@
           <environmentVariables>
             <!-- Caps nothing, but keeps the plugin active on a CPU with only the portable kernels. -->
             <ZENTF_ISA>avx512_bf16</ZENTF_ISA>
+            <ZENTF_CACHE_DIR>${project.build.directory}/cache</ZENTF_CACHE_DIR>
           </environmentVariables>
         </configuration>
         <executions>

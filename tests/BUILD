@@ -52,7 +52,10 @@ OTHER_TESTS = glob(
     ("native_harness", HARNESS, ["-DZENTF_WITHOUT_SIMDE"], []),
     ("sliced_tests", SLICE, ["-O0"], ["//tensorflow_plugin:direct_call_api"]),
     ("kernel_tests", KERNEL_TESTS, ["-O0"], []),
-    ("other_tests", OTHER_TESTS, ["-O0"], ["//tensorflow_plugin/pass"]),
+    ("other_tests", OTHER_TESTS, ["-O0"], [
+        "//tensorflow_plugin/exported",
+        "//tensorflow_plugin/pass",
+    ]),
 ]]
 
 # One binary, so that the kernels are linked once.

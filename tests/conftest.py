@@ -2,6 +2,7 @@
 
 import os
 import random
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ pytest.register_assert_rewrite("tests.support")
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("ZENTF_VERIFY", "1")
+_cache = tempfile.TemporaryDirectory(prefix="zentf-cache-")  # It goes with the process.
+os.environ["ZENTF_CACHE_DIR"] = _cache.name
 
 # With only the portable back end, the plugin leaves graphs alone unless it is asked.
 if not {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split()):

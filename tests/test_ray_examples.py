@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import zentf
 from tests.call.common import tower_inputs, two_towers
 from tests.support import ROOT, assert_close, run_python
 from tests.support.graphs import stock
@@ -33,6 +34,7 @@ def case(tmp_path_factory):
     model = keras.Model(towers.input, towers.output["hidden"])
     path = tmp_path_factory.mktemp("ray") / "model.keras"
     model.save(path)
+    zentf.export(model, path.with_suffix(".zentf"))
     inputs = tower_inputs(ROWS)
     with stock():
         expected = model(inputs).numpy()
@@ -51,17 +53,18 @@ def case(tmp_path_factory):
         yield SimpleNamespace(model=path, inputs=inputs, expected=expected)
 
 
-def test_parquet_files_are_scored_as_stock_does(case, tmp_path):
+@pytest.mark.parametrize("suffix", [".keras", pytest.param(".zentf", marks=pytest.mark.slow)])
+def test_parquet_files_are_scored_as_stock_does(case, tmp_path, suffix):
     table = pa.table({"row": np.arange(ROWS)} | {k: v.tolist() for k, v in case.inputs.items()})
     (tmp_path / "in").mkdir()
     for first in (0, ROWS // 2):
         pq.write_table(table.slice(first, ROWS // 2), tmp_path / "in" / f"{first}.parquet")
-    arguments = (case.model, tmp_path / "in", tmp_path / "out", "--batch", 16)
+    arguments = (case.model.with_suffix(suffix), tmp_path / "in", tmp_path / "out", "--batch", 16)
     log = run_python("examples/ray_score.py", *arguments).stderr
     scored = pq.read_table(tmp_path / "out").sort_by("row").to_pydict()
     assert scored["row"] == list(range(ROWS))
     assert_close(np.array(scored["score"]), case.expected)
-    assert "the thread budget is 1," in log
+    assert ("the thread budget is 1," in log) == (suffix == ".keras")  # The plugin says that.
 
 
 def post(port, body):
@@ -76,11 +79,12 @@ def post(port, body):
         return None, str(error)
 
 
-@pytest.fixture(scope="module")
-def port(case):
+@pytest.fixture(scope="module", params=[".zentf", pytest.param(".keras", marks=pytest.mark.slow)])
+def port(case, request):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         free = probe.getsockname()[1]
-    command = [sys.executable, "examples/ray_serve.py", case.model, "--port", str(free)]
+    model = case.model.with_suffix(request.param)
+    command = [sys.executable, "examples/ray_serve.py", model, "--port", str(free)]
     # A shell's background job, and so its children, would ignore the interrupt.
     interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, cwd=ROOT, preexec_fn=interruptible) as service:

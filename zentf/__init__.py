@@ -1,7 +1,8 @@
 """A TensorFlow plugin that runs ordinary models faster on AMD CPUs.
 
 TensorFlow finds the plugin by itself. This package makes calls cheaper too, exports models that run
-without TensorFlow, and reports on the plugin. Importing it imports no TensorFlow and patches nothing.
+without TensorFlow, and reports on the plugin. Importing it imports no TensorFlow and patches
+nothing.
 """
 
 import functools

@@ -8,8 +8,7 @@
 //
 //   const executor::Buffer inputs[] = {
 //       {DType::kFloat, {8, 32}, rows},
-//       {.dtype = DType::kFloat, .shape = {32, 64}, .data = weights, .key = {.id = 1, .version =
-//       0}},
+//       {DType::kFloat, {32, 64}, weights, /*strides=*/{}, {.id = 1, .version = 0}},
 //   };
 //   const std::vector<steps::Tensor> outputs = model.Run({.threads = 4}, inputs);
 //

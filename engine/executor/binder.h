@@ -1,3 +1,12 @@
+// A binding is what a program has derived from one set of weights: the results of its recipes, and
+// their packed forms.
+//
+// Take a convolution with a batch norm. One recipe passes the filter on, so that it may be packed,
+// and another computes scale / sqrt(variance + epsilon). The first call runs both, and holds their
+// sources. Later calls only check that they bring the same sources. If the variance is then
+// updated, the next call finds the filter's part still good, runs the second recipe again, and
+// makes a new binding of the two parts. The old binding lives until the calls that use it have
+// ended.
 #pragma once
 
 #include <atomic>

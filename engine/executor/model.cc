@@ -115,7 +115,7 @@ void Model::Run(const Context& context, Arguments inputs, Outputs outputs) {
   Version& last = versions_.back();
   Require(std::ssize(inputs) == last.source.program.inputs &&
               std::ssize(outputs) == last.source.program.outputs(),
-          "The region's program does not fit its inputs and outputs");
+          "The program does not fit its inputs and outputs");
   CountCalls(context.workspace(), kRegionOpIndex, 1);
   const auto holds = [&](const Version& version) {
     return Broken(version.source, inputs) == nullptr;

@@ -2,6 +2,11 @@
 // for it. So once a loop has settled, one iteration is recorded: each value gets an address of its
 // own, and each step becomes an action that is tied to those. The kernels, and so the bits, are the
 // same as in an ordinary iteration.
+//
+// Take the body `h = tanh(h @ w + x[t])`. An ordinary iteration checks the shapes of h and w, plans
+// the product and allocates its result. The recording keeps that plan with the addresses of h, w
+// and the result, so a replay goes straight to the kernel. If h changes its shape, as a growing
+// sequence would, the replay ends and ordinary iterations go on from there.
 #pragma once
 
 #include <cstdint>

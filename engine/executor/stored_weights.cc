@@ -131,6 +131,8 @@ class StoredForms : public PackedForms::Store {
       entry = writer.AddTo(context, *cache_, key);
       ReleaseOriginal();
       if (entry == nullptr) return made;
+      made.clear();
+      ReleaseIdleWeightPages();
     }
     EntryReader reader(entry);
     PackedForms::Matrices matrices(reader.Take<size_t>());
@@ -168,6 +170,8 @@ std::vector<Tensor> StoredWeights::Results(const Context& context, std::span<con
     entry = writer.AddTo(context, *cache_, key_);
     for (const Tensor& source : sources) storage::ReleaseIfMapped(source.data, source.bytes());
     if (entry == nullptr) return made;
+    made.clear();
+    ReleaseIdleWeightPages();
   }
   EntryReader reader(entry);
   std::vector<Tensor> results(reader.Take<size_t>());

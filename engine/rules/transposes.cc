@@ -10,6 +10,7 @@
 // component is changed as a whole, and only if fewer elements are transposed afterwards. Deciding
 // node by node would go wrong at residual connections, where one tensor has two readers.
 #include <algorithm>
+#include <iterator>
 #include <optional>
 #include <set>
 
@@ -36,6 +37,13 @@ bool MovesWindow(const Node& node) {
   return As<schema::Conv>(node) || As<schema::ConvTranspose>(node) || As<schema::Pool>(node) ||
          As<schema::Resize>(node) || As<schema::Conv3D>(node) ||
          As<schema::ConvTranspose3D>(node) || As<schema::Pool3D>(node);
+}
+
+// Products and attention read a transposed operand in place, so moving its transpose gains nothing.
+std::optional<Axes> CostlyPermutationOf(const Node& node) {
+  const auto is_product = [](const Node* user) { return As<schema::MatMul>(*user) != nullptr; };
+  const std::optional<Axes> axes = PermutationOf(node);
+  return axes && !std::ranges::all_of(node.outputs[0].users, is_product) ? axes : std::nullopt;
 }
 
 Value FillValueOf(Value value) {
@@ -211,6 +219,13 @@ class Component {
   // Each node gets a transpose on either side. Those between two members cancel as they are built.
   void Permute() {
     std::ranges::sort(members_, {}, [](const auto& member) { return member.first->position; });
+    std::vector<Node*> transposed_readers;
+    for (const auto& [node, permuted] : members_) {
+      for (const Output& output : node->outputs) {
+        std::ranges::copy_if(output.users, std::back_inserter(transposed_readers),
+                             [](const Node* user) { return PermutationOf(*user).has_value(); });
+      }
+    }
     for (auto& [node, permuted] : members_) {
       builder_.SetContext(node->name, node->scope);
       for (const size_t index : permuted.tensors)
@@ -222,6 +237,13 @@ class Component {
         builder_.Replace(node->output(port),
                          HasAllAxes(result) ? builder_.Transpose(result, Inverse(axes_)) : result);
       }
+    }
+    // At once, since the next component would take a pair that cancels for work to be saved.
+    for (Node* reader : transposed_readers) {
+      if (!reader->attached) continue;
+      builder_.SetContext(reader->name, reader->scope);
+      builder_.Replace(reader->output(),
+                       builder_.Transpose(reader->inputs[0], *PermutationOf(*reader)));
     }
   }
 
@@ -247,14 +269,14 @@ class Component {
   }
 
   bool IsReadTransposed(Value value) const {
-    return std::ranges::any_of(value->users,
-                               [&](const Node* user) { return PermutationOf(*user) == axes_; });
+    return std::ranges::any_of(
+        value->users, [&](const Node* user) { return CostlyPermutationOf(*user) == axes_; });
   }
 
   // By a node that is neither a member nor a transpose, which would merge with a new one.
   bool IsReadAsItIs(Value value) const {
     return std::ranges::any_of(
-        value->users, [&](const Node* user) { return !Has(user) && !PermutationOf(*user); });
+        value->users, [&](const Node* user) { return !Has(user) && !CostlyPermutationOf(*user); });
   }
 
   // These two count the transposes of the value that go, less those that come.

@@ -211,6 +211,8 @@ std::shared_ptr<void> CountAsWeights(std::shared_ptr<const void> owner, size_t b
   return {&total, [&total, bytes, kept = std::move(owner)](void*) { total -= bytes; }};
 }
 
+void ReleaseIdleWeightPages() { GetArenas().weights.Trim(); }
+
 size_t LiveActivationBytes() {
   size_t bytes = 0;
   for (Workspace& workspace : GetArenas().activations) bytes += workspace.arena.live_bytes();

@@ -63,6 +63,9 @@ std::shared_ptr<void> AllocateWeights(size_t bytes);
 // long as the result lives, which keeps `owner` alive.
 std::shared_ptr<void> CountAsWeights(std::shared_ptr<const void> owner, size_t bytes);
 
+// The pages of freed weights are otherwise kept for the next update.
+void ReleaseIdleWeightPages();
+
 // Bytes that are allocated and not yet freed.
 size_t LiveActivationBytes();
 size_t LiveWeightBytes();

@@ -103,6 +103,10 @@ SmallVector<int, 2> Team::FewerThan(int threads) const {
   return fewer;
 }
 
+// A team that straddles two clusters passes its activations between their caches, so teams end at
+// the ends of clusters even if that makes them unequal. Take three clusters of 8 seats. Two parts
+// get 8 and 16 seats. Of four parts, 1.33 are due at the end of the first cluster and 2.67 at the
+// end of the second. Those round to 1 and 3, so the teams have 8, 4, 4 and 8 seats.
 SmallVector<Team> Team::Split(int parts) const {
   if (parts == 1) return {*this};
   const SmallVector<Piece, 24> pieces = Pieces();
@@ -163,6 +167,10 @@ Launch Team::Spread(int64_t tasks, double task_cycles) const {
                   [&](int threads) { return Estimate(threads, tasks, task_cycles); });
 }
 
+// This is max-min fair sharing. Take 16 seats, and callers that could use 2, 16 and 16. An even
+// share is 5, which is more than the first needs. It gets its 2 at the far end, and the level rises
+// to 7 for the other two. Every caller computes this from the same roster, so their teams never
+// overlap, and nobody has to hand out seats.
 Team Divide(const Team& all, std::span<const int> demands, int others, int index) {
   if (std::ssize(demands) + others >= all.threads()) return {};
   // Each that leaves part of its even share unused raises the share of the rest. The most

@@ -27,8 +27,8 @@ void Transfer(Stream& stream, T& value) {
   } else if constexpr (std::is_same_v<T, Operation>) {
     auto index = static_cast<uint8_t>(value.index());
     Transfer(stream, index);
-    Require(index < std::size(kOperationNames), "The region's program has an unknown operation");
-    Require(++stream.nesting <= kMaxNesting, "The region's program is nested too deeply");
+    Require(index < std::size(kOperationNames), "The program has an unknown operation");
+    Require(++stream.nesting <= kMaxNesting, "The program is nested too deeply");
     if (index != value.index()) value = BlankOperation(index);
     std::visit([&](auto& alternative) { Transfer(stream, alternative); }, value);
     --stream.nesting;
@@ -56,7 +56,7 @@ struct Reader {
   std::string_view bytes;
   int nesting = 0;
 
-  void Expect(size_t size) const { Require(size <= bytes.size(), "The region's program is cut"); }
+  void Expect(size_t size) const { Require(size <= bytes.size(), "The program is cut"); }
   void Bytes(void* data, size_t size) {
     Expect(size);
     std::memcpy(data, bytes.data(), size);

@@ -8,12 +8,6 @@
 
 namespace zentf::schema {
 
-// _ZentfModule(inputs: Tin) -> (outputs: Tout), with the encoded Module as a string attribute.
-inline constexpr const char* kRegionOp = "_ZentfModule";
-inline constexpr const char* kInputTypesAttr = "Tin";
-inline constexpr const char* kOutputTypesAttr = "Tout";
-inline constexpr const char* kProgramAttr = "program";
-
 // A number that can be read off one of a module's inputs.
 struct Measure {
   ZENTF_ENUM(Kind, kRank, kSize, kElement)
@@ -33,6 +27,11 @@ struct Assumption {
 };
 
 // A program that is right for the inputs of which its assumptions hold.
+//
+// Take `x + y`, where both are declared as [1, 8]. Rules may then treat the sum as one of equal
+// shapes, so the first version assumes size(x, 0) = 1, size(y, 0) = 1 and so on. A host that does
+// not enforce its declarations may bring an x of [3, 8]. That call passes over the first version,
+// and runs one that was compiled without those sizes, and so broadcasts y.
 struct Version {
   std::vector<Assumption> assumptions;
   Program program;

@@ -234,7 +234,7 @@ Implementation ImplementationOf(const schema::Integer& integer) {
     case kRange:
       return {Count};
   }
-  Reject("The region's program has an unknown integer operation");
+  Reject("The program has an unknown integer operation");
 }
 
 }  // namespace

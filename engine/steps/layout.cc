@@ -224,7 +224,7 @@ Operator Make(const schema::Layout& layout) {
     case kEnsureShape:
       return EnsureShape;
   }
-  Reject("The region's program has an unknown layout operation");
+  Reject("The program has an unknown layout operation");
 }
 
 Operator Make(const schema::Squeeze& squeeze) {

@@ -210,7 +210,7 @@ auto FunctionFor(schema::List::Kind kind) {
     case kStack:
       return &Stack;
   }
-  Reject("The region's program has an unknown list operation");
+  Reject("The program has an unknown list operation");
 }
 
 }  // namespace

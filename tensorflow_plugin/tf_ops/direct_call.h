@@ -3,7 +3,12 @@
 // Each run through TensorFlow offers the region and its weights. While we hold a variable's value,
 // an update gives the variable another buffer, so one comparison tells whether ours is current.
 //
-// That update also copies the whole value, which is too much for one row of an embedding table. So
+// Take three calls of a dense layer, with `w.assign(...)` after the second. The first goes through
+// TensorFlow, whose kernel offers us the region and w's buffer. The second finds that buffer still
+// in the variable, and runs the region on the caller's arrays. The third finds another and
+// declines, so Python makes it through TensorFlow, which offers the new buffer.
+//
+// An update also copies the whole value, which is too much for one row of an embedding table. So
 // a large variable from which the region derives nothing is not held, but borrowed for each call.
 // So is a table of any size that is in copy-on-read mode, in which updates are written in place.
 #pragma once

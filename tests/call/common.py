@@ -10,7 +10,7 @@ import zentf
 from tests.support import kernel_calls
 from zentf import _fallbacks
 from zentf._call import private
-from zentf._call.tracing import _Attempts
+from zentf._call.tracing import Attempts
 
 
 def mlp(keras, width=8):
@@ -68,9 +68,7 @@ def observing():
     """Yield a Counter of the block's "traces", calls into "tensorflow" and "regions" run."""
     counts = Counter()
     with (
-        mock.patch.object(
-            _Attempts, "_trace", autospec=True, side_effect=_Attempts._trace
-        ) as trace,
+        mock.patch.object(Attempts, "_trace", autospec=True, side_effect=Attempts._trace) as trace,
         mock.patch.object(private, "execute", side_effect=private.execute) as execute,
         kernel_calls() as kernels,
     ):

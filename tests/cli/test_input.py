@@ -165,7 +165,7 @@ def test_a_file_that_is_no_model(zentf, tmp_path, command, name, contents, cause
         (["--shape", "ids=-1,6"], "expected whole numbers"),
         (["--shape", "ids=" + "9" * 5000], "a size is too large"),
         (["--tolerance", "inf"], "--tolerance inf: expected a finite number"),
-        (["--signature", "serve"], "a Keras model has none"),
+        (["--signature", "serve"], "this model has none"),
         (["--inputs", "missing.npz"], "missing.npz: no such file"),
         (["--inputs", "README.md"], "README.md: the file is cut short, or is not a .npz file"),
         (["--inputs", "x.npz", "--batch", "2"], "leave out --batch"),
@@ -224,7 +224,7 @@ def test_a_keras_folder_that_is_not_whole(files, tmp_path, part):
 
 
 def test_a_keras_folder_has_no_signature(files):
-    assert "a Keras model has none" in refusal(files.unzipped, signature="serve")
+    assert "this model has none" in refusal(files.unzipped, signature="serve")
 
 
 def test_archives_that_hold_something_else(tmp_path):

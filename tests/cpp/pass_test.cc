@@ -60,7 +60,7 @@ TEST(Pass, LeavesOtherDevicesAlone) {
         "/job:localhost/replica:0/task:0/device:XLA_CPU:0", "/device:CPU:0", ""}) {
     EXPECT_EQ(pass::Optimize(DenseLayerOn(device).Request()).graph, std::nullopt) << device;
   }
-  EXPECT_NE(pass::Optimize(DenseLayerOn(kGpu).Request()).report.find("not placed on a CPU"),
+  EXPECT_NE(pass::Optimize(DenseLayerOn(kGpu).Request()).report.Text().find("not placed on a CPU"),
             std::string::npos);
 }
 
@@ -77,7 +77,7 @@ TEST(Pass, GathersOnlyFromAVariableThatItCanLock) {
   request.variables_are_accessible = false;
   const pass::Result left = pass::Optimize(request);
   EXPECT_EQ(left.graph, std::nullopt);
-  EXPECT_NE(left.report.find("locks a variable"), std::string::npos) << left.report;
+  EXPECT_NE(left.report.Text().find("locks a variable"), std::string::npos) << left.report.Text();
 }
 
 TEST(Pass, TakesOnlyTasksThatAreKnownToHaveThePlugin) {

@@ -110,7 +110,7 @@ TEST(RegionCodec, RejectsWhatTheKernelsRelyOn) {
       [](Module& module) { ProgramOf(module).steps[0].outputs = 3; },
       [](Module& module) { InnerStep(module).inputs = {0}; },
       [](Module& module) { InnerStep(module).inputs = {0, 2}; },
-      [](Module& module) { InnerStep(module).operation = Weights{{2, {}, {0}}}; },
+      [](Module& module) { InnerStep(module).operation = schema::Weights{{2, {}, {0}}}; },
       [](Module& module) { InnerStep(module).operation = ConvChain(); },
       [](Module& module) { ConvOf(module).window.strides[1] = 0; },
       [](Module& module) { ConvOf(module).kind = static_cast<Conv::Kind>(2); },

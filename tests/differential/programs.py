@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests.differential import (
+    channels_first,
     control_flow,
     data,
     fewer_bits,
@@ -49,8 +50,12 @@ SHIPPED = [
 ]  # fmt: skip
 
 # A seed's bits above the 32nd choose a further list of steps, so a new list spoils no old seed.
-SEED_BITS = 34
-FURTHER = {1: SHIPPED + PLAIN[1::3], 2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS}
+SEED_BITS = 35
+FURTHER = {
+    1: SHIPPED + PLAIN[1::3], 2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS,
+    4: [channels_first.network, channels_first.network, steps.transpose],
+    5: SHIPPED, 6: FEWER_BITS + SELECTIONS,
+}  # fmt: skip
 
 
 @dataclass

@@ -1,10 +1,13 @@
 """The ways to run a program as a graph."""
 
 import random
+import tempfile
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
+
+import zentf
 
 
 @dataclass
@@ -19,6 +22,8 @@ def run(program, mode, plugin=True):
     try:
         if mode.endswith("session"):
             return [Call({}, run_session(program, mode.startswith("bare"), plugin))]
+        if mode.startswith("exported") and plugin and (result := run_exported(program)):
+            return [Call({}, result)]
         for call in run_function(program, mode):
             calls.append(call)
     except (tf.errors.OpError, ValueError) as error:
@@ -30,14 +35,35 @@ def provider(program, tensors):
     return lambda at: tensors[at] if at in tensors else tf.constant(program.operands[at].values)
 
 
-def run_function(program, mode):
-    choices = random.Random(str(program.seeds))
+def as_function(program):
+    """Return a function of the fed operands, and its variables."""
     fed = program.of_kind("fed")
     variables = {at: tf.Variable(each.values) for at, each in program.of_kind("variable").items()}
 
     def function(*inputs):
         return program.build(provider(program, variables | dict(zip(fed, inputs, strict=True))))
 
+    return function, variables
+
+
+def run_exported(program):
+    """None if it has an op that only TensorFlow can run."""
+    fed = program.of_kind("fed").values()
+    function, _ = as_function(program)
+    specs = [tf.TensorSpec(each.known_shape, each.values.dtype) for each in fed]
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            zentf.export(tf.function(function, specs, autograph=False), f"{folder}/model")
+        except ValueError as error:
+            if "cannot run without TensorFlow" in str(error):
+                return None
+            raise
+        return [*map(np.asarray, zentf.load(f"{folder}/model")(*(each.values for each in fed)))]
+
+
+def run_function(program, mode):
+    choices, fed = random.Random(str(program.seeds)), program.of_kind("fed")
+    function, variables = as_function(program)
     inputs = [tf.constant(each.values) for each in fed.values()]
     shapes = [each.known_shape for each in fed.values()]
     if mode.startswith("misdeclared"):

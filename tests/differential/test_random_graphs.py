@@ -6,9 +6,11 @@ For a longer search: ZENTF_TEST_GRAPHS=5000 ZENTF_TEST_SEED=1 pytest -s tests/di
 import os
 import random
 from collections import Counter
+from unittest import mock
 
 import pytest
 
+import zentf
 from tests.differential.programs import SEED_BITS
 from tests.differential.verdicts import Fault, compare
 from tests.support import kernel_calls
@@ -82,6 +84,12 @@ def test_random_graphs(tmp_path):
     assert verdicts["ours"] > 0.7 * GRAPHS
     for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights"):
         assert calls[f"_Zentf{op}"] > 0
+
+
+def test_random_graphs_when_exported(tmp_path):
+    with mock.patch.object(zentf, "load", side_effect=zentf.load) as load:
+        search(GRAPHS // 6, (3, 6), ["exported function"], compare, tmp_path)
+    assert load.call_count > 0.5 * (GRAPHS // 6)
 
 
 def test_random_graphs_with_other_sizes_than_they_declare(request, tmp_path):

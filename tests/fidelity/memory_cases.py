@@ -111,11 +111,11 @@ def test_an_exception_just_after_a_direct_call_frees_its_results(monkeypatch):
     call, armed = library.zentf_private_call, []
 
     def call_and_be_interrupted(*arguments):
-        made = call(*arguments)
+        status = call(*arguments)
         if armed:
-            assert made
+            assert status == 0
             raise KeyboardInterrupt
-        return made
+        return status
 
     monkeypatch.setattr(library, "zentf_private_call", call_and_be_interrupted)
     model = zentf.compile(lambda x: x @ w)

@@ -1,5 +1,10 @@
-"""Write the fuzzer's seeds into a folder: small graphs, as Grappler hands them to the plugin."""
+"""Write the fuzzers' seeds into a folder.
 
+pass/ gets small graphs as Grappler hands them to the plugin. model/ gets the same models exported:
+each file without its checksum, and each graph alone.
+"""
+
+import contextlib
 import os
 import sys
 import tempfile
@@ -11,6 +16,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+
+import zentf
+from tests.export.files import take_apart
 
 IMAGE, SEQUENCE, ROWS, IDS = [None, 6, 6, 2], [None, None, 4], [None, 4], [None, 3]
 
@@ -125,17 +133,22 @@ def shrink(message):
 def main(folder):
     with tempfile.TemporaryDirectory() as dumps:
         os.chdir(dumps)
-        for function, shape in cases():
+        for number, (function, shape) in enumerate(cases()):
             x = tf.ones([size or 4 for size in shape])
             function(x)  # Keras makes its variables.
             tf.function(function, input_signature=[tf.TensorSpec(shape)], autograph=False)(x)
+            with contextlib.suppress(ValueError):  # It has an op that only TensorFlow can run.
+                zentf.export(function, f"{number}.zentf", tf.TensorSpec(shape))
         run_session()
         seeds = [shrink(path.read_bytes()) for path in sorted(Path().glob("*_before.pb"))]
+        files = sorted(Path().glob("*.zentf"))
+        models = [x for f in files for x in (f.read_bytes()[:-8], take_apart(f)[1]["graph/0"])]
     if not seeds:
         sys.exit("The plugin rewrote no graph. See `zentf doctor`.")
-    folder.mkdir(parents=True)
-    for number, seed in enumerate(seeds):
-        (folder / f"{number}.pb").write_bytes(seed)
+    for fuzzer, inputs in (("pass", seeds), ("model", models)):
+        (folder / fuzzer).mkdir(parents=True)
+        for number, seed in enumerate(inputs):
+            (folder / fuzzer / str(number)).write_bytes(seed)
 
 
 if __name__ == "__main__":

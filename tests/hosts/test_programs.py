@@ -143,5 +143,5 @@ def test_a_program_of_another_version_or_build_is_refused():
     [program(1, [], [1]), program(1, [step(ADD, [0, 1])], [1]), program(2, [], [0]), b"\1"],
 )
 def test_a_malformed_program_is_refused(encoded):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="region's program"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="The program "):
         run_program(encoded, [1], [INT])

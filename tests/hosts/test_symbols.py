@@ -12,8 +12,9 @@ def inspect(*command):
 
 
 def test_exported_symbols():
-    header = "".join(file.read_text() for file in ROOT.glob("tensorflow_plugin/*_api.h"))
-    declared = set(re.findall(r"^ZENTF_EXPORT .* (zentf_\w+)\(", header, re.MULTILINE))
+    files = [*ROOT.glob("tensorflow_plugin/*_api.h"), ROOT / "engine/api/graph_api.h"]
+    header = "".join(file.read_text() for file in files)
+    declared = set(re.findall(r"^ZENTF_(?:PRIVATE_)?EXPORT .* (zentf_\w+)\(", header, re.MULTILINE))
     exported = {line.split()[-1] for line in inspect("nm", "-D", "--defined-only").splitlines()}
     assert exported == declared | {"TF_InitKernel", "TF_InitGraph", "TF_InitProfiler"}
 

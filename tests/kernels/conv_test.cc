@@ -83,8 +83,7 @@ void CheckMadeInput(Kind kind, const schema::Window& window, Dims shape, const D
   }
   const Array whole = Concatenate(parts, 3), filter = Weight(Integers(filter_shape));
   const Tail prologue = make_prologue(whole.shape);
-  schema::Conv conv = {
-      kind, window, false, {}, static_cast<int32_t>(parts.size()), prologue.formula};
+  schema::Conv conv = {kind, window, {}, {}, static_cast<int32_t>(parts.size()), prologue.formula};
   const Array raw = reference::Conv(conv, prologue.After(whole), filter);
   const Tail tail = UsualTail(raw.shape);
   conv.epilogue = tail.formula;
@@ -163,14 +162,14 @@ TEST(Conv, EmptyImages) {
 
 TEST(Conv, SurvivesFailedAllocations) {
   for (const int64_t stride : {1, 2}) {
-    const schema::Conv conv = {Kind::kOrdinary, Strided(stride), false, {}};
+    const schema::Conv conv = {Kind::kOrdinary, Strided(stride), {}, {}};
     const Array image = Uniform({1, 16, 16, 48}), filter = Weight(Uniform({3, 3, 48, 48}));
     CheckFailedAllocations(conv, {image, filter}, reference::Conv(conv, image, filter));
   }
 }
 
 TEST(Conv, RejectsShapesThatDoNotFit) {
-  const schema::Conv depthwise = {Kind::kDepthwise, {}, false, {}};
+  const schema::Conv depthwise = {Kind::kDepthwise, {}, {}, {}};
   CheckRejects(schema::Conv(), {Array({4, 4, 3}), Array({1, 1, 3, 2})}, {"[4,4,3]"});
   CheckRejects(schema::Conv(), {Array({1, 4, 4, 3}), Array({1, 3, 2})}, {"[1,3,2]"});
   CheckRejects(schema::Conv(), {Array({1, 4, 4, 3}), Array({1, 1, 2, 2})},
@@ -222,7 +221,7 @@ void CheckChain(const Dims& image, const std::vector<Link>& links) {
   std::vector<Array> inputs = {Integers(image, -1, 1)};
   Array expected = inputs[0];
   for (const Link& link : links) {
-    schema::Conv& conv = chain.stages.emplace_back(link.kind, link.window, false, Formula());
+    schema::Conv& conv = chain.stages.emplace_back(link.kind, link.window, Precision(), Formula());
     inputs.push_back(Weight(Integers(link.filter, -1, 1)));
     expected = reference::Conv(conv, expected, inputs.back());
     const Tail tail = UsualTail(expected.shape);
@@ -265,7 +264,7 @@ TEST(ConvChain, StripsAcrossThreadsAndImages) {
 void CheckTransposed(const schema::Window& window, const Dims& shape, const Dims& filter_shape,
                      Tail (*make_tail)(const Dims&) = UsualTail) {
   const Array filter = Integers(filter_shape);
-  const schema::Conv forward = {Kind::kOrdinary, window, false, {}};
+  const schema::Conv forward = {Kind::kOrdinary, window, {}, {}};
   const Array image = Integers(reference::Conv(forward, Array(shape), filter).shape);
   const Tail tail = make_tail(shape);
   const Array sizes({4}, std::vector<double>(shape.begin(), shape.end()));

@@ -34,7 +34,7 @@ TEST(ManyCores, FewPixelsShareTheirPositionsOrTheirDepth) {
 }
 
 TEST(ManyCores, FewDepthwiseRowsAreCutAcross) {
-  schema::Conv conv = {schema::Conv::Kind::kDepthwise, {.pads = {0, 0, 3, 3}}, false, {}};
+  schema::Conv conv = {schema::Conv::Kind::kDepthwise, {.pads = {0, 0, 3, 3}}, {}, {}};
   conv.row_means = true;
   const Array x = Uniform({1, 2, 250, 700}), w = Weight(Uniform({1, 7, 700, 1}));
   const Array y = reference::Conv(conv, x, w);

@@ -18,7 +18,7 @@ void CheckProduct(schema::MatMul matmul, const Array& a, const Array& b,
 
 Tail NoTail(const Dims& /*shape*/) { return {}; }
 
-schema::MatMul AnyTransposes() { return {Between(0, 3) == 0, Coin(), false, false, {}}; }
+schema::MatMul AnyTransposes() { return {Between(0, 3) == 0, Coin(), false, {}, {}}; }
 
 void CheckExact(int64_t rows, int64_t depth, int64_t columns) {
   Array b = Integers({depth, columns});
@@ -63,7 +63,7 @@ TEST(MatMul, FewRowsStreamWeightsThatNoCacheHolds) {
 
 TEST(MatMul, LongSumsAreExact) {
   for (const int64_t depth : {4099, 20011}) {
-    Check(schema::MatMul{true, false, true, false, {}},
+    Check(schema::MatMul{true, false, true, {}, {}},
           {Array({depth, 3}, 1), Weight(Array({depth, 2}, 1))}, {Array({3, 2}, depth)});
   }
 }
@@ -99,7 +99,7 @@ TEST(MatMul, BatchesBroadcast) {
 
 TEST(MatMul, BatchesAcrossThreads) {
   CheckProduct({}, Integers({5, 70, 64}), Integers({5, 64, 90}));
-  CheckProduct({false, true, false, false, {}}, Integers({130, 27, 16}), Integers({130, 16, 27}));
+  CheckProduct({false, true, false, {}, {}}, Integers({130, 27, 16}), Integers({130, 16, 27}));
 }
 
 TEST(MatMul, ManyTinyMatrices) {
@@ -157,7 +157,8 @@ TEST(MatMul, BFloat16ProductsOfIntegersAreExact) {
     const int64_t depth = 31 + round;
     CheckProduct(matmul, Integers({Between(1, 15), depth}), Integers({depth, Between(60, 135)}));
   }
-  CheckProduct({false, false, false, true, {}}, Integers({7, 1801}), Integers({1801, 65}));
+  CheckProduct({false, false, false, {.bfloat16 = true}, {}}, Integers({7, 1801}),
+               Integers({1801, 65}));
 }
 
 TEST(MatMul, BFloat16ProductsRoundOnlyTheOperands) {
@@ -166,7 +167,7 @@ TEST(MatMul, BFloat16ProductsRoundOnlyTheOperands) {
     return array;
   };
   for (const int64_t rows : {1, 19}) {
-    CheckProduct({false, false, false, true, {}}, rounded(Uniform({rows, 257})),
+    CheckProduct({false, false, false, {.bfloat16 = true}, {}}, rounded(Uniform({rows, 257})),
                  rounded(Uniform({257, 260})), NoTail);
   }
 }
@@ -180,7 +181,7 @@ TEST(MatMulGroup, GivesEachMembersProduct) {
       const Array b = Integers({96, columns});
       const Tail tail = UsualTail({2, rows, columns});
       const bool transposed = Coin();
-      group.members.push_back({false, transposed, false, false, tail.formula});
+      group.members.push_back({false, transposed, false, {}, tail.formula});
       expected.push_back(tail.After(reference::MatMul(inputs[0], b)));
       inputs.push_back(Weight(transposed ? SwapLastAxes(b) : b));
       inputs = tail.Following(inputs);
@@ -200,11 +201,11 @@ TEST(MatMul, RejectsShapesThatDoNotFit) {
   CheckRejects(schema::MatMul(), {Array({2, 3}), Array({4, 5})}, {"[2,3]", "[4,5]"});
   CheckRejects(schema::MatMul(), {Array({3}), Array({3, 5})}, {"[3]", "[3,5]"});
   CheckRejects(schema::MatMul(), {Array({2, 1, 3}), Array({4, 3, 5})}, {"[2,1,3]", "[4,3,5]"});
-  CheckRejects(schema::MatMul{false, false, true, false, {}}, {Array({2, 1, 3}), Array({3, 5})},
+  CheckRejects(schema::MatMul{false, false, true, {}, {}}, {Array({2, 1, 3}), Array({3, 5})},
                {"[2,1,3]"});
   for (const int64_t length : {1, 4, 6}) {
     const Tail tail = Tail().Then(Opcode::kBiasAdd, Array({length}));
-    CheckRejects(schema::MatMul{false, false, false, false, tail.formula},
+    CheckRejects(schema::MatMul{false, false, false, {}, tail.formula},
                  tail.Following({Array({2, 3}), Array({3, 5})}), {"biases", "[2,5]"});
   }
 }

@@ -30,7 +30,7 @@ void CheckConv(const schema::Conv3D& conv, const Dims& volume, const Dims& filte
 
 TEST(Conv3D, RandomWindowsAndGroupsOnEveryTail) {
   for (int64_t outputs = 1; outputs <= 34; ++outputs) {
-    const schema::Conv3D conv = {RandomWindow(), RandomWindow(), false, {}};
+    const schema::Conv3D conv = {RandomWindow(), RandomWindow(), {}, {}};
     const Dims taps = RandomTaps();
     const int64_t groups = outputs % 3 == 0 ? 3 : 1,
                   inputs = outputs % 2 == 0 ? 1 : outputs / 2 + 1;
@@ -40,16 +40,16 @@ TEST(Conv3D, RandomWindowsAndGroupsOnEveryTail) {
 }
 
 TEST(Conv3D, WinogradAndFramesThatAreNotStacked) {
-  CheckConv({kSame, kSame, false, {}}, {1, 3, 12, 13, 16}, {3, 3, 3, 16, 33});
-  CheckConv({{}, kSame, false, {}}, {2, 3, 5, 4, 6}, {3, 3, 1, 6, 5});
-  CheckConv({{}, kSame, false, {}}, {2, 3, 5, 4, 6}, {3, 3, 1, 1, 6});
-  CheckConv({kSame, kSame, false, {}}, {0, 3, 5, 4, 6}, {3, 3, 3, 6, 5});
+  CheckConv({kSame, kSame, {}, {}}, {1, 3, 12, 13, 16}, {3, 3, 3, 16, 33});
+  CheckConv({{}, kSame, {}, {}}, {2, 3, 5, 4, 6}, {3, 3, 1, 6, 5});
+  CheckConv({{}, kSame, {}, {}}, {2, 3, 5, 4, 6}, {3, 3, 1, 1, 6});
+  CheckConv({kSame, kSame, {}, {}}, {0, 3, 5, 4, 6}, {3, 3, 3, 6, 5});
 }
 
 TEST(Conv3D, FramesThatAreReadWhereTheyLie) {
   for (int round = 0; round < 30; ++round) {
     const schema::Conv3D conv = {
-        RandomWindow(), round % 3 == 0 ? schema::Window() : RandomWindow(), false, {}};
+        RandomWindow(), round % 3 == 0 ? schema::Window() : RandomWindow(), {}, {}};
     const Dims taps = round % 3 == 0 ? Dims{1, 1, Between(2, 9)} : RandomTaps();
     const int64_t groups = round % 4 == 0 ? 2 : 1, inputs = 8 + round % 9;
     CheckConv(conv, RandomVolume(conv, taps, groups * inputs),
@@ -59,19 +59,19 @@ TEST(Conv3D, FramesThatAreReadWhereTheyLie) {
 
 TEST(Conv3D, FewOutputsAreSumsOfFrames) {
   for (int round = 0; round < 24; ++round) {
-    const schema::Conv3D conv = {RandomWindow(), RandomWindow(), false, {}};
+    const schema::Conv3D conv = {RandomWindow(), RandomWindow(), {}, {}};
     const Dims taps = {Between(1, 2), Between(1, 3), Between(2, 6)};
     Dims volume = RandomVolume(conv, taps, round % 11 + 1);
     for (int axis = 1; axis <= 3; ++axis) volume[axis] += 12;
     CheckConv(conv, volume, {taps[0], taps[1], taps[2], volume[4], round % 4 / 2 + 1},
               round % 5 == 0);
   }
-  CheckConv({kSame, {}, false, {}}, {1, 40, 170, 170, 1}, {1, 1, 2, 1, 1});  // In two blocks.
+  CheckConv({kSame, {}, {}, {}}, {1, 40, 170, 170, 1}, {1, 1, 2, 1, 1});  // In two blocks.
 }
 
 TEST(Conv3D, BFloat16ProductsOfIntegersAreExact) {
   for (const int64_t channels : {2, 9, 32}) {
-    const schema::Conv3D conv = {kSame, kSame, true, {}};
+    const schema::Conv3D conv = {kSame, kSame, {.bfloat16 = true}, {}};
     const Array x = Integers({1, 4, 3, 5, channels}), w = Weight(Integers({1, 2, 3, channels, 33}));
     Check(conv, {x, w}, {reference::Conv3D(conv, x, w)});
   }
@@ -79,19 +79,19 @@ TEST(Conv3D, BFloat16ProductsOfIntegersAreExact) {
 
 // The epilogue's rows go on from block to block.
 TEST(Conv3D, MoreFramesThanOneBlockHolds) {
-  const schema::Conv3D conv = {kSame, {.strides = {16, 16}}, false, {}};
+  const schema::Conv3D conv = {kSame, {.strides = {16, 16}}, {}, {}};
   const Array x = Integers({2, 7, 100, 100, 2}), w = Weight(Integers({1, 1, 9, 2, 3}));
   const Array raw = reference::Conv3D(conv, x, w);
   const Tail tail =
       Tail().Then(Opcode::kAdd, Integers(raw.shape)).Then(Opcode::kMax, Integers(raw.shape));
-  Check(schema::Conv3D{conv.across, conv.window, false, tail.formula}, tail.Following({x, w}),
+  Check(schema::Conv3D{conv.across, conv.window, {}, tail.formula}, tail.Following({x, w}),
         {tail.After(raw)});
 }
 
 void CheckTransposed(const schema::ConvTranspose3D& conv, const Dims& shape, const Dims& filter) {
   const Array w = Weight(Uniform(filter));
   const Array x =
-      Uniform(reference::Conv3D({conv.across, conv.window, false, {}}, Array(shape), w).shape);
+      Uniform(reference::Conv3D({conv.across, conv.window, {}, {}}, Array(shape), w).shape);
   const Array sizes = Array({5}, std::vector<double>(shape.begin(), shape.end())).As(DType::kInt32);
   CheckWithTail(conv, {sizes, w, x}, reference::ConvTranspose3D(conv, shape, w, x));
 }
@@ -142,7 +142,7 @@ TEST(Volumes, RejectShapesThatDoNotFit) {
 }
 
 TEST(ManyCores, ShareAVolume) {
-  const schema::Conv3D conv = {kSame, kSame, false, {}};
+  const schema::Conv3D conv = {kSame, kSame, {}, {}};
   const Array x = Uniform({1, 4, 20, 20, 16}), w = Weight(Uniform({3, 3, 3, 16, 32}));
   CheckOnManyCores(conv, {x, w}, {reference::Conv3D(conv, x, w)}, 16);
 }

@@ -17,7 +17,7 @@ using Kind = schema::Conv::Kind;
 
 void CheckConv(Kind kind, const schema::Window& window, const Array& image, const Array& filter,
                const Array& expected, const Tail& tail = {}) {
-  const schema::Conv conv = {kind, window, false, tail.formula};
+  const schema::Conv conv = {kind, window, {}, tail.formula};
   Check(conv, tail.Following({image, Weight(filter)}), {expected});
   EXPECT_TRUE(Matches(Place(expected), tail.After(reference::Conv(conv, image, filter))));
 }
@@ -88,7 +88,7 @@ TEST(WorkedExample, RowsBeyond2To31Elements) {
   for (const Lookup kind : {Lookup::kRows, Lookup::kBags}) {
     for (const DType id_type : {DType::kInt32, DType::kInt64}) {
       const Dims shape = kind == Lookup::kRows ? Dims{1} : Dims{1, 1};
-      steps::Tensor inputs[] = {{DType::kFloat, {kRows, 2}, table, owner, false, nullptr},
+      steps::Tensor inputs[] = {{DType::kFloat, {kRows, 2}, table, owner},
                                 Place(Array(shape, kRows - 1).As(id_type))};
       steps::Tensor output;
       executor::MakeOperator(schema::Embedding{{{kind}}})(Context(), inputs, {&output, 1});
@@ -120,7 +120,7 @@ TEST(WorkedExample, AnEpilogueKeepsItsOrder) {
     Check(schema::MatMul{.epilogue = tail.formula},
           tail.Following({Array({40, 1}, x), Weight(Array({1, 3}, 1))}),
           {Array({40, 3}, expected)});
-    Check(schema::Conv{Kind::kDepthwise, {}, false, tail.formula},
+    Check(schema::Conv{Kind::kDepthwise, {}, {}, tail.formula},
           tail.Following({Array({1, 1, 40, 3}, x), Array({1, 1, 3, 1}, 1)}),
           {Array({1, 1, 40, 3}, expected)});
   };

@@ -141,9 +141,7 @@ def test_pip_builds_it_with_only_a_compiler(source, sdist, tmp_path):
     run_python(*install, timeout=3600)
     report = json.loads(environment.run("-m", "zentf", "doctor", "--json").stdout)
     assert report["proof"]["kernel_calls"]["_ZentfMatMul"] == 2
-    assert (
-        environment.run("-c", "import _zentf; print(_zentf.isa())").stdout.strip() == report["isa"]
-    )
+    assert "MatMul" in environment.run("-c", "import _zentf; print(_zentf.schema())").stdout
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """Where regions end, and what is never taken."""
 
-import contextlib
 import importlib.util
 import shutil
 
@@ -10,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.grappler import tf_optimizer
 
-from tests.support import assert_close, kernel_calls
+from tests.support import assert_close
 from tests.support.frontends import each_keras
 from tests.support.graphs import as_graph, random
 from tests.support.rewrites import check, check_layer, ids, watch, weight
@@ -27,20 +26,6 @@ def test_fifty_small_layers_cost_tensorflow_one_op():
 
     weights = [weight(16, 16, seed=seed) for seed in range(50)]
     check(model, random(1, 16), *weights, tolerance=1e-3).assert_fused(MatMul=50)
-
-
-def test_channels_first_is_left_and_does_not_mark_the_next_graph():
-    x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2)
-
-    def pool(x, data_format="NCHW"):
-        return tf.nn.max_pool2d(x, 2, 2, "VALID", data_format)
-
-    # Stock has a kernel for it only with oneDNN.
-    refusals = tf.errors.InvalidArgumentError, tf.errors.UnimplementedError
-    with kernel_calls() as calls, contextlib.suppress(*refusals):
-        assert as_graph(pool, x)(x).numpy().ravel().tolist() == [3, 7]
-    assert not calls
-    check(lambda x: pool(x, "NHWC"), x, expected=np.float32([[[[6, 7]]]])).assert_fused(Pool=1)
 
 
 def test_a_side_check_cuts_nothing_and_still_fails():

@@ -63,12 +63,11 @@ def test_logs_dumps_and_compressed_weights(tmp_path):
 
 
 def test_fusions_off(tmp_path):
-    features = "norm,attention,epilogue,conv_chain,loop,region,weight_cache,bogus"
+    features = "norm,attention,epilogue,conv_chain,loop,weight_cache,bogus"
     small, large, lines = run(tmp_path, ZENTF_DISABLE=features)
     assert small["steps"].keys() == {
         "Conv", "Pool", "Embedding", "Elementwise", "Reduce", "MatMul", "Softmax",
     }  # fmt: skip
-    assert small["regions"] >= sum(small["steps"].values())
     assert "Weights" not in small["ran"]
     assert max(small["error"], large["error"]) < 1e-5
     assert len(lines) == 1

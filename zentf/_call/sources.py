@@ -106,7 +106,7 @@ def keras_inputs(model: Any) -> Any:
 
 
 def usual_inputs(model: Any) -> Any:
-    """The specs of a functional model's inputs, or the signature that Transformers gives a model."""
+    """The specs of a functional model's inputs, or the signature of a Transformers model."""
     specs = keras_inputs(model)
     if specs is None and type(model).__module__.startswith("transformers."):
         with contextlib.suppress(NotImplementedError):  # It cannot infer every model's.

@@ -27,7 +27,7 @@ Model = Annotated[
     typer.Argument(
         metavar="MODEL",
         readable=False,
-        help="A SavedModel or Keras folder, a .keras, .h5 or frozen .pb file, or an exported model.",
+        help="A SavedModel or Keras folder, a .keras, .h5 or frozen .pb file, or an export.",
     ),
 ]
 Signature = Annotated[str | None, typer.Option(metavar="NAME", help="A SavedModel's signature.")]

@@ -109,6 +109,6 @@ def serve(target: str) -> None:
             elif missing in ("tensorflow", "numpy"):
                 reply = Failure("TensorFlow is not installed; run `pip install tensorflow-cpu`")
             else:
-                reply = Failure(str(error) if isinstance(error, Refused) else summary(error))
+                reply = error if isinstance(error, Refused) else Failure(summary(error))
         pickle.dump(reply, replies)
         replies.flush()

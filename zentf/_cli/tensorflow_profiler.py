@@ -21,7 +21,7 @@ class Event(NamedTuple):
 
 
 def trace(run: Callable[[], object], calls: int) -> tuple[float, list[Event]]:
-    """Return the seconds that so many calls take, and their kernels in the order of their starts."""
+    """Return the seconds that so many calls take, and their kernels in starting order."""
     with tempfile.TemporaryDirectory() as folder:
         with tf.profiler.experimental.Profile(folder):
             start = time.perf_counter()

@@ -14,8 +14,8 @@ class Binder:
         self._parameters: dict[str, Nest] = dict(function["parameters"])
         self._options: dict[str, Nest] = dict(function["options"])
         self._names, self._specs = list(inputs), list(inputs.values())
-        slots = [self._slots(nest) for nest in self._parameters.values()]
-        if sorted(sum(slots, [])) != list(range(len(inputs))):
+        slots = [slot for nest in self._parameters.values() for slot in self._slots(nest)]
+        if sorted(slots) != list(range(len(inputs))):
             raise ValueError("its parameters do not fit its inputs")
         # Then the arrays of a call with one argument for each are the inputs as they stand.
         self.is_flat = [*self._parameters.values()] == [{"tensor": i} for i in range(len(inputs))]

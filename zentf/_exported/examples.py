@@ -122,9 +122,9 @@ def _first_call(model: Any, source: Source, examples: Sequence[Any]) -> Sequence
     declared = source.declare()
     if private_keras.is_layer(model):
         inputs = declared["inputs"]
-        if isinstance(inputs, list) and len(inputs) == len(examples) > 1:
-            if not any(isinstance(each, list | tuple | Mapping) for each in examples):
-                return [list(examples)]
+        are_arrays = not any(isinstance(each, list | tuple | Mapping) for each in examples)
+        if are_arrays and isinstance(inputs, list) and len(inputs) == len(examples) > 1:
+            return [list(examples)]
         names = sources.parameter_names(model.call)
         takes_one = inputs is not None or names[1:2] in ([], ["training"])
         return examples[:1] if takes_one else examples

@@ -175,7 +175,9 @@ def _describe(model: Any, source: Source, example: Example, trace: Trace) -> dic
     if private_keras.is_layer(model):
         names += sources.parameter_names(model.call)[1:]
     names += [f"argument {i}" for i in range(len(names), len(args))]
-    parameters = [[name, nests.describe(each)] for name, each in zip(names, args, strict=False)]
+    parameters: list[Any] = [
+        [name, nests.describe(each)] for name, each in zip(names, args, strict=False)
+    ]
     is_layer = private_keras.is_layer(model) and "training" not in names[: len(args)]
     results = nests.describe(put_together(trace.results, map(nests.Slot, range(sys.maxsize))))
     # A key says more than a declared name, which Keras may have made up.

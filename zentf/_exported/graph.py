@@ -1,7 +1,8 @@
 """From a traced function to the graph that an exported model stores.
 
-The graph has TensorFlow's own nodes, as its runtime would see them: functions are inlined, and loops
-and branches are made of Switches and Merges. Variables and large constants name tensors of the file.
+The graph has TensorFlow's own nodes, as its runtime would see them: functions are inlined, and
+loops and branches are made of Switches and Merges. Variables and large constants name tensors of
+the file.
 """
 
 import hashlib
@@ -70,7 +71,7 @@ def stored_graph(
 
 
 def _passes(is_eager: bool) -> list[str]:
-    """TensorFlow folds the constants of its graphs, but that can change an eager model's answers."""
+    """TensorFlow folds its graphs' constants, but that can change an eager model's answers."""
     folding = [] if is_eager else ["constfold"]
     return ["function", *folding, "common_subgraph_elimination", "loop", "dependency", "pruning"]
 
@@ -113,8 +114,8 @@ def _add_node(graph: Any, name: str, op: str, inputs: list[str], **types: int) -
 def _as_argument(graph: Any, placeholder: Any) -> Any:
     """Return the placeholder of an input, in a type that NumPy has and that we can take.
 
-    NumPy lacks bfloat16, so such an input is float32 and is rounded. A float64 one is float32 too if
-    it is only ever cast to that, as by Keras's layers.
+    NumPy lacks bfloat16, so such an input is float32 and is rounded. A float64 one is float32 too
+    if it is only ever cast to that, as by Keras's layers.
     """
     single, dtype = tf.float32.as_datatype_enum, placeholder.attr["dtype"].type
     argument = type(placeholder).FromString(placeholder.SerializeToString())

@@ -73,10 +73,10 @@ def builder(nest: Nest) -> Callable[[Sequence[Any]], Any]:
     if "constant" in nest:
         return lambda _: nest["constant"]
     if "dict" in nest or "record" in nest:
-        mapping = Record if "record" in nest else dict
-        keyed = [(key, builder(item)) for key, item in nest.get("dict", nest.get("record"))]
+        kind, mapping = ("record", Record) if "record" in nest else ("dict", dict)
+        keyed = [(key, builder(item)) for key, item in nest[kind]]
         return lambda outputs: mapping((key, build(outputs)) for key, build in keyed)
-    items = [builder(item) for item in nest.get("list", nest.get("tuple"))]
+    items = [builder(item) for item in nest["list" if "list" in nest else "tuple"]]
     if "fields" in nest:
         fields = tuple(nest["fields"])
         return lambda outputs: _named_tuple(fields, [build(outputs) for build in items])
@@ -90,6 +90,7 @@ def _named_tuple(fields: tuple[str, ...], items: Sequence[Any]) -> Any:
 
 @functools.cache
 def _named_tuple_class(fields: tuple[str, ...]) -> Any:
-    kind: Any = collections.namedtuple("Result", fields, rename=True)  # type: ignore[misc]
+    make: Any = collections.namedtuple
+    kind = make("Result", fields, rename=True)
     kind.__reduce__ = lambda self: (_named_tuple, (fields, tuple(self)))
     return kind

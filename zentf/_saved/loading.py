@@ -103,7 +103,8 @@ def _load_keras(path: Path) -> Any:
             raise Failure(_UNSAFE) from None
         if is_legacy and not has_legacy and not isinstance(error, _DAMAGE):
             raise Failure(
-                f"it is from Keras 2; run `pip install tf-keras`. Keras 3 says: {_whole_reason(error)}"
+                "it is from Keras 2; run `pip install tf-keras`. "
+                f"Keras 3 says: {_whole_reason(error)}"
             ) from None
         if missing := re.search(r"(?:Could not locate \w+|Unknown \w+:) '([^']+)'", str(error)):
             raise Failure(f"it needs the code of '{missing[1]}'; export a SavedModel") from None

@@ -1,5 +1,13 @@
 // Products whose left operand is quantised as it comes, with a scale for each row. That needs no
 // calibration, and keeps the examples of a batch apart.
+//
+// The row [0.5, -2, 1] has the scale 2/127 and the codes [32, -127, 64]. The kernels sum the
+// products of codes in 32 bits, and only then multiply by the scales of the row and of the weights'
+// group.
+//
+// Without VNNI, the CPU first adds each two neighbouring products in 16 bits, where 255 * (100 +
+// 90) would saturate. So of a pair such as [100, 90] the second code is set to 0 and put on a list.
+// The kernel adds the products of the listed codes at the end, and the sum is exact.
 #pragma once
 
 #include <memory>

@@ -2,6 +2,8 @@ package zentf;
 
 import com.sun.jna.Library;
 import com.sun.jna.Native;
+import com.sun.jna.Pointer;
+import com.sun.jna.ptr.PointerByReference;
 import java.nio.file.Path;
 import java.util.Map;
 
@@ -16,6 +18,22 @@ interface CApi extends Library {
   String zentf_op_name(int index);
 
   long zentf_kernel_calls(String op);
+
+  String zentf_error();
+
+  int zentf_load(String path, PointerByReference model);
+
+  void zentf_unload(Pointer model);
+
+  CTensor zentf_model_input(Pointer model, int index);
+
+  CTensor zentf_model_output(Pointer model, int index);
+
+  int zentf_run(Pointer model, CTensor[] inputs, int count, PointerByReference results);
+
+  CTensor zentf_result(Pointer results, int index);
+
+  void zentf_free_results(Pointer results);
 
   static CApi open(Path path) {
     try {

@@ -50,6 +50,7 @@ public final class ZenTF {
       status.throwExceptionIfNotOK();
     }
     plugin = opened;
+    SharedLibrary.use(opened);
   }
 
   /**
