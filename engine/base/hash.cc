@@ -13,7 +13,7 @@ constexpr uint64_t kPrime1 = 0x9e3779b185ebca87, kPrime2 = 0xc2b2ae3d27d4eb4f,
 template <typename Word>
 uint64_t TakeWord(std::string_view& bytes) {
   Word word;
-  std::memcpy(&word, bytes.data(), sizeof(word));
+  std::memcpy(&word, &bytes.front(), sizeof(word));
   bytes.remove_prefix(sizeof(word));
   return word;
 }

@@ -109,7 +109,7 @@ class Json::Parser {
   uint32_t Utf16Unit() {
     uint32_t unit = 0;
     Expect(rest_.size() >= 4 &&
-           std::from_chars(rest_.data(), rest_.data() + 4, unit, 16).ptr == rest_.data() + 4);
+           std::from_chars(rest_.begin(), rest_.begin() + 4, unit, 16).ptr == rest_.begin() + 4);
     rest_.remove_prefix(4);
     return unit;
   }

@@ -20,13 +20,13 @@ class Json {
 
   // NOLINTBEGIN(google-explicit-constructor)
   Json() = default;  // null
-  Json(bool truth) : value_(truth) {}
-  Json(std::integral auto number) : value_(static_cast<int64_t>(number)) {}
-  Json(double number) : value_(number) {}
-  Json(std::string_view text) : value_(std::string(text)) {}
-  Json(const std::string& text) : value_(text) {}
-  Json(const char* text) : value_(std::string(text)) {}
-  Json(List items) : value_(std::move(items)) {}
+  Json(bool truth);
+  Json(std::integral auto number);
+  Json(double number);
+  Json(std::string_view text);
+  Json(const std::string& text);
+  Json(const char* text);
+  Json(List items);
   // NOLINTEND(google-explicit-constructor)
   static Json Object(Members members);
 
@@ -56,5 +56,14 @@ struct Json::Member {
   std::string key;
   Json value;
 };
+
+// Only here, since they need a whole Member.
+inline Json::Json(bool truth) : value_(truth) {}
+Json::Json(std::integral auto number) : value_(static_cast<int64_t>(number)) {}
+inline Json::Json(double number) : value_(number) {}
+inline Json::Json(std::string_view text) : value_(std::string(text)) {}
+inline Json::Json(const std::string& text) : value_(text) {}
+inline Json::Json(const char* text) : value_(std::string(text)) {}
+inline Json::Json(List items) : value_(std::move(items)) {}
 
 }  // namespace zentf

@@ -26,7 +26,7 @@ void NeedWellFormed(const schema::Operation& operation, size_t inputs, int outpu
 
 // These read their first input as float32 without asking, and may pack the others.
 bool TakesOnlyFloats(const schema::Operation& operation) {
-  const auto is_one_of = [&]<typename... Kinds>(Kinds...) {
+  const auto is_one_of = [&]<typename... Kinds>(const Kinds&...) {
     return (std::holds_alternative<Kinds>(operation) || ...);
   };
   using namespace schema;

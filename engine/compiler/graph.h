@@ -60,6 +60,7 @@ class Graph : public ir::Builder {
 
   // Takes only operations that are not fused, and gives layers the graph's precision. The other
   // outputs of the new node are value.node->output(port). Throws Refusal.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the rules add anything.
   ir::Value Add(schema::Operation operation, ir::Values inputs, int outputs = 1);
 
   void Output(ir::Value value) { outputs_.push_back(value); }

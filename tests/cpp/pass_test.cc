@@ -73,7 +73,7 @@ TEST(Pass, GathersOnlyFromAVariableThatItCanLock) {
   maker.Return(rows);
   lowering::Request request = maker.Request();
   const pass::Result taken = pass::Optimize(request);
-  EXPECT_NE(taken.graph, std::nullopt) << taken.report;
+  EXPECT_NE(taken.graph, std::nullopt) << taken.report.Text();
   request.variables_are_accessible = false;
   const pass::Result left = pass::Optimize(request);
   EXPECT_EQ(left.graph, std::nullopt);

@@ -147,7 +147,7 @@ TEST(Rules, OnlyASortedTopJoinsItsProduct) {
 return %sorted, %unsorted
 )"),
             R"(
-%3 = Constant{Int32[] [5]}()
+%3 = Constant{Int64[] [5]}()
 %4 = Weights{recipe=(
   return %0
 )}(%0)
@@ -197,13 +197,11 @@ TEST(Rules, AWindowTakesThePaddingOfPixelsButNotOfChannels) {
 return %y, %near_miss
 )"),
             R"(
-%1 = Constant{Int64[2] [4,2]}()
-%2 = Constant{Int64[8] [0,0,1,2,3,4,0,1]}()
-%3 = Layout{Reshape}(%2, %1)
-%4 = Layout{Pad}(%0, %3)
-%5 = Pool{size=[2,2]}(%4)
-%6 = Pool{size=[2,2] window={pads=[1,2,3,4]}}(%0)
-return %6, %5
+%1 = Constant{Int64[4,2] [0,0,1,2,3,4,0,1]}()
+%2 = Layout{Pad}(%0, %1)
+%3 = Pool{size=[2,2]}(%2)
+%4 = Pool{size=[2,2] window={pads=[1,2,3,4]}}(%0)
+return %4, %3
 )");
 }
 
@@ -266,7 +264,19 @@ TEST(Rules, TransposesCancelAroundAResidualAPadAndAConcatenation) {
 %y = Pool{size=[2,2]}(%last)
 return %y
 )"),
-            R"(TODO)");
+            R"(
+%3 = Weights{recipe=(
+  return %0
+)}(%1)
+%4 = Weights{recipe=(
+  %1 = Constant{Int64[4] [1,1,1,4]}()
+  %2 = Layout{Reshape}(%0, %1)
+  return %2
+)}(%2)
+%5 = Conv{Ordinary epilogue=[Add(x0, x1); Relu(r0); Add(r1, x2)]}(%0, %3, %4, %0)
+%6 = Pool{size=[2,2] window={pads=[1,1,2,2]} parts=2}(%5, %0)
+return %6
+)");
 }
 
 TEST(Rules, ATransposeStaysIfMovingItWouldMakeTwo) {
@@ -277,7 +287,12 @@ TEST(Rules, ATransposeStaysIfMovingItWouldMakeTwo) {
 %turned = Layout{Transpose}(%sum, [1,0])
 return %turned
 )"),
-            R"(TODO)");
+            R"(
+%2 = Constant{Int64[2] [1,0]}()
+%3 = Elementwise{formula=[Add(x0, x1)]}(%0, %1)
+%4 = Layout{Transpose}(%3, %2)
+return %4
+)");
 }
 
 TEST(Rules, ATransposeThatAProductTakesIsNotMoved) {
@@ -290,7 +305,12 @@ TEST(Rules, ATransposeThatAProductTakesIsNotMoved) {
 %scores = MatMul(%queries, %turned)
 return %scores
 )"),
-            R"(TODO)");
+            R"(
+%3 = Constant{Int64[] [0]}()
+%4 = Layout{Concat}(%1, %2, %3)
+%5 = MatMul{transpose_b}(%0, %4)
+return %5
+)");
 }
 
 TEST(Rules, AChannelsLastInputIsNotTransposedForItsConvolution) {
@@ -302,7 +322,13 @@ TEST(Rules, AChannelsLastInputIsNotTransposedForItsConvolution) {
 %y = Conv(%last, %w)
 return %y
 )"),
-            R"(TODO)");
+            R"(
+%2 = Weights{recipe=(
+  return %0
+)}(%1)
+%3 = Conv{Ordinary prologue=[Relu(x0)]}(%0, %2)
+return %3
+)");
 }
 
 }  // namespace

@@ -184,6 +184,12 @@ def test_sizes_that_python_reads_are_fixed_with_a_warning(exported):
         loaded(np.ones((4, 2)))
 
 
+def test_a_length_that_python_reads_is_fixed_and_the_batch_stays_open(exported):
+    with pytest.warns(UserWarning, match=r"\(None, 3\)"):
+        loaded = exported(lambda ids: ids + np.arange(ids.shape[1]), np.ones((1, 3), int))
+    assert loaded([[1, 1, 1]] * 2).tolist() == [[1, 2, 3]] * 2
+
+
 def test_explain_takes_a_loaded_model(towers, capsys):
     zentf.explain(towers[1], tower_inputs())
     assert "MatMul" in capsys.readouterr().out

@@ -89,6 +89,35 @@ def test_channels_first_ops_that_tensorflow_runs_only_on_a_gpu(exported):
     assert_close(loaded(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1), model(x, "NHWC"))
 
 
+def test_float64_on_constants_and_on_positions_is_done_exactly_at_export(exported):
+    def model(x):
+        distances = tf.range(tf.shape(x)[0]) + 8
+        buckets = tf.cast(tf.math.log(distances / 8) / np.log(16) * 8, tf.int32)
+
+        def halve(y):
+            return [y * tf.cast(tf.sqrt(tf.constant(0.25, tf.float64)), tf.float32)]
+
+        [y] = tf.while_loop(lambda _: True, halve, [x], maximum_iterations=2)
+        return buckets, distances / 3 > 5, y
+
+    loaded, x = exported(model, random(3)), random(3000)
+    assert [each.tolist() for each in loaded(x)] == [each.numpy().tolist() for each in model(x)]
+    with pytest.raises(ValueError, match="is not in"):
+        loaded(np.zeros(70_000))
+
+
+def test_a_branch_on_a_static_size_is_decided_at_export(exported):
+    def model(x):
+        width = tf.reduce_min(x.shape[1:])
+        shift = tf.cond(width > 4, lambda: tf.constant(2), lambda: tf.constant(0))
+        y = tf.cond(shift > 0, lambda: tf.roll(x, shift, 1), lambda: tf.linalg.inv(x))
+        return tf.cond(tf.reduce_sum(x * 0) >= 0, lambda: y, lambda: tf.ones_like(y))
+
+    loaded = exported(model, tf.TensorSpec([2, 5]))
+    for x in (random(2, 5), np.full((2, 5), np.nan, np.float32)):
+        assert_close(loaded(x), model(x))
+
+
 def test_a_saved_model_answers_to_its_endpoint_and_its_signature(exported, tmp_path):
     model, x = mlp(keras), random(3, 8)
     model.export(tmp_path / "saved", verbose=False)
@@ -154,6 +183,7 @@ def test_keras_hubs_generate(exported):
             ["MatrixInverse 'undo'", "before or after"],
         ),
         (lambda x: tf.strings.to_number(x), np.array([b"1"]), ["StringToNumber", "into ids"]),
+        (lambda ids: tf.cast(ids / 3, tf.float32), np.int32([7]), ["float64"]),
         (lambda x: tf.tanh(x * x, "wide"), tf.ones(2, tf.float64), ["float32"]),
         (
             lambda x: tf.numpy_function(np.sin, [x], tf.float32),

@@ -33,7 +33,7 @@ _USUAL_REMEDY = "Do that before or after the exported model"
 
 
 class FixedSizes(UserWarning):
-    """An exported model takes only the sizes of its example."""
+    """An exported model takes only its example's size along an axis that might have been open."""
 
 
 @dataclasses.dataclass
@@ -105,18 +105,31 @@ def _most_open(
             trace = attempts.with_shapes(shapes)
         return _convert(model, source, example, trace, precision, tensors)
 
+    def with_warning(shapes: Sequence[Shape]) -> _Function:
+        function = convert(shapes)
+        if why_fixed:
+            message = f"The exported model takes only the shapes {list(shapes)}: {why_fixed}"
+            warnings.warn(message, FixedSizes, stacklevel=6)
+        return function
+
     why_fixed = None
     for shapes in more_open:
         try:
-            return convert(shapes)
-        except (DependsOnSize, Refused) as reason:
+            return with_warning(shapes)
+        except FixedSizes:  # The user has made warnings errors.
+            raise
+        except DependsOnSize as reason:
             why_fixed = summary(reason)
+        except Refused as refusal:
+            why_fixed = (
+                f"with open sizes it needs TensorFlow: {str(refusal).splitlines()[1].strip()}"
+            )
         except Exception as error:
             if not errors.is_of_tracing(error):
                 raise
             why_fixed = f"with open sizes it fails: {summary(errors.original(error))}"
     try:
-        function = convert(last)
+        return with_warning(last)
     except DependsOnSize as reason:
         raise Failure(
             f"The model cannot be exported with open sizes: {reason}. Read them with tf.shape, "
@@ -124,13 +137,6 @@ def _most_open(
         ) from None
     except NeedsOriginal as reason:
         raise Failure(f"The model cannot be exported: {reason}") from None
-    if why_fixed:
-        warnings.warn(
-            f"The exported model takes only the shapes {list(last)}: {why_fixed}",
-            FixedSizes,
-            stacklevel=5,
-        )
-    return function
 
 
 def _call_once(source: Source, example: Example) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from zentf._call import eager_graphs, private
+from zentf._exported import float64, folding
 from zentf._exported.file import STORED_TYPES
 
 # The lowering reads the values of small constants, and needs none of the others'.
@@ -56,6 +57,9 @@ def stored_graph(
     results = _add_results(graph, concrete)
     _allow_inlining(graph)
     graph = private.run_grappler(graph, results, _passes(is_eager))
+    graph = folding.decide_branches(graph, results)
+    if float64.remove(graph):
+        graph = private.run_grappler(graph, results, ["dependency", "pruning"])
     graph.ClearField("library")
     graph.ClearField("debug_info")
     _spell_out_updates(graph)
