@@ -19,6 +19,8 @@ using namespace lowering;
 // must stay in the graph to be recognised, and they can be this large.
 constexpr int64_t kMostElementsInGraph = 1 << 20;
 
+constexpr auto kFloat64DType = static_cast<DType>(2);
+
 [[noreturn]] void Refuse(int node, const Reason& reason) {
   Refusal refusal(reason);
   refusal.node = node;
@@ -172,7 +174,11 @@ Json::List RefusalsOf(std::string_view message) {
   const StockGraph graph(message);
   Json::List refusals;
   for (int id = 0; id < graph.size(); ++id) {
-    if (!IsKnownOp(graph[id])) refusals.push_back(DescribeRefusal(graph[id], Refusal(kNoKernel)));
+    if (!IsKnownOp(graph[id])) {
+      refusals.push_back(DescribeRefusal(graph[id], Refusal(kNoKernel)));
+    } else if (graph[id].Type("T") == kFloat64DType) {
+      refusals.push_back(DescribeRefusal(graph[id], Refusal(kUnhandledType)));
+    }
   }
   try {
     if (refusals.empty()) CompileWhole(graph);

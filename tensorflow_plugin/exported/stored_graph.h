@@ -38,7 +38,8 @@ struct CompiledGraph {
 CompiledGraph CompileGraph(std::string_view message);
 
 // The nodes that we cannot run, as lowering::DescribeRefusal gives them. These are all the nodes
-// whose ops we lack or, if there are none, the first that is refused for another reason.
+// whose ops we lack or that compute in float64. If there are none, it is the first that is refused
+// for another reason.
 Json::List RefusalsOf(std::string_view message);
 
 }  // namespace zentf::exported

@@ -9,7 +9,7 @@ FIRST, LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
 def window(b, y, op):
     """`op` takes an image and its format. Stock has NCHW kernels only with oneDNN, in float32."""
-    if b.chance(0.6) and not tf.executing_eagerly():
+    if b.chance(0.6) and b.program.may_need_the_plugin and not tf.executing_eagerly():
         return op(y, "NCHW")
     return tf.transpose(op(tf.transpose(y, LAST), "NHWC"), FIRST)
 

@@ -83,6 +83,7 @@ class Program:
     seeds: list
     has_variables: bool
     has_hard_data: bool = False
+    may_need_the_plugin: bool = False  # Stock may be unable to run it.
     operands: dict = field(default_factory=dict)  # These two by the places where they arise.
     shapes: dict = field(default_factory=dict)  # None for a step that is left out.
 

@@ -24,8 +24,9 @@ class Fault(AssertionError):
 def draw(seeds, mode):
     kind = BatchProgram if mode.startswith("sharded") else Program
     # With wrong sizes there may be no reference, and hard data cannot be judged without one.
-    hard = not mode.startswith("misdeclared") and random.Random(seeds[0]).random() < 0.6
-    return kind(seeds, has_variables=mode.endswith("function"), has_hard_data=hard)
+    has_reference = not mode.startswith("misdeclared")
+    hard = has_reference and random.Random(seeds[0]).random() < 0.6
+    return kind(seeds, mode.endswith("function"), hard, may_need_the_plugin=has_reference)
 
 
 def compare(seeds, mode):

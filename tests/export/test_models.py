@@ -64,6 +64,15 @@ def test_keras_models(exported, name):
         assert_close([loaded(x), loaded(x[:1])], [model(x), model(x[:1])], 2e-5)
 
 
+def test_the_logits_and_masks_that_keras_attaches_are_no_outputs(exported):
+    tokens = keras.Input((None,), dtype="int32")
+    words = L.Embedding(9, 4, mask_zero=True)(tokens)
+    model = keras.Model(tokens, [L.Dense(3, "softmax")(words), L.Dense(1, "sigmoid")(words), words])
+    loaded, x = exported(model), ids(2, 5, below=9)
+    assert list(loaded.outputs) == ["output_0", "output_1", "output_2"]
+    assert_close(loaded(x), model(x))
+
+
 def test_branches_and_loops(exported):
     w = weight(4, 4)
 
@@ -110,7 +119,7 @@ def test_a_branch_on_a_static_size_is_decided_at_export(exported):
     def model(x):
         width = tf.reduce_min(x.shape[1:])
         shift = tf.cond(width > 4, lambda: tf.constant(2), lambda: tf.constant(0))
-        y = tf.cond(shift > 0, lambda: tf.roll(x, shift, 1), lambda: tf.linalg.inv(x))
+        y = tf.cond(shift > 0, lambda: tf.roll(x, shift, 1), lambda: tf.atan(x))
         return tf.cond(tf.reduce_sum(x * 0) >= 0, lambda: y, lambda: tf.ones_like(y))
 
     loaded = exported(model, tf.TensorSpec([2, 5]))

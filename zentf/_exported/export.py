@@ -1,5 +1,6 @@
 """zentf.export."""
 
+import bisect
 import contextlib
 import ctypes
 import dataclasses
@@ -7,7 +8,7 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -156,7 +157,8 @@ def _convert(
     outputs = trace.concrete.structured_outputs
     if not outputs or any(map(private.is_composite, outputs)):
         raise TypeError("An exported model must give dense tensors, and at least one")
-    stored = graph.stored_graph(trace.concrete, source.is_eager, precision, tensors)
+    results, returned = _results(trace)
+    stored = graph.stored_graph(trace.concrete, returned, source.is_eager, precision, tensors)
     serialised = stored.SerializeToString()
     refusals = _library.json_of("private_refusals", serialised, ctypes.c_int64(len(serialised)))
     if refusals is None:
@@ -170,11 +172,25 @@ def _convert(
         if a in n.attr
     )
     return _Function(
-        _describe(model, source, example, trace), stored, set(named) & set(tensors.arrays)
+        _describe(model, source, example, results), stored, set(named) & set(tensors.arrays)
     )
 
 
-def _describe(model: Any, source: Source, example: Example, trace: Trace) -> dict[str, Any]:
+def _results(trace: Trace) -> tuple[nests.Nest, list[int]]:
+    """Return their nest, and which of the graph's outputs are in it.
+
+    The others are the masks and the logits that Keras attaches to tensors. An array has none.
+    """
+
+    def nest(numbers: Iterable[int]) -> nests.Nest:
+        return nests.describe(put_together(trace.results, map(nests.Slot, numbers)))
+
+    outputs = range(len(trace.concrete.outputs))
+    returned = sorted(index for index, _ in nests.paths(nest(outputs), ""))
+    return nest(bisect.bisect_left(returned, index) for index in outputs), returned
+
+
+def _describe(model: Any, source: Source, example: Example, results: nests.Nest) -> dict[str, Any]:
     slots = map(nests.Slot, range(sys.maxsize))
     args, _ = put_together(example.structure, slots)
     names = [*source.declare()]
@@ -185,7 +201,6 @@ def _describe(model: Any, source: Source, example: Example, trace: Trace) -> dic
         [name, nests.describe(each)] for name, each in zip(names, args, strict=False)
     ]
     is_layer = private_keras.is_layer(model) and "training" not in names[: len(args)]
-    results = nests.describe(put_together(trace.results, map(nests.Slot, range(sys.maxsize))))
     # A key says more than a declared name, which Keras may have made up.
     keys = {i: key for _, nest in parameters if "dict" in nest for i, key in nests.paths(nest, "")}
     outputs = dict(

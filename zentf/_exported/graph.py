@@ -43,9 +43,16 @@ class Tensors:
 
 
 def stored_graph(
-    concrete: Any, is_eager: bool, precision: Mapping[str, str], tensors: Tensors
+    concrete: Any,
+    returned: list[int],
+    is_eager: bool,
+    precision: Mapping[str, str],
+    tensors: Tensors,
 ) -> Any:
-    """Return a GraphDef. If the original `is_eager`, it gives the answers of eager ops."""
+    """Return a GraphDef with the outputs that are `returned`.
+
+    If the original `is_eager`, it gives the answers of eager ops.
+    """
     graph = concrete.graph.as_graph_def()
     nodes = {node.name: node for node in graph.node}
     if is_eager:
@@ -54,7 +61,7 @@ def stored_graph(
     count = len(concrete.inputs) - len(concrete.captured_inputs)
     variables = _define_captures(concrete, nodes, count)
     arguments = [_as_argument(graph, nodes[each.op.name]) for each in concrete.inputs[:count]]
-    results = _add_results(graph, concrete)
+    results = _add_results(graph, concrete, returned)
     _allow_inlining(graph)
     graph = private.run_grappler(graph, results, _passes(is_eager))
     graph = folding.decide_branches(graph, results)
@@ -138,11 +145,11 @@ def _as_argument(graph: Any, placeholder: Any) -> Any:
     return argument
 
 
-def _add_results(graph: Any, concrete: Any) -> list[str]:
+def _add_results(graph: Any, concrete: Any, returned: list[int]) -> list[str]:
     """Each waits for the function's effects, so that those are kept. bfloat16 becomes float32."""
     effects = [f"^{op.name}" for op in concrete.graph.control_outputs]
     names = []
-    for index, output in enumerate(concrete.outputs):
+    for index, output in enumerate(concrete.outputs[each] for each in returned):
         name, source, dtype = f"zentf_result_{index}", output.name, output.dtype.as_datatype_enum
         if output.dtype == tf.bfloat16:
             single = tf.float32.as_datatype_enum
