@@ -101,7 +101,7 @@ class Call:
         self._dtypes, self._result_count = dtypes, len(dtypes)
         self._words = ctypes.c_int64 * (_RESULT_WORDS * len(dtypes))
 
-    def __call__(self, description: bytes, arrays: list[np.ndarray]) -> list[Any] | int:
+    def run(self, description: bytes, arrays: list[np.ndarray]) -> list[Any] | int:
         """Return the results, or the function's status if that is not 0."""
         arrays = [
             x if x.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED else x.copy()

@@ -34,7 +34,7 @@ _REMEDIES = (
     _Remedy("Give this layer dtype='float32'", "rounding"),
     _Remedy("Give this layer dtype='float32'", "type", dtype="b?float16"),
     _Remedy("Call the model with training=False", "training"),
-    _Remedy("Call the model with training=False", op="(Stateless)?Random.*"),
+    _Remedy("If it is dropout, call the model with training=False", op="(Stateless)?Random.*"),
     _Remedy("Declare the inputs' shapes in the signature", "unknown_shape"),
     _Remedy("Pad with tf.pad, and pool with padding='VALID'", "attribute", op="MaxPool"),
     _Remedy(

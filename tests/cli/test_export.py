@@ -1,8 +1,10 @@
 """`zentf export`, the files that it takes, and the other commands on what it writes."""
 
 import json
+import re
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
@@ -53,12 +55,10 @@ def test_bench_and_explain_take_an_export(zentf, tmp_path):
     assert "loaded" in json.dumps(timed), timed
     explained = zentf("explain", path)
     assert explained.status == 0 and "MatMul" in explained.out
-    for arguments, cause in (
-        (("tune", path, "--inputs", path), "exported"),
-        (("export", path, path), "already"),
-    ):
+    np.savez(tmp_path / "inputs.npz", features=random(2, 8))
+    for arguments in (("tune", path, "--inputs", tmp_path / "inputs.npz"), ("export", path, path)):
         refused = zentf(*arguments)
-        assert refused.status == 2 and cause in refused.err
+        assert refused.status == 2 and re.search("exported already|tune the original", refused.err)
 
     path.write_bytes(path.read_bytes()[:-9])
     cut = zentf("bench", path)

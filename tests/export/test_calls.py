@@ -34,7 +34,7 @@ def test_names_nests_and_open_sizes(towers, batch, length):
     model, loaded, _ = towers
     inputs = tower_inputs(batch, length)
     expected = stocks(model, inputs)
-    for result in (loaded(inputs), loaded(**inputs)):
+    for result in (loaded(inputs), loaded(**inputs), loaded(inputs | {"label": [1]})):
         assert type(result) is dict and type(result["score"]) is np.ndarray
         assert_close(result, expected)
 
@@ -68,7 +68,6 @@ def test_lists_other_types_tensors_and_views_are_converted(towers):
         ({"ids": [["a"], ["b"]]}, "'ids' is of type"),
         ({"ids": None}, "'ids' is None"),
         ({"ids": [[1]] * 3}, "'ids' of shape (3, 1)"),
-        ({"other": [1]}, "without the input 'other'"),
     ],
 )
 def test_a_bad_input_is_named_and_does_no_harm(towers, change, cause):
@@ -138,6 +137,55 @@ def test_a_functions_parameters_constants_and_results_keep_their_form(exported):
     assert pickle.loads(pickle.dumps(result))[0]._fields == ("total", "same")
     with pytest.raises(ValueError, match="exported for mode='fast'"):
         loaded(x, scales, "slow")
+
+
+def test_an_argument_may_be_left_out_only_if_it_was_exported_with_its_default(exported):
+    def function(x, settings, causal=False, scale=2.0):
+        return (tf.cumsum(x) if causal else x) * scale * settings.get("gain", 1)
+
+    x, settings = np.ones(3, np.float32), {"gain": 3}
+    loaded = exported(function, x, settings, True)
+    assert loaded(x, settings, True).tolist() == [6, 12, 18]
+    assert loaded(x, settings, True, 2.0).tolist() == [6, 12, 18]
+    for arguments, cause in (
+        ((settings,), "causal=True"),
+        (({}, True), "'gain' is missing"),
+        ((settings | {"shift": x}, True), "without the input 'shift'"),
+        ((settings, True, 1.0), "scale=2.0"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=cause):
+            loaded(x, *arguments)
+    assert exported(function, x, settings, False)(x, settings).tolist() == [6, 6, 6]
+
+
+def test_a_saved_function_is_exported_with_its_defaults_whichever_trace_came_first(
+    exported, tmp_path
+):
+    class Module(tf.Module):
+        @tf.function
+        def __call__(self, x, training=False):
+            return x * 2 if training else x + 1
+
+    module = Module()
+    for training in (True, False):
+        module.__call__.get_concrete_function(tf.TensorSpec([None]), training)
+    tf.saved_model.save(module, tmp_path / "saved")
+    loaded = exported(tmp_path / "saved")
+    assert loaded([5.0]).tolist() == loaded([5.0], training=False).tolist() == [6]
+
+
+def test_a_layers_parameters_keep_their_names(exported):
+    layer, query, value = keras.layers.MultiHeadAttention(2, 2), random(1, 3, 4), random(1, 5, 4)
+    loaded = exported(layer, query, value)
+    assert list(loaded.inputs) == ["query", "value"]
+    assert_close(loaded(value=value, query=query, key=None, training=None), layer(query, value))
+
+
+def test_a_last_axis_of_size_1_is_adjusted_only_where_keras_would(exported):
+    model, x = mlp(keras, width=1), random(4)
+    assert_close([exported(model)(x), exported(model)(x[:, None, None])], [model(x[:, None])] * 2)
+    with pytest.raises(ValueError, match="has shape"):
+        exported(lambda x: x + tf.ones(4), x[:, None])(x)
 
 
 def test_a_result_that_is_a_weight_is_the_callers_own(exported):

@@ -47,6 +47,14 @@ MODELS = {
         ),
         ids(3, 6, below=9),
     ),
+    "dilated": (
+        lambda: stack(
+            (None, 3),
+            L.Conv1D(2, 2, padding="causal", dilation_rate=2),
+            L.Conv1D(2, 3, 1, "same", dilation_rate=3),
+        ),
+        random(2, 7, 3),
+    ),
     "attention": (attention_block, random(3, 5, 8)),
     "bytes": (
         lambda: stack((4,), L.Rescaling(0.01), L.Dense(2), dtype="uint8"),
@@ -135,6 +143,16 @@ def test_a_saved_model_answers_to_its_endpoint_and_its_signature(exported, tmp_p
     assert_close(loaded(features=x), {"output_0": model(x)})
 
 
+def test_a_saved_model_of_tf1_with_reference_variables(exported, tmp_path):
+    v1, x, w = tf.compat.v1, random(3, 40), random(40, 20)
+    with tf.Graph().as_default(), v1.Session() as session:
+        rows = v1.placeholder(tf.float32, [None, 40])
+        y = rows @ v1.Variable(w, use_resource=False)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "saved"), {"rows": rows}, {"y": y})
+    assert_close(exported(tmp_path / "saved")(rows=x), {"y": x @ w})
+
+
 def test_a_compiled_model_keeps_its_precision_and_stays_as_it_was(exported):
     model, x = stack((256,), L.Dense(256)), random(2, 256)
     compiled = zentf.compile(model, weights="int8")
@@ -161,10 +179,11 @@ def test_a_transformers_encoder(exported):
         mask = np.arange(length) <= np.arange(batch)[:, None] + 2
         return {"input_ids": ids(batch, length, below=50), "attention_mask": np.int32(mask)}
 
-    result = exported(model, texts(1, 4))(**texts(3, 7))
+    loaded, inputs = exported(model, dict(reversed(texts(1, 4).items()))), texts(3, 7)
     with stock():
-        expected = model(texts(3, 7))
-    assert_close([result.last_hidden_state, result[1]], list(expected.values()))
+        expected = model(inputs)
+    for result in (loaded(inputs), loaded(**inputs), loaded(*inputs.values())):
+        assert_close([result.last_hidden_state, result[1]], list(expected.values()))
 
 
 def test_keras_hubs_generate(exported):

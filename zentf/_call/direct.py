@@ -50,5 +50,5 @@ class Direct:
 
     def run(self, description: bytes, arrays: list[np.ndarray]) -> list[Any] | None:
         """None if TensorFlow must make this call."""
-        results = self._call(description, arrays + self._captures)
+        results = self._call.run(description, arrays + self._captures)
         return None if isinstance(results, int) else results

@@ -12,7 +12,11 @@ class Binder:
     def __init__(self, function: Mapping[str, Any], inputs: Mapping[str, Spec]) -> None:
         """`function` is one of the file's."""
         self._parameters: dict[str, Nest] = dict(function["parameters"])
-        self._options: dict[str, Nest] = dict(function["options"])
+        self._options: dict[str, list[Nest]] = {}  # The values that each may be given.
+        for name, nest in function["options"]:
+            self._options.setdefault(name, []).append(nest)
+        self._ignores_other_keys = bool(function.get("is_functional"))
+        self._positions = [*dict.fromkeys([*self._parameters, *self._options])]
         self._names, self._specs = list(inputs), list(inputs.values())
         slots = [slot for nest in self._parameters.values() for slot in self._slots(nest)]
         if sorted(slots) != list(range(len(inputs))):
@@ -24,9 +28,6 @@ class Binder:
         return bool(self._parameters.keys() == names)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        kwargs = dict(kwargs)
-        for name in self._options.keys() & kwargs.keys():
-            self._gather(self._options[name], kwargs.pop(name), name, [])
         values: list[Any] = [None] * len(self._names)
         given = self._by_parameter(args, kwargs)
         for name, nest in self._parameters.items():
@@ -34,22 +35,48 @@ class Binder:
                 self._gather(nest, given[name], name, values)
             elif self._slots(nest):
                 raise TypeError(f"The model's inputs are {self._names}, but '{name}' is missing")
+            elif name not in self._options:  # The original would have used its default.
+                wanted = nests.builder(nest)(())
+                raise TypeError(f"The model was exported for {name}={wanted!r}, so pass that")
         return values
 
-    def _by_parameter(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        names = list(self._parameters)
-        if len(names) == 1 and kwargs and not args and names[0] not in kwargs:
-            return {names[0]: kwargs}  # Each of its inputs, by name.
-        if len(names) == 1 and len(args) == len(self._names) > 1 and not kwargs:
-            return {names[0]: dict(zip(self._names, args, strict=True))}
-        by_name = args[0] if len(args) == 1 and not kwargs else None if args else kwargs
-        if len(names) > 1 and isinstance(by_name, Mapping) and by_name.keys() == set(self._names):
-            return {name: self._pick(nest, by_name) for name, nest in self._parameters.items()}
-        given = dict(zip(names, args, strict=False))
-        if len(args) > len(names) or given.keys() & kwargs.keys() or kwargs.keys() - set(names):
-            got = [*given, *kwargs, *["another"] * (len(args) - len(names))]
-            raise TypeError(f"The model's parameters are {names}, but it was given {got}")
-        return given | kwargs
+    def _by_parameter(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        [first, *others] = names = list(self._parameters)
+        is_list = not others and self._parameters[first].keys() & {"list", "tuple"}
+        if is_list and not kwargs and len(args) == len(self._names) > 1 and _rank(args[-1]):
+            return {first: dict(zip(self._names, args, strict=True))}
+        given = dict(zip(self._positions, args, strict=False))
+        if len(args) > len(self._positions) or given.keys() & kwargs.keys():
+            raise self._misfit([*given, *kwargs, *["another"] * (len(args) - len(given))])
+        given = {k: v for k, v in (given | dict(kwargs)).items() if not self._is_option(k, v)}
+
+        # Each input may come by its own name, as in an encoder's model(**tokens).
+        by_name = given[first] if others and given.keys() == {first} else given
+        if others and isinstance(by_name, Mapping) and by_name.keys() == set(self._names):
+            nested = {name: nest for name, nest in self._parameters.items() if self._slots(nest)}
+            return {name: self._pick(nest, by_name) for name, nest in nested.items()}
+        if not others and given and (first not in given or self._is_one_of_several(first, given)):
+            return {first: given}
+        if given.keys() - set(names):
+            raise self._misfit([*given])
+        return given
+
+    def _is_one_of_several(self, name: str, given: Mapping[str, Any]) -> bool:
+        """Whether what was given for the only parameter is an input of that name, and not all."""
+        return name in self._names and len(self._names) > 1 and not isinstance(given[name], Mapping)
+
+    def _is_option(self, name: str, value: Any) -> bool:
+        """Raises ValueError for an option with a value for which the model was not exported."""
+        if name not in self._options or name in self._parameters or name in self._names:
+            return False
+        *others, usual = reversed(self._options[name])
+        if not (value is None and {"constant": None} in others):
+            self._gather(usual, value, name, [])
+        return True
+
+    def _misfit(self, given: list[str]) -> TypeError:
+        wanted = list(self._parameters)
+        return TypeError(f"The model's parameters are {wanted}, but it was given {given}")
 
     def _pick(self, nest: Nest, by_name: Mapping[str, Any]) -> Any:
         return nests.builder(nest)([by_name[name] for name in self._names])
@@ -63,7 +90,10 @@ class Binder:
                 raise ValueError(f"The model was exported for {name}={wanted!r}, and no other")
         elif isinstance(value, Mapping):
             by_name = {self._names[i]: {"tensor": i} for i in self._slots(nest)}
-            by_key = by_name if keyed is None or value.keys() == by_name.keys() else dict(keyed)
+            is_flat = keyed is None or (
+                value.keys() == by_name.keys() and not nests.has_constant(nest)
+            )
+            by_key = by_name if is_flat else dict(keyed or ())
             self._gather_mapping(by_key, value, name, values)
         elif "tensor" in nest:
             shape = self._specs[nest["tensor"]].shape or ()
@@ -92,11 +122,12 @@ class Binder:
         for key, nest in wanted.items():
             if key in given:
                 self._gather(nest, given[key], str(key), values)
-            elif self._slots(nest):
+            elif nest != {"constant": None}:
                 has = ", ".join(f"'{each}'" for each in given) or "nothing"
                 raise ValueError(f"Input '{key}' is missing from '{name}', which has {has}")
         # The original might have used it, as an encoder does its token_type_ids.
-        if others := [key for key, item in given.items() if key not in wanted and item is not None]:
+        others = [key for key, item in given.items() if key not in wanted and item is not None]
+        if others and not self._ignores_other_keys:
             raise ValueError(f"The model was exported without the input '{others[0]}'")
 
     @staticmethod

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from zentf._call import arguments, private, private_keras, sources
 from zentf._call.sources import Source
-from zentf._call.structure import Input, Structure
+from zentf._call.structure import SCALARS, Input, Structure
+from zentf._exported import parameters
 
 Shape = tuple[int | None, ...]
 
@@ -107,9 +108,15 @@ def _declared(model: Any, source: Source) -> dict[str, Any]:
     declared = dict(source.declare())
     if private_keras.is_layer(model) and declared["inputs"] is None:
         declared["inputs"] = sources.usual_inputs(model)
-    while declared and [*declared.values()][-1] is None:
-        declared.popitem()
-    if not any(isinstance(each, tf.TypeSpec) for each in tf.nest.flatten(declared)):
+    # A saved function declares the Python values of just one of its traces, such as training=True.
+    defaults = parameters.defaults_of(model, source)
+    constants = [name for name, nest in declared.items() if not parameters.has_specs(nest)]
+    declared |= {name: defaults[name] for name in constants if name in defaults}
+    for name in reversed([*declared]):
+        if name not in constants or not (name in defaults or declared[name] is None):
+            break
+        del declared[name]
+    if not parameters.has_specs(declared):
         raise TypeError(
             "The model does not declare its inputs, so it needs an example, as in "
             "zentf.export(model, path, x)"
@@ -127,7 +134,8 @@ def _first_call(model: Any, source: Source, examples: Sequence[Any]) -> Sequence
             return [list(examples)]
         names = sources.parameter_names(model.call)
         takes_one = inputs is not None or names[1:2] in ([], ["training"])
-        return examples[:1] if takes_one else examples
+        has_flags = any(isinstance(each, (*SCALARS, type(None))) for each in examples)
+        return examples[:1] if takes_one and not has_flags else examples
     least, most = sources.argument_counts(model, source)
     if least <= len(examples) <= most:
         return examples

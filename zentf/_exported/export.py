@@ -16,14 +16,14 @@ import numpy as np
 import tensorflow as tf
 
 from zentf import _library
-from zentf._call import errors, private, private_keras, sources
+from zentf._call import errors, private, sources
 from zentf._call.compiled import Compiled
 from zentf._call.observer import DependsOnSize
 from zentf._call.sources import Source
 from zentf._call.structure import put_together
 from zentf._call.tracing import Attempts, Trace
 from zentf._exported import examples as example_calls
-from zentf._exported import file, graph, nests
+from zentf._exported import file, graph, nests, parameters
 from zentf._exported.examples import Example, Shape
 from zentf._failure import Failure, Refused, summary
 from zentf._fallbacks import NeedsOriginal
@@ -191,26 +191,24 @@ def _results(trace: Trace) -> tuple[nests.Nest, list[int]]:
 
 
 def _describe(model: Any, source: Source, example: Example, results: nests.Nest) -> dict[str, Any]:
-    slots = map(nests.Slot, range(sys.maxsize))
-    args, _ = put_together(example.structure, slots)
-    names = [*source.declare()]
-    if private_keras.is_layer(model):
-        names += sources.parameter_names(model.call)[1:]
-    names += [f"argument {i}" for i in range(len(names), len(args))]
-    parameters: list[Any] = [
-        [name, nests.describe(each)] for name, each in zip(names, args, strict=False)
-    ]
-    is_layer = private_keras.is_layer(model) and "training" not in names[: len(args)]
-    # A key says more than a declared name, which Keras may have made up.
-    keys = {i: key for _, nest in parameters if "dict" in nest for i, key in nests.paths(nest, "")}
+    args, _ = put_together(example.structure, map(nests.Slot, range(len(example.inputs))))
+    given, options = parameters.describe(model, source, args)
+    names = [each.name for each in example.inputs]
+    for parameter, nest in given:
+        if "dict" in nest:  # A key says more than a declared name, which Keras may have made up.
+            for index, key in nests.paths(nest, ""):
+                names[index] = key
+        elif "tensor" in nest and example.inputs[nest["tensor"]].declared is None:
+            names[nest["tensor"]] = parameter
     outputs = dict(
         nests.paths(results, "" if results.keys() & {"dict", "record", "fields"} else "output")
     )
     return {
-        "inputs": _distinct([keys.get(i, each.name) for i, each in enumerate(example.inputs)]),
+        "inputs": _distinct(names),
         "outputs": _distinct([outputs[index] for index in range(len(outputs))]),
-        "parameters": parameters,
-        "options": [["training", {"constant": False}]] if is_layer else [],
+        "parameters": given,
+        "options": options,
+        "is_functional": sources.keras_inputs(model) is not None,
         "results": results,
     }
 

@@ -62,6 +62,8 @@ def stored_graph(
     variables = _define_captures(concrete, nodes, count)
     arguments = [_as_argument(graph, nodes[each.op.name]) for each in concrete.inputs[:count]]
     results = _add_results(graph, concrete, returned)
+    for function in graph.library.function:
+        _freeze_reference_variables(function)
     _allow_inlining(graph)
     graph = private.run_grappler(graph, results, _passes(is_eager))
     graph = folding.decide_branches(graph, results)
@@ -159,6 +161,30 @@ def _add_results(graph: Any, concrete: Any, returned: list[int]) -> list[str]:
             dtype = single
         names.append(_add_node(graph, name, "Identity", [source, *effects], T=dtype).name)
     return names
+
+
+def _freeze_reference_variables(function: Any) -> None:
+    """TF1's variables are nodes, which find their values in the process by a shared name."""
+    ports = {}
+    for node in function.node_def:
+        if node.op == "VariableV2":
+            eager_graphs.make_constant(node, _reference_variable(node))
+            ports[f"{node.name}:ref:0"] = f"{node.name}:output:0"
+    for node in function.node_def if ports else ():
+        node.input[:] = [ports.get(each, each) for each in node.input]
+
+
+def _reference_variable(node: Any) -> tf.Tensor:
+    def read() -> tf.Tensor:
+        variable = tf.raw_ops.VariableV2(
+            shape=tf.TensorShape(node.attr["shape"].shape),
+            dtype=tf.as_dtype(node.attr["dtype"].type),
+            container=node.attr["container"].s,
+            shared_name=node.attr["shared_name"].s or node.name,
+        )
+        return tf.identity(variable)
+
+    return tf.compat.v1.wrap_function(read, [])()
 
 
 def _allow_inlining(graph: Any) -> None:

@@ -79,6 +79,7 @@ class _Function:
     ) -> None:
         self.inputs, self.outputs = _specs(signature["inputs"]), _specs(signature["outputs"])
         self.has_state: bool = signature["has_state"]
+        self._is_functional = bool(description.get("is_functional"))
         self.binder = Binder(description, self.inputs)
         self.put_together = nests.builder(description["results"])
         self.put_together(range(len(self.outputs)))  # A number out of range shows now.
@@ -86,7 +87,7 @@ class _Function:
         self._types = [each["dtype"] for each in signature["inputs"]]
         self._dtypes = [spec.dtype for spec in self.inputs.values()]
         results = [spec.dtype for spec in self.outputs.values()]
-        self._run = _arrays.Call(_library.load().zentf_private_run, results)
+        self._run = _arrays.Call(_library.load().zentf_private_run, results).run
         self._words: dict[Any, bytes] = {}
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[np.ndarray]:
@@ -109,15 +110,21 @@ class _Function:
         return list(map(_arrays.unwrap_scalar, results))
 
     def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> bytes:
-        for (name, spec), shape in zip(self.inputs.items(), shapes, strict=True):
-            if not spec.admits(shape):
-                raise ValueError(
-                    f"Input '{name}' has shape {shape}, but the model takes {spec.shape}"
-                )
+        adjusted = list(map(self._checked, self.inputs, shapes))
         if len(self._words) >= _MOST_DESCRIPTIONS:
             self._words.clear()
-        words = self._words[shapes] = _arrays.describe(self._head, self._types, shapes)
+        words = self._words[shapes] = _arrays.describe(self._head, self._types, adjusted)
         return words
+
+    def _checked(self, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """A functional model of Keras's adds or drops a last axis of size 1."""
+        spec, candidates = self.inputs[name], [shape]
+        if self._is_functional:
+            candidates += [(*shape, 1)] if (spec.shape or ())[-1:] == (1,) else []
+            candidates += [shape[:-1]] if shape[-1:] == (1,) else []
+        for candidate in filter(spec.admits, candidates):
+            return candidate
+        raise ValueError(f"Input '{name}' has shape {shape}, but the model takes {spec.shape}")
 
 
 def _as_input(value: Any, name: str) -> np.ndarray:

@@ -65,6 +65,14 @@ def paths(nest: Nest, name: str) -> Iterator[tuple[int, str]]:
         yield from paths(item, path)
 
 
+def has_constant(nest: Nest) -> bool:
+    """Whether it holds any other Python value than None."""
+    items = nest.get("list") or nest.get("tuple") or ()
+    keyed = nest.get("dict") or nest.get("record") or ()
+    inner = [*items, *(item for _, item in keyed)]
+    return nest.get("constant") is not None or any(map(has_constant, inner))
+
+
 def builder(nest: Nest) -> Callable[[Sequence[Any]], Any]:
     """Return a function that puts a model's flat outputs into the nest."""
     if "tensor" in nest:

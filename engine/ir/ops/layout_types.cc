@@ -163,6 +163,9 @@ class LayoutInference {
     }
     while (axis < rank) shape.push_back(in_[0]->dim(axis++));
     out_.shape = shape;
+    // TensorFlow takes all of a matrix in this way when it pads for a dilated convolution.
+    if (shape == in_[0]->shape && std::ranges::count(*strides, 1) == std::ssize(*strides))
+      out_.elements = in_[0]->elements;
   }
 
  private:
