@@ -29,6 +29,7 @@ LOADED = 'import zentf; model = zentf.load("model.zentf"); model(**inputs)'
 COMPILED = 'import zentf; model = zentf.compile("saved_model"); model(*inputs.values())'
 ONNX_RUNTIME = """
 import onnxruntime
+onnxruntime.set_default_logger_severity(3)
 model = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
 model.run(None, dict(zip(sorted(x.name for x in model.get_inputs()), inputs.values())))
 """

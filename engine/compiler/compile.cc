@@ -94,6 +94,7 @@ schema::Version CompileVersion(Graph& graph) {
   Values results = graph.outputs();
   for (const Graph::Assignment& assignment : graph.assignments())
     results.push_back(assignment.next);
+  Need(!results.empty(), Code::kMalformed, "it has no output");
   graph.SetResults(results);
   Batching batching;
   if (graph.options().optimise) {

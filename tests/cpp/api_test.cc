@@ -170,6 +170,7 @@ TEST(Api, ARefusalHasACode) {
   EXPECT_EQ(code_of("%x = input : Int32[2,2] \n %y = MatMul(%x, %x)"), kUnhandledType.code);
   EXPECT_EQ(code_of("%x = input : Float[2,2] \n %y = MatMul(%x)"), Code::kMalformed);
   EXPECT_EQ(code_of("%x = input : Float[2] \n %y = Norm{residual}(%x, %x)"), Code::kMalformed);
+  EXPECT_EQ(code_of("%x = input : Float[2]"), Code::kMalformed);
   EXPECT_EQ(code_of("%w = weight : Float[2] \n assign %w, %w"), Code::kMalformed);
 }
 

@@ -51,7 +51,7 @@ TEST_F(Binder, DerivesOnlyWhatAnUpdateOutdatesAndLetsTheOldGo) {
   EXPECT_TRUE(old.expired());
 }
 
-TEST_F(Binder, AHitCountsNoSharedReferenceAndAnUpdateEmptiesTheShelf) {
+TEST_F(Binder, AHitCountsNoSharedReferenceAndAnUpdateEmptiesTheWorkspacesCopies) {
   for (int call = 0; call < 2; ++call) Derivations(binder_, a_, b_);
   const std::weak_ptr<void> old = b_.owner;
   {
