@@ -27,6 +27,7 @@ std::vector<Signature> Named(const std::vector<graphdef::Declaration>& declared,
                              const Json& names) {
   Require(names.items().size() == declared.size(), "its names do not fit its graph");
   std::vector<Signature> signatures;
+  signatures.reserve(declared.size());
   for (size_t i = 0; i < declared.size(); ++i)
     signatures.push_back({declared[i], names.items()[i].string()});
   return signatures;
