@@ -34,6 +34,18 @@ class Spec(NamedTuple):
         )
 
 
+def has_length(value: Any, length: int) -> bool:
+    """Whether it is a list or a tuple of so many items."""
+    return isinstance(value, list | tuple) and len(value) == length
+
+
+def rank_of(value: Any) -> int:
+    """The rank that it would have as an array, judging by its first items."""
+    if isinstance(value, list | tuple):
+        return 1 + rank_of(value[0]) if value else 1
+    return len(getattr(value, "shape", ()))
+
+
 def as_array(value: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(value)

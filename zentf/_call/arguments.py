@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zentf._arrays import as_array
+from zentf._arrays import as_array, has_length, rank_of
 from zentf._call import private
 from zentf._call.structure import SCALARS, Annotated, Input, attachments_of
 
@@ -16,14 +16,14 @@ def tidy(value: Any, declared: Any, name: str, leading: bool) -> Any:
 
     An undeclared list of integers may be a shape or some axes, so it is data only if `leading`.
     """
-    if isinstance(declared, list | tuple) and len(declared) == 1 and not _has_length(value, 1):
+    if isinstance(declared, list | tuple) and len(declared) == 1 and not has_length(value, 1):
         declared = declared[0]
     if isinstance(value, Mapping):
         declared = _by_name(declared, value, name)
         items = {k: tidy(v, declared.get(k), str(k), leading) for k, v in value.items()}
         return items if type(value) is dict else _like(value, items)
     if isinstance(declared, tf.TensorSpec):
-        if not (_has_length(value, 1) and _rank(value[0]) == declared.shape.rank):
+        if not (has_length(value, 1) and rank_of(value[0]) == declared.shape.rank):
             return _input(value, declared.name or name, declared)
         declared = [declared]
     if isinstance(value, list | tuple):
@@ -114,16 +114,6 @@ def _is_data(value: list[Any] | tuple[Any, ...], leading: bool) -> bool:
 
 def _is_variable(value: Any) -> bool:
     return isinstance(value, tf.Variable) or hasattr(value, "assign_add")
-
-
-def _has_length(value: Any, length: int) -> bool:
-    return isinstance(value, list | tuple) and len(value) == length
-
-
-def _rank(value: Any) -> int:
-    if isinstance(value, list | tuple):
-        return 1 + _rank(value[0]) if value else 1
-    return len(getattr(value, "shape", ()))
 
 
 def _list(declared: Any) -> str:

@@ -232,14 +232,15 @@ def parameter_names(function: Any) -> list[str]:
     return [name for name, each in signature.parameters.items() if each.kind in named]
 
 
+def has_specs(nest: Any) -> bool:
+    return any(isinstance(each, tf.TypeSpec) for each in tf.nest.flatten(nest))
+
+
 def argument_counts(model: Any, source: Source) -> tuple[int, float]:
     """Return the fewest and the most positional arguments that a call may have."""
     if source.is_traced:
         declared = source.declare().values()
-        needed = [
-            any(isinstance(x, tf.TypeSpec) for x in tf.nest.flatten(each)) for each in declared
-        ]
-        return sum(needed), len(needed)
+        return sum(map(has_specs, declared)), len(declared)
     try:
         parameters = inspect.signature(model).parameters.values()
     except (TypeError, ValueError):

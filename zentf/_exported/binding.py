@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from zentf._arrays import Spec
+from zentf._arrays import Spec, has_length, rank_of
 from zentf._exported import nests
 from zentf._exported.nests import Nest
 
@@ -43,7 +43,7 @@ class Binder:
     def _by_parameter(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         [first, *others] = names = list(self._parameters)
         is_list = not others and self._parameters[first].keys() & {"list", "tuple"}
-        if is_list and not kwargs and len(args) == len(self._names) > 1 and _rank(args[-1]):
+        if is_list and not kwargs and len(args) == len(self._names) > 1 and rank_of(args[-1]):
             return {first: dict(zip(self._names, args, strict=True))}
         given = dict(zip(self._positions, args, strict=False))
         if len(args) > len(self._positions) or given.keys() & kwargs.keys():
@@ -97,19 +97,17 @@ class Binder:
             self._gather_mapping(by_key, value, name, values)
         elif "tensor" in nest:
             shape = self._specs[nest["tensor"]].shape or ()
-            is_wrapped = _is_sequence(value) and len(value) == 1 and _rank(value[0]) == len(shape)
+            is_wrapped = has_length(value, 1) and rank_of(value[0]) == len(shape)
             values[nest["tensor"]] = value[0] if is_wrapped else value
-        elif (
-            items is not None and len(items) == 1 and not (_is_sequence(value) and len(value) == 1)
-        ):
+        elif items is not None and len(items) == 1 and not has_length(value, 1):
             self._gather(items[0], value, name, values)
-        elif items is not None and _is_sequence(value) and len(value) == len(items):
+        elif items is not None and has_length(value, len(items)):
             for i, item in enumerate(items):
                 self._gather(item, value[i], f"{name}[{i}]", values)
         elif keyed is not None and len(keyed) == 1:
             self._gather(keyed[0][1], value, name, values)
         else:
-            has = f"has {len(value)} items" if _is_sequence(value) else "is one array"
+            has = f"has {len(value)} items" if isinstance(value, list | tuple) else "is one array"
             wanted = ", ".join(f"'{self._names[i]}'" for i in self._slots(nest))
             how = " by name" if keyed is not None else ""
             raise ValueError(
@@ -133,13 +131,3 @@ class Binder:
     @staticmethod
     def _slots(nest: Nest) -> list[int]:
         return [index for index, _ in nests.paths(nest, "")]
-
-
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple)
-
-
-def _rank(value: Any) -> int:
-    if _is_sequence(value):
-        return 1 + _rank(value[0]) if value else 1
-    return len(getattr(value, "shape", ()))

@@ -110,13 +110,13 @@ def _declared(model: Any, source: Source) -> dict[str, Any]:
         declared["inputs"] = sources.usual_inputs(model)
     # A saved function declares the Python values of just one of its traces, such as training=True.
     defaults = parameters.defaults_of(model, source)
-    constants = [name for name, nest in declared.items() if not parameters.has_specs(nest)]
+    constants = [name for name, nest in declared.items() if not sources.has_specs(nest)]
     declared |= {name: defaults[name] for name in constants if name in defaults}
     for name in reversed([*declared]):
         if name not in constants or not (name in defaults or declared[name] is None):
             break
         del declared[name]
-    if not parameters.has_specs(declared):
+    if not sources.has_specs(declared):
         raise TypeError(
             "The model does not declare its inputs, so it needs an example, as in "
             "zentf.export(model, path, x)"

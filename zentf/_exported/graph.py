@@ -205,7 +205,7 @@ def _spell_out_updates(graph: Any) -> None:
     """variable += x becomes variable = variable + x."""
     for node in [node for node in graph.node if node.op in _UPDATES]:
         handle, operand, *controls = node.input
-        dtype, after = node.attr["dtype"].type, f"^{operand.partition(':')[0]}"
+        dtype, after = node.attr["dtype"].type, f"^{folding.node_of(operand)}"
         inputs = [handle, *dict.fromkeys([*controls, after])]
         old = _add_node(graph, f"{node.name}/zentf_old", "ReadVariableOp", inputs, dtype=dtype)
         new = _add_node(
@@ -223,7 +223,7 @@ def _simplify(node: Any) -> None:
     if node.op == "PlaceholderWithDefault":
         node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type
     elif node.op == "DisableCopyOnRead":
-        node.op, node.input[0] = "NoOp", f"^{node.input[0].partition(':')[0]}"
+        node.op, node.input[0] = "NoOp", f"^{folding.node_of(node.input[0])}"
 
 
 def _store_if_large(node: Any, tensors: Tensors) -> None:

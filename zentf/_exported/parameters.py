@@ -19,13 +19,11 @@ def defaults_of(model: Any, source: Source) -> dict[str, Any]:
     if private_keras.is_layer(model):
         return _python_defaults(model.call) | {"training": False}
     if isinstance(source.call, tf.types.experimental.ConcreteFunction):  # It has them built in.
-        return {name: nest for name, nest in source.declare().items() if not has_specs(nest)}
+        return {
+            name: nest for name, nest in source.declare().items() if not sources.has_specs(nest)
+        }
     spec = getattr(source.call, "function_spec", None)  # Of a tf.function.
     return _python_defaults(source.call) if spec is None else dict(spec.default_values)
-
-
-def has_specs(nest: Any) -> bool:
-    return any(isinstance(each, tf.TypeSpec) for each in tf.nest.flatten(nest))
 
 
 def describe(model: Any, source: Source, args: Sequence[Any]) -> tuple[Named, Named]:
