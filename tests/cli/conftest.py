@@ -1,11 +1,16 @@
+import contextlib
 import sys
 from types import SimpleNamespace
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support.graphs import random
+from zentf._cli import export, tune
 from zentf._cli.main import main
+from zentf._cli.tune_runner import TuneRunner
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +49,32 @@ def save(model, path, specs):
     archive.add_endpoint("serve", lambda *inputs: model(list(inputs)), specs)
     archive.write_out(str(plain), verbose=False)
     plain.rename(path)
+
+
+@pytest.fixture
+def dense_layer(tmp_path):
+    """A SavedModel that is large enough to compress and counts its calls, and inputs for it."""
+    module = tf.Module()
+    module.w, module.calls = tf.Variable(random(256, 256)), tf.Variable(0.0)
+    module.call = tf.function(
+        lambda x: x @ module.w * module.calls.assign_add(1), [tf.TensorSpec([None, 256], name="x")]
+    )
+    tf.saved_model.save(module, str(tmp_path / "model"), module.call)
+    np.savez(tmp_path / "inputs.npz", x=random(10, 256))
+    return tmp_path / "model", "--inputs", tmp_path / "inputs.npz"
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Let `tune` and `export` run their models in this process, which saves seconds for each."""
+
+    def start(env):
+        runner = TuneRunner()
+        remote = SimpleNamespace(call=lambda method, *args: getattr(runner, method)(*args))
+        return contextlib.nullcontext(remote)
+
+    monkeypatch.setattr(tune, "start_tune_runner", start)
+    monkeypatch.setattr(export, "start_runner", start)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tests.support.graphs import random
 from zentf import _library
-from zentf._cli import bench, doctor, explain, scaling, timing, tune
+from zentf._cli import bench, doctor, explain, scaling, timing
 from zentf._cli.process import Remote
 from zentf._failure import Failure
 
@@ -155,19 +155,6 @@ def test_bench_compares_a_model_with_state_call_by_call(zentf, tmp_path, options
     assert "The outputs agree" in result.out
 
 
-@pytest.fixture
-def dense_layer(tmp_path):
-    """A SavedModel that is large enough to compress and counts its calls, and inputs for it."""
-    module = tf.Module()
-    module.w, module.calls = tf.Variable(random(256, 256)), tf.Variable(0.0)
-    module.call = tf.function(
-        lambda x: x @ module.w * module.calls.assign_add(1), [tf.TensorSpec([None, 256], name="x")]
-    )
-    tf.saved_model.save(module, str(tmp_path / "model"), module.call)
-    np.savez(tmp_path / "inputs.npz", x=random(2, 256))
-    return tmp_path / "model", "--inputs", tmp_path / "inputs.npz"
-
-
 def test_bench_names_the_precision_that_makes_it_disagree(dense_layer):
     command = [sys.executable, "-m", "zentf", "bench", *dense_layer, *map(str, QUICK)]
     env = os.environ | {"ZENTF_WEIGHTS": "int4", "ZENTF_ACTIVATIONS": "int8"}
@@ -175,53 +162,6 @@ def test_bench_names_the_precision_that_makes_it_disagree(dense_layer):
     assert result.returncode == 1
     assert "DISAGREE" in result.stdout
     assert "int4 weights and int8 activations" in result.stdout
-
-
-def test_tune_tries_each_precision_and_stores_nothing(
-    zentf, dense_layer, tmp_path, monkeypatch, capsys
-):
-    monkeypatch.setenv("ZENTF_WEIGHTS", "int4")
-    monkeypatch.chdir(tmp_path)
-    before = set(tmp_path.rglob("*"))
-    result = zentf("tune", *dense_layer, "--tolerance", 0.03, "--json", *QUICK)
-    report = json.loads(result.out)
-    rows = {tuple(row["precision"].values()): row for row in report["precisions"]}
-    assert (result.status, len(rows), set(tmp_path.rglob("*"))) == (0, 8, before)
-    errors = [
-        rows[weights, "float32"]["difference"]
-        for weights in ("float32", "float16", "bf16", "int8", "int4")
-    ]
-    assert errors == sorted(errors)
-    assert [key for key, row in rows.items() if not row["within"]] == [
-        ("int4", "float32"),
-        ("int4", "int8"),
-    ]
-    assert rows[tuple(report["best"].values())]["within"]
-    assert min(min(row["ms"], row["peak_memory_mb"]) for row in rows.values()) > 0
-
-    tune.show(report | {"best": {"weights": "int8", "activations": "int8"}})
-    tune.show(report | {"best": None})
-    printed = capsys.readouterr().out
-    assert "export ZENTF_WEIGHTS=int8 ZENTF_ACTIVATIONS=int8\n" in printed
-    assert 'zentf.compile(model, weights="int8", activations="int8")' in printed
-    assert "No setting is within 0.03" in printed
-
-
-@pytest.mark.parametrize(
-    ("speedups", "allowed", "chosen"),
-    [([1, 2, 3], 3, "2"), ([1, 2, 3], 2, "1"), ([1, 1.02, 0.5], 3, "0"), ([1, 2, 3], 0, None)],
-)
-def test_tune_gives_up_accuracy_only_for_a_real_gain(speedups, allowed, chosen):
-    rows = [
-        {
-            "precision": {"weights": str(i)},
-            "speedup": speedup,
-            "difference": i,
-            "within": i < allowed,
-        }
-        for i, speedup in enumerate(speedups)
-    ]
-    assert tune.best(rows) == (chosen and {"weights": chosen})
 
 
 def test_a_fault_found_in_the_child_process_is_one_line(zentf, files):

@@ -12,7 +12,8 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from tests.call.common import mlp
 from tests.support import assert_close
 from tests.support.graphs import random
-from zentf import export, load
+from zentf import compile, export, load
+from zentf._cli import exporting, models
 
 
 def frozen(path):
@@ -63,3 +64,66 @@ def test_bench_and_explain_take_an_export(zentf, tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     cut = zentf("bench", path)
     assert cut.status == 2 and "cut short" in cut.err
+
+
+def saved_difference(path, function, *specs):
+    module = tf.Module()
+    module.__call__ = module.serve = tf.function(function, specs, autograph=False)
+    tf.saved_model.save(module, str(path), module.serve)
+    return path
+
+
+def keras_difference(path):
+    a, b = keras.Input((2,), name="a"), keras.Input((2,), name="b")
+    keras.Model([b, a], b - a).save(path / "model.keras")
+    return path / "model.keras"
+
+
+A, B, UNNAMED = (tf.TensorSpec([None, 2], name=name) for name in ("a", "b", None))
+
+
+@pytest.mark.parametrize(
+    ("save", "signature"),
+    [
+        (keras_difference, None),
+        (lambda path: saved_difference(path, lambda b, a: a - b, UNNAMED, UNNAMED), None),
+        (lambda path: saved_difference(path, lambda b, a: a - b, B, A), "serving_default"),
+        (lambda path: saved_difference(path, lambda x: x[1] - x[0], [B, A]), None),
+        (lambda path: saved_difference(path, lambda x: x["p"] - x["q"], {"p": A, "q": B}), None),
+        (lambda path: saved_difference(path, lambda a: a[0] - a[1], [UNNAMED, UNNAMED]), None),
+    ],
+    ids=["keras", "function", "signature", "list", "dict", "unnamed list"],
+)
+def test_calibration_reaches_the_inputs_that_it_names(tmp_path, save, signature):
+    model = models.load(save(tmp_path), signature)
+    exported = model.source.signatures[signature] if signature else model.source
+    arrays = dict(zip(model.specs, np.float32([[[5, 5]], [[3, 1]]]), strict=True))
+    [call] = exporting.as_calls([arrays], model, exported, {})
+    np.testing.assert_array_equal(tf.nest.flatten(compile(exported)(*call)), [[[2, 4]]])
+
+
+def test_calibration_is_passed_on(zentf, in_process, tmp_path):
+    model = keras.Sequential([keras.Input((256,)), keras.layers.Dense(256)])
+    model.save(tmp_path / "model.keras")
+    x = random(20, 256)
+    np.savez(tmp_path / "ranges.npz", x)
+    options = ("--activations", "int8", "--calibration", tmp_path / "ranges.npz")
+    result = zentf("export", tmp_path / "model.keras", tmp_path / "command", *options)
+    assert result.status == 0, result.err
+    export(model, tmp_path / "python", activations="int8", calibration=[x[:16], x[16:]])
+    export(model, tmp_path / "dynamic", activations="int8")
+    command, python, dynamic = (load(tmp_path / n)(x) for n in ("command", "python", "dynamic"))
+    np.testing.assert_array_equal(command, python)
+    assert not np.array_equal(command, dynamic)
+
+
+def test_calibration_that_cannot_be_used(zentf, in_process, files, tmp_path):
+    np.savez(path := tmp_path / "ranges.npz", x=random(2, 8))
+    for options, cause in (
+        (("--calibration", path), "needs --activations int8"),
+        (("--calibration", path, "--activations", "bf16"), "needs --activations int8"),
+        (("--calibration", path, "--activations", "int8"), f"{path}: it holds ['x'], but"),
+        (("--calibration", "missing.npz", "--activations", "int8"), "missing.npz: no such file"),
+    ):
+        result = zentf("export", files.keras, tmp_path / "out", *options)
+        assert result.status == 2 and cause in result.err

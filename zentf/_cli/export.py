@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from zentf._cli import display
+from zentf._cli.precision import in_force
 from zentf._cli.process import start_runner
 from zentf._cli.request import Request
 from zentf._failure import Failure
@@ -12,8 +13,12 @@ from zentf._failure import Failure
 def write(request: Request, path: Path, precision: dict[str, str]) -> dict[str, Any]:
     if request.is_exported:
         raise Failure(f"{request.model}: it is exported already")
+    if request.calibration and (precision.get("activations") or in_force().activations) != "int8":
+        raise Failure("--calibration fixes the ranges of integers, so it needs --activations int8")
     with start_runner({}) as runner, display.progress() as progress:
-        progress.add_task("Exporting", total=None)
+        progress.add_task(
+            "Calibrating and exporting" if request.calibration else "Exporting", total=None
+        )
         report: dict[str, Any] = runner.call("export", request, path, precision)
     return {"model": str(request.model), "path": str(path), "bytes": path.stat().st_size, **report}
 

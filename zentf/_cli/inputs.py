@@ -39,18 +39,27 @@ def for_request(request: Request, model: Model) -> Arrays:
 
 
 def read(path: Path, model: Model) -> Arrays:
+    with about(path), np.load(path, allow_pickle=False) as file:
+        arrays = {key: member(file, name) for key, name in members(list(file), model).items()}
+        return converted(arrays, model.specs)
+
+
+def members(names: list[str], model: Model) -> dict[str, str]:
+    """Return, for each of the model's inputs, which of a file's arrays it is."""
     specs = model.specs
-    with about(path):
-        with np.load(path, allow_pickle=False) as file:
-            arrays = {key: _member(file, name) for name, key in model.resolve(list(file)).items()}
-        if len(arrays) == len(specs) == 1:
-            arrays = dict(zip(specs, arrays.values(), strict=True))
-        if arrays.keys() != specs.keys():
-            raise Failure(f"it holds {sorted(arrays)}, but the model takes {sorted(specs)}")
-        return {name: _converted(name, arrays[name], spec) for name, spec in specs.items()}
+    found = {key: name for name, key in model.resolve(names).items()}
+    if len(found) == len(specs) == 1:
+        return dict(zip(specs, names, strict=True))
+    if found.keys() != specs.keys():
+        raise Failure(f"it holds {sorted(found)}, but the model takes {sorted(specs)}")
+    return {key: found[key] for key in specs}
 
 
-def _member(file: Any, name: str) -> Any:
+def converted(arrays: Arrays, specs: Mapping[str, Spec]) -> Arrays:
+    return {name: _converted(name, arrays[name], spec) for name, spec in specs.items()}
+
+
+def member(file: Any, name: str) -> Any:
     try:
         return file[name]
     except ValueError as error:
@@ -116,13 +125,13 @@ def _default_shape(name: str, spec: Spec, batch: int) -> tuple[int, ...]:
     return tuple((other if axis else batch) if size is None else size for axis, size in sizes)
 
 
-def _check_shape(name: str, shape: tuple[int, ...], spec: Spec) -> None:
+def check_shape(name: str, shape: tuple[int, ...], spec: Spec) -> None:
     if not spec.admits(shape):
         raise Failure(f"input '{name}' must have shape {spec.shape}, not {shape}")
 
 
 def _filled(name: str, shape: tuple[int, ...], spec: Spec, rng: np.random.Generator) -> Any:
-    _check_shape(name, shape, spec)
+    check_shape(name, shape, spec)
     if spec.dtype.kind in "fV":  # bfloat16 is of the kind V.
         return rng.standard_normal(shape, np.float32).astype(spec.dtype)
     if spec.dtype.kind in "iub":
@@ -133,13 +142,13 @@ def _filled(name: str, shape: tuple[int, ...], spec: Spec, rng: np.random.Genera
 def _converted(name: str, array: Any, spec: Spec) -> Any:
     if not isinstance(array, np.ndarray):
         raise Failure(f"'{name}' is not a NumPy array")
-    _check_shape(name, array.shape, spec)
+    check_shape(name, array.shape, spec)
     kinds = {"O": "SU", "c": "biufc"}.get(spec.dtype.kind, "biuf")
     if array.dtype.kind in kinds:
         array = np.char.encode(array, "utf-8") if array.dtype.kind == "U" else array
-        converted = array.astype(spec.dtype)
-        if spec.dtype.kind in "fVc" or np.array_equal(converted, array):
-            return converted
+        cast = array.astype(spec.dtype, order="C", copy=False)
+        if spec.dtype.kind in "fVc" or np.array_equal(cast, array):
+            return cast
     raise Failure(
         f"input '{name}' must be {_type_name(spec)}, which its {array.dtype} values are not"
     )

@@ -10,7 +10,19 @@ from typing import Annotated, Any
 import typer
 
 import zentf
-from zentf._cli import bench, display, doctor, explain, export, launch, plan, scaling, tune
+from zentf._cli import (
+    bench,
+    display,
+    doctor,
+    explain,
+    export,
+    launch,
+    plan,
+    scaling,
+    tune,
+    tune_report,
+)
+from zentf._cli.metric import Metric
 from zentf._cli.request import Request, parse_shape
 from zentf._failure import Failure, Refused
 
@@ -34,6 +46,12 @@ Signature = Annotated[str | None, typer.Option(metavar="NAME", help="A SavedMode
 Inputs = Annotated[
     Path | None,
     typer.Option(metavar="FILE.npz", readable=False, help="An array for each input, by name."),
+]
+Calibration = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE.npz", readable=False, help="Examples that fix the ranges of int8 activations."
+    ),
 ]
 Batch = Annotated[int | None, typer.Option(min=1, help="The open first dimension. [default: 1]")]
 Shapes = Annotated[
@@ -139,18 +157,42 @@ def run_tune(
     inputs: Annotated[
         Path,
         typer.Option(
-            metavar="FILE.npz", readable=False, help="Real data: an array for each input, by name."
+            metavar="FILE.npz",
+            readable=False,
+            help="The validation set: an array for each input, by name.",
         ),
     ],
-    tolerance: Tolerance = 1e-2,
+    batch: Annotated[
+        int | None,
+        typer.Option(min=1, help="The serving batch size. [default: the file is one call]"),
+    ] = None,
+    metric: Annotated[
+        Metric, typer.Option(help="Largest error, top-1 agreement or lowest cosine.")
+    ] = Metric.ERROR,
+    tolerance: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            callback=_finite,
+            help="The loss allowed: the error, the share of top-1 answers that change, or 1 minus "
+            "the cosine.",
+        ),
+    ] = 1e-2,
+    output: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An output to judge. May be repeated. [default: all]"),
+    ] = None,
+    calibration: Calibration = None,
     signature: Signature = None,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="Time for each precision.")] = 2,
-    rounds: Rounds = 7,
+    rounds: Rounds = 12,
     as_json: Json = False,
 ) -> None:
     """Find the fastest precision within the tolerance. Exits with 1 if there is none."""
-    report = tune.measure(Request(model, signature, inputs), rounds, seconds, tolerance)
-    _print(report, as_json, tune.show)
+    request = Request(model, signature, inputs, calibration=calibration)
+    options = tune.Options(batch, metric, tolerance, output or (), rounds, seconds)
+    report = tune.measure(request, options)
+    _print(report, as_json, tune_report.show)
     raise typer.Exit(0 if report["best"] else 1)
 
 
@@ -168,10 +210,12 @@ def run_export(
         str | None, typer.Option(metavar="FORMAT", help="As in zentf.compile.")
     ] = None,
     activations: Annotated[str | None, typer.Option(metavar="FORMAT", help="Likewise.")] = None,
+    calibration: Calibration = None,
     as_json: Json = False,
 ) -> None:
     """Write a model that zentf.load, C and Java run without TensorFlow."""
-    request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
+    shapes = dict(map(parse_shape, shape or ()))
+    request = Request(model, signature, inputs, batch, shapes, calibration)
     try:
         precision = zentf._precision(weights=weights, activations=activations)
     except ValueError as error:

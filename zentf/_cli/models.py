@@ -1,5 +1,6 @@
 """SavedModels, frozen graphs and Keras models behind one interface."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +35,13 @@ _LARGE_ID = 2**16
 
 def tensors(arrays: Mapping[str, Any]) -> dict[str, tf.Tensor]:
     return {name: tf.constant(array) for name, array in arrays.items()}
+
+
+def cause(error: Exception) -> str:
+    """Pick the reason out of a message that has Python's stack above it and the node below."""
+    text = re.sub(r"\x1b\[\d+m", "", getattr(error, "message", None) or str(error))
+    text = re.split(r"\s*(?:\[\[|\[Op:|Arguments received)", text)[0]
+    return (text.strip() or type(error).__name__).splitlines()[-1].strip()
 
 
 @dataclass(frozen=True)
@@ -72,10 +80,21 @@ class Model:
         outputs = tf.nest.flatten(self.function(inputs), expand_composites=True)
         return [to_numpy(output) for output in outputs if output is not None]
 
-    def compiled(self) -> "Model":
+    def named_outputs(self, inputs: dict[str, tf.Tensor]) -> dict[str, Any]:
+        """Outputs go by their keys. Those of a list are output_0, output_1 and so on."""
+        named = {}
+        for path, output in _leaves(self.function(inputs)):
+            prefix = "output_" if path and isinstance(path[0], int) else ""
+            name = prefix + "/".join(map(str, path)) or "output"
+            parts = [x for x in tf.nest.flatten(output, expand_composites=True) if x is not None]
+            for index, part in enumerate(parts):
+                named[name if len(parts) == 1 else f"{name}/{index}"] = to_numpy(part)
+        return named
+
+    def compiled(self, **options: Any) -> "Model":
         """The same model through zentf.compile. It takes arrays."""
         declared = tf.function(self.function, input_signature=[self.signature], autograph=False)
-        return replace(self, function=zentf.compile(declared))
+        return replace(self, function=zentf.compile(declared, **options))
 
     def resolve(self, names: Collection[str]) -> dict[str, str]:
         for naming in (list(self.specs), *self.other_names):

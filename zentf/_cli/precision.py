@@ -16,8 +16,8 @@ class Precision(NamedTuple):
     def as_variables(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.env().items())
 
-    def as_call(self) -> str:
-        return f'zentf.compile(model, weights="{self.weights}", activations="{self.activations}")'
+    def as_arguments(self) -> str:
+        return ", ".join(f'{name}="{value}"' for name, value in self._asdict().items())
 
 
 FULL = Precision()

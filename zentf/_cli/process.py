@@ -86,6 +86,10 @@ def start_runner(env: Mapping[str, str], cpus: Sequence[int] = ()) -> Remote:
     return Remote("zentf._cli.runner:Runner", env, cpus=cpus)
 
 
+def start_tune_runner(env: Mapping[str, str]) -> Remote:
+    return Remote("zentf._cli.tune_runner:TuneRunner", env)
+
+
 def start_loaded_runner(cpus: Sequence[int] = ()) -> Remote:
     return Remote("zentf._cli.loaded_runner:LoadedRunner", {}, cpus=cpus)
 

@@ -16,6 +16,7 @@ class Request:
     inputs: Path | None = None
     batch: int | None = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # "" is the only input.
+    calibration: Path | None = None
 
     @property
     def is_exported(self) -> bool:
@@ -26,14 +27,13 @@ class Request:
             raise Failure(f"{self.model}: {fault}")
         if self.signature and not is_saved_model(self.model):
             raise Failure(f"{self.model}: --signature is for a SavedModel; this model has none")
-        if self.inputs is None:
-            return
-        if self.batch or self.shapes:
+        if self.inputs and (self.batch or self.shapes):
             raise Failure(
                 f"{self.inputs}: --inputs gives the shapes, so leave out --batch and --shape"
             )
-        if fault := file_fault(self.inputs) or zip_fault(self.inputs, ".npz"):
-            raise Failure(f"{self.inputs}: {fault}")
+        for path in filter(None, (self.inputs, self.calibration)):
+            if fault := file_fault(path) or zip_fault(path, ".npz"):
+                raise Failure(f"{path}: {fault}")
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:

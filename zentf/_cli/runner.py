@@ -1,22 +1,17 @@
 """The side of each command that needs TensorFlow."""
 
-import re
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-import zentf
 from zentf import _library
 from zentf._call import function
-from zentf._cli import inputs, models, timing
+from zentf._cli import exporting, inputs, models, timing
 from zentf._cli.measured import Measured
 from zentf._cli.request import Request
-from zentf._exported import export, file
-from zentf._failure import Failure, Refused, summary
-from zentf._saved import loading
+from zentf._failure import Failure
 
 
 class Runner(Measured):
@@ -50,35 +45,10 @@ class Runner(Measured):
         try:
             return self._model(self._fed)
         except Exception as error:  # A layer may raise anything while it is traced.
-            raise self._failure(self._request, _cause(error)) from None
+            raise self._failure(self._request, models.cause(error)) from None
 
     def export(self, request: Request, path: Path, precision: dict[str, str]) -> dict[str, Any]:
-        file.check_target(path)
-        has_example = request.inputs or request.shapes or request.batch
-        if has_example or request.signature:
-            model = models.load(request.model, request.signature)
-            source = model.source
-            arrays = inputs.for_request(request, model) if has_example else {}
-            namings = (
-                zip(names, arrays.values(), strict=False) for names in (arrays, *model.other_names)
-            )
-            shapes = {name: array.shape for naming in namings for name, array in naming}
-        else:
-            source, shapes = loading.load(request.model), {}
-        chosen = source.signatures[request.signature] if request.signature else source
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", export.FixedSizes)
-            try:
-                export.export(chosen, path, (), precision, shapes)
-            except Refused as refusal:
-                raise Refused(f"{request.model}: {refusal}") from None
-            except (TypeError, ValueError) as error:
-                raise Failure(f"{request.model}: {summary(error)}") from None
-        loaded = zentf.load(path)
-        return {
-            kind: {name: {"dtype": x.dtype.name, "shape": x.shape} for name, x in specs.items()}
-            for kind, specs in (("inputs", loaded.inputs), ("outputs", loaded.outputs))
-        } | {"warnings": [str(w.message) for w in caught if w.category is export.FixedSizes]}
+        return exporting.write(request, path, precision)
 
     def status(self) -> dict[str, Any]:
         active = _library.active()
@@ -112,10 +82,3 @@ class Runner(Measured):
             "kernel_calls": self.usage()["kernel_calls"],
             "difference": timing.largest_difference([output.numpy()], [exact.numpy()]),
         }
-
-
-def _cause(error: Exception) -> str:
-    """Pick the reason out of a message that has Python's stack above it and the node below."""
-    text = re.sub(r"\x1b\[\d+m", "", getattr(error, "message", None) or str(error))
-    text = re.split(r"\s*(?:\[\[|\[Op:|Arguments received)", text)[0]
-    return (text.strip() or type(error).__name__).splitlines()[-1].strip()

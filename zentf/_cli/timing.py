@@ -90,10 +90,14 @@ def latencies(bursts: Bursts) -> dict[str, Any]:
     }
 
 
-def speedup(engine: Bursts, baseline: Bursts) -> float:
-    """Return the median, over the rounds, of the ratio of the times."""
+def speedups(engine: Bursts, baseline: Bursts) -> list[float]:
+    """Return each round's ratio of the times."""
     median = statistics.median
-    return median(median(b) / median(a) for a, b in zip(engine, baseline, strict=True))
+    return [median(b) / median(a) for a, b in zip(engine, baseline, strict=True)]
+
+
+def speedup(engine: Bursts, baseline: Bursts) -> float:
+    return statistics.median(speedups(engine, baseline))
 
 
 def largest_difference(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
@@ -102,22 +106,24 @@ def largest_difference(outputs: Sequence[Any], expected: Sequence[Any]) -> float
     It is infinite where shapes, strings, NaNs or infinities differ. Integers of 32 bits or more are
     taken for ids, whose error is not scaled: the next id is no nearer than any other.
     """
+    if len(outputs) != len(expected):
+        return math.inf
+    errors = map(error_and_scale, outputs, expected)
+    return max((error / (scale or 1) for error, scale in errors), default=0.0)
+
+
+def error_and_scale(output: Any, expected: Any) -> tuple[float, float]:
+    """Return the two sides of one array's quotient in `largest_difference`."""
     import numpy as np  # NumPy comes with TensorFlow, whose absence gets a message of its own.
 
-    if [np.shape(array) for array in outputs] != [np.shape(array) for array in expected]:
-        return math.inf
-    largest = 0.0
-    for output, reference in zip(outputs, expected, strict=True):
-        if np.asarray(reference).dtype.kind in "OSU":
-            if not np.array_equal(output, reference):
-                return math.inf
-            continue
-        a, b = (np.asarray(x, np.result_type(x, np.float64)) for x in (output, reference))
-        finite = np.isfinite(a) & np.isfinite(b)
-        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-            return math.inf
-        error = np.abs(a[finite] - b[finite]).max(initial=0)
-        ids = np.result_type(reference) in (np.int32, np.int64, np.uint32, np.uint64)
-        scale = 1 if ids else np.abs(b[finite]).max(initial=0) or 1
-        largest = max(largest, float(error / scale))
-    return largest
+    if np.shape(output) != np.shape(expected):
+        return math.inf, 1
+    if np.asarray(expected).dtype.kind in "OSU":
+        return 0 if np.array_equal(output, expected) else math.inf, 1
+    a, b = (np.asarray(x, np.result_type(x, np.float64)) for x in (output, expected))
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return math.inf, 1
+    error = float(np.abs(a[finite] - b[finite]).max(initial=0))
+    ids = np.result_type(expected) in (np.int32, np.int64, np.uint32, np.uint64)
+    return error, 1 if ids else float(np.abs(b[finite]).max(initial=0))
