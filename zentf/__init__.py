@@ -7,12 +7,13 @@ nothing.
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from zentf import _library
 
 if TYPE_CHECKING:
+    from zentf._calibration.calibration import Calls
     from zentf._exported.loaded import Loaded
 
 __all__ = [
@@ -34,13 +35,17 @@ __config__: str
 
 _PRECISIONS = {
     "weights": ("float32", "bf16", "float16", "int8", "int4"),
-    "activations": ("float32", "bf16", "int8"),
+    "activations": ("float32", "bf16", "int8", "int16"),
 }
 _AS_DECORATOR = object()
 
 
 def compile(
-    model: Any = _AS_DECORATOR, *, weights: str | None = None, activations: str | None = None
+    model: Any = _AS_DECORATOR,
+    *,
+    weights: str | None = None,
+    activations: str | None = None,
+    calibration: Iterable[Any] | None = None,
 ) -> Callable[..., Any]:
     """Return a function that is called as `model` is, at a fraction of the cost.
 
@@ -49,14 +54,20 @@ def compile(
     give tensors. Updates of the weights are followed; Python state is frozen, as by tf.function.
 
     `weights` is "float32", "bf16", "float16", "int8" or "int4", and `activations` is "float32",
-    "bf16" or "int8". The defaults come from ZENTF_WEIGHTS and ZENTF_ACTIVATIONS.
+    "bf16", "int16" or "int8". The defaults come from ZENTF_WEIGHTS and ZENTF_ACTIVATIONS.
+
+    `calibration` is a list of example calls, each an input or a tuple of arguments. With "int8" it
+    fixes the ranges of a convolutional network's tensors, so that bytes pass between its layers.
     """
     precision = _precision(weights=weights, activations=activations)
-    if model is _AS_DECORATOR:
-        return functools.partial(compile, **precision)
     from zentf._call.compiled import Compiled
 
-    return Compiled(model, precision)
+    examples = _calls(calibration)
+    if model is _AS_DECORATOR:  # What it decorates may not be ready to be called yet.
+        return functools.partial(Compiled, precision=precision, examples=examples)
+    compiled = Compiled(model, precision, examples)
+    compiled.calibrate()
+    return compiled
 
 
 def export(
@@ -65,17 +76,19 @@ def export(
     *examples: Any,
     weights: str | None = None,
     activations: str | None = None,
+    calibration: Iterable[Any] | None = None,
 ) -> None:
     """Write `model` to a file that `zentf.load` runs without TensorFlow.
 
-    `model` and the precisions are those that `compile` takes. `examples` are the arguments of one
-    call, as arrays or tf.TensorSpecs. A model that declares its inputs needs none. Sizes stay open
-    wherever the model allows. Raises ValueError if the model has an op that we lack.
+    `model`, the precisions and `calibration` are those that `compile` takes. `examples` are the
+    arguments of one call, as arrays or tf.TensorSpecs. A model that declares its inputs needs none.
+    Sizes stay open wherever the model allows. Raises ValueError if the model has an op that we
+    lack.
     """
     precision = _precision(weights=weights, activations=activations)
     from zentf._exported.export import export
 
-    export(model, path, examples, precision)
+    export(model, path, examples, precision, calibration=_calls(calibration))
 
 
 def load(path: str | os.PathLike[str]) -> "Loaded":
@@ -86,6 +99,12 @@ def load(path: str | os.PathLike[str]) -> "Loaded":
     from zentf._exported.loaded import Loaded
 
     return Loaded(path)
+
+
+def _calls(calibration: Iterable[Any] | None) -> "Calls | None":
+    from zentf._calibration.calibration import as_calls
+
+    return None if calibration is None else as_calls(calibration)
 
 
 def _precision(**asked: str | None) -> dict[str, str]:

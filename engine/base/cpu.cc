@@ -53,6 +53,9 @@ Cpu Detect() {
   cpu.name = BrandName();
   cpu.isa = BestIsa(ReadFeatures());
   cpu.vnni = cpu.isa >= Isa::kAvx512 && (Cpuid(7).ecx & bit_AVX512VNNI) != 0;
+  constexpr uint32_t kZen1And2 = 0x17;
+  const uint32_t signature = Cpuid(1).eax;
+  cpu.one_integer_multiplier = (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == kZen1And2;
   if (!cpu.vnni) cpu.isa = std::min(cpu.isa, Isa::kAvx512);  // A hypervisor could hide just that.
 #endif
 #if defined(_SC_LEVEL2_CACHE_SIZE)

@@ -18,6 +18,7 @@ struct Cpu {
   std::string name = "unknown";
   Isa isa = Isa::kPortable;  // The best that both the CPU and the operating system support.
   bool vnni = false;         // It has AVX-512's, which is no rung of that ladder.
+  bool one_integer_multiplier = false;  // Zen 1 and Zen 2 have two for floats.
   // One core's data caches, in bytes. The defaults are Zen 2's and Zen 3's.
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;

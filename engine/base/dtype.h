@@ -20,6 +20,7 @@ enum class Elements : uint8_t { kFloating, kIntegral, kByte, kTruth, kOpaque };
   X(BFloat16, 14, 2, kFloating)                                                 \
   X(Half, 19, 2, kFloating)                                                     \
   X(List, 21, 0, kOpaque)   /* A TensorList. It exists only inside a region. */ \
+  X(Codes, 98, 0, kOpaque) /* Likewise. Bytes with their levels; see schema::Quantise. */ \
   X(Packed, 99, 0, kOpaque) /* Likewise. A matrix as the kernels read it; not TensorFlow's. */
 
 enum class DType : int32_t {

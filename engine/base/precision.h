@@ -11,7 +11,16 @@
 namespace zentf {
 
 // How packed weights are stored.
-enum class WeightFormat : uint8_t { kFloat, kBFloat16, kInt8, kInt4, kFloat16 };
+enum class WeightFormat : uint8_t {
+  kFloat,
+  kBFloat16,
+  kInt8,
+  kInt4,
+  kFloat16,
+  // These follow from the activations, and have no names. See compute/weights/symmetric.h.
+  kSymmetric8,
+  kSymmetric16,
+};
 inline constexpr std::string_view kWeightFormatNames[] = {"float32", "bf16", "int8", "int4",
                                                           "float16"};
 
@@ -24,8 +33,12 @@ constexpr bool IsInteger(WeightFormat format) {
   return format == WeightFormat::kInt8 || format == WeightFormat::kInt4;
 }
 
+constexpr bool IsSymmetric(WeightFormat format) {
+  return format == WeightFormat::kSymmetric8 || format == WeightFormat::kSymmetric16;
+}
+
 constexpr int64_t ValuesPerWord(WeightFormat format) {
-  constexpr int64_t kByFormat[] = {1, 2, 4, 8, 2};
+  constexpr int64_t kByFormat[] = {1, 2, 4, 8, 2, 4, 2};
   return kByFormat[static_cast<int>(format)];
 }
 
@@ -43,19 +56,27 @@ struct Scheme {
 // Sums of bytes could overflow beyond it.
 inline constexpr int64_t kMostRotatedDepth = 1 << 16;
 
-enum class Activations : uint8_t { kFloat, kBFloat16, kInt8 };
-inline constexpr std::string_view kActivationsNames[] = {"float32", "bf16", "int8"};
+// The same for a symmetric filter, whose codes may be as large as 255.
+inline constexpr int64_t kMostSymmetricDepth = 1 << 15;
+
+enum class Activations : uint8_t { kFloat, kBFloat16, kInt8, kInt16 };
+inline constexpr std::string_view kActivationsNames[] = {"float32", "bf16", "int8", "int16"};
 
 // What a layer may do. compute/weights/scheme.h decides what it does.
 struct Precision {
   WeightFormat weights = WeightFormat::kFloat;  // For a large dense layer.
   bool bfloat16 = false;                        // Products may round their operands to it.
-  bool integers = false;  // Large dense layers quantise their inputs to 8 bits.
-  ZENTF_FIELDS(weights, bfloat16, integers)
+  bool integers = false;  // Large dense layers and convolutions quantise their inputs to 8 bits.
+  bool shorts = false;  // They quantise both operands to 16 bits.
+  bool calibrated = false;  // A convolution is in 8 bits only if its input has a given range.
+  ZENTF_FIELDS(weights, bfloat16, integers, shorts, calibrated)
+
+  bool RoundsActivations() const { return bfloat16 || integers || shorts; }
 
   void Set(Activations activations) {
     bfloat16 = activations == Activations::kBFloat16;
     integers = activations == Activations::kInt8;
+    shorts = activations == Activations::kInt16;
   }
 
   // By the names that users give. A name that is empty or unknown changes nothing.
@@ -69,7 +90,7 @@ struct Precision {
   }
 
   std::string_view ActivationsName() const {
-    return kActivationsNames[integers ? 2 : bfloat16 ? 1 : 0];
+    return kActivationsNames[shorts ? 3 : integers ? 2 : bfloat16 ? 1 : 0];
   }
 
   Scheme AskedScheme() const {

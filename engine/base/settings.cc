@@ -121,15 +121,18 @@ bool IsIntel() {
 
 Settings ReadSettings() {
   const std::optional<bool> enable = Switch("TF_ENABLE_ZENDNN_OPTS");
+  const std::optional<Isa> isa_cap = Choice<Isa>("ZENTF_ISA", kIsaNames);
+  // The portable kernels multiply integers more slowly than floats.
+  const bool is_portable = GetCpu().isa == Isa::kPortable || isa_cap == Isa::kPortable;
   return {
       .graphs = enable.value_or(true),
       .eager = enable.value_or(false),
       .dump_graphs = Switch("ZENDNN_DUMP_GRAPH").value_or(false),
       .verify = Switch("ZENTF_VERIFY").value_or(false),
-      .isa_cap = Choice<Isa>("ZENTF_ISA", kIsaNames),
+      .isa_cap = isa_cap,
       .precision = ReadPrecision(),
       .log_level = Choice<LogLevel>("ZENTF_LOG", kLogNames).value_or(LogLevel::kWarning),
-      .disabled = DisabledFeatures(),
+      .disabled = DisabledFeatures() | (is_portable ? 1U << static_cast<int>(Feature::kCodes) : 0),
   };
 }
 

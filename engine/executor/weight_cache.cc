@@ -79,7 +79,7 @@ SharedDerived Derived::Cached(const Context& context, const Recipe& recipe, Argu
   }
   if (SharedDerived known = Table::Get().FindOrAdd(key, nullptr)) return known;
   const std::optional<StoredWeights> stored = StoredFor(recipe, inputs, host);
-  derived->Derive(context, recipe, sources, stored ? &*stored : nullptr);
+  derived->Derive(context, recipe, sources, true, stored ? &*stored : nullptr);
   return Table::Get().FindOrAdd(key, derived);
 }
 
@@ -88,13 +88,12 @@ SharedDerived Derived::Fleeting(const Context& context, const Recipe& recipe, Ar
   std::vector<Tensor> sources;
   sources.reserve(recipe.inputs.size());
   for (const int32_t input : recipe.inputs) sources.push_back(inputs[input].Borrowed());
-  derived->Derive(context, recipe, sources, nullptr);
+  derived->Derive(context, recipe, sources, false, nullptr);
   return derived;
 }
 
-void Derived::Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
-                     const StoredWeights* stored) {
-  const bool kept = !sources_.empty();
+void Derived::Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources, bool kept,
+ const StoredWeights* stored) {
   const auto derive = [&] {
     std::vector<Tensor> results(recipe.executable.outputs());
     recipe.executable.Run(context, Binding(), sources, results);

@@ -28,6 +28,8 @@ bool IsCacheable(const Node& node) {
 void Summarise(Node& node) {
   if (!node.operation) return;
   node.origin = IsCacheable(node) ? Origin::kConstants : Origin::kData;
+  // Levels are worth caching even if a range is a constant.
+  if (As<schema::FindLevels>(node)) node.origin = Origin::kWeights;
   node.height = node.ancestry = 1;
   for (const Value input : node.inputs) {
     node.origin = std::max(node.origin, input.node->origin);

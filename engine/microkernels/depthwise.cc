@@ -1,5 +1,5 @@
 // Depthwise convolution: vectors run along the channels, and a tile is a run of adjacent pixels.
-#include "engine/microkernels/finish.h"
+#include "engine/microkernels/destination.h"
 
 namespace zentf::ZENTF_ISA {
 namespace {
@@ -17,28 +17,61 @@ ZENTF_INLINE void WritePixels(const DepthwiseRow& row, int64_t x, int64_t channe
       Store(out, sums[p][0], lanes);
 }
 
+template <int kPixels, typename Lanes>
+ZENTF_INLINE void WritePixels(const CodedDepthwiseRow& row, int64_t x, int64_t channel, Lanes lanes,
+                              Vec (&sums)[kPixels][1]) {
+  WriteAffine(sums, row.to, x, channel, lanes);
+}
+
+// The ways to read a vector of channels. Codes are multiplied as floats, which hold them exactly:
+// integer instructions gain only where several products meet in one lane.
+struct Floats {
+  using Row = DepthwiseRow;
+  ZENTF_INLINE Floats(const Row& /*row*/, int64_t /*channel*/) {}
+  ZENTF_INLINE Vec operator()(const float* at, auto lanes) const { return Load(at, lanes); }
+};
+
+struct Codes {
+  using Row = CodedDepthwiseRow;
+  ZENTF_INLINE Codes(const Row& /*row*/, int64_t /*channel*/) {}
+  ZENTF_INLINE Vec operator()(const uint8_t* at, auto /*lanes*/) const {
+    return ToFloats(LoadBytes(at));
+  }
+};
+
+struct ShiftedCodes {
+  using Row = CodedDepthwiseRow;
+  ZENTF_INLINE ShiftedCodes(const Row& row, int64_t channel)
+      : zero_point(Load(row.zero_points + channel)) {}
+  ZENTF_INLINE Vec operator()(const uint8_t* at, auto /*lanes*/) const {
+    return ToFloats(LoadBytes(at)) - zero_point;
+  }
+  Vec zero_point;
+};
+
 // Each input is loaded once and meets every tap that covers it. Only the first and last few inputs
 // of a tile can lie over the padding (see Sliding), so only those are tested.
-template <int kTaps, int kStride, int kPixels>
-void SlidingTile(const DepthwiseRow& shared, int64_t x) {
+template <typename Reader, int kTaps, int kStride, int kPixels>
+void SlidingTile(const typename Reader::Row& shared, int64_t x) {
   constexpr int kInputs = (kPixels - 1) * kStride + kTaps;
-  const DepthwiseRow row = shared;  // A copy cannot alias the stores.
+  const auto row = shared;  // A copy cannot alias the stores.
   const int64_t first = x * kStride - row.left_pad;
   for (int64_t next = 0; next < row.channels; next += kLanes) {
     // The last vector steps back over channels already done, so that it too is whole.
     const int64_t channel = next + kLanes <= row.channels ? next : row.channels - kLanes;
     Vec sums[kPixels][1];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
+    const Reader read(row, channel);
     const float* filter = row.filter + channel;
     for (int64_t y = 0; y < row.filter_rows; ++y) {
       Vec taps[kTaps];
       ZENTF_UNROLL for (int t = 0; t < kTaps; ++t, Advance(filter, row.channels)) taps[t] =
           Load(filter);
-      const float* in = row.inputs[y] + first * row.channels + channel;
+      const auto* in = row.inputs[y] + first * row.channels + channel;
       ZENTF_UNROLL for (int i = 0; i < kInputs; ++i, Advance(in, row.channels)) {
         if (i < kTaps / 2 && first + i < 0) continue;
         if (i >= kInputs - kTaps / 2 && first + i >= row.input_width) continue;
-        const Vec value = Load(in);
+        const Vec value = read(in, Whole());
         ZENTF_UNROLL for (int t = i % kStride; t < kTaps; t += kStride) {
           const int p = (i - t) / kStride;
           if (i >= t && p < kPixels) Accumulate(sums[p][0], value, taps[t]);
@@ -50,8 +83,8 @@ void SlidingTile(const DepthwiseRow& shared, int64_t x) {
 }
 
 // Returns false if the row is too narrow or too widely padded.
-template <int kTaps, int kStride>
-bool Sliding(const DepthwiseRow& row) {
+template <typename Reader, int kTaps, int kStride>
+bool Sliding(const typename Reader::Row& row) {
   const int64_t width = row.output_width;
   const int64_t right_pad = (width - 1) * kStride + kTaps - row.left_pad - row.input_width;
   if (row.filter_width != kTaps || row.stride != kStride || row.dilation != 1 ||
@@ -64,41 +97,42 @@ bool Sliding(const DepthwiseRow& row) {
   };
   const int64_t tiles = (width + kMostPixels - 1) / kMostPixels;
   if (width < 7 || (width > 8 && width <= 12)) {
-    cover(4, SlidingTile<kTaps, kStride, 4>);
+    cover(4, SlidingTile<Reader, kTaps, kStride, 4>);
   } else if (tiles * 7 >= width) {
-    cover(7, SlidingTile<kTaps, kStride, 7>);
+    cover(7, SlidingTile<Reader, kTaps, kStride, 7>);
   } else {
-    cover(kMostPixels, SlidingTile<kTaps, kStride, kMostPixels>);
+    cover(kMostPixels, SlidingTile<Reader, kTaps, kStride, kMostPixels>);
   }
   return true;
 }
 
 // Any filter, stride, dilation and channel count.
-template <int kPixels>
-void GeneralTile(const DepthwiseRow& shared, int64_t x) {
-  const DepthwiseRow row = shared;  // A copy cannot alias the stores.
+template <typename Reader, int kPixels>
+void GeneralTile(const typename Reader::Row& shared, int64_t x) {
+  const auto row = shared;  // A copy cannot alias the stores.
   const int64_t first = x * row.stride - row.left_pad;
   const int64_t last = first + (kPixels - 1) * row.stride;
   const int64_t pixel_step = row.stride * row.channels;
   ForEachVector(row.channels, [&](int64_t channel, auto lanes) {
     Vec sums[kPixels][1];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
+    const Reader read(row, channel);
     const float* filter = row.filter + channel;
     for (int64_t y = 0; y < row.filter_rows; ++y) {
       for (int64_t t = 0, shift = 0; t < row.filter_width;
            ++t, shift += row.dilation, filter += row.channels) {
         const Vec tap = Load(filter, lanes);
-        const float* in = row.inputs[y] + (first + shift) * row.channels + channel;
+        const auto* in = row.inputs[y] + (first + shift) * row.channels + channel;
         if (first + shift >= 0 && last + shift < row.input_width) [[likely]] {
           ZENTF_UNROLL for (int p = 0; p < kPixels; ++p, Advance(in, pixel_step)) {
-            sums[p][0] = MulAdd(Load(in, lanes), tap, sums[p][0]);
+            sums[p][0] = MulAdd(read(in, lanes), tap, sums[p][0]);
           }
           continue;
         }
         ZENTF_UNROLL for (int p = 0; p < kPixels; ++p, Advance(in, pixel_step)) {
           const int64_t at = first + shift + p * row.stride;
           if (at >= 0 && at < row.input_width)
-            sums[p][0] = MulAdd(Load(in, lanes), tap, sums[p][0]);
+            sums[p][0] = MulAdd(read(in, lanes), tap, sums[p][0]);
         }
       }
     }
@@ -106,17 +140,25 @@ void GeneralTile(const DepthwiseRow& shared, int64_t x) {
   });
 }
 
-}  // namespace
-
-void Depthwise(const DepthwiseRow& row) {
-  if (Sliding<3, 1>(row) || Sliding<3, 2>(row) || Sliding<5, 1>(row) || Sliding<5, 2>(row) ||
-      Sliding<7, 1>(row)) {
+template <typename Reader>
+void Filter(const typename Reader::Row& row) {
+  if (Sliding<Reader, 3, 1>(row) || Sliding<Reader, 3, 2>(row) || Sliding<Reader, 5, 1>(row) ||
+      Sliding<Reader, 5, 2>(row) || Sliding<Reader, 7, 1>(row)) {
     return;
   }
   int64_t x = 0;
-  for (; x + kMostPixels <= row.output_width; x += kMostPixels) GeneralTile<kMostPixels>(row, x);
-  for (; x + 4 <= row.output_width; x += 4) GeneralTile<4>(row, x);
-  for (; x < row.output_width; ++x) GeneralTile<1>(row, x);
+  for (; x + kMostPixels <= row.output_width; x += kMostPixels)
+    GeneralTile<Reader, kMostPixels>(row, x);
+  for (; x + 4 <= row.output_width; x += 4) GeneralTile<Reader, 4>(row, x);
+  for (; x < row.output_width; ++x) GeneralTile<Reader, 1>(row, x);
+}
+
+}  // namespace
+
+void Depthwise(const DepthwiseRow& row) { Filter<Floats>(row); }
+
+void CodedDepthwise(const CodedDepthwiseRow& row) {
+  row.zero_points != nullptr ? Filter<ShiftedCodes>(row) : Filter<Codes>(row);
 }
 
 }  // namespace zentf::ZENTF_ISA

@@ -15,12 +15,15 @@ inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 extern const GemmKernels kGemm;
 extern const WeightKernels kWeights[std::size(kWeightFormatNames)];
 extern const IntegerKernels kIntegers, kVnniIntegers;
+extern const SymmetricKernels kSymmetric, kVnniSymmetric;
+extern const CodeKernels kCodes;
 extern const PackKernels kPack;
 extern const ElementwiseKernels kElementwise;
 extern const ReduceKernels kReduce;
 extern const WinogradKernels kWinograd[2];
 extern const ProbeKernels kProbe;
 void Depthwise(const DepthwiseRow& row);
+void CodedDepthwise(const CodedDepthwiseRow& row);
 
 // The second of each pair exists only for AVX-512 without BF16, which may or may not have VNNI.
 extern const Kernels kKernels, kVnniKernels;

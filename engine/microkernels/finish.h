@@ -45,6 +45,9 @@ struct RowWalker {
   }
 };
 
+template <typename T>
+RowWalker(T*, int64_t) -> RowWalker<T>;
+
 // Calls body(value, address of its row, vector) on each vector of a tile.
 template <int kRows, int kVectors, typename Rows, typename Body>
 ZENTF_INLINE void ForTileAt(Vec (&tile)[kRows][kVectors], Rows rows, Body body) {

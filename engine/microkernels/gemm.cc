@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "engine/microkernels/finish.h"
+#include "engine/microkernels/prefetcher.h"
 
 namespace zentf::ZENTF_ISA {
 namespace {
@@ -16,18 +17,7 @@ constexpr int TileRows(int vectors) {
 // With 16 registers, 4 x 3 vectors serves widths such as 24 that 6 x 2 would pad.
 constexpr int kWidestTile = kPanelVectors < 3 ? 3 : kPanelVectors;
 
-// Steps along the depth in one turn of the loop, and the lines prefetched in it: half as many as it
-// reads, so that two tiles of rows can fetch all of the next panel.
-constexpr int kSteps = 4;
-constexpr int PrefetchLines(int vectors) { return (kSteps * vectors * sizeof(Vec) + 127) / 128; }
-
 using MultiplyAdd = void (*)(Vec& sum, Vec a, Vec b);
-
-// Walks over the upcoming bytes at the pace that reaches their end with the last tile.
-struct Prefetcher {
-  const char* next;
-  int64_t pace;
-};
 
 template <MultiplyAdd kMulAdd, int kRows, int kVectors>
 ZENTF_INLINE void Step(const float* const (&a)[kRows], int64_t k, const float* b,
@@ -52,14 +42,6 @@ ZENTF_INLINE void WriteTile(const PanelProduct& product, int64_t row, Vec (&sums
   FinishTile(sums, product.finish, row, 0, last);
   ForTileAt(sums, c,
             [&](Vec& sum, float* at, int v) ZENTF_INLINE_LAMBDA { lanes.Put(at, v, sum); });
-}
-
-template <int kRows, int kVectors>
-ZENTF_INLINE void PrefetchTile(const float* at, int64_t stride) {
-  ZENTF_UNROLL for (int r = 0; r < kRows; ++r, Advance(at, stride)) {
-    ZENTF_UNROLL for (int column = 0; column < kVectors * kLanes; column += 16)
-        __builtin_prefetch(at + column);
-  }
 }
 
 // Eight sums in flight hide the latency of an FMA, so a small tile keeps two sets.
@@ -102,8 +84,7 @@ void Tile(const PanelProduct& product, int64_t row, Prefetcher& prefetcher) {
     int64_t k = -segment.depth;
     for (; k <= -kSteps; k += kSteps, upcoming += pace) {
       ZENTF_UNROLL for (int step = 0; step < kSteps; ++step, Advance(b, b_stride)) {
-        if (step < kLines) __builtin_prefetch(upcoming + step * 64, 0, 2);
-        if (step + kSteps < kLines) __builtin_prefetch(upcoming + (step + kSteps) * 64, 0, 2);
+        PrefetchInStep<kLines>(upcoming, step);
         Step<kMulAdd>(a, k + step, b, sums[step % kSets]);
       }
     }
@@ -131,15 +112,11 @@ void Tiles(const PanelProduct& product, std::integer_sequence<int, kRowsLessOne.
     int64_t turns = 0;
     for (int64_t s = 0; s < product.segment_count; ++s) turns += product.segments[s].depth / kSteps;
     turns *= (product.rows + kRows - 1) / kRows;
-    constexpr int64_t kFastest = int64_t{PrefetchLines(kVectors)} * 64;
-    const int64_t pace = product.upcoming_bytes / (turns + 1) + 1;
-    prefetcher = {static_cast<const char*>(product.upcoming), pace < kFastest ? pace : kFastest};
+    prefetcher = Prefetcher::Over(product.upcoming, product.upcoming_bytes, turns, kVectors);
   }
 
   for (int64_t row = 0; row < product.rows;) {
-    // A very short tile waits on loads, so the last two share their rows evenly.
-    const int64_t left = product.rows - row;
-    const int64_t height = left >= 2 * kRows ? kRows : left > kRows ? (left + 1) / 2 : left;
+    const int64_t height = TileHeight(product.rows - row, kRows);
     kByHeight[height - 1](product, row, prefetcher);
     row += height;
   }

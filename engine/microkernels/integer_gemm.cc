@@ -5,6 +5,7 @@
 #include "engine/microkernels/finish.h"
 #include "engine/microkernels/scales.h"
 #include "engine/simd/integers.h"
+#include "engine/microkernels/prefetcher.h"
 
 namespace zentf::ZENTF_ISA {
 namespace {
@@ -281,11 +282,7 @@ void Tiles(const IntegerProduct& p) {
       words = p.spare;
     }
     for (int64_t row = 0; row < p.rows;) {
-      // A very short tile waits on loads, so the last two share their rows evenly.
-      const int64_t left = p.rows - row;
-      const int64_t height = left >= 2 * kIntegerTileRows ? kIntegerTileRows
-                             : left > kIntegerTileRows    ? (left + 1) / 2
-                                                          : left;
+      const int64_t height = TileHeight(p.rows - row, kIntegerTileRows);
       kByHeight[height - 3](p, {row, panel, 0, words, upcoming, even_pace < 64 ? even_pace : 64});
       row += height;
     }

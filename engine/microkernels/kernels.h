@@ -261,9 +261,10 @@ struct ReduceKernels {
   void (*add_codes[2])(const CodeRun& run, float* out);
 };
 
-// One output row of a depthwise convolution.
-struct DepthwiseRow {
-  const float* const* inputs = nullptr;  // For each filter row that is not over padding.
+// Those of one output row of a depthwise convolution.
+template <typename Input>
+struct DepthwiseWindows {
+  const Input* const* inputs = nullptr;  // For each filter row that is not over padding.
   int64_t filter_rows = 0;
   const float* filter = nullptr;  // [filter_rows, filter_width, channels]
   int64_t filter_width = 0;
@@ -272,8 +273,11 @@ struct DepthwiseRow {
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t left_pad = 0;
-  float* out = nullptr;
   int64_t output_width = 0;
+};
+
+struct DepthwiseRow : DepthwiseWindows<float> {
+  float* out = nullptr;
   Finish finish;
 };
 
@@ -300,15 +304,23 @@ struct ProbeKernels {
   float (*read)(const float* values, int64_t count);
 };
 
+// In symmetric.h.
+struct SymmetricKernels;
+struct CodeKernels;
+struct CodedDepthwiseRow;
+
 struct Kernels {
   int lanes;
   const GemmKernels& gemm;
   const WeightKernels (&weights)[std::size(kWeightFormatNames)];
   const IntegerKernels& integers;
+  const SymmetricKernels& symmetric;
+  const CodeKernels& codes;
   const PackKernels& pack;
   const ElementwiseKernels& elementwise;
   const ReduceKernels& reduce;
   void (&depthwise)(const DepthwiseRow& row);
+  void (&coded_depthwise)(const CodedDepthwiseRow& row);
   const WinogradKernels (&winograd)[2];  // For m = 2 and m = 4.
   const ProbeKernels& probe;
 };

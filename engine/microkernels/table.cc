@@ -4,17 +4,17 @@ namespace zentf::ZENTF_ISA {
 
 namespace {
 
-constexpr Kernels KernelsWith(const IntegerKernels& integers) {
-  return {kLanes,       kGemm,   kWeights,  integers,  kPack,
-          kElementwise, kReduce, Depthwise, kWinograd, kProbe};
+constexpr Kernels KernelsWith(const IntegerKernels& integers, const SymmetricKernels& symmetric) {
+  return {kLanes,       kGemm,   kWeights,  integers, symmetric, kCodes, kPack,
+          kElementwise, kReduce, Depthwise, CodedDepthwise, kWinograd, kProbe};
 }
 
 }  // namespace
 
 // constinit: no code of this instruction set may run before it is chosen.
-constinit const Kernels kKernels = KernelsWith(kIntegers);
+constinit const Kernels kKernels = KernelsWith(kIntegers, kSymmetric);
 #if defined(ZENTF_ISA_AVX512) && !defined(ZENTF_SIMDE)
-constinit const Kernels kVnniKernels = KernelsWith(kVnniIntegers);
+constinit const Kernels kVnniKernels = KernelsWith(kVnniIntegers, kVnniSymmetric);
 #endif
 
 }  // namespace zentf::ZENTF_ISA

@@ -8,11 +8,12 @@ using namespace ir;
 
 // Conv -> depthwise -> 1x1 Conv, or two of them -> ConvChain
 Value ChainConvs(Builder& builder, Node& node) {
-  if (!Is(node, schema::Conv::Kind::kDepthwise)) return {};
+  const auto reads_floats = [](const Node& conv) { return conv.inputs[0]->dtype == DType::kFloat; };
+  if (!Is(node, schema::Conv::Kind::kDepthwise) || !reads_floats(node)) return {};
   std::vector<Node*> stages = {&node};
   Node* before = node.inputs[0].node;
   Node* after = SoleUser(node.output());
-  if (Is(*before, schema::Conv::Kind::kOrdinary) && SoleUser(node.inputs[0]) &&
+  if (Is(*before, schema::Conv::Kind::kOrdinary) && reads_floats(*before) && SoleUser(node.inputs[0]) &&
       before->scope == node.scope) {
     stages.insert(stages.begin(), before);
   }

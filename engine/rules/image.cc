@@ -42,9 +42,13 @@ bool ReadsOnlyAsImage(const Node& node, Value image) {
          std::count(node.inputs.begin(), node.inputs.end(), image) == 1;
 }
 
+// A Quantise reads its image as a convolution does.
 bool ConvolvesOnly(const Node& node, Value image) {
-  const auto* conv = As<schema::Conv>(node);
-  return conv && conv->parts == 1 && conv->prologue.empty() && ReadsOnlyAsImage(node, image);
+  const auto is_plain = [](const auto* reader) {
+    return reader && reader->parts == 1 && reader->prologue.empty();
+  };
+  return (is_plain(As<schema::Conv>(node)) || is_plain(As<schema::Quantise>(node))) &&
+         ReadsOnlyAsImage(node, image);
 }
 
 bool PoolsOnly(const Node& node, Value image) {
@@ -78,6 +82,30 @@ Values PartsFor(const Node& reader, Value whole) {
   return in_parts ? PartsOf(whole) : Values{whole};
 }
 
+template <typename Reader>
+Value WithImageFused(Builder& builder, Node& node, Reader reader) {
+  const auto layer = OperandsOf(reader, std::span<const Value>(node.inputs)).layer;
+  Values operands = {node.inputs[0]};  // Of the prologue.
+  if (const int image = PrologueInput(operands[0]); image >= 0) {
+    reader.prologue = As<schema::Elementwise>(operands[0])->formula;
+    operands = operands[0].node->inputs;
+    std::swap(operands[0], operands[image]);
+    for (Instruction& instruction : reader.prologue) {
+      for (Operand& operand : instruction.operands) {
+        if (operand == Operand::Input(0) || operand == Operand::Input(image)) {
+          operand.index = image - operand.index;
+        }
+      }
+    }
+  }
+  const Values parts = PartsFor(node, operands[0]);
+  if (parts[0] == node.inputs[0]) return {};
+  reader.parts = static_cast<int32_t>(parts.size());
+  const schema::ConvOperands<const Value> fused = {parts[0], layer, std::span(parts).subspan(1),
+                                                   std::span(operands).subspan(1)};
+  return builder.AddLike(reader, fused.List(), {node.output()}).output();
+}
+
 }  // namespace
 
 // Pool(Concat(parts)) -> Pool(parts)
@@ -93,30 +121,12 @@ Value PoolParts(Builder& builder, Node& node) {
   return builder.AddLike(pool, operands.List(), {node.output()}).output();
 }
 
-// Conv(f(Concat(parts))) -> Conv(parts) with the prologue f
+// Conv(f(Concat(parts))) -> Conv(parts) with the prologue f. The same for a Quantise.
 Value FuseImage(Builder& builder, Node& node) {
   if (node.inputs.empty() || !ConvolvesOnly(node, node.inputs[0])) return {};
-  schema::Conv conv = *As<schema::Conv>(node);
-  const auto layer = OperandsOf(conv, std::span<const Value>(node.inputs)).layer;
-  Values operands = {node.inputs[0]};  // Of the prologue.
-  if (const int image = PrologueInput(operands[0]); image >= 0) {
-    conv.prologue = As<schema::Elementwise>(operands[0])->formula;
-    operands = operands[0].node->inputs;
-    std::swap(operands[0], operands[image]);
-    for (Instruction& instruction : conv.prologue) {
-      for (Operand& operand : instruction.operands) {
-        if (operand == Operand::Input(0) || operand == Operand::Input(image)) {
-          operand.index = image - operand.index;
-        }
-      }
-    }
-  }
-  const Values parts = PartsFor(node, operands[0]);
-  if (parts[0] == node.inputs[0]) return {};
-  conv.parts = static_cast<int32_t>(parts.size());
-  const schema::ConvOperands<const Value> fused = {parts[0], layer, std::span(parts).subspan(1),
-                                                   std::span(operands).subspan(1)};
-  return builder.AddLike(conv, fused.List(), {node.output()}).output();
+  const auto* conv = As<schema::Conv>(node);
+  return conv ? WithImageFused(builder, node, *conv)
+              : WithImageFused(builder, node, *As<schema::Quantise>(node));
 }
 
 // Concat(Concat(a, b), c) -> Concat(a, b, c)

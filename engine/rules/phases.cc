@@ -15,10 +15,10 @@ template <typename Operation>
 Phase PhaseThatMakes(const Operation& operation) {
   using namespace schema;
   bool joins = kIsOneOf<Operation, MatMulGroup, GatedMatMul, MatMulTop, ConvChain, MappedList>;
-  bool fuses = kIsOneOf<Operation, PackCodes, Compress>;
-  if constexpr (kIsOneOf<Operation, Conv, Pool>) joins = operation.parts > 1;
-  if constexpr (kIsOneOf<Operation, Conv>)
-    joins |= !operation.prologue.empty() || operation.row_means;
+  bool fuses = kIsOneOf<Operation, PackCodes, Compress, PackFilter, Quantise>;
+  if constexpr (kIsOneOf<Operation, Conv, Pool, Quantise>) joins = operation.parts > 1;
+  if constexpr (kIsOneOf<Operation, Conv, Quantise>) joins |= !operation.prologue.empty();
+  if constexpr (kIsOneOf<Operation, Conv>) joins |= operation.row_means || operation.quantises;
   if constexpr (requires { operation.epilogue; }) fuses = !operation.epilogue.empty();
   if constexpr (kIsOneOf<Operation, Norm>) fuses |= operation.residual;
   if constexpr (kIsOneOf<Operation, Elementwise>) fuses = !ir::OpcodeOf(operation);

@@ -97,6 +97,11 @@ void Canonicalise(Builder& builder) {
   Whole(builder, "MergeDuplicates", MergeDuplicates);
 }
 
+// Packing a filter for one call would take longer than integers save.
+bool UsesCodes(const Builder& builder) {
+  return builder.Enabled(Feature::kCodes) && builder.Enabled(Feature::kWeightCache);
+}
+
 void RecogniseLayers(Builder& builder) {
   if (builder.Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseNorm)});
   if (builder.Enabled(Feature::kAttention)) {
@@ -111,6 +116,7 @@ void RecogniseLayers(Builder& builder) {
     UntilSettled(builder, {ZENTF_RULE(FusePruning), ZENTF_RULE(LookUpTallies)});
     Once(builder, {ZENTF_RULE(JoinLookups)});
   }
+  if (UsesCodes(builder)) Once(builder, {ZENTF_RULE(ConvolveRoundedProduct)});
   // Only now, since views that moved through those layers would have hidden them.
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkViewBelowFormula),
                          ZENTF_RULE(SimplifyProduct), ZENTF_RULE(HoistOverItems)});
@@ -118,6 +124,11 @@ void RecogniseLayers(Builder& builder) {
 }
 
 void FuseFormulas(Builder& builder) {
+  if (UsesCodes(builder)) {
+    Once(builder, {ZENTF_RULE(RaiseFakeQuant)});
+    Once(builder, {ZENTF_RULE(MultiplyCodes)});
+  }
+  Once(builder, {ZENTF_RULE(DropOptionalRounding)});
   if (builder.Enabled(Feature::kWeightCache))
     Once(builder, {ZENTF_RULE(KeepCodes), ZENTF_RULE(BalanceVocabulary)});
   if (builder.Enabled(Feature::kEpilogue)) Once(builder, {ZENTF_RULE(FuseEpilogue)});
@@ -136,11 +147,13 @@ void JoinLayers(Builder& builder) {
   Once(builder, {ZENTF_RULE(FuseTop)});
   Once(builder, {ZENTF_RULE(FuseGate)});
   Once(builder, {ZENTF_RULE(GroupProducts)});
+  Once(builder, {ZENTF_RULE(FuseQuantise)});
   if (builder.Enabled(Feature::kConvChain)) Once(builder, {ZENTF_RULE(ChainConvs)});
   if (builder.Enabled(Feature::kEpilogue)) {
     Once(builder, {ZENTF_RULE(FuseImage), ZENTF_RULE(PoolParts)});
     Once(builder, {ZENTF_RULE(FuseRowMeans)});
   }
+  Once(builder, {ZENTF_RULE(ReadCodes)});
   Once(builder, {ZENTF_RULE(FlattenChannels)});
 }
 

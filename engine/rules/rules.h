@@ -28,6 +28,9 @@ Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProduct
 // quantised.cc
 Rule KeepCodes, BalanceVocabulary;
 
+// codes.cc
+Rule ConvolveRoundedProduct, RaiseFakeQuant, MultiplyCodes, DropOptionalRounding, FuseQuantise, ReadCodes;
+
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;
 

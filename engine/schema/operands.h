@@ -9,6 +9,7 @@
 #include "engine/base/small_vector.h"
 #include "engine/schema/products.h"
 #include "engine/schema/windows.h"
+#include "engine/schema/quantisation.h"
 
 namespace zentf::schema {
 
@@ -98,11 +99,12 @@ struct ConvOperands {
   LayerOperands<T> layer;
   std::span<T> more_parts;
   std::span<T> prologue;  // Without its input 0, which is the image.
+  std::span<T> levels = {};  // Of the result, if that is codes.
 
   ListOf<T> List() const {
     ListOf<T> list = {image};
     layer.AppendTo(list);
-    for (const std::span<T> some : {more_parts, prologue})
+    for (const std::span<T> some : {more_parts, prologue, levels})
       list.insert(list.end(), some.begin(), some.end());
     return list;
   }
@@ -112,7 +114,13 @@ template <typename T>
 ConvOperands<T> OperandsOf(const Conv& conv, std::span<T> inputs) {
   T& image = Take(inputs, 1)[0];
   return {image, LayerOperands<T>::TakeFrom(inputs, EpilogueInputs(conv.epilogue)),
-          Take(inputs, conv.parts - 1), inputs};
+          Take(inputs, conv.parts - 1), Take(inputs, EpilogueInputs(conv.prologue)), inputs};
+}
+
+template <typename T>
+ConvOperands<T> OperandsOf(const Quantise& quantise, std::span<T> inputs) {
+  T& image = Take(inputs, 1)[0];
+  return {image, LayerOperands<T>::TakeFrom(inputs, 0), Take(inputs, quantise.parts - 1), inputs};
 }
 
 template <typename T>

@@ -29,6 +29,7 @@
 #include "engine/schema/sparse.h"
 #include "engine/schema/volumes.h"
 #include "engine/schema/windows.h"
+#include "engine/schema/quantisation.h"
 
 namespace zentf::schema {
 
@@ -42,7 +43,7 @@ namespace zentf::schema {
   X(DynamicReduce) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
   X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress) X(MatMulTop) X(GroupNorm) X(Conv3D) \
   X(ConvTranspose3D) X(Pool3D) X(SparseReshape) X(FillEmptyRows) X(Repeat) X(Bucketize) X(Tally) \
-  X(TallyProduct)
+  X(TallyProduct) X(FindLevels) X(FakeQuant) X(Quantise) X(PackFilter)
 
 // With those that hold programs, which the executor runs.
 #define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)

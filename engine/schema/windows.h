@@ -8,6 +8,7 @@
 #include "engine/base/formula.h"
 #include "engine/base/precision.h"
 #include "engine/schema/traits.h"
+#include "engine/base/quantisation.h"
 
 namespace zentf::schema {
 
@@ -31,7 +32,8 @@ struct Window {
 };
 
 // Inputs: an NHWC image, and a filter laid out as for the TensorFlow op. It may be bfloat16.
-// operands.h has the places of the others.
+// operands.h has the places of the others. The image may be codes, and the filter is then packed for
+// them unless it is depthwise; see quantisation.h.
 struct Conv {
   ZENTF_ENUM(Kind,
              kOrdinary,  // Conv2D. The channel counts imply the groups.
@@ -44,11 +46,13 @@ struct Conv {
   int32_t parts = 1;       // The image is this many tensors, concatenated along the channels.
   Formula prologue = {};   // Applied to the image, its input 0, before any padding.
   bool row_means = false;  // A second output has the mean over the width, as an axis of size 1.
-  ZENTF_FIELDS(kind, window, precision, epilogue, parts, prologue, row_means)
+  bool quantises = false;  // The result is codes, whose levels are the last input.
+  Quantisation quantisation = {};
+  ZENTF_FIELDS(kind, window, precision, epilogue, parts, prologue, row_means, quantises, quantisation)
 
-  bool IsSound() const { return parts >= 1; }
+  bool IsSound() const { return parts >= 1 && (!quantises || (quantisation.FitsBytes() && !row_means)); }
   Traits traits() const {
-    return {1 + parts + EpilogueInputs(epilogue) + EpilogueInputs(prologue),
+    return {1 + parts + EpilogueInputs(epilogue) + EpilogueInputs(prologue) + (quantises ? 1 : 0),
             row_means ? 2 : 1,
             Work::kLayer,
             Reuse::kAcrossCalls,
@@ -59,14 +63,14 @@ struct Conv {
 
 // An ordinary convolution, a depthwise one and another ordinary one, each reading only the one
 // before; the first or the last may be missing. Runs band by band where that keeps the tensors
-// between them in the cache. No stage has parts or a prologue, and only the last may have row
+// between them in the cache. No stage has parts, a prologue or codes, and only the last may have row
 // means.
 struct ConvChain {
   std::vector<Conv> stages;
   ZENTF_FIELDS(stages)
 
   bool IsSound() const {
-    const auto is_plain = [](const Conv& conv) { return conv.parts == 1 && conv.prologue.empty(); };
+    const auto is_plain = [](const Conv& conv) { return conv.parts == 1 && conv.prologue.empty() && !conv.quantises; };
     return !stages.empty() && stages.size() <= 3 &&
            std::all_of(stages.begin(), stages.end(), is_plain);
   }
@@ -90,7 +94,8 @@ struct ConvTranspose {
 };
 
 // Input: an NHWC image. `window.pads` are zeros that take part, as from a Pad before the pooling;
-// the padding of `window.same` does not. No dilation.
+// the padding of `window.same` does not. No dilation. The maximum of codes is codes, unless there
+// are parts or an epilogue.
 struct Pool {
   bool average = false;
   std::array<int64_t, 2> size = {1, 1};
@@ -99,6 +104,7 @@ struct Pool {
   int32_t parts = 1;  // As in Conv.
   ZENTF_FIELDS(average, size, window, epilogue, parts)
 
+  bool KeepsCodes() const { return !average && parts == 1 && epilogue.empty(); }
   bool IsSound() const { return parts >= 1 && size[0] >= 1 && size[1] >= 1; }
   Traits traits() const {
     return {parts + EpilogueInputs(epilogue),

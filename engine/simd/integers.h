@@ -1,5 +1,5 @@
-// Sums of products of small integers. Each lane of an operand is a word of four bytes. The assembly
-// keeps each sum in its own register, as Accumulate does.
+// Sums of products of small integers. Each lane of an operand is a word of four bytes or two shorts.
+// The assembly keeps each sum in its own register, as Accumulate does.
 #pragma once
 
 #include "engine/simd/vec.h"
@@ -19,8 +19,13 @@ Ints Field(Ints words, int index, bool is_signed) {
                    : reinterpret_cast<Ints>(top >> (32 - kBits));
 }
 
-[[gnu::noinline]] inline void AccumulateBytes(Ints& sums, const Ints& codes, const Ints& a) {
-  for (int i = 0; i < 4; ++i) sums += Field<8>(codes, i, false) * Field<8>(a, i, true);
+// A sum wraps, as the instructions' does.
+ZENTF_INLINE void AddWrapping(Ints& sums, Ints more) {
+  sums = reinterpret_cast<Ints>(reinterpret_cast<Words>(sums) + reinterpret_cast<Words>(more));
+}
+
+[[gnu::noinline]] inline void AccumulateBytes(Ints& sums, Ints codes, Ints a) {
+  for (int i = 0; i < 4; ++i) AddWrapping(sums, Field<8>(codes, i, false) * Field<8>(a, i, true));
 }
 
 [[gnu::noinline]] inline void AccumulateBytesInHalves(Ints& sums, const Ints& codes,
@@ -38,11 +43,17 @@ Ints Field(Ints words, int index, bool is_signed) {
 
 ZENTF_INLINE Ints SumOfHalves(Ints words) { return Field<16>(words, 0, true) + (words >> 16); }
 
-[[gnu::noinline]] inline void AccumulateBytesByPairs(Ints& sums, const Ints& codes, const Ints& a) {
+[[gnu::noinline]] inline void AccumulateBytesByPairs(Ints& sums, Ints codes, Ints a) {
   Ints pairs = {};
   AccumulateBytesInHalves(pairs, codes, a);
-  sums += SumOfHalves(pairs);
+  AddWrapping(sums, SumOfHalves(pairs));
 }
+
+[[gnu::noinline]] inline void AccumulateShorts(Ints& sums, Ints a, Ints b) {
+  for (int i = 0; i < 2; ++i) AddWrapping(sums, Field<16>(a, i, true) * Field<16>(b, i, true));
+}
+
+inline void AccumulateShortsByPairs(Ints& sums, Ints a, Ints b) { AccumulateShorts(sums, a, b); }
 
 #else
 
@@ -72,6 +83,18 @@ ZENTF_INLINE void AccumulateBytesByPairs(Ints& sums, Ints codes, Ints a) {
   asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
                : "+v"(sums), "=&v"(products)
                : "v"(codes), "v"(a), "m"(kOnes));
+}
+
+// Of signed shorts. It needs VNNI.
+ZENTF_INLINE void AccumulateShorts(Ints& sums, Ints a, Ints b) {
+  asm volatile("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+}
+
+ZENTF_INLINE void AccumulateShortsByPairs(Ints& sums, Ints a, Ints b) {
+  Ints products;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(sums), "=&v"(products)
+               : "v"(a), "v"(b));
 }
 
 #endif

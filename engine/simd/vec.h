@@ -94,7 +94,9 @@ ZENTF_INLINE void Advance(T*& pointer, int64_t step) {
 }
 
 // Stands where a Part could, for a whole vector, so that one loop body serves both.
-struct Whole {};
+struct Whole {
+  static constexpr int count = kLanes;
+};
 ZENTF_INLINE Vec Load(const float* from, Whole /*lanes*/) { return Load(from); }
 ZENTF_INLINE void Store(float* to, Vec value, Whole /*lanes*/) { Store(to, value); }
 

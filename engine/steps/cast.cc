@@ -6,6 +6,7 @@
 #include "engine/base/error.h"
 #include "engine/steps/map.h"
 #include "engine/steps/operator.h"
+#include "engine/steps/codes.h"
 
 namespace zentf::steps {
 namespace {
@@ -49,6 +50,7 @@ To Converted(From value) {
 
 Tensor Convert(const Context& context, const Tensor& tensor, DType dtype) {
   if (tensor.dtype == dtype) return tensor;
+  if (tensor.dtype == DType::kCodes) return Convert(context, Dequantised(context, tensor), dtype);
   Tensor result = Tensor::Allocate(context, dtype, tensor.shape);
   WithCastable(tensor.dtype, [&]<typename From>(From) {
     WithCastable(dtype, [&]<typename To>(To) {

@@ -2,8 +2,28 @@
 
 #include <algorithm>
 #include <utility>
+#include "engine/steps/codes.h"
 
 namespace zentf::steps {
+namespace {
+
+// The one input that is codes, if the epilogue only adds it, in registers. All the other inputs are
+// converted to floats, and so is that one if not.
+const compute::Codes* KeepCodedResidual(const Context& context, const Dims& shape,
+                                        const Formula& formula, Inputs inputs) {
+  const auto codes = std::ranges::find(inputs, DType::kCodes, &Tensor::dtype);
+  if (codes == inputs.end() || codes->shape != shape) return nullptr;
+  for (Tensor& input : inputs) {
+    if (&input != &*codes && input.dtype != DType::kFloat) input = ToFloat(context, input);
+  }
+  const SmallVector<compute::View> views = ViewsOf(&shape, inputs);
+  const bool only_adds = compute::ShapeOf(formula, views) == shape &&
+                         compute::Epilogue(formula, views).SoleResidual() == codes->data;
+  return only_adds ? &CodesOf(*codes) : nullptr;
+}
+
+}  // namespace
+
 
 bool AreFloats(Tensors tensors) {
   return std::ranges::all_of(tensors,
@@ -32,11 +52,12 @@ Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs)
 }
 
 Result::Result(const Context& context, const Dims& shape, const Formula& epilogue,
-               Inputs epilogue_inputs)
+               Inputs epilogue_inputs, bool adds_codes)
     : context_(context),
       shape_(shape),
       formula_(epilogue),
-      views_(ViewsOf(context, &shape_, epilogue_inputs)),
+      coded_residual_(adds_codes ? KeepCodedResidual(context, shape, epilogue, epilogue_inputs) : nullptr),
+      views_(coded_residual_ != nullptr ? ViewsOf(&shape_, epilogue_inputs) : ViewsOf(context, &shape_, epilogue_inputs)),
       final_shape_(compute::ShapeOf(epilogue, views_)),
       epilogue_(enlarges() ? compute::Epilogue() : compute::Epilogue(epilogue, views_)) {}
 

@@ -5,6 +5,7 @@
 #include "engine/compute/weights/packed_forms.h"
 #include "engine/schema/operands.h"
 #include "engine/steps/operator.h"
+#include "engine/compute/integers/codes.h"
 
 namespace zentf::steps {
 
@@ -25,8 +26,9 @@ Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs)
 // broadcasts the result to a larger shape: then it runs afterwards, by itself.
 class Result {
  public:
+  // Only a kernel that `adds_codes` can take a coded_residual(). All other codes become floats.
   Result(const Context& context, const Dims& shape, const Formula& epilogue,
-         Inputs epilogue_inputs);
+         Inputs epilogue_inputs, bool adds_codes = false);
   Result(const Result&) = delete;
   Result& operator=(const Result&) = delete;
 
@@ -34,6 +36,7 @@ class Result {
   bool empty() const { return Product(shape_) == 0; }
   bool enlarges() const { return !(final_shape_ == shape_); }
   const compute::Epilogue& epilogue() const { return epilogue_; }
+  const compute::Codes* coded_residual() const { return coded_residual_; }
 
   // For the kernel to fill. It may be one of `overwritable`.
   float* Allocate(Inputs overwritable = {});
@@ -45,6 +48,7 @@ class Result {
   const Context& context_;
   const Dims shape_;
   const Formula& formula_;
+  const compute::Codes* const coded_residual_;
   SmallVector<compute::View> views_;
   const Dims final_shape_;
   const compute::Epilogue epilogue_;
@@ -61,7 +65,7 @@ inline compute::PackedForms* FormsOf(const Context& context, const Tensor& tenso
 
 inline compute::Weights WeightsOf(const Context& context, const Tensor& tensor,
                                   const Precision& precision = {}) {
-  return {tensor.data, tensor.dtype, FormsOf(context, tensor, precision.bfloat16), precision};
+  return {tensor.data, tensor.dtype, FormsOf(context, tensor, precision.RoundsActivations()), precision};
 }
 
 }  // namespace zentf::steps

@@ -168,6 +168,7 @@ class Multiplication {
   // Packs b if it is a weight, and brings a to the number format that b is multiplied in.
   void PrepareOperands(const Context& context, Gemm& gemm, Queue& queue) {
     gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
+    gemm.original = FirstMatrix(b_, matmul_.transpose_b);
     if (gemm.b != nullptr && MultipliesIntegers(matmul_, *gemm.b)) {
       gemm.rows = queue.IntegersFor(context, gemm, matmul_.casts_a);
     } else if (matmul_.casts_a) {
@@ -249,6 +250,7 @@ Action PrepareProducts(const Context& context, const std::vector<schema::MatMul>
     gemm.a.rows = c.size() / gemm.c_stride;
     gemm.b = PackedFor(context, matmul, b, gemm.a.rows);
     if (gemm.b == nullptr || matmul.casts_a || MultipliesIntegers(matmul, *gemm.b)) return nullptr;
+    gemm.original = FirstMatrix(b, matmul.transpose_b);
     gemms.push_back(gemm);
   }
   if (!std::ranges::all_of(gemms, compute::PanelCalls::Suit) || context.forecast() != nullptr ||

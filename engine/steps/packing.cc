@@ -4,6 +4,8 @@
 #include "engine/base/error.h"
 #include "engine/compute/weights/codes.h"
 #include "engine/steps/operator.h"
+#include "engine/compute/integers/integer_conv.h"
+#include "engine/steps/codes.h"
 
 namespace zentf::steps {
 namespace {
@@ -18,10 +20,12 @@ compute::Matrix MatrixOf(const Tensor& tensor, const Dims& shape, bool transpose
   return transposed ? matrix.Transposed() : matrix;
 }
 
-Tensor Wrap(compute::PackedMatrix matrix) {
-  const auto owner = std::make_shared<compute::PackedMatrix>(std::move(matrix));
-  return {DType::kPacked, {owner->depth, owner->columns}, owner.get(), owner};
+Tensor Wrap(const compute::PackedMatrix& matrix, const Dims& shape) {
+  const auto owner = std::make_shared<compute::PackedMatrix>(matrix);
+  return {DType::kPacked, shape, owner.get(), owner};
 }
+
+Tensor Wrap(const compute::PackedMatrix& matrix) { return Wrap(matrix, {matrix.depth, matrix.columns}); }
 
 }  // namespace
 
@@ -42,6 +46,25 @@ Operator Make(const schema::Compress& compress) {
     const Tensor floats = ToFloat(context, inputs[0]);
     outputs[0] =
         Wrap(Pack(context, MatrixOf(floats, floats.shape, compress.transposed), compress.scheme));
+  };
+}
+
+Operator Make(const schema::PackFilter& pack) {
+  return [pack](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor filter = ToFloat(context, inputs[0]);
+    const Dims& shape = filter.shape;
+    Require(shape.size() == 4 && filter.size() > 0 && filter.size() / shape[3] <= kMostSymmetricDepth,
+            "Cannot pack a filter of shape ", shape);
+    const compute::Matrix matrix = {filter.data, filter.size() / shape[3], shape[3], shape[3]};
+    compute::SymmetricSource source = compute::AsFilter(matrix, shape[2], shape[1], pack.dilated);
+    const Levels image = LevelsOf(pack.image, inputs[1], shape[2]);
+    source.input = &image;
+    const std::optional<compute::PackedMatrix> packed =
+        pack.has_levels
+            ? compute::PackOnLevels(context, source, LevelsOf(pack.filter, inputs[2], shape[3]))
+            : compute::PackSymmetric(context, source, WeightFormat::kSymmetric8);
+    if (!packed) Reject("The filter or its ranges are not finite");
+    outputs[0] = Wrap(*packed, shape);
   };
 }
 

@@ -10,6 +10,9 @@
 #include "engine/compute/windows/pool.h"
 #include "engine/steps/copy.h"
 #include "engine/steps/epilogue.h"
+#include "engine/compute/integers/coded_windows.h"
+#include "engine/compute/integers/integer_conv.h"
+#include "engine/steps/codes.h"
 
 namespace zentf::steps {
 
@@ -48,6 +51,27 @@ Geometry GeometryOf(const schema::Window& window, const Dims& image, int64_t hei
           image[3]};
 }
 
+Dims JoinedShape(const Tensor& first, Tensors others) {
+  Dims shape = first.shape;
+  for (const Tensor& part : others) {
+    Require(part.rank() == 4 && first.rank() == 4 &&
+                std::equal(shape.begin(), shape.end() - 1, part.shape.begin()),
+            "Cannot concatenate the channels of ", first.shape, " and ", part.shape);
+    shape.back() += part.shape.back();
+  }
+  return shape;
+}
+
+compute::Image JoinChannels(const Context& context, Tensor& first, Inputs others) {
+  const auto floats = [&](Tensor& part) {
+    if (part.dtype == DType::kCodes) part = Dequantised(context, part);
+    return part.as<float>();
+  };
+  compute::Image image(floats(first), first.rank() > 0 ? first.shape.back() : 1);
+  for (Tensor& part : others) image.parts.push_back({floats(part), part.shape.back()});
+  return image;
+}
+
 compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& conv,
                                    const Dims& image, Tensor& filter) {
   const Dims& shape = filter.shape;
@@ -80,11 +104,11 @@ namespace {
 // One convolution of a step, checked and ready to run.
 struct Stage {
   Stage(const Context& context, const schema::Conv& schema, const Dims& image,
-        schema::LayerOperands<Tensor> operands)
+        schema::LayerOperands<Tensor> operands, bool reads_codes = false)
       : context(context),
         conv(ConvolutionOf(context, schema, image, *operands.weights)),
         epilogue_inputs(operands.epilogue),
-        result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs) {
+        result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs, reads_codes) {
     conv.epilogue = &result.epilogue();
     if (!schema.row_means || !conv.IsDepthwise() || result.empty() || result.enlarges()) return;
     Dims shape = result.shape();
@@ -124,23 +148,41 @@ struct Stage {
   Tensor row_means;
 };
 
-// The image whose channels are those of `first` and then of the `others`. Widens `shape` to fit.
-compute::Image JoinChannels(const Tensor& first, Inputs others, Dims& shape) {
-  compute::Image image(first.as<float>(), first.rank() > 0 ? first.shape.back() : 1);
-  for (const Tensor& part : others) {
-    Require(part.rank() == 4 && first.rank() == 4 &&
-                std::equal(shape.begin(), shape.end() - 1, part.shape.begin()),
-            "Cannot concatenate the channels of ", first.shape, " and ", part.shape);
-    image.parts.push_back({part.as<float>(), part.shape.back()});
-    shape.back() += part.shape.back();
+// Any other convolution is rejected, and so left to the literal version.
+void RunOnCodes(const Context& context, const schema::Conv& schema,
+                const schema::ConvOperands<Tensor>& operands, Outputs outputs) {
+  const Tensor& filter = *operands.layer.weights;
+  const Tensor& image = operands.image;
+  const bool is_packed = filter.dtype == DType::kPacked;
+  Require(schema.parts == 1 && schema.prologue.empty() && filter.rank() == 4 &&
+              image.shape[3] == filter.shape[2] &&
+              (schema.kind == schema::Conv::Kind::kDepthwise ? !is_packed && filter.shape[3] == 1 : is_packed),
+          "The filter ", filter.shape, " does not fit the codes ", image.shape);
+  if (!is_packed) *operands.layer.weights = ToFloat(context, filter);
+  Stage stage(context, schema, image.shape, operands.layer, true);
+  Result& result = stage.result;
+  const auto convolve = [&](const compute::Codes* codes, float* floats) {
+    if (result.empty()) return;
+    const compute::CodedEnds ends = {result.coded_residual(), codes};
+    is_packed ? ConvolveCodes(context, stage.conv, *filter.as<compute::PackedMatrix>(), CodesOf(image), ends, floats)
+              : ConvolveCodesDepthwise(context, stage.conv, CodesOf(image), ends, floats);
+  };
+  if (schema.quantises && !result.enlarges()) {
+    outputs[0] = AllocateCodes(context, result.shape(), schema.quantisation, operands.levels[0]);
+    return convolve(&CodesOf(outputs[0]), nullptr);
   }
-  return image;
+  convolve(nullptr, result.Allocate());
+  stage.Finish(outputs);
+  if (schema.quantises)
+    outputs[0] = Quantised(context, outputs[0], schema.quantisation, operands.levels[0]);
 }
 
 void RunConv(const Context& context, const schema::Conv& conv, Inputs inputs, Outputs outputs) {
   const auto operands = OperandsOf(conv, inputs);
-  Dims shape = operands.image.shape;
-  compute::Image image = JoinChannels(operands.image, operands.more_parts, shape);
+  if (operands.image.dtype == DType::kCodes) return RunOnCodes(context, conv, operands, outputs);
+  Require(operands.layer.weights->dtype != DType::kPacked && !conv.quantises, "The image must be codes");
+  const Dims shape = JoinedShape(operands.image, operands.more_parts);
+  compute::Image image = JoinChannels(context, operands.image, operands.more_parts);
   Result prologue(context, shape, conv.prologue, operands.prologue);
   if (prologue.enlarges()) {
     if (!prologue.empty()) image.ReadAll(context, Product(shape), prologue.Allocate());
@@ -252,17 +294,19 @@ Operator Make(const schema::ConvTranspose& conv) {
 Operator Make(const schema::Pool& pool) {
   return [pool](const Context& context, Inputs inputs, Outputs outputs) {
     const auto operands = OperandsOf(pool, inputs);
-    Dims shape = operands.image.shape;
-    const compute::Image image = JoinChannels(operands.image, operands.more_parts, shape);
+    const Dims shape = JoinedShape(operands.image, operands.more_parts);
     const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
     const auto& zeros = pool.window.pads;
-    Result result(context, g.OutputShape(), pool.epilogue, operands.epilogue);
-    if (!result.empty()) {
-      compute::Pool(
-          context,
-          {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}},
-          result.epilogue(), image, result.Allocate());
+    const compute::Pooling pooling = {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}};
+    if (operands.image.dtype == DType::kCodes && pool.KeepsCodes()) {
+      outputs[0] = AllocateCodesLike(context, g.OutputShape(), operands.image);
+      if (outputs[0].size() > 0)
+        PoolCodes(context, pooling, CodesOf(operands.image), CodesOf(outputs[0]).data);
+      return;
     }
+    const compute::Image image = JoinChannels(context, operands.image, operands.more_parts);
+    Result result(context, g.OutputShape(), pool.epilogue, operands.epilogue);
+    if (!result.empty()) compute::Pool(context, pooling, result.epilogue(), image, result.Allocate());
     outputs[0] = result.Finish();
   };
 }

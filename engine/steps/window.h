@@ -12,6 +12,11 @@ compute::Axis AxisOf(const schema::Window& window, size_t index, const Dims& ima
 compute::Geometry GeometryOf(const schema::Window& window, const Dims& image, int64_t height,
                              int64_t width);
 
+// Of the image whose channels are those of `first` and then of the `others`.
+Dims JoinedShape(const Tensor& first, Tensors others);
+// Codes among them are converted to floats, in place.
+compute::Image JoinChannels(const Context& context, Tensor& first, Inputs others);
+
 // Without an epilogue. It may change the filter's type.
 compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& conv,
                                    const Dims& image, Tensor& filter);

@@ -1,5 +1,5 @@
 // What zentf.compile writes on the nodes of a function, in zentf/_call/rewrite.py, and zentf.export
-// on those of its graph. Exported models store the first two and the last, so those cannot change.
+// on those of its graph. Exported models store the first four and the last, so those cannot change.
 #pragma once
 
 #include <string_view>
@@ -9,6 +9,12 @@ namespace zentf::lowering {
 // On an argument. Each overrides its environment variable for the whole function.
 inline constexpr std::string_view kWeightsAttr = "_zentf_weights";
 inline constexpr std::string_view kActivationsAttr = "_zentf_activations";
+
+// On an argument: only the convolutions whose inputs have ranges are in 8 bits.
+inline constexpr std::string_view kCalibratedAttr = "_zentf_calibrated";
+
+// On a FakeQuant node: calibration has put it there. See schema::FakeQuant::optional.
+inline constexpr std::string_view kOptionalAttr = "_zentf_optional";
 
 // On an argument: the mark of the function's direct call. See region_op::Wiring.
 inline constexpr std::string_view kCallAttr = "_zentf_call";

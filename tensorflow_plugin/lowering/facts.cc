@@ -54,6 +54,7 @@ Precision PrecisionOf(const graphdef::StockGraph& graph) {
   for (int id = 0; id < graph.size(); ++id) {
     if (graph[id].op != "_Arg") continue;
     precision.Set(graph[id].String(kWeightsAttr), graph[id].String(kActivationsAttr));
+    precision.calibrated |= !graph[id].String(kCalibratedAttr).empty();
   }
   return precision;
 }

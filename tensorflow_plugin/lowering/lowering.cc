@@ -50,7 +50,7 @@ Type Trusted(Type type, Trust trust, bool weight) {
 
 std::vector<std::span<const StockOp>> StockOpFamilies() {
   return {ElementwiseOps(), LayerOps(),     WindowOps(), LookupOps(),
-          EncodingOps(),    SelectionOps(), GlueOps(),   RearrangingOps()};
+          EncodingOps(),    SelectionOps(), QuantisationOps(), GlueOps(),   RearrangingOps()};
 }
 
 const StockOp* FindStockOp(std::string_view op) {

@@ -54,6 +54,7 @@ std::span<const StockOp> WindowOps();
 std::span<const StockOp> LookupOps();
 std::span<const StockOp> EncodingOps();
 std::span<const StockOp> SelectionOps();
+std::span<const StockOp> QuantisationOps();
 std::span<const StockOp> GlueOps();
 std::span<const StockOp> RearrangingOps();
 std::vector<std::span<const StockOp>> StockOpFamilies();  // All of the above.

@@ -3,13 +3,17 @@
 import functools
 import inspect
 import os
+import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from zentf import _arrays, _fallbacks
+from zentf import _arrays, _fallbacks, _library
+from zentf._calibration import calibration
+from zentf._calibration.calibration import Calibration, Calls
 from zentf._call import arguments, pickling, planner, private, private_keras, sources
 from zentf._call.structure import Input, put_together
 from zentf._failure import Failure
@@ -22,22 +26,39 @@ class Compiled:
 
     _model: Any
 
-    def __init__(self, model: Any, precision: dict[str, str]) -> None:
+    def __init__(
+        self, model: Any, precision: dict[str, str], examples: Calls | None = None
+    ) -> None:
+        """`examples` are those for calibration, which waits for `calibrate` or the first call."""
         self._path, self._is_in_class = None, False
         if isinstance(model, Compiled):
+            examples = examples or (
+                model._examples if precision.get("activations", "int8") == "int8" else None
+            )
             self._path, model, precision = model._path, model._model, model._precision | precision
         elif isinstance(model, str | os.PathLike):
             self._path = Path(model).absolute()
             model = _load(Path(model))
         if inspect.isroutine(model) or hasattr(model, "python_function"):
             functools.update_wrapper(self, model, updated=())
-        self._model, self._precision = model, precision
+        self._model, self._precision, self._examples = model, precision, examples
+        if examples:
+            _check_activations(precision)
+        self._lock = threading.RLock()
         self._kept_alive = sources.variables_of(model), private.method_behind(model)
         self._start()
 
     def _start(self) -> None:
         subject = f"zentf.compile({self._path or sources.name_of(self._model)})"
         self._planner = planner.Planner(subject, sources.chooser_for(self._model), self._precision)
+
+    def calibrate(self) -> Calibration | None:
+        """Return the ranges, which are measured only once. None if there are no examples."""
+        with self._lock:
+            current = self._planner
+            if self._examples and current.calibration is None:
+                current.calibration = calibration.calibrate(current, self._examples)
+            return current.calibration
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if planner.forked:
@@ -55,16 +76,36 @@ class Compiled:
         except NeedsOriginal as reason:
             _fallbacks.note(self._planner.subject, f"the original is called: {reason}")
         else:
-            return plan.run(values, plan.wants_tensors)
+            try:
+                return plan.run(values, plan.wants_tensors)
+            except planner.StaleRanges:
+                self._forget_calibration()
+            return self(*args, **kwargs)
         return self._call_original(args, kwargs)
+
+    def _forget_calibration(self) -> None:
+        with self._lock:
+            had_examples, self._examples = self._examples, None
+            if had_examples:
+                self._start()
+        if had_examples:
+            warnings.warn(
+                f"{self._planner.subject}: its weights have changed since the calibration, so it "
+                "now takes its ranges from each call, which is slower. Compile it again to "
+                "calibrate the new weights",
+                stacklevel=3,
+            )
 
     def _plan(self, args: sources.Args, kwargs: sources.Kwargs) -> tuple[planner.Plan, list[Any]]:
         if private_keras.alters_calls():
             raise NeedsOriginal("a Keras scope or a training call around it alters its layers")
         conditions = planner.current_conditions()
+        if self._examples and self._planner.calibration is None:
+            self.calibrate()
         plan, values = self._planner.plan(conditions, args, kwargs)
         if not plan.trace.derived.holds():
             self._start()
+            self.calibrate()
             plan, values = self._planner.plan(conditions, args, kwargs)
             plan.trace.derived.accept_changes()  # A layer may write to itself in its own call.
         return plan, values
@@ -98,11 +139,13 @@ class Compiled:
         if methods.owner is not instance:  # A copy of an instance has its attributes.
             methods = vars(instance)["_zentf_methods"] = _Methods(instance)
         if self not in methods.bound:
-            methods.bound[self] = Compiled(self._model.__get__(instance, owner), self._precision)
+            bound = self._model.__get__(instance, owner)
+            methods.bound[self] = Compiled(bound, self._precision, self._examples)
         return methods.bound[self]  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._path or pickling.portable(self._model), self._precision)
+        model = self._path or pickling.portable(self._model)
+        return Compiled, (model, self._precision, self._examples)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._precision.items())
@@ -118,6 +161,12 @@ class _Methods:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Methods, ()
+
+
+def _check_activations(precision: dict[str, str]) -> None:
+    activations = precision.get("activations") or _library.text("private_activations")
+    if activations != "int8":
+        raise ValueError(f"calibration is for activations='int8', but they are {activations!r}")
 
 
 def _load(path: Path) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from zentf import _arrays, _fallbacks
+from zentf._calibration.calibration import CALIBRATED, Calibration
 from zentf._call import arguments, private
 from zentf._call.function import Function, OrdinaryFunction, private_fault
 from zentf._call.sources import Args, Chooser, Kwargs, Source
@@ -43,6 +44,10 @@ def current_conditions() -> private.Conditions:
     if not (conditions := _PUBLIC if private_fault() else private.conditions()):
         raise NeedsOriginal("TensorFlow's ops are asynchronous, or a debugger observes them")
     return conditions
+
+
+class StaleRanges(Exception):
+    """Weights have changed since the calibration, so the call's results must not be used."""
 
 
 class Plan:
@@ -81,6 +86,7 @@ class Plan:
         if self._direct:
             arrays = list(map(np.asarray, values)) if self._has_tensors else values
             if (results := self._direct.run(self._description, arrays)) is not None:
+                results = self._checked(results) if self.function.checks_ranges else results
                 finish = private.share if as_tensors else _arrays.unwrap_scalar
                 return put_together(self.trace.results, map(finish, results))
         try:
@@ -93,9 +99,16 @@ class Plan:
 
     def _run_in_tensorflow(self, values: list[Any], as_tensors: bool) -> Any:
         if not self._has_composites:
-            return self.function.run(values, may_share=not as_tensors)
+            return self._checked(self.function.run(values, may_share=not as_tensors))
         flat = self.function.run(tf.nest.flatten(values, expand_composites=True), False)
-        return tf.nest.pack_sequence_as(self._leaves, flat, expand_composites=True)
+        return tf.nest.pack_sequence_as(self._leaves, self._checked(flat), expand_composites=True)
+
+    def _checked(self, results: list[Any]) -> list[Any]:
+        if not self.function.checks_ranges:
+            return results
+        if np.count_nonzero(results[-1]):
+            raise StaleRanges
+        return results[:-1]
 
 
 def to_numpy(value: Any) -> Any:
@@ -119,6 +132,7 @@ class Planner:
         self._tracer = Tracer(most_traces)
         self._plans: dict[Any, Plan] = {}
         self._lock = threading.RLock()
+        self.calibration: Calibration | None = None  # It must be set before the first plan.
 
     def plan(
         self, conditions: private.Conditions, args: Args, kwargs: Kwargs
@@ -145,6 +159,17 @@ class Planner:
             self._plans[key] = plan
         return plan, tidied
 
+    def trace(self, args: Args) -> tuple[Trace, bool, list[Any]]:
+        """Return the trace for a call, whether its source is eager, and its values."""
+        source = self.choose(args, {})
+        structure, inputs = source.take_apart(args, {})
+        try:
+            trace = self._tracer.find(source, structure, inputs)
+        except NeedsOriginal:  # It may make its variables at its first call.
+            source.call_once(structure, inputs)
+            trace = self._tracer.find(source, structure, inputs)
+        return trace, source.is_eager, [each.value for each in inputs]
+
     def _function(
         self, source: Source, trace: Trace, conditions: private.Conditions
     ) -> OrdinaryFunction:
@@ -161,4 +186,15 @@ class Planner:
             return OrdinaryFunction(trace.concrete, f"{ordinary}{private_fault()}")
         if private.has_late_captures(trace.concrete):
             return OrdinaryFunction(trace.concrete, f"{ordinary}it has distributed variables")
-        return Function(trace.concrete, conditions, self._precision, source.is_eager)
+        if self.calibration is None:
+            return Function(trace.concrete, conditions, self._precision, source.is_eager)
+        is_checked = bool(self.calibration.variables)
+        calibrated = self.calibration.applied_to(trace.concrete, is_checked)
+        if calibrated is None:
+            function = Function(trace.concrete, conditions, self._precision, source.is_eager)
+            function.fallback = "it is not calibrated: the examples ran other convolutions"
+            return function
+        precision = {**self._precision, **CALIBRATED}
+        function = Function(calibrated, conditions, precision, source.is_eager)
+        function.checks_ranges = is_checked
+        return function

@@ -170,13 +170,17 @@ def variable_type(handle: tf.Tensor) -> tf.DType | None:
     return tf.as_dtype(data.shape_and_type[0].dtype) if is_variable and data else None
 
 
-def run_grappler(graph: Any, fetches: Sequence[str], passes: Sequence[str]) -> Any:
+def run_grappler(
+    graph: Any, fetches: Sequence[str], passes: Sequence[str], lowers_control_flow: bool = True
+) -> Any:
     """Return the GraphDef after these passes of Grappler, and no others."""
     config = tf.compat.v1.ConfigProto()
     options = config.graph_options.rewrite_options
     options.optimizers.extend(passes)
     options.min_graph_nodes, options.use_plugin_optimizers = -1, options.OFF
     options.fail_on_optimizer_errors = True
+    if not lowers_control_flow:  # That executor has no Switch and Merge.
+        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
     whole = tf.compat.v1.MetaGraphDef(graph_def=graph)
     whole.collection_def["train_op"].node_list.value.extend(fetches)
     optimizer = importlib.import_module("tensorflow.python.grappler.tf_optimizer")

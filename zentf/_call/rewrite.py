@@ -6,7 +6,7 @@ tensorflow_plugin/lowering/annotations.h says what the notes mean.
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -62,18 +62,24 @@ def rewrite(
     dtypes = [tf.as_dtype(each.type) for each in main.signature.input_arg[:count]]
     remaining = _inline_captures(main, captures, variables)
 
-    suffix = f"_zentf{next(_serial)}"
+    rename_functions(functions, (), f"_zentf{next(_serial)}")
     for function in functions:
-        function.signature.name += suffix
-        for node in function.node_def:
-            node.op += suffix * (node.op in by_name)
-            for callee in xla.callees(node):
-                callee.name += suffix * (callee.name in by_name)
         for name, value in precision.items() if function.signature.input_arg else ():
             function.arg_attr[0].attr[f"_zentf_{name}"].s = value.encode()
     if main.signature.input_arg:
         main.arg_attr[0].attr["_zentf_call"].i = mark
     return Rewritten(functions, remaining, dtypes, stateful, took_back_xla, left_to_xla)
+
+
+def rename_functions(functions: Sequence[Any], callers: Iterable[Any], suffix: str) -> None:
+    """TensorFlow keeps one definition for each name, so a changed copy needs another."""
+    names = {function.signature.name for function in functions}
+    for node in (*callers, *(node for function in functions for node in function.node_def)):
+        node.op += suffix * (node.op in names)
+        for callee in xla.callees(node):
+            callee.name += suffix * (callee.name in names)
+    for function in functions:
+        function.signature.name += suffix
 
 
 def _hoist_casts(function: Any, count: int) -> None:

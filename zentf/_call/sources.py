@@ -13,7 +13,7 @@ from zentf._call import arguments, private, private_keras
 from zentf._call.audit import Audit
 from zentf._call.libraries import is_library
 from zentf._call.observer import Observer
-from zentf._call.structure import Input, Structure, take_apart
+from zentf._call.structure import Input, Structure, put_together, take_apart
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -44,6 +44,11 @@ class Source:
         ):
             each.usual_shape = shapes.get(each.name, by_position)
         return structure, inputs
+
+    def call_once(self, structure: Structure, inputs: list[Input]) -> None:
+        """For a model that makes its variables at its first call."""
+        args, kwargs = put_together(structure, (tf.constant(x.value) for x in inputs))
+        self.call(*args, **kwargs)
 
     def _tidy(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         declared = self.declare()

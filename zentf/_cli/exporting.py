@@ -38,9 +38,7 @@ def write(request: Request, path: Path, precision: dict[str, str]) -> dict[str, 
         warnings.simplefilter("always", export.FixedSizes)
         try:
             calls = as_calls(calibration, model, chosen, shapes) if calibration else None
-            export.export(
-                chosen, path, (), precision, shapes, **({"calibration": calls} if calls else {})
-            )
+            export.export(chosen, path, (), precision, shapes, calibration=calls)
         except Refused as refusal:
             raise Refused(f"{request.model}: {refusal}") from None
         except (TypeError, ValueError) as error:

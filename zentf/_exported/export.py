@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from zentf import _library
+from zentf._calibration.calibration import CALIBRATED, Calibration, Calls
 from zentf._call import errors, private, sources
 from zentf._call.compiled import Compiled
 from zentf._call.observer import DependsOnSize
@@ -44,26 +45,41 @@ class _Function:
     tensors: set[str]
 
 
+@dataclasses.dataclass
+class _Rounding:
+    precision: Mapping[str, str]
+    calibration: Calibration | None
+
+    def applied_to(self, concrete: Any) -> tuple[Any, Mapping[str, str]]:
+        """A file's weights never change, so its ranges need no check."""
+        if self.calibration is None:
+            return concrete, self.precision
+        if (calibrated := self.calibration.applied_to(concrete, is_checked=False)) is None:
+            raise Failure("The calibration examples ran other convolutions than the exported call")
+        return calibrated, {**self.precision, **CALIBRATED}
+
+
 def export(
     model: Any,
     path: str | os.PathLike[str],
     examples: Sequence[Any],
     precision: dict[str, str],
     shapes: Mapping[str, Shape] | None = None,
+    calibration: Calls | None = None,
 ) -> None:
     """`shapes` stand in for examples; see examples.prepare."""
     if not tf.executing_eagerly():
         raise RuntimeError("zentf.export traces its model, so it cannot be part of a graph")
     file.check_target(Path(path))
-    compiled = Compiled(model, precision)  # It keeps the model's variables alive.
+    compiled = Compiled(model, precision, calibration)  # It keeps the model's variables alive.
     model, precision = compiled.original()
-    precision = _asked_by_environment() | precision
+    rounding = _Rounding(_asked_by_environment() | precision, compiled.calibrate())
     tensors = graph.Tensors()
     first, *by_name = sources.ways_to_call(model)
 
     def convert(source: Source, given: Sequence[Any], known: Mapping[str, Shape]) -> _Function:
         example = example_calls.prepare(model, source, given, known)
-        return _most_open(model, source, example, precision, tensors)
+        return _most_open(model, source, example, rounding, tensors)
 
     with _generate_traceable():
         functions = [convert(first, examples, shapes or {})]
@@ -89,22 +105,22 @@ def _most_open(
     model: Any,
     source: Source,
     example: Example,
-    precision: Mapping[str, str],
+    rounding: _Rounding,
     tensors: graph.Tensors,
 ) -> _Function:
     """Convert the first trace that succeeds, starting with the most open sizes."""
     attempts = Attempts(source, example.structure, example.inputs)
     if not source.is_built():
-        _call_once(source, example)
+        source.call_once(example.structure, example.inputs)
     *more_open, last = example.shapes() if source.opens_sizes else [[*example.shapes()][-1]]
 
     def convert(shapes: Sequence[Shape]) -> _Function:
         try:
             trace = attempts.with_shapes(shapes)
         except NeedsOriginal:
-            _call_once(source, example)
+            source.call_once(example.structure, example.inputs)
             trace = attempts.with_shapes(shapes)
-        return _convert(model, source, example, trace, precision, tensors)
+        return _convert(model, source, example, trace, rounding, tensors)
 
     def with_warning(shapes: Sequence[Shape]) -> _Function:
         function = convert(shapes)
@@ -140,25 +156,20 @@ def _most_open(
         raise Failure(f"The model cannot be exported: {reason}") from None
 
 
-def _call_once(source: Source, example: Example) -> None:
-    """For a model that makes its variables at its first call."""
-    args, kwargs = put_together(example.structure, (tf.constant(x.value) for x in example.inputs))
-    source.call(*args, **kwargs)
-
-
 def _convert(
     model: Any,
     source: Source,
     example: Example,
     trace: Trace,
-    precision: Mapping[str, str],
+    rounding: _Rounding,
     tensors: graph.Tensors,
 ) -> _Function:
     outputs = trace.concrete.structured_outputs
     if not outputs or any(map(private.is_composite, outputs)):
         raise TypeError("An exported model must give dense tensors, and at least one")
     results, returned = _results(trace)
-    stored = graph.stored_graph(trace.concrete, returned, source.is_eager, precision, tensors)
+    concrete, precision = rounding.applied_to(trace.concrete)
+    stored = graph.stored_graph(concrete, returned, source.is_eager, precision, tensors)
     serialised = stored.SerializeToString()
     refusals = _library.json_of("private_refusals", serialised, ctypes.c_int64(len(serialised)))
     if refusals is None:

@@ -218,7 +218,7 @@ def _simplify(node: Any) -> None:
     """Leave only what defines the node's result."""
     for field in ("device", "experimental_debug_info", "experimental_type"):
         node.ClearField(field)
-    for name in [name for name in node.attr if name.startswith("_")]:
+    for name in [name for name in node.attr if name.startswith("_") and name != "_zentf_optional"]:
         del node.attr[name]
     if node.op == "PlaceholderWithDefault":
         node.op, node.attr["T"].type = "Identity", node.attr["dtype"].type

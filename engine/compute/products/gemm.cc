@@ -9,6 +9,7 @@
 #include "engine/compute/products/left_block.h"
 #include "engine/compute/weights/scheme.h"
 #include "engine/runtime/memory.h"
+#include "engine/compute/integers/symmetric_gemm.h"
 
 namespace zentf::compute {
 namespace {
@@ -195,7 +196,7 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, Range all_depth, i
 }  // namespace
 
 bool IsSmall(const PackedMatrix& b) {
-  return b.bytes() <= GetCpu().l2_bytes / 4 && b.format == WeightFormat::kFloat;
+  return b.bytes() <= GetCpu().l2_bytes / 4 && (b.format == WeightFormat::kFloat || IsSymmetric(b.format));
 }
 
 bool WritesOnce(int64_t depth) {
@@ -203,6 +204,7 @@ bool WritesOnce(int64_t depth) {
 }
 
 int64_t BlockRows(const PackedMatrix& b) {
+  if (IsSymmetric(b.format)) return SymmetricBlockRows(b);
   // Short blocks keep A in L1 and write C almost in order.
   if (IsSmall(b)) return 2 * kTileMultiple;
   const int64_t fitting = GetCpu().l2_bytes / 2 / (DepthBlock(b) * 4);
@@ -217,6 +219,7 @@ void MultiplyBlock(const Gemm& gemm, Range rows, Range panels, Range depth, bool
   if (rows.size() == 0 || panels.size() == 0) return;
   if (const auto* quantised = gemm.RowsAs<QuantisedRows>())
     return quantised->integers->MultiplyBlock(gemm, rows, panels);
+  if (IsSymmetric(gemm.b->format)) return MultiplySymmetric(gemm, rows, panels);
   if (rows.size() <= kFewRows && !uniform && !gemm.IsPaired() && Streams(*gemm.b)) {
     const int64_t at_once = depth.size() == gemm.b->depth ? panels.size() : 1;
     for (int64_t panel = panels.begin; panel < panels.end; panel += at_once)

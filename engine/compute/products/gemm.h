@@ -8,6 +8,7 @@
 #include "engine/compute/elementwise/epilogue.h"
 #include "engine/compute/weights/packing.h"
 #include "engine/compute/windows/image.h"
+#include "engine/compute/integers/affine_output.h"
 
 namespace zentf::compute {
 
@@ -16,11 +17,22 @@ struct Patches {
   Dims shape;                   // Rows are numbered over these axes: images, height and width.
   Dims strides;                 // From one patch to the next along each.
   SmallVector<Range, 16> runs;  // The floats of a patch, counted from its start.
+
+  // Calls visit(offset) for each of those patches.
+  template <typename Visit>
+  void ForEach(Range some, Visit visit) const {
+    const int64_t width = shape.back();
+    for (int64_t patch = some.begin; patch < some.end;) {
+      const int64_t line_end = std::min(some.end, patch + width - patch % width);
+      int64_t offset = OffsetOf(patch, shape, strides);
+      for (; patch < line_end; ++patch, offset += strides.back()) visit(offset);
+    }
+  }
 };
 
 class IntegerRows;
 
-// The rows of A are one of these four. Only the first needs more of Gemm::a than its sizes.
+// The rows of A are one of these five. Only the first needs more of Gemm::a than its sizes.
 struct MatrixRows {};
 struct PatchRows {  // Gemm::a has the image's address.
   const Patches* patches;
@@ -34,7 +46,14 @@ struct PixelRows {
 struct QuantisedRows {  // They stand for Gemm::a, over the whole depth.
   const IntegerRows* integers;
 };
-using LeftRows = std::variant<MatrixRows, PatchRows, PixelRows, QuantisedRows>;
+struct CodedRows {  // Integers for a symmetric B, whose patches count bytes.
+  const uint8_t* data = nullptr;
+  const Patches* patches = nullptr;
+  const Codes* to_widen = nullptr;  // In place of those two: pixels of bytes that meet shorts.
+  const microkernels::OwnLevels* image_levels = nullptr;  // Unless they are packed into B.
+  int64_t image_pixels = 0;  // The rows of each image.
+};
+using LeftRows = std::variant<MatrixRows, PatchRows, PixelRows, QuantisedRows, CodedRows>;
 
 // C = epilogue(A x B).
 struct Gemm {
@@ -49,6 +68,9 @@ struct Gemm {
   int64_t first_column = 0;
   bool round_a = false;            // A may be rounded to bfloat16; see scheme.h.
   const void* upcoming = nullptr;  // The B that the caller will use next, if known.
+  // These two are for a symmetric B; see integers/symmetric_gemm.h.
+  Matrix original = {};
+  CodedEnds coded = {};
 
   // Null if the rows are of another kind.
   template <typename Kind>

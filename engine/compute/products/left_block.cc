@@ -14,14 +14,7 @@ bool LiesInRows(const Gemm& gemm) {
 // Calls visit(offset) for the patch of each row.
 template <typename Visit>
 void ForEachPatch(const PatchRows& all, Range rows, Visit visit) {
-  const Patches& patches = *all.patches;
-  const int64_t width = patches.shape.back();
-  const int64_t end = all.first + rows.end;
-  for (int64_t patch = all.first + rows.begin; patch < end;) {
-    const int64_t line_end = std::min(end, patch + width - patch % width);
-    int64_t offset = OffsetOf(patch, patches.shape, patches.strides);
-    for (; patch < line_end; ++patch, offset += patches.strides.back()) visit(offset);
-  }
+  all.patches->ForEach({all.first + rows.begin, all.first + rows.end}, visit);
 }
 
 // Calls visit(run) for the pieces of a patch that lie in `depth`.

@@ -22,6 +22,7 @@ struct GemmSizes {
   double far_bytes = 0;        // Of B, unless it stays in L2.
   int64_t all_weights = 0;     // The process's, in bytes, which tell whether B stays in L3.
   bool may_split_depth = false;
+  double row_cycles = 0;  // That each task takes to prepare a row of A.
 
   int64_t tiles() const { return CeilDiv(rows, tile_rows); }
   int64_t panels() const { return CeilDiv(columns, panel_width); }

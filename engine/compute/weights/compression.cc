@@ -50,10 +50,10 @@ float LeastAboveZero(const std::vector<float>& values) {
 }
 
 // Some columns of one group, and their evenly spaced levels.
-class Levels {
+class GroupLevels {
  public:
   // They start by spanning each column from its least value to its greatest.
-  Levels(const float* values, int64_t depth, int64_t stride, int bits)
+  GroupLevels(const float* values, int64_t depth, int64_t stride, int bits)
       : values_(values), depth_(depth), stride_(stride), top_(static_cast<float>((1 << bits) - 1)) {
     Columns highs, poison = {};
     std::copy_n(values, kColumns, offsets_.begin());
@@ -194,7 +194,7 @@ bool CompressPanel(const float* panel, int64_t depth, int64_t width, WeightForma
   const int64_t group_depth = GroupDepth(format, depth);
   for (int64_t k = 0; k < depth; k += group_depth, scales += narrow ? width : 2 * width) {
     for (int64_t i = 0; i < width; i += kColumns) {
-      Levels levels(panel + k * width + i, std::min(group_depth, depth - k), width, bits);
+      GroupLevels levels(panel + k * width + i, std::min(group_depth, depth - k), width, bits);
       for (int round = 0; round < kRefits && bits == 4; ++round) levels.Refit();
       if (!levels.AreFinite()) return false;
       levels.WriteScales(narrow, scales + i);

@@ -17,7 +17,8 @@ class PackedForms {
 
   // Everything on which the packed bytes depend, apart from the tensor.
   struct Key {
-    enum class Layout { kMatrix, kTransposed, kFilter, kWinograd };
+    // The last two are for symmetric filters; see AsFilter.
+    enum class Layout { kMatrix, kTransposed, kFilter, kWinograd, kRunsOfRows, kRunsOfTaps };
     Layout layout = Layout::kMatrix;
     int64_t parts = 1;  // Groups of a filter, or positions of a Winograd tile.
     Scheme scheme = {};

@@ -6,6 +6,7 @@
 #include "engine/compute/weights/compression.h"
 #include "engine/runtime/context.h"
 #include "engine/runtime/memory.h"
+#include "engine/compute/weights/symmetric.h"
 
 namespace zentf::compute {
 namespace {
@@ -101,6 +102,10 @@ microkernels::Panels PanelLayout::From(int64_t panel) const {
   return rest;
 }
 
+int64_t SymmetricPanelWidth(int64_t columns) {
+  return std::min(PanelWidthFor(columns), FullPanelWidth());
+}
+
 int64_t PackedFloats(int64_t depth, int64_t columns) {
   return depth * RoundUp(columns, PanelWidthFor(columns));
 }
@@ -155,6 +160,10 @@ PackedMatrix Pack(const Context& context, const Matrix& matrix, Scheme scheme) {
   if (format == WeightFormat::kFloat || matrix.rows == 0 ||
       (format == WeightFormat::kFloat16 && !FitsFloat16(matrix))) {
     return PackOwning(context, matrix, &AllocateWeights);
+  }
+  if (IsSymmetric(format)) {
+    const auto packed = PackSymmetric(context, AsDenseLayer(matrix, format), format);
+    return packed ? *packed : Pack(context, matrix);
   }
   const int64_t depth = RoundUp(matrix.rows, scheme.rotated ? microkernels::kRotatedRun : 1);
   const auto compress = [&](const PackedMatrix& packed, int64_t panel, uint32_t* words,

@@ -53,7 +53,8 @@ struct PanelLayout {
   int64_t panel_stride = 0;  // In words.
 
   int64_t panels() const { return CeilDiv(columns, panel_width); }
-  int64_t bytes() const { return RoundUp(columns, panel_width) * layout.word_rows * 4; }
+  int64_t padded_columns() const { return RoundUp(columns, panel_width); }
+  int64_t bytes() const { return padded_columns() * layout.word_rows * 4; }
   Range ColumnsOf(Range panel_range) const {
     return {panel_range.begin * panel_width, std::min(columns, panel_range.end * panel_width)};
   }
@@ -63,6 +64,9 @@ struct PanelLayout {
   // Of a matrix that is not read in place.
   int64_t word_bytes() const { return panels() * panel_stride * 4; }
   int64_t scale_bytes() const {
+    if (IsSymmetric(format)) {
+      return (2 * padded_columns() + (format == WeightFormat::kSymmetric16 ? depth : 0)) * 4;
+    }
     if (!IsInteger(format) || layout.word_rows == 0) return 0;
     return panels() * (layout.word_rows / layout.group_rows) * floats_for_group() * 4;
   }
@@ -74,6 +78,9 @@ struct PackedMatrix : PanelLayout {
 
 // For weights, in memory of its own. Stays float32 if the scheme cannot hold the values (NaN, Inf).
 PackedMatrix Pack(const Context& context, const Matrix& matrix, Scheme scheme = {});
+
+// The tile for symmetric integers has no register left for a third vector of 16.
+int64_t SymmetricPanelWidth(int64_t columns);
 
 // How the words of compressed panels are laid out.
 struct Shaping {

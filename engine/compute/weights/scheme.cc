@@ -4,16 +4,20 @@
 #include <bit>
 
 #include "engine/compute/products/integer_gemm.h"
+#include "engine/compute/integers/symmetric_gemm.h"
+#include "engine/compute/products/plan_gemm.h"
 
 namespace zentf::compute {
 namespace {
 
 // Whether this CPU multiplies bfloat16, and a matrix is large enough to repay rounding the rows.
+// Rounding a value takes about as long as pairs save on four columns.
 bool PairsPay(int64_t depth, int64_t columns) {
   const microkernels::Kernels& kernels = microkernels::ActiveKernels();
-  return kernels.gemm.multiply_pairs != nullptr && depth >= 32 &&
-         columns >= int64_t{kernels.gemm.panel_vectors} * kernels.lanes;
+  return kernels.gemm.multiply_pairs != nullptr && depth >= 16 && columns >= kernels.lanes;
 }
+
+constexpr int64_t kManyRows = 96;
 
 }  // namespace
 
@@ -23,6 +27,11 @@ Scheme ChooseScheme(const Precision& asked, const Matrix& weights, int64_t rows)
   const int64_t depth = weights.rows;
   const DenseSize size = DenseSizeOf(depth, weights.columns);
   const bool large = size != DenseSize::kSmall;
+  if (large && asked.shorts && !IsInteger(asked.weights)) {
+    const double cycles = ProductCycles(kManyRows, depth, weights.columns) / kManyRows;
+    if (const auto format = ChooseIntegers(asked, {depth, weights.columns, depth, cycles}))
+      return {*format};
+  }
   if (const Scheme scheme = asked.AskedScheme(); large && scheme.weights != WeightFormat::kFloat) {
     const bool spared = IsInteger(scheme.weights) && size == DenseSize::kVocabulary;
     return spared ? Scheme{WeightFormat::kFloat16}
@@ -37,6 +46,29 @@ Scheme ChooseScheme(const Precision& asked, const Matrix& weights, int64_t rows)
 Scheme ChooseFilterScheme(const Precision& asked, int64_t depth, int64_t columns) {
   return {asked.bfloat16 && PairsPay(depth, columns) ? WeightFormat::kBFloat16
                                                      : WeightFormat::kFloat};
+}
+
+// The rates of bare tiles. Those without VNNI and with 256 bits were measured on Zen 3.
+double SpeedUpOf(WeightFormat format) {
+  const microkernels::Kernels& kernels = microkernels::ActiveKernels();
+  const bool bytes = format == WeightFormat::kSymmetric8;
+  if (!kernels.symmetric.adds_pairs) return bytes ? 4 : 2;
+  if (kernels.lanes == 16) return bytes ? 1.3 : 1;  // Only two ports take such vectors.
+  if (kernels.lanes == 8 && !GetCpu().one_integer_multiplier) return bytes ? 1.9 : 1.65;
+  return 1;
+}
+
+std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLayer& row) {
+  constexpr double kLeastGain = 1.1;  // Less is not worth any accuracy.
+  constexpr double kCyclesToScaleVector = 1;
+  if (!asked.shorts && (!asked.integers || asked.calibrated || row.depth > kMostSymmetricDepth))
+    return std::nullopt;
+  const WeightFormat format = asked.shorts ? WeightFormat::kSymmetric16 : WeightFormat::kSymmetric8;
+  const double cycles =
+      ProductCycles(kManyRows, row.depth, row.columns) / kManyRows / SpeedUpOf(format) +
+      QuantisingCycles(format, row.new_inputs) +
+      kCyclesToScaleVector * static_cast<double>(CeilDiv(row.columns, microkernels::ActiveKernels().lanes));
+  return cycles * kLeastGain <= row.float_cycles ? std::optional(format) : std::nullopt;
 }
 
 Arithmetic ChooseArithmetic(const Precision& asked, bool casts, const PackedMatrix& weights) {

@@ -9,6 +9,8 @@
 //   int8 or int4     cast to int8         kIntegers, likewise
 //   any other        float32              kWidened
 //
+// Symmetric weights always meet integers, and have a product of their own.
+//
 // Two kinds of weights are packed in their recipes, and so get their scheme in rules/quantised.cc:
 // a model's own codes, and a vocabulary's layer after a norm.
 #pragma once
@@ -17,14 +19,30 @@
 
 #include "engine/base/precision.h"
 #include "engine/compute/weights/packing.h"
+#include <optional>
 
 namespace zentf::compute {
 
 // For the weights of a dense layer that are to meet `rows` rows.
 Scheme ChooseScheme(const Precision& asked, const Matrix& weights, int64_t rows);
 
-// For a convolution's filter, as a matrix for each group. Winograd's are always float32.
+// For a convolution's filter that meets floats, as a matrix for each group. Winograd's are always
+// float32.
 Scheme ChooseFilterScheme(const Precision& asked, int64_t depth, int64_t columns);
+
+// What a layer does for one row of its output.
+struct RowOfLayer {
+  int64_t depth;
+  int64_t columns;
+  int64_t new_inputs;   // That it must quantise, and shares with no earlier row.
+  double float_cycles;  // By the fastest method in floats.
+};
+
+// The symmetric format that is asked for, if it would be clearly faster than floats on this CPU.
+std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLayer& row);
+
+// How many times as fast as float32 this CPU multiplies a symmetric format.
+double SpeedUpOf(WeightFormat format);
 
 enum class Arithmetic : uint8_t {
   kFloats,

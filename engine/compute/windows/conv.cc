@@ -7,6 +7,7 @@
 #include "engine/compute/windows/depthwise.h"
 #include "engine/compute/windows/winograd.h"
 #include "engine/runtime/context.h"
+#include "engine/compute/integers/integer_conv.h"
 
 namespace zentf::compute {
 namespace {
@@ -78,7 +79,7 @@ const PackedForms::Matrices& PackedFilters(const Context& context, const Convolu
   const Scheme scheme = conv.filter.forms != nullptr ? conv.FilterScheme() : Scheme();
   return forms.Get(context, {PackedForms::Key::Layout::kFilter, conv.groups, scheme}, [&] {
     const int64_t channels = conv.geometry.output_channels;
-    const Matrix whole = {conv.filter.data, conv.depth(), channels, channels, 1, conv.filter.dtype};
+    const Matrix whole = conv.FilterMatrix();
     PackedForms::Matrices filters;
     for (int64_t group = 0; group < conv.groups; ++group) {
       const Matrix part = whole.Block({0, whole.rows}, EvenShare(channels, conv.groups, group));
@@ -91,7 +92,24 @@ const PackedForms::Matrices& PackedFilters(const Context& context, const Convolu
 
 }  // namespace
 
+std::optional<WeightFormat> Convolution::Integers() const {
+  // A stem gains little, and its weights must cancel exactly on flat areas. A layer with very few
+  // pixels, such as a squeeze-and-excite gate, takes no time, and its errors reach every pixel.
+  constexpr int64_t kLeastChannels = 16, kLeastPixels = 4;
+  const Geometry& g = geometry;
+  const Precision& asked = filter.precision;
+  if (!(asked.integers || asked.shorts) || filter.forms == nullptr || groups != 1 || z.taps != 1 ||
+      g.input_channels < kLeastChannels || g.y.output * g.x.output < kLeastPixels ||
+      g.y.input * g.x.input == 0) {
+    return std::nullopt;
+  }
+  const int64_t new_pixels = std::min(g.taps(), g.y.stride * g.x.stride);
+  return ChooseIntegers(asked, {depth(), g.output_channels, new_pixels * g.input_channels,
+                                FloatCyclesForPixel(*this)});
+}
+
 Scheme Convolution::FilterScheme() const {
+  if (const auto integers = ReadsSinglePixels() ? Integers() : std::nullopt) return {*integers};
   return ChooseFilterScheme(filter.precision, depth(), geometry.output_channels / groups);
 }
 
@@ -139,7 +157,8 @@ Gemm DirectConvolution::GemmOf(int64_t group, Range pixels, float* output) const
           .epilogue = conv_.epilogue,
           .first_row = pixels.begin,
           .first_column = first_output,
-          .round_a = conv_.filter.precision.bfloat16};
+          .round_a = conv_.filter.precision.bfloat16,
+          .original = conv_.FilterMatrix()};
 }
 
 bool MayOverwriteResidual(const Convolution& conv) {
@@ -148,6 +167,10 @@ bool MayOverwriteResidual(const Convolution& conv) {
 
 void Convolve(const Context& context, const Convolution& conv, const Image& input, float* output) {
   const Geometry& g = conv.geometry;
+  if (const auto integers = conv.ReadsSinglePixels() ? std::nullopt : conv.Integers();
+      integers && ConvolveInIntegers(context, conv, *integers, input, output)) {
+    return;
+  }
   const int side = WinogradSideFor(conv);
   // These two read each pixel several times, so a formula is applied once, beforehand.
   if (conv.IsDepthwise() ? input.Whole() == nullptr : side > 0 && input.prologue != nullptr) {

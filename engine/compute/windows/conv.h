@@ -25,7 +25,16 @@ struct Convolution {
   int64_t depth() const { return geometry.taps() * geometry.input_channels / groups; }
   bool IsDepthwise() const { return groups > 1 && groups == geometry.input_channels; }
   bool IsPointwise() const;
-  Scheme FilterScheme() const;  // For direct convolution.
+  Matrix FilterMatrix() const {
+    return {filter.data, depth(), geometry.output_channels, geometry.output_channels, 1, filter.dtype};
+  }
+  Scheme FilterScheme() const;  // For DirectConvolution.
+
+  // The format in which it multiplies, if that is integers. It does not depend on the batch, whose
+  // size should not change an example's answer.
+  std::optional<WeightFormat> Integers() const;
+  // Then each pixel has levels of its own, and DirectConvolution does it. Otherwise each image has.
+  bool ReadsSinglePixels() const { return z.taps * geometry.taps() == 1; }
 };
 
 // By the method that suits the shape.

@@ -85,7 +85,7 @@ class BandRunner {
       const int64_t first = image * g_.y.output + y;
       float* band = project_ ? filtered.data() : output_ + first * output_row_;
       for (int64_t i = 0; i < height; ++i) {
-        DepthwiseRow(depthwise_, first + i, {0, g_.x.output}, input_row,
+        DepthwiseRow(depthwise_, first + i, input_row,
                      band + i * g_.output_row());
       }
       if (!project_) continue;
@@ -129,6 +129,8 @@ Launch PlanBands(const Context& context, const ConvChain& chain) {
       (project != nullptr && (project->groups != 1 || !project->IsPointwise()))) {
     return {};
   }
+  // The levels of a whole image are not known band by band.
+  if (expand != nullptr && !expand->ReadsSinglePixels() && expand->Integers()) return {};
   // Every band reads all the weights, so they must stay in L2 beside it.
   if (WeightBytes(expand) + WeightBytes(project) > GetCpu().l2_bytes / 2) return {};
   const ChainSizes sizes = SizesOf(chain);

@@ -32,6 +32,17 @@ void AverageRow(const Convolution& conv, int64_t row, const float* output) {
       conv.row_means + row * channels);
 }
 
+void FilterPixels(const Convolution& conv, int64_t row, Range pixels,
+                  FunctionRef<const float*(int64_t)> input_row, float* output) {
+  const int64_t channels = conv.geometry.output_channels;
+  const int64_t first = row * conv.geometry.x.output + pixels.begin;
+  output += pixels.begin * channels;
+  SmallVector<const float*> inputs;
+  microkernels::ActiveKernels().depthwise(
+      {WindowsOf(conv, row, pixels, input_row, inputs), output, conv.epilogue->FinishAt(first, 0)});
+  conv.epilogue->Complete(first, 0, {output, channels, pixels.size(), channels});
+}
+
 }  // namespace
 
 double DepthwiseRowCycles(const Convolution& conv) {
@@ -40,42 +51,29 @@ double DepthwiseRowCycles(const Convolution& conv) {
   return static_cast<double>(g.output_row()) * (each + conv.epilogue->CyclesPerElement());
 }
 
-void DepthwiseRow(const Convolution& conv, int64_t row, Range pixels,
+void DepthwiseRow(const Convolution& conv, int64_t row,
                   FunctionRef<const float*(int64_t)> input_row, float* output) {
-  const Geometry& g = conv.geometry;
-  const int64_t y = row % g.y.output;
-  const int64_t channels = g.output_channels;
-  const Range taps = g.y.TapsInside(y);
-  // Inputs are counted from the first that these pixels read.
-  const int64_t start = g.x.At(pixels.begin, 0);
-  const int64_t skipped = std::clamp<int64_t>(start, 0, g.x.input);
-  const int64_t first = row * g.x.output + pixels.begin;
-  output += pixels.begin * channels;
-  SmallVector<const float*> inputs;
-  for (int64_t tap = taps.begin; tap < taps.end; ++tap)
-    inputs.push_back(input_row(g.y.At(y, tap)) + skipped * channels);
-  microkernels::ActiveKernels().depthwise({
-      .inputs = inputs.data(),
-      .filter_rows = taps.size(),
-      .filter = static_cast<const float*>(conv.filter.data) + taps.begin * g.x.taps * channels,
-      .filter_width = g.x.taps,
-      .channels = channels,
-      .input_width = g.x.input - skipped,
-      .stride = g.x.stride,
-      .dilation = g.x.dilation,
-      .left_pad = skipped - start,
-      .out = output,
-      .output_width = pixels.size(),
-      .finish = conv.epilogue->FinishAt(first, 0),
-  });
-  conv.epilogue->Complete(first, 0, {output, channels, pixels.size(), channels});
-  if (conv.row_means != nullptr && pixels.size() == g.x.output) AverageRow(conv, row, output);
+  FilterPixels(conv, row, {0, conv.geometry.x.output}, input_row, output);
+  if (conv.row_means != nullptr) AverageRow(conv, row, output);
 }
 
 void ConvolveDepthwise(const Context& context, const Convolution& conv, const float* input,
                        float* output) {
   const Geometry& g = conv.geometry;
   if (g.output_channels != g.input_channels) return ConvolveRepeated(context, conv, input, output);
+  ForEachDepthwisePiece(context, conv, output, [&](DepthwisePieces pieces) {
+    pieces([&](int64_t row, Range pixels) {
+      const float* image = input + row / g.y.output * g.y.input * g.input_row();
+      FilterPixels(
+          conv, row, pixels, [&](int64_t y) { return image + y * g.input_row(); },
+          output + row * g.output_row());
+    });
+  });
+}
+
+void ForEachDepthwisePiece(const Context& context, const Convolution& conv, const float* output,
+                           FunctionRef<void(DepthwisePieces)> task) {
+  const Geometry& g = conv.geometry;
   // A sequence is one long row, which threads share in pieces, and so they do where rows are too
   // few for them. A row's mean then takes another pass.
   constexpr int64_t kPiecePixels = 256;
@@ -87,14 +85,15 @@ void ConvolveDepthwise(const Context& context, const Convolution& conv, const fl
   const int64_t pieces =
       std::max<int64_t>({1, conv.row_means != nullptr ? 1 : g.x.output / kPiecePixels, wanted});
   context.ParallelRanges(
-      rows * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces), [&](Range tasks) {
-        for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-          const int64_t row = task / pieces;
-          const float* image = input + row / g.y.output * g.y.input * g.input_row();
-          DepthwiseRow(
-              conv, row, EvenShare(g.x.output, pieces, task % pieces),
-              [&](int64_t y) { return image + y * g.input_row(); }, output + row * g.output_row());
-        }
+      rows * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces), [&](Range share) {
+        task([&](FunctionRef<void(int64_t, Range)> filter) {
+          for (int64_t piece = share.begin; piece < share.end; ++piece) {
+            const int64_t row = piece / pieces;
+            filter(row, EvenShare(g.x.output, pieces, piece % pieces));
+            if (conv.row_means != nullptr && pieces == 1)
+              AverageRow(conv, row, output + row * g.output_row());
+          }
+        });
       });
   if (conv.row_means == nullptr || pieces == 1) return;
   context.ParallelRanges(rows, 0.25 * static_cast<double>(g.output_row()), [&](Range some) {

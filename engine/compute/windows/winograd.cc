@@ -189,8 +189,7 @@ class BlockRunner {
                    Range columns) const {
     const int64_t channels = g_.input_channels;
     const int64_t outputs = g_.output_channels;
-    const Matrix whole = {conv_.filter.data, conv_.depth(), outputs, outputs, 1,
-                          conv_.filter.dtype};
+    const Matrix whole = conv_.FilterMatrix();
     const Scratch memory(PackedFloats(whole.rows, columns.size()));
     const PackedMatrix filter =
         PackInto(context, whole.Block({0, whole.rows}, columns), memory.data());
@@ -295,32 +294,50 @@ void ConvolveInTiles(const Context& context, const Convolution& conv, const Imag
   });
 }
 
-}  // namespace
-
-int WinogradSideFor(const Convolution& conv) {
+bool SuitsWinograd(const Convolution& conv) {
   const Geometry& g = conv.geometry;
   const auto fits = [](const Axis& axis) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (!fits(g.y) || !fits(g.x) || conv.groups != 1 || conv.filter.forms == nullptr ||
-      g.output_channels < kLeastOutputChannels || !Enabled(Feature::kWinograd)) {
-    return 0;
-  }
-  const auto weights = static_cast<double>(conv.depth() * g.output_channels);
-  const bool pairs = conv.FilterScheme().weights == WeightFormat::kBFloat16;
-  double best_cycles = std::max(ProductCycles(g.output_pixels(), conv.depth(), g.output_channels),
-                                4 * weights / kBytesPerCycle) *
-                       (pairs ? 0.55 : 1);
-  int best = 0;
+  return fits(g.y) && fits(g.x) && conv.groups == 1 && conv.filter.forms != nullptr &&
+         g.output_channels >= kLeastOutputChannels && Enabled(Feature::kWinograd);
+}
+
+struct Method {
+  int side;  // 0 for direct convolution.
+  double cycles;
+};
+
+// Direct convolution takes that share of its time in float32.
+Method FastestMethod(const Geometry& g, double direct_share) {
+  const int64_t depth = g.taps() * g.input_channels;
+  const auto weights = static_cast<double>(depth * g.output_channels);
+  Method best = {0, direct_share * std::max(ProductCycles(g.output_pixels(), depth, g.output_channels),
+                                            4 * weights / kBytesPerCycle)};
   for (const int side : {2, 4}) {
     if (side == 4 && 4 * 4 * weights > kMostBytesForSide4) continue;
-    if (const double cycles = SizesOf(g, side).Cycles(); cycles < best_cycles) {
-      best = side;
-      best_cycles = cycles;
-    }
+    if (const double cycles = SizesOf(g, side).Cycles(); cycles < best.cycles) best = {side, cycles};
   }
+  return best;
+}
+
+}  // namespace
+
+int WinogradSideFor(const Convolution& conv) {
+  if (!SuitsWinograd(conv)) return 0;
+  const bool pairs = conv.FilterScheme().weights == WeightFormat::kBFloat16;
+  const int side = FastestMethod(conv.geometry, pairs ? 0.55 : 1).side;
   const auto examine = [&] { return NeedsDirectSums(conv); };
-  return best > 0 && conv.filter.forms->NeedsDirectSums(examine) ? 0 : best;
+  return side > 0 && conv.filter.forms->NeedsDirectSums(examine) ? 0 : side;
+}
+
+double FloatCyclesForPixel(const Convolution& conv) {
+  Geometry one = conv.geometry;
+  one.images = 1;
+  const double cycles = SuitsWinograd(conv)
+                            ? FastestMethod(one, 1).cycles
+                            : ProductCycles(one.output_pixels(), conv.depth(), one.output_channels);
+  return cycles / static_cast<double>(one.output_pixels());
 }
 
 void ConvolveWinograd(const Context& context, const Convolution& conv, int side, const Image& input,

@@ -38,6 +38,7 @@ Types Convolved(const schema::Conv& conv, const Site& site, const Type& image,
   const Shape shape =
       Slide(site.symbols, image, conv.window, {filter->dim(0), filter->dim(1)}, channels);
   Types types(conv.row_means ? 2 : 1, site.Finished(shape, layer.epilogue));
+  if (conv.quantises) types[0].dtype = DType::kCodes;
   if (conv.row_means && types[1].shape) types[1].shape->end()[-2] = 1;
   return types;
 }
@@ -54,7 +55,7 @@ bool SpreadsWithinExamples(const Batched& batched) {
 }  // namespace
 
 Types Infer(const schema::Conv& conv, const Site& site) {
-  const auto [image, layer, more_parts, prologue] = OperandsOf(conv, site.in);
+  const auto [image, layer, more_parts, prologue, levels] = OperandsOf(conv, site.in);
   const Shape pixels = {image->dim(0), image->dim(1), image->dim(2), 1};
   return Convolved(conv, site, site.Finished(pixels, prologue), layer);
 }
@@ -89,6 +90,7 @@ Types Infer(const schema::Pool& pool, const Site& site) {
   for (const Value part : more_parts) channels = site.symbols.Add(channels, part->dim(3));
   const Shape shape = Slide(site.symbols, {DType::kFloat, image->shape}, pool.window,
                             {pool.size[0], pool.size[1]}, channels);
+  if (image->dtype == DType::kCodes && pool.KeepsCodes()) return {{DType::kCodes, shape}};
   return {site.Finished(shape, epilogue)};
 }
 

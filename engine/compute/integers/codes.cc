@@ -1,0 +1,131 @@
+#include "engine/compute/integers/codes.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <string>
+#include "engine/base/error.h"
+
+namespace zentf::compute {
+namespace {
+
+using microkernels::ActiveKernels;
+
+using OneRange = std::array<float, kLevelRows>;
+
+OneRange Nudge(const Quantisation& how, float low, float high) {
+  if (low == 0 && high == 0) return {0, 0, 1, 0, 0};
+  const auto least = static_cast<float>(how.least), most = static_cast<float>(how.most);
+  // Where the framework divides by a scale of 0 or by an infinite one, all its results are NaN.
+  const float step = (high - low) / (most - least);
+  const float scale = step != 0 && std::isfinite(step) ? step : NAN;
+  const float inverse = (most - least) / (high - low);
+  const float zero = std::round(std::clamp(least - low / scale, least, most));
+  const float nudged_low = (least - zero) * scale;
+  return {scale, std::floor(-nudged_low * inverse + 0.5F),
+          how.kind == Quantisation::Kind::kNudged ? inverse : scale, nudged_low,
+          (most - zero) * scale};
+}
+
+// The side that needs the coarser scale decides, and the other grows to fit it.
+OneRange CentreOnZero(const Quantisation& how, float low, float high) {
+  Require(!how.clamps || low <= high, "Invalid range: input_min ", std::to_string(low), " > input_max ", std::to_string(high));
+  const auto least = static_cast<float>(how.least), most = static_cast<float>(how.most);
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  const float by_low = least * low > 0 ? least / low : kLargest;
+  const float by_high = most * high > 0 ? most / high : kLargest;
+  const float scale = by_low < by_high ? low / least : high / most;
+  if (by_low < by_high) {
+    high = most * scale;
+  } else {
+    low = least * scale;
+  }
+  return {scale, how.least < 0 ? 128.0F : 0.0F, std::min(by_low, by_high),
+          how.clamps ? low : -INFINITY, how.clamps ? high : INFINITY};
+}
+
+// Calls visit(offset, rows, columns) for a run of `count` values that have the same levels, as
+// rows long enough for whole vectors.
+void ForEachStretch(int64_t count, const auto& visit) {
+  constexpr int64_t kColumns = 64;
+  visit(0, count / kColumns, kColumns);
+  visit(count - count % kColumns, 1, count % kColumns);
+}
+
+// The same for pixels that lie one after another.
+void ForEachStretch(const Levels& levels, int64_t pixels, int64_t channels, const auto& visit) {
+  levels.quantisation.per_channel ? visit(0, pixels, channels)
+                                  : ForEachStretch(pixels * channels, visit);
+}
+
+}  // namespace
+
+void Codes::WriteZeros(uint8_t* to) const {
+  for (int64_t channel = 0; channel < channels; ++channel)
+    to[channel] = static_cast<uint8_t>(levels.At(kLevelZeroPoint, channel));
+}
+
+void FindLevels(const Quantisation& how, const float* lows, const float* highs, int64_t count,
+                float* levels) {
+  const auto find = how.kind == Quantisation::Kind::kSymmetric ? CentreOnZero : Nudge;
+  for (int64_t i = 0; i < count; ++i) {
+    const OneRange found = find(how, lows[i], highs[i]);
+    for (int row = 0; row < kLevelRows; ++row) levels[row * count + i] = found[row];
+  }
+}
+
+void ForEachPixelBlock(const Context& context, int64_t pixels, int64_t channels,
+                       FunctionRef<void(const Context&, Range)> visit) {
+  if (channels == 0) return;
+  const int64_t block = std::max<int64_t>(4, 4096 / channels);
+  context.ParallelRanges(pixels, static_cast<double>(channels),
+                         [&](const Context& context, Range some) {
+                           for (int64_t pixel = some.begin; pixel < some.end; pixel += block)
+                             visit(context, {pixel, std::min(some.end, pixel + block)});
+                         });
+}
+
+void RoundToLevels(const Context& context, const float* from, int64_t pixels, int64_t channels,
+                   const Levels& levels, float* to) {
+  ForEachPixelBlock(context, pixels, channels, [&](const Context& /*context*/, Range some) {
+    const auto round = [&](int64_t offset, int64_t rows, int64_t columns) {
+      const int64_t at = some.begin * channels + offset;
+      ActiveKernels().codes.round_to_levels({from + at, columns}, levels,
+                                            {to + at, columns, rows, columns});
+    };
+    ForEachStretch(levels, some.size(), channels, round);
+  });
+}
+
+void Dequantise(const Context& context, const Codes& from, int64_t pixels, float* to) {
+  ForEachPixelBlock(context, pixels, from.channels, [&](const Context& /*context*/, Range some) {
+    Dequantise(from, some, to + some.begin * from.channels);
+  });
+}
+
+void Dequantise(const Codes& from, Range pixels, float* to) {
+  const auto convert = [&](int64_t offset, int64_t rows, int64_t columns) {
+    ActiveKernels().codes.dequantise({from.From(pixels.begin).data + offset, columns}, from.levels,
+                                     {to + offset, columns, rows, columns});
+  };
+  ForEachStretch(from.levels, pixels.size(), from.channels, convert);
+}
+
+void Quantise(const microkernels::Source& from, const Codes& to, Range pixels, Range channels) {
+  const auto quantise = ActiveKernels().codes.quantise;
+  const microkernels::CodeTarget block = to.Block(pixels, channels);
+  bool are_numbers = true;
+  if (from.stride == to.channels && channels.size() == to.channels) {
+    const auto convert = [&](int64_t offset, int64_t rows, int64_t columns) {
+      are_numbers &= quantise({from.data + offset, columns}, to.levels,
+                              {block.data + offset, columns, rows, columns});
+    };
+    ForEachStretch(to.levels, pixels.size(), to.channels, convert);
+  } else {
+    are_numbers = quantise(from, to.levels.From(channels.begin), block);
+  }
+  Require(are_numbers, "No integer stands for NaN");
+}
+
+}  // namespace zentf::compute

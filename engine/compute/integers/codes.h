@@ -1,0 +1,45 @@
+// Tensors of bytes that stand for floats, with their channels last.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/base/quantisation.h"
+#include "engine/microkernels/symmetric.h"
+#include "engine/runtime/context.h"
+
+namespace zentf::compute {
+
+// Someone else owns the bytes, and microkernels::kCodeSlack more after them.
+struct Codes {
+  uint8_t* data = nullptr;
+  int64_t channels = 0;
+  Levels levels;
+
+  microkernels::CodeSource From(int64_t pixel) const { return {data + pixel * channels, channels}; }
+  microkernels::CodeTarget Block(Range pixels, Range some_channels) const {
+    return {data + pixels.begin * channels + some_channels.begin, channels, pixels.size(),
+            some_channels.size()};
+  }
+
+  // One pixel that stands for zeros.
+  void WriteZeros(uint8_t* to) const;
+};
+
+// Writes the levels of `count` ranges. Throws InvalidArgument where the framework would.
+void FindLevels(const Quantisation& how, const float* lows, const float* highs, int64_t count,
+                float* levels);
+
+// These take whole tensors. RoundToLevels may work in place.
+void RoundToLevels(const Context& context, const float* from, int64_t pixels, int64_t channels,
+                   const Levels& levels, float* to);
+void Dequantise(const Context& context, const Codes& from, int64_t pixels, float* to);
+
+// On this thread. Throws InvalidArgument for a NaN, so that a version in floats takes the call.
+void Quantise(const microkernels::Source& from, const Codes& to, Range pixels, Range channels);
+void Dequantise(const Codes& from, Range pixels, float* to);
+
+// Calls visit(context, some pixels) for blocks whose floats stay in L1.
+void ForEachPixelBlock(const Context& context, int64_t pixels, int64_t channels,
+                       FunctionRef<void(const Context&, Range)> visit);
+
+}  // namespace zentf::compute

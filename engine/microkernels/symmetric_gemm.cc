@@ -1,0 +1,156 @@
+// The register tile for symmetric integer weights. Its sums are exact on every instruction set.
+#include <cstring>
+
+#include "engine/microkernels/destination.h"
+#include "engine/microkernels/prefetcher.h"
+#include "engine/simd/integers.h"
+
+namespace zentf::ZENTF_ISA {
+namespace {
+
+// sums += the products within each lane of a word of A and of a vector of B's words.
+using Dot = void (*)(Ints& sums, Ints a, Ints b);
+
+ZENTF_INLINE Ints WordAt(const uint8_t* at) {
+  int32_t word = 0;
+  std::memcpy(&word, at, sizeof(word));
+  return SplatWord(word);
+}
+
+template <Dot kDot, int kRows, int kVectors>
+ZENTF_INLINE void DotStep(const uint8_t* const (&a)[kRows], int64_t at, const float* b,
+                          Ints (&sums)[kRows][kVectors]) {
+  Ints weights[kVectors];
+  ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = IntsOf(Load(b + v * kLanes));
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+    const Ints word = WordAt(a[r] + at);
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) kDot(sums[r][v], word, weights[v]);
+  }
+}
+
+// Zero points make a sum start below 0. It may wrap on the way, and is right at its end.
+template <int kRows, int kVectors>
+ZENTF_INLINE void StartSums(const SymmetricProduct& p, int64_t row, Ints (&sums)[kRows][kVectors]) {
+  ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
+    Ints start = {};
+    if (p.corrections != nullptr) std::memcpy(&start, p.corrections + v * kLanes, sizeof(start));
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = start;
+  }
+  if (p.zero_points == nullptr) return;
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] *= p.zero_points[row + r];
+  }
+}
+
+// The lines of floats that the tile will end on arrive while it computes. Codes take a quarter of
+// the lines, and the hardware fetches those in time.
+template <int kRows, int kVectors>
+ZENTF_INLINE void PrefetchFloats(const Destination& to, int64_t row) {
+  if (!to.coded_output) {
+    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.out) + row * to.out_stride,
+                                  to.out_stride);
+  }
+  if (to.residual != nullptr && !to.coded_residual && to.residual != to.out) {
+    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.residual) + row * to.residual_stride,
+                                  to.residual_stride);
+  }
+}
+
+// `earlier` is room for the total of the segments that had scales of their own.
+template <Dot kDot, int kRows, int kVectors>
+void SymmetricTile(const SymmetricProduct& p, int64_t row, Prefetcher& prefetcher, float (*earlier)[kPanelWidth]) {
+  constexpr int64_t kWord = sizeof(int32_t);
+  PrefetchFloats<kRows, kVectors>(p.to, row);
+  Ints sums[kRows][kVectors];
+  StartSums(p, row, sums);
+  const float* scales = p.row_scales;
+
+  const float* b = p.b;
+  const int64_t b_stride = p.b_stride;
+  const char* upcoming = prefetcher.next;
+  const int64_t pace = prefetcher.pace;
+  for (int64_t s = 0;; ++s) {
+    // Rows point at the segment's end and k counts up to zero, which saves the loop a register.
+    int64_t k = -p.segments[s].words * kWord;
+    const uint8_t* end = p.a + p.segments[s].offset - k;
+    const int64_t* offsets = p.row_offsets;
+    Advance(offsets, row);
+    const uint8_t* a[kRows];
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = end + offsets[r];
+    for (; k <= -kSteps * kWord; k += kSteps * kWord, upcoming += pace) {
+      ZENTF_UNROLL for (int step = 0; step < kSteps; ++step, Advance(b, b_stride)) {
+        PrefetchInStep<PrefetchLines(kVectors)>(upcoming, step);
+        DotStep<kDot>(a, k + step * kWord, b, sums);
+      }
+    }
+    _Pragma("GCC unroll 1") for (; k < 0; k += kWord, b += b_stride) DotStep<kDot>(a, k, b, sums);
+    if (s + 1 == p.segment_count) break;
+    if (p.row_scales_stride == 0) continue;
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+      ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
+        float* total = earlier[r] + v * kLanes;
+        const Vec scaled = ToFloats(sums[r][v]) * scales[row + r];
+        Store(total, s == 0 ? scaled : scaled + Load(total));
+        sums[r][v] = Ints{};
+      }
+    }
+    scales += p.row_scales_stride;
+  }
+  prefetcher.next = upcoming;
+
+  Vec tile[kRows][kVectors];
+  ForTile(tile, [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA { value = ToFloats(sums[r][v]); });
+  if (scales != nullptr) {
+    ForTile(tile, [&](Vec& value, int r, int) ZENTF_INLINE_LAMBDA { value *= scales[row + r]; });
+  }
+  if (scales != p.row_scales) {
+    ForTile(tile, [&](Vec& value, int r, int v)
+                      ZENTF_INLINE_LAMBDA { value += Load(earlier[r] + v * kLanes); });
+  }
+  // A copy cannot alias the stores. Without mask registers, a Part is worth avoiding.
+  const Destination to = p.to;
+  const auto last = static_cast<int>(p.columns - (kVectors - 1) * kLanes);
+  if (kRegisters < 32 && last == kLanes) return WriteAffine(tile, to, row, 0, Whole());
+  WriteAffine(tile, to, row, 0, Part(last));
+}
+
+template <Dot kDot, int kVectors = kPanelVectors>
+void MultiplySymmetric(const SymmetricProduct& p) {
+  if constexpr (kVectors > 1) {
+    if (p.columns <= (kVectors - 1) * kLanes) return MultiplySymmetric<kDot, kVectors - 1>(p);
+  }
+  static constexpr decltype(&SymmetricTile<kDot, 1, kVectors>) kByHeight[kSymmetricTileRows] = {
+      SymmetricTile<kDot, 1, kVectors>, SymmetricTile<kDot, 2, kVectors>,
+      SymmetricTile<kDot, 3, kVectors>, SymmetricTile<kDot, 4, kVectors>,
+      SymmetricTile<kDot, 5, kVectors>, SymmetricTile<kDot, 6, kVectors>};
+
+  Prefetcher prefetcher{reinterpret_cast<const char*>(p.b), 0};
+  if (p.upcoming_bytes > 0) {
+    int64_t turns = 0;
+    for (int64_t s = 0; s < p.segment_count; ++s) turns += p.segments[s].words / kSteps;
+    turns *= (p.rows + kSymmetricTileRows - 1) / kSymmetricTileRows;
+    prefetcher = Prefetcher::Over(p.upcoming, p.upcoming_bytes, turns, kVectors);
+  }
+  alignas(64) float earlier[kSymmetricTileRows][kPanelWidth];
+  for (int64_t row = 0; row < p.rows;) {
+    const int64_t height = TileHeight(p.rows - row, kSymmetricTileRows);
+    kByHeight[height - 1](p, row, prefetcher, earlier);
+    row += height;
+  }
+}
+
+}  // namespace
+
+#if !defined(ZENTF_ISA_AVX512_BF16)  // Every CPU with that has VNNI.
+constinit const SymmetricKernels kSymmetric = {true, MultiplySymmetric<AccumulateBytesByPairs>,
+                                               MultiplySymmetric<AccumulateShortsByPairs>};
+#else
+constinit const SymmetricKernels kSymmetric = {false, MultiplySymmetric<AccumulateBytes>,
+                                               MultiplySymmetric<AccumulateShorts>};
+#endif
+#if defined(ZENTF_ISA_AVX512) && !defined(ZENTF_SIMDE)
+constinit const SymmetricKernels kVnniSymmetric = {false, MultiplySymmetric<AccumulateBytes>,
+                                                   MultiplySymmetric<AccumulateShorts>};
+#endif
+
+}  // namespace zentf::ZENTF_ISA

@@ -1,0 +1,115 @@
+"""A model's example calls, and the traces that they turn into ones with fixed ranges.
+
+A range reaches the engine as a FakeQuant node before the convolutions that read the tensor. So a
+calibrated model is one that brings its own ranges, for the graph pass and in an exported file.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from zentf._calibration import fingerprint, measure
+from zentf._calibration.flat import Flat
+from zentf._calibration.ranges import Ranges
+from zentf._call import private
+from zentf._call.function import Function
+from zentf._failure import summary
+from zentf._fallbacks import NeedsOriginal
+
+if TYPE_CHECKING:
+    from zentf._call.planner import Planner
+
+Calls = Sequence[tuple[Any, ...]]  # The positional arguments of each.
+
+CALIBRATED = {"calibrated": "true"}  # Joins the precision of a trace that has its ranges.
+
+_IN_FLOATS = {"weights": "float32", "activations": "float32"}
+
+
+def as_calls(calibration: Iterable[Any]) -> Calls:
+    if isinstance(calibration, np.ndarray | tf.Tensor | Mapping | str | bytes | tuple):
+        raise TypeError(
+            f"calibration is a list of example calls, not a {type(calibration).__name__}. Each is "
+            "an input with its batch axis, or a tuple of arguments, as in list(images[:, None])"
+        )
+    calls = [each if type(each) is tuple else (each,) for each in calibration]
+    if not calls:
+        raise ValueError("calibration has no example calls")
+    return calls
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    keys: frozenset[Hashable]  # Of all the model's convolutions.
+    ranges: Mapping[Hashable, Ranges]
+    variables: Sequence[tf.Tensor]  # The handles of those on which the ranges depend.
+    fingerprint: int  # Theirs, at that time.
+
+    def applied_to(self, concrete: Any, is_checked: bool) -> Any | None:
+        """Return the trace with its ranges, or None if it has other convolutions.
+
+        If it `is_checked`, its last result says whether the variables have changed since.
+        """
+        flat = Flat(concrete)
+        if {each.key for each in flat.convolutions} != self.keys:
+            return None
+        changes = {
+            each.image: functools.partial(
+                self.ranges[each.key].round, channel_axis=each.channel_axis
+            )
+            for each in flat.convolutions
+            if each.key in self.ranges
+        }
+        check = self._has_changed if is_checked else None
+        return flat.rebuilt(changes, observed=[*changes][:1], more_results=check)
+
+    def _has_changed(self, images: list[tf.Tensor]) -> list[tf.Tensor]:
+        # The control edge brings it into the convolutions' region. With a value for each example,
+        # that region's batch can still be cut into shards.
+        difference = fingerprint.of(self.variables) - self.fingerprint
+        with tf.control_dependencies(images):
+            return [tf.fill(tf.shape(images[0])[:1] if images else [1], difference)]
+
+
+def calibrate(planner: "Planner", calls: Calls) -> Calibration:
+    """`planner` is the model's, and traces the calls."""
+    groups: dict[Any, measure.Examples] = {}
+    for index, call in enumerate(calls):
+        try:
+            trace, is_eager, values = planner.trace(call)
+        except (TypeError, ValueError, NeedsOriginal) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"calibration[{index}] is no call of the model: {summary(error)}") from error
+        if trace not in groups:
+            groups[trace] = measure.Examples(
+                Flat(trace.concrete), functools.partial(_runner, is_eager)
+            )
+        groups[trace].calls.append(values)
+    first, *others = groups.values()
+    keys = frozenset(each.key for each in first.flat.convolutions)
+    if any({each.key for each in group.flat.convolutions} != keys for group in others):
+        raise ValueError("The calibration examples run different convolutions of the model")
+    ranges = measure.measure([first, *others]) if keys else {}
+    images = [each.image for each in first.flat.convolutions if each.key in ranges]
+    variables = first.flat.variables_behind(images)
+    return Calibration(keys, ranges, variables, int(fingerprint.of(variables)))
+
+
+def _runner(is_eager: bool, concrete: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:
+    function = Function(concrete, private.conditions() or ("", b""), _IN_FLOATS, is_eager)
+    if not function.is_pure:
+        raise ValueError(
+            "calibration needs a model that changes no variable, since it calls the model many "
+            "times. Without it, activations='int8' takes its ranges from each call"
+        )
+
+    def run(values: Sequence[Any]) -> list[np.ndarray]:
+        flat = tf.nest.flatten(values, expand_composites=True)
+        tensors = map(tf.cast, flat, function.dtypes)
+        return [np.asarray(x) for x in function.run(list(tensors), may_share=False)]
+
+    return run

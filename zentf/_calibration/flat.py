@@ -1,0 +1,154 @@
+"""A traced function as one graph without calls, whose tensors can be read and replaced."""
+
+import collections
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from zentf._call import private, rewrite
+from zentf._exported.folding import data_inputs, node_of, walk
+
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+# A convolution pads its own input, so the tensor before the padding is the one to round.
+_PASSED_THROUGH = ("Identity", "Pad")
+_ROUNDING = ("FakeQuant", "QuantizeAndDequantize")
+
+OPTIONAL = "optional"  # The name of a node with a calibrated range, which the engine may ignore.
+
+_serial = itertools.count()
+
+# Is given a tensor, and returns what its readers shall read instead.
+Change = Callable[[tf.Tensor], tf.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """`key` is the same in every trace of the model: its weights, and which use of them it is."""
+
+    key: Hashable
+    name: str
+    image: str
+    rounds_filter: bool  # A depthwise convolution keeps its own in floats.
+    channel_axis: int
+
+
+class Flat:
+    def __init__(self, concrete: Any) -> None:
+        self._concrete = concrete
+        self._results = [f"zentf_result_{i}" for i in range(len(concrete.outputs))]
+        self._graph = _inlined(concrete, self._results)
+        self._nodes = {node.name: node for node in self._graph.node}
+        count = len(concrete.inputs) - len(concrete.captured_inputs)
+        names = [each.op.name for each in concrete.inputs]
+        self._arguments = names[:count]
+        self._captures = dict(zip(names[count:], concrete.captured_inputs, strict=True))
+        self.convolutions = list(self._find_convolutions())
+
+    def variables_behind(self, tensors: Sequence[str]) -> list[tf.Tensor]:
+        """Return the handles of those on which the tensors depend."""
+        root = tf.compat.v1.NodeDef(name="", input=tensors)
+        behind = {node.name for node in walk(self._nodes | {"": root}, "", lambda _: True)}
+        captures = (value for name, value in self._captures.items() if name in behind)
+        return [x for x in captures if x.dtype == tf.resource and private.variable_type(x)]
+
+    def rebuilt(
+        self,
+        changes: Mapping[str, Change] | None = None,
+        filter_changes: Mapping[str, Change] | None = None,
+        observed: Sequence[str] = (),
+        more_results: Callable[[list[tf.Tensor]], list[tf.Tensor]] | None = None,
+    ) -> Any:
+        """Trace the function again, with changes to tensors and to convolutions' filters.
+
+        `more_results` is given the `observed` tensors, and what it returns follows the results.
+        """
+        graph = type(self._graph).FromString(self._graph.SerializeToString())
+        rewrite.rename_functions(graph.library.function, graph.node, f"_flat{next(_serial)}")
+        captures = dict(self._captures)
+        nodes = list(graph.node)
+        changed = {x: _splice(graph, x, change, captures) for x, change in (changes or {}).items()}
+        for node in nodes:
+            node.input[:] = [changed.get(x.removesuffix(":0"), x) for x in node.input]
+            if change := (filter_changes or {}).get(node.name):
+                node.input[1] = _splice(graph, node.input[1], change, captures)
+        present = {node.name for node in graph.node}
+        wanted = [*self._results, *(changed.get(x, x) for x in observed)]
+
+        def call(*arguments: Any) -> list[Any]:
+            leaves = tf.nest.flatten(arguments, expand_composites=True)
+            given = dict(zip(self._arguments, leaves, strict=True)) | captures
+            tensors = tf.graph_util.import_graph_def(
+                graph,
+                {name: tf.identity(x) for name, x in given.items() if name in present},
+                [name if ":" in name else f"{name}:0" for name in wanted],
+                name="",
+            )
+            count, like = len(self._results), self._concrete.structured_outputs
+            results = tf.nest.pack_sequence_as(like, tensors[:count], expand_composites=True)
+            return [*results, *(more_results(tensors[count:]) if more_results else ())]
+
+        specs = self._concrete.structured_input_signature[0]
+        return tf.function(call, autograph=False).get_concrete_function(*specs)
+
+    def _find_convolutions(self) -> Iterator[Convolution]:
+        uses: collections.Counter[Hashable] = collections.Counter()
+        for node in self._graph.node:
+            if node.op not in _CONVOLUTIONS or node.attr["T"].type != tf.float32.as_datatype_enum:
+                continue
+            image, weights = node.input[0], self._weights_behind(node.input[1])
+            while self._nodes[node_of(image)].op in _PASSED_THROUGH:
+                image = self._nodes[node_of(image)].input[0]
+            if weights is None or self._nodes[node_of(image)].op.startswith(_ROUNDING):
+                continue
+            uses[weights] += 1
+            yield Convolution(
+                (weights, uses[weights]),
+                node.name,
+                image.removesuffix(":0"),
+                node.op == "Conv2D",
+                1 if node.attr["data_format"].s == b"NCHW" else 3,
+            )
+
+    def _weights_behind(self, tensor: str) -> Hashable | None:
+        """None if it depends on an argument."""
+        sources: set[Hashable] = set()
+        for node in walk(self._nodes, node_of(tensor), lambda _: True):
+            if node.name in self._captures:
+                sources.add(id(self._captures[node.name]))
+            elif node.op == "Const" and len(node.attr["value"].tensor.tensor_shape.dim) > 1:
+                sources.add(hashlib.sha256(node.attr["value"].SerializeToString()).digest())
+            elif node.op == "Placeholder":
+                return None
+        return frozenset(sources)
+
+
+def _inlined(concrete: Any, results: list[str]) -> Any:
+    graph = concrete.graph.as_graph_def()
+    effects = [f"^{op.name}" for op in concrete.graph.control_outputs]
+    for name, output in zip(results, concrete.outputs, strict=True):
+        node = graph.node.add(name=name, op="Identity", input=[output.name, *effects])
+        node.attr["T"].type = output.dtype.as_datatype_enum
+    return private.run_grappler(graph, results, ["function"], lowers_control_flow=False)
+
+
+def _splice(graph: Any, tensor: str, change: Change, captures: dict[str, tf.Tensor]) -> str:
+    """Add the nodes of change(tensor) and what they capture, and return the result's name."""
+    traced = tf.function(lambda x: change(x), autograph=False)
+    concrete = traced.get_concrete_function(tf.TensorSpec([None] * 4))
+    prefix = f"zentf_range_{len(graph.node)}/"
+    argument, *captured = (each.op.name for each in concrete.inputs)
+    captures.update(
+        zip((prefix + name for name in captured), concrete.captured_inputs, strict=True)
+    )
+    for node in concrete.graph.as_graph_def().node:
+        if node.name == OPTIONAL:
+            node.attr["_zentf_optional"].b = True
+        node.input[:] = [tensor if x == argument else prefix + x for x in data_inputs(node)]
+        if node.name != argument:
+            node.name = prefix + node.name
+            graph.node.append(node)
+    return str(prefix + concrete.outputs[0].op.name)

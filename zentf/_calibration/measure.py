@@ -1,0 +1,137 @@
+"""Runs a model on its example calls, to find its tensors' ranges and the harm of rounding each."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from rich.console import Console
+from rich.progress import Progress
+
+from zentf._calibration import harm, ranges
+from zentf._calibration.flat import Convolution, Flat
+from zentf._calibration.ranges import Ranges
+
+# Each tensor's harm takes a call on each of so many examples. More hardly change which are worst.
+_MOST_EXAMPLES_FOR_HARM = 8
+# With fewer, as in a squeeze-and-excite gate, a layer takes no time that integers could save.
+_LEAST_PIXELS = 4
+
+Run = Callable[[Sequence[Any]], list[np.ndarray]]  # From a call's flat inputs to its outputs.
+
+
+@dataclasses.dataclass
+class Examples:
+    """Those that one trace serves, each as its flat inputs."""
+
+    flat: Flat
+    runner: Callable[[Any], Run]  # For a rebuilt trace, in float32.
+    calls: list[Sequence[Any]] = dataclasses.field(default_factory=list)
+
+    def readers(self) -> dict[Hashable, list[Convolution]]:
+        """For each tensor that convolutions read, under the key of the first."""
+        by_image: dict[str, list[Convolution]] = {}
+        for each in self.flat.convolutions:
+            by_image.setdefault(each.image, []).append(each)
+        return {readers[0].key: readers for readers in by_image.values()}
+
+
+def measure(groups: Sequence[Examples]) -> dict[Hashable, Ranges]:
+    """Return, by their keys, the ranges of the convolutions that may read bytes."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Calibrating: ranges", total=sum(len(x.calls) for x in groups))
+        found = _find_ranges(groups, lambda: progress.advance(task))
+        largest = max(groups, key=lambda each: len(each.calls))
+        progress.reset(task, description="Calibrating: layers", total=len(found))
+        harms = {}
+        for key, each in _harms(largest, found):
+            harms[key] = each
+            progress.advance(task)
+    spared = harm.worst(harms)
+    global LAST
+    LAST = harms, spared, {k: v[0].name for k, v in largest.readers().items()}
+    readers = largest.readers()
+    return {x.key: found[key] for key in harms.keys() - spared for x in readers[key]}
+
+
+def _find_ranges(groups: Sequence[Examples], advance: Callable[[], None]) -> dict[Hashable, Ranges]:
+    extremes: dict[Hashable, list[tuple[np.ndarray, np.ndarray]]] = {}
+    for group in groups:
+        firsts = [readers[0] for readers in group.readers().values()]
+        run = group.runner(
+            group.flat.rebuilt(
+                observed=[each.image for each in firsts],
+                more_results=functools.partial(_extremes, firsts),
+            )
+        )
+        for call in group.calls:
+            results = run(call)[-3 * len(firsts) :]
+            for each, low, high, shape in zip(
+                firsts, *(results[i::3] for i in range(3)), strict=True
+            ):
+                if shape[0] > 0 and np.prod(shape[1:]) >= _LEAST_PIXELS * len(low):
+                    _check_finite(each, low, high)
+                    extremes.setdefault(each.key, []).append((low, high))
+            advance()
+    chosen = {key: ranges.choose(*np.stack(pairs, 1)) for key, pairs in extremes.items()}
+    return {key: each for key, each in chosen.items() if each is not None}
+
+
+def _extremes(convolutions: Sequence[Convolution], images: list[tf.Tensor]) -> list[tf.Tensor]:
+    results = []
+    for each, image in zip(convolutions, images, strict=True):
+        axes = [axis for axis in range(4) if axis != each.channel_axis]
+        poison = tf.reduce_sum(image * 0, axes)  # A maximum may pass over a NaN.
+        results += [
+            tf.reduce_min(image, axes) + poison,
+            tf.reduce_max(image, axes),
+            tf.shape(image),
+        ]
+    return results
+
+
+def _check_finite(convolution: Convolution, low: np.ndarray, high: np.ndarray) -> None:
+    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        raise ValueError(
+            f"A calibration example brings NaN or an infinity to {convolution.name!r}, "
+            "so no range can be found"
+        )
+
+
+def _harms(group: Examples, found: Mapping[Hashable, Ranges]) -> Iterator[tuple[Hashable, float]]:
+    """One graph has every rounding behind a switch, and the switches are turned on one by one."""
+    readers = {key: each for key, each in group.readers().items() if key in found}
+    with tf.init_scope():
+        switches = {key: tf.Variable(0.0, trainable=False) for key in readers}
+
+    def switched(key: Hashable, rounded: Callable[[tf.Tensor], tf.Tensor]) -> Any:
+        return lambda x: tf.where(switches[key] > 0, rounded(x), x)
+
+    images, filters = {}, {}
+    for key, (first, *others) in readers.items():
+        rounded = functools.partial(found[key].round, channel_axis=first.channel_axis, name=None)
+        images[first.image] = switched(key, rounded)
+        for each in (first, *others):
+            if each.rounds_filter:
+                filters[each.name] = switched(key, found[key].round_filter)
+    if not readers:
+        return
+    run = group.runner(group.flat.rebuilt(images, filters))
+    calls = _spread(group.calls)
+    exact = list(map(run, calls))
+    for key, switch in switches.items():
+        switch.assign(1)
+        yield key, harm.of_results(list(map(run, calls)), exact)
+        switch.assign(0)
+
+
+def _spread(calls: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+    """Return calls from all over the list, whose batches have about enough examples."""
+    shapes = (getattr(x, "shape", ()) for x in itertools.chain.from_iterable(calls))
+    batch = max((shape[0] or 1 for shape in shapes if len(shape) > 2), default=1)
+    count = min(len(calls), -(-_MOST_EXAMPLES_FOR_HARM // batch))
+    return [calls[i * len(calls) // count] for i in range(count)]
