@@ -13,6 +13,7 @@ struct Quantisation {
   ZENTF_ENUM(Kind,
              kNudged,          // FakeQuant: the range is moved a little, so that 0 is a level.
              kNudgedDividing,  // The same, but it divides by the scale, not by its inverse.
+             kCalibrated,      // Nudged too, by the quickest arithmetic: no tie matters.
              kSymmetric        // QuantizeAndDequantize: 0 is the integer 0, and the range grows.
   )
   Kind kind = Kind::kNudged;
@@ -29,6 +30,9 @@ struct Quantisation {
     return least < most && least >= -(1 << kMostBits) && most <= 1 << kMostBits &&
            (kind == Kind::kSymmetric || (clamps && !ties_to_even));
   }
+
+  // The model itself does not round to such a range.
+  bool IsOptional() const { return kind == Kind::kCalibrated; }
 
   // Whether every code lies in [0, 255].
   bool FitsBytes() const { return clamps && most <= (least < 0 ? 127 : 255) && least >= -128; }

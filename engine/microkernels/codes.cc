@@ -4,6 +4,7 @@
 #include "engine/microkernels/finish.h"
 #include "engine/microkernels/symmetric.h"
 #include "engine/simd/bytes.h"
+#include <utility>
 
 namespace zentf::ZENTF_ISA {
 namespace {
@@ -31,13 +32,27 @@ struct LevelVectors {
   }
 
   // code - zero point. Each operation is the framework's own, so that every tie goes its way.
+  template <Kind kKind>
   ZENTF_INLINE Vec StepsTo(Vec value) const {
     const Vec clamped = Max(low, Min(high, value));
-    if (how.kind == Kind::kSymmetric)
+    if (kKind == Kind::kSymmetric)
       return how.ties_to_even ? Round(clamped * factor) : Floor(clamped * factor + 0.5F);
     const Vec shifted = clamped - low;
-    return Floor((how.kind == Kind::kNudged ? shifted * factor : shifted / factor) - zero_point +
-                 0.5F);
+    return Floor((kKind == Kind::kNudgedDividing ? shifted / factor : shifted * factor) -
+                 zero_point + 0.5F);
+  }
+
+  ZENTF_INLINE Vec StepsTo(Vec value) const {
+    if (how.kind == Kind::kSymmetric) return StepsTo<Kind::kSymmetric>(value);
+    return how.kind == Kind::kNudgedDividing ? StepsTo<Kind::kNudgedDividing>(value)
+                                             : StepsTo<Kind::kNudged>(value);
+  }
+
+  // It may be negative, for the narrowing to a byte to clamp.
+  template <Kind kKind>
+  ZENTF_INLINE Vec CodeOf(Vec value) const {
+    if (kKind != Kind::kCalibrated) return StepsTo<kKind>(value) + zero_point;
+    return MulAdd(Min(high, value), factor, zero_point);
   }
 
   const Quantisation how;
@@ -81,19 +96,41 @@ void RoundToLevels(const Source& source, const Levels& levels, const Target& tar
                     });
 }
 
-bool Quantise(const Source& source, const Levels& levels, const CodeTarget& target) {
+// A panel's width at a time, whose levels stay in registers and whose codes are narrowed together.
+template <Kind kKind>
+bool QuantiseAs(const Source& source, const Levels& shared, const CodeTarget& target) {
   const Source from = source;
+  const Levels levels = shared;
   const CodeTarget to = target;
   Ints unordered = {};
-  ForEachWithLevels(levels, to.rows, to.columns,
-                    [&](const LevelVectors& own, int64_t row, int64_t column, auto lanes) {
-                      const Vec value = Load(from.data + row * from.stride + column, lanes);
-                      const Vec code = Keep(own.StepsTo(value) + own.zero_point, lanes, Vec{});
-                      unordered |= code != code;
-                      StoreBytes(to.data + row * to.stride + column, {TruncatedInts(code)},
-                                 lanes.count);
-                    });
+  const auto quantise = [&]<size_t... kIndices>(int64_t column, auto lanes,
+                                                std::index_sequence<kIndices...>) {
+    const LevelVectors own[] = {LevelVectors(levels, column + kIndices * kLanes, lanes)...};
+    for (int64_t row = 0; row < to.rows; ++row) {
+      Ints codes[sizeof...(kIndices)];
+      ZENTF_UNROLL for (size_t v = 0; v < sizeof...(kIndices); ++v) {
+        const Vec value = Load(from.data + row * from.stride + column + v * kLanes, lanes);
+        const Vec code = Keep(own[v].template CodeOf<kKind>(value), lanes, Vec{});
+        unordered |= code != code;
+        codes[v] = NearestInts(code);
+      }
+      StoreBytes(to.data + row * to.stride + column, codes, sizeof...(kIndices) * lanes.count);
+    }
+  };
+  int64_t done = 0;
+  for (; done + kPanelWidth <= to.columns; done += kPanelWidth)
+    quantise(done, Whole(), std::make_index_sequence<kPanelVectors>());
+  ForEachVector(to.columns - done, [&](int64_t i, auto lanes) {
+    quantise(done + i, lanes, std::make_index_sequence<1>());
+  });
   return BitsFor(unordered) == 0;
+}
+
+bool Quantise(const Source& from, const Levels& levels, const CodeTarget& to) {
+  static constexpr decltype(&Quantise) kByKind[] = {
+      QuantiseAs<Kind::kNudged>, QuantiseAs<Kind::kNudgedDividing>, QuantiseAs<Kind::kCalibrated>,
+      QuantiseAs<Kind::kSymmetric>};
+  return kByKind[static_cast<int>(levels.quantisation.kind)](from, levels, to);
 }
 
 void Dequantise(const CodeSource& source, const Levels& levels, const Target& target) {

@@ -78,11 +78,11 @@ Value PackedFilter(Builder& builder, const schema::Conv& conv, Value filter, con
   schema::PackFilter pack = {image.quantisation, conv.window.dilations[1] > 1};
   Values inputs = {filter, image.levels};
   const std::optional<OnLevels> own = LevelsBehind(builder, filter);
-  if (own && !own->optional && !image.quantisation.per_channel) {
+  if (own && !own->quantisation.IsOptional() && !image.quantisation.per_channel) {
     pack.has_levels = true;
     pack.filter = own->quantisation;
     inputs.push_back(own->levels);
-  } else if (!conv.precision.integers) {
+  } else if (!conv.precision.integers && !image.quantisation.IsOptional()) {
     return {};
   }
   const Value packed = builder.Add(pack, inputs);
@@ -97,9 +97,9 @@ std::optional<OnLevels> LevelsBehind(Builder& builder, Value floats) {
     const Node& node = *floats.node;
     std::optional<OnLevels> found;
     if (const auto* fake = As<schema::FakeQuant>(node))
-      found = {fake->quantisation, node.inputs[1], fake->optional};
+      found = {fake->quantisation, node.inputs[1]};
     if (const auto* quantise = As<schema::Quantise>(node))
-      found = {quantise->quantisation, node.inputs[1], false};
+      found = {quantise->quantisation, node.inputs[1]};
     if (found) {
       const bool serves = found->quantisation.FitsBytes() && IsFixed(found->levels) &&
                           (keeps_channels || !found->quantisation.per_channel);
@@ -166,7 +166,7 @@ Value ConvolveRoundedProduct(Builder& builder, Node& node) {
     return {};
   }
   const std::optional<OnLevels> of_a = LevelsBehind(builder, a);
-  if (!of_a || of_a->optional || of_a->quantisation.per_channel || !LevelsBehind(builder, b))
+  if (!of_a || of_a->quantisation.IsOptional() || of_a->quantisation.per_channel || !LevelsBehind(builder, b))
     return {};
   if (matmul->transpose_b) b = builder.Transpose(b, {1, 0});
   const Dim depth = b->dim(0);
@@ -183,7 +183,7 @@ Value ConvolveRoundedProduct(Builder& builder, Node& node) {
 Value MultiplyCodes(Builder& builder, Node& node) {
   if (const auto* fake = As<schema::FakeQuant>(node)) {
     // Its layer then writes codes, whoever reads them.
-    if (!fake->optional && node.scope == builder.top() && node.output()->rank() == 4 &&
+    if (!fake->quantisation.IsOptional() && node.scope == builder.top() && node.output()->rank() == 4 &&
         LevelsBehind(builder, node.output()) && FollowsCodes(node.inputs[0])) {
       CodesFor(builder, node.output());
     }
@@ -211,7 +211,7 @@ Value MultiplyCodes(Builder& builder, Node& node) {
 // A calibrated range that no layer has taken up costs no accuracy.
 Value DropOptionalRounding(Builder& /*builder*/, Node& node) {
   const auto* fake = As<schema::FakeQuant>(node);
-  return fake && fake->optional ? node.inputs[0] : Value();
+  return fake && fake->quantisation.IsOptional() ? node.inputs[0] : Value();
 }
 
 // Reader(Cast(codes)) -> Reader(codes), where that saves a pass over floats.

@@ -10,7 +10,6 @@ namespace zentf::rules {
 struct OnLevels {
   Quantisation quantisation;
   ir::Value levels;  // They depend on weights alone.
-  bool optional;     // As in schema::FakeQuant. Then the floats are not rounded yet.
 };
 
 // It sees through what only moves or selects values: views, transposes, padding and max pooling.

@@ -18,12 +18,11 @@ struct FindLevels {
   }
 };
 
-// Inputs: floats and levels. Each value is rounded to its level, and stays a float.
+// Inputs: floats and levels. Each value is rounded to its level, and stays a float. A range that
+// IsOptional() has no effect here: the rules use it only where integers gain.
 struct FakeQuant {
   Quantisation quantisation;
-  // The range comes from calibration, and the values are rounded only where integers then gain.
-  bool optional = false;
-  ZENTF_FIELDS(quantisation, optional)
+  ZENTF_FIELDS(quantisation)
 
   Traits traits() const {
     return {2, 1, Work::kArithmetic, Reuse::kAcrossCalls, Fails::kOnShapes, kPacksNothing};

@@ -124,7 +124,15 @@ ZENTF_INLINE Vec Round(Vec x) {
   return Abs(x) < 0x1p23F ? WithSignOf(x, Abs(x) + 0x1p23F - 0x1p23F) : x;
 }
 
-ZENTF_INLINE Vec Floor(Vec x) { return Round(x) > x ? Round(x) - 1 : Round(x); }
+ZENTF_INLINE Vec Floor(Vec x) {
+#if defined(ZENTF_SIMDE) || defined(ZENTF_ISA_PORTABLE)
+  return Round(x) > x ? Round(x) - 1 : Round(x);
+#elif defined(ZENTF_ISA_AVX2)
+  return _mm256_floor_ps(x);
+#else
+  return _mm512_roundscale_ps(x, _MM_FROUND_FLOOR);
+#endif
+}
 
 ZENTF_INLINE Vec Truncate(Vec x) {
   const Vec held = Abs(x) < 0x1p31F ? x : Splat(-0x1p31F);

@@ -146,7 +146,7 @@ Operator Make(const schema::FakeQuant& fake) {
   return [fake](const Context& context, Inputs inputs, Outputs outputs) {
     if (inputs[0].dtype != DType::kFloat) inputs[0] = ToFloat(context, inputs[0]);
     const Tensor& x = inputs[0];
-    if (fake.optional) {
+    if (fake.quantisation.IsOptional()) {
       outputs[0] = x.View(x.shape);
       return;
     }

@@ -13,7 +13,7 @@ inline constexpr std::string_view kActivationsAttr = "_zentf_activations";
 // On an argument: only the convolutions whose inputs have ranges are in 8 bits.
 inline constexpr std::string_view kCalibratedAttr = "_zentf_calibrated";
 
-// On a FakeQuant node: calibration has put it there. See schema::FakeQuant::optional.
+// On a FakeQuant node: calibration has put it there. See Quantisation::IsOptional.
 inline constexpr std::string_view kOptionalAttr = "_zentf_optional";
 
 // On an argument: the mark of the function's direct call. See region_op::Wiring.

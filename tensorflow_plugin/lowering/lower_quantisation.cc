@@ -20,16 +20,15 @@ Value ExactFloats(const Call& call, size_t index) {
 Value RoundToRange(Call& call, const Quantisation& how, Value x, Value low, Value high) {
   call.NeedFeature(Feature::kElementwise);
   const Value levels = call.builder.Add(schema::FindLevels{how}, {low, high});
-  return call.builder.Add(schema::FakeQuant{how, call.node.Bool(kOptionalAttr)}, {x, levels});
+  return call.builder.Add(schema::FakeQuant{how}, {x, levels});
 }
 
 Values FakeQuant(Call& call) {
   const StockNode& node = call.node;
   const int64_t bits = node.Int("num_bits", 8);
   Need(bits >= 2 && bits <= Quantisation::kMostBits, kMalformed);
-  const Quantisation how = {.kind = node.op == "FakeQuantWithMinMaxVars"
-                                        ? Quantisation::Kind::kNudgedDividing
-                                        : Quantisation::Kind::kNudged,
+  using enum Quantisation::Kind;
+  const Quantisation how = {.kind = node.Bool(kOptionalAttr) ? kCalibrated : node.op == "FakeQuantWithMinMaxVars" ? kNudgedDividing : kNudged,
                             .least = node.Bool("narrow_range") ? 1 : 0,
                             .most = (1 << bits) - 1,
                             .per_channel = node.op == "FakeQuantWithMinMaxVarsPerChannel"};

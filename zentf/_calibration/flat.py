@@ -36,6 +36,14 @@ class Convolution:
     channel_axis: int
 
 
+@dataclasses.dataclass(frozen=True)
+class Twin:
+    """A copy of a convolution, which reads a changed image."""
+
+    change: Change
+    choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # From its result and the original's.
+
+
 class Flat:
     def __init__(self, concrete: Any) -> None:
         self._concrete = concrete
@@ -58,11 +66,11 @@ class Flat:
     def rebuilt(
         self,
         changes: Mapping[str, Change] | None = None,
-        filter_changes: Mapping[str, Change] | None = None,
+        twins: Mapping[str, Twin] | None = None,
         observed: Sequence[str] = (),
         more_results: Callable[[list[tf.Tensor]], list[tf.Tensor]] | None = None,
     ) -> Any:
-        """Trace the function again, with changes to tensors and to convolutions' filters.
+        """Trace the function again, with changes to tensors and twins of convolutions.
 
         `more_results` is given the `observed` tensors, and what it returns follows the results.
         """
@@ -70,11 +78,11 @@ class Flat:
         rewrite.rename_functions(graph.library.function, graph.node, f"_flat{next(_serial)}")
         captures = dict(self._captures)
         nodes = list(graph.node)
-        changed = {x: _splice(graph, x, change, captures) for x, change in (changes or {}).items()}
+        changed = {x: _splice(graph, change, [x], captures) for x, change in (changes or {}).items()}
         for node in nodes:
             node.input[:] = [changed.get(x.removesuffix(":0"), x) for x in node.input]
-            if change := (filter_changes or {}).get(node.name):
-                node.input[1] = _splice(graph, node.input[1], change, captures)
+            if twin := (twins or {}).get(node.name):
+                _add_twin(graph, node, twin, captures)
         present = {node.name for node in graph.node}
         wanted = [*self._results, *(changed.get(x, x) for x in observed)]
 
@@ -135,20 +143,38 @@ def _inlined(concrete: Any, results: list[str]) -> Any:
     return private.run_grappler(graph, results, ["function"], lowers_control_flow=False)
 
 
-def _splice(graph: Any, tensor: str, change: Change, captures: dict[str, tf.Tensor]) -> str:
-    """Add the nodes of change(tensor) and what they capture, and return the result's name."""
-    traced = tf.function(lambda x: change(x), autograph=False)
-    concrete = traced.get_concrete_function(tf.TensorSpec([None] * 4))
+def _add_twin(graph: Any, node: Any, twin: Twin, captures: dict[str, tf.Tensor]) -> None:
+    """The node becomes an Identity of what is chosen, so its readers stay as they are."""
+    images = {"twin": _splice(graph, twin.change, node.input[:1], captures), "same": node.input[0]}
+    for role, image in images.items():
+        copy = graph.node.add()
+        copy.CopyFrom(node)
+        copy.name, copy.input[0] = f"{node.name}/zentf_{role}", image
+    both = [f"{node.name}/zentf_{role}" for role in images]
+    node.op, node.input[:] = "Identity", [_splice(graph, twin.choose, both, captures)]
+    for name in set(node.attr) - {"T"}:
+        del node.attr[name]
+
+
+def _splice(
+    graph: Any,
+    function: Callable[..., tf.Tensor],
+    images: Sequence[str],
+    captures: dict[str, tf.Tensor],
+) -> str:
+    """Add the nodes of function(*images) and what they capture, and return the result's name."""
+    traced = tf.function(lambda *x: function(*x), autograph=False)
+    concrete = traced.get_concrete_function(*[tf.TensorSpec([None] * 4)] * len(images))
     prefix = f"zentf_range_{len(graph.node)}/"
-    argument, *captured = (each.op.name for each in concrete.inputs)
-    captures.update(
-        zip((prefix + name for name in captured), concrete.captured_inputs, strict=True)
-    )
+    names = [each.op.name for each in concrete.inputs]
+    arguments = dict(zip(names, images, strict=False))
+    captured = (prefix + name for name in names[len(images) :])
+    captures.update(zip(captured, concrete.captured_inputs, strict=True))
     for node in concrete.graph.as_graph_def().node:
         if node.name == OPTIONAL:
             node.attr["_zentf_optional"].b = True
-        node.input[:] = [tensor if x == argument else prefix + x for x in data_inputs(node)]
-        if node.name != argument:
+        node.input[:] = [arguments.get(x, prefix + x) for x in data_inputs(node)]
+        if node.name not in arguments:
             node.name = prefix + node.name
             graph.node.append(node)
     return str(prefix + concrete.outputs[0].op.name)

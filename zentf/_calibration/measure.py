@@ -1,8 +1,10 @@
 """Runs a model on its example calls, to find its tensors' ranges and the harm of rounding each."""
 
+import collections
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,8 +14,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from zentf._calibration import harm, ranges
-from zentf._calibration.flat import Convolution, Flat
-from zentf._calibration.ranges import Ranges
+from zentf._calibration.flat import Convolution, Flat, Twin
+from zentf._calibration.ranges import Extremes, Ranges
 
 # Each tensor's harm takes a call on each of so many examples. More hardly change which are worst.
 _MOST_EXAMPLES_FOR_HARM = 8
@@ -59,7 +61,7 @@ def measure(groups: Sequence[Examples]) -> dict[Hashable, Ranges]:
 
 
 def _find_ranges(groups: Sequence[Examples], advance: Callable[[], None]) -> dict[Hashable, Ranges]:
-    extremes: dict[Hashable, list[tuple[np.ndarray, np.ndarray]]] = {}
+    extremes: dict[Hashable, Extremes] = collections.defaultdict(Extremes)
     for group in groups:
         firsts = [readers[0] for readers in group.readers().values()]
         run = group.runner(
@@ -73,18 +75,21 @@ def _find_ranges(groups: Sequence[Examples], advance: Callable[[], None]) -> dic
             for each, low, high, shape in zip(
                 firsts, *(results[i::3] for i in range(3)), strict=True
             ):
-                if shape[0] > 0 and np.prod(shape[1:]) >= _LEAST_PIXELS * len(low):
+                pixels = math.prod(shape[1:]) // max(shape[each.channel_axis], 1)
+                if low.size and pixels >= _LEAST_PIXELS:
                     _check_finite(each, low, high)
-                    extremes.setdefault(each.key, []).append((low, high))
+                    extremes[each.key].lows.extend(low)
+                    extremes[each.key].highs.extend(high)
+                    extremes[each.key].pixels += int(pixels) * len(low)
             advance()
-    chosen = {key: ranges.choose(*np.stack(pairs, 1)) for key, pairs in extremes.items()}
+    chosen = {key: ranges.choose(each) for key, each in extremes.items()}
     return {key: each for key, each in chosen.items() if each is not None}
 
 
 def _extremes(convolutions: Sequence[Convolution], images: list[tf.Tensor]) -> list[tf.Tensor]:
     results = []
     for each, image in zip(convolutions, images, strict=True):
-        axes = [axis for axis in range(4) if axis != each.channel_axis]
+        axes = [axis for axis in (1, 2, 3) if axis != each.channel_axis]
         poison = tf.reduce_sum(image * 0, axes)  # A maximum may pass over a NaN.
         results += [
             tf.reduce_min(image, axes) + poison,
@@ -108,19 +113,21 @@ def _harms(group: Examples, found: Mapping[Hashable, Ranges]) -> Iterator[tuple[
     with tf.init_scope():
         switches = {key: tf.Variable(0.0, trainable=False) for key in readers}
 
-    def switched(key: Hashable, rounded: Callable[[tf.Tensor], tf.Tensor]) -> Any:
-        return lambda x: tf.where(switches[key] > 0, rounded(x), x)
+    def either(key: Hashable, rounded: tf.Tensor, exact: tf.Tensor) -> tf.Tensor:
+        return tf.where(switches[key] > 0, rounded, exact)
 
-    images, filters = {}, {}
-    for key, (first, *others) in readers.items():
-        rounded = functools.partial(found[key].round, channel_axis=first.channel_axis, name=None)
-        images[first.image] = switched(key, rounded)
-        for each in (first, *others):
-            if each.rounds_filter:
-                filters[each.name] = switched(key, found[key].round_filter)
+    def rounded_if_on(key: Hashable, channel_axis: int, x: tf.Tensor) -> tf.Tensor:
+        return either(key, found[key].round(x, channel_axis, name=None), x)
+
     if not readers:
         return
-    run = group.runner(group.flat.rebuilt(images, filters))
+    images, twins = {}, {}
+    for key, some in readers.items():
+        images[some[0].image] = functools.partial(rounded_if_on, key, some[0].channel_axis)
+        for each in (x for x in some if x.rounds_filter):
+            with_range = functools.partial(found[key].round, channel_axis=each.channel_axis)
+            twins[each.name] = Twin(with_range, functools.partial(either, key))
+    run = group.runner(group.flat.rebuilt(images, twins))
     calls = _spread(group.calls)
     exact = list(map(run, calls))
     for key, switch in switches.items():

@@ -24,7 +24,7 @@ OneRange Nudge(const Quantisation& how, float low, float high) {
   const float zero = std::round(std::clamp(least - low / scale, least, most));
   const float nudged_low = (least - zero) * scale;
   return {scale, std::floor(-nudged_low * inverse + 0.5F),
-          how.kind == Quantisation::Kind::kNudged ? inverse : scale, nudged_low,
+          how.kind == Quantisation::Kind::kNudgedDividing ? scale : inverse, nudged_low,
           (most - zero) * scale};
 }
 

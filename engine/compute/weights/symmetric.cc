@@ -30,6 +30,26 @@ using Quad = std::array<float, kQuad>;
 
 float Nearest(float value) { return value + 0x1.8p23F - 0x1.8p23F; }
 
+// Neighbouring pixels are alike, so what matters of the errors of one channel's taps is mostly their
+// sum. Some taps are therefore rounded the other way, those nearest to a tie first, until that sum
+// is at most a half: 0.4, 0.3 and 0.2 become 1, 0 and 0.
+void RoundTaps(float* taps, int64_t count, int64_t stride) {
+  float excess = 0;
+  for (int64_t t = 0; t < count; ++t) excess += Nearest(taps[t * stride]) - taps[t * stride];
+  const float way = excess > 0 ? 1 : -1;
+  for (int64_t flips = 0; flips < count && excess * way > 0.5F; ++flips, excess -= way) {
+    float* worst = taps;
+    float most = 0;
+    for (float* tap = taps; tap != taps + count * stride; tap += stride) {
+      const float error = (Nearest(*tap) - *tap) * way;
+      worst = error > most ? tap : worst;
+      most = std::max(most, error);
+    }
+    if (most > 0) *worst = Nearest(*worst) - way;
+  }
+  for (int64_t t = 0; t < count; ++t) taps[t * stride] = Nearest(taps[t * stride]);
+}
+
 // Calls visit(k, row) with each row of the matrix, as floats that are padded to whole vectors.
 void ForEachRow(const Matrix& matrix, FunctionRef<void(int64_t, std::span<const float>)> visit) {
   constexpr int64_t kAtOnce = 16;  // A transposed matrix is copied in square blocks.
@@ -92,10 +112,16 @@ class QuadOfColumns {
     const Quad pairs = ActiveKernels().symmetric.adds_pairs ? LargestPairs() : Quad();
     Quad scales;
     for (int i = 0; i < kQuad; ++i) {
-      // Rounding may add 1 to a pair.
-      scales[i] = std::max(magnitudes[i] / INT8_MAX, pairs[i] / (microkernels::kMostPairOfWeights - 1));
+      // Rounding may add up to 1 to each of a pair.
+      scales[i] = std::max(magnitudes[i] / INT8_MAX, pairs[i] / (microkernels::kMostPairOfWeights - 2));
     }
-    return RoundBy(scales);
+    if (source_.weights.rows == source_.channels) return RoundBy(scales);
+    DivideBy(scales);
+    for (int64_t channel = 0; channel < source_.channels; ++channel) {
+      for (int i = 0; i < kQuad; ++i)
+        RoundTaps(values_ + channel * stride_ + i, source_.weights.rows / source_.channels, source_.channels * stride_);
+    }
+    return scales;
   }
 
   Quad RoundToShorts() {
@@ -115,11 +141,9 @@ class QuadOfColumns {
     return RoundBy(scales);
   }
 
-  // A column whose scale is too small for a float becomes zeros.
   Quad RoundBy(const Quad& scales) {
-    Quad inverses;
-    for (int i = 0; i < kQuad; ++i) inverses[i] = std::isnormal(scales[i]) ? 1 / scales[i] : 0;
-    Update([&](int64_t /*k*/, int i, float value) { return Nearest(value * inverses[i]); });
+    DivideBy(scales);
+    Update([](int64_t /*k*/, int /*i*/, float value) { return Nearest(value); });
     return scales;
   }
 
@@ -190,6 +214,13 @@ class QuadOfColumns {
   }
 
  private:
+  // A column whose scale is too small for a float becomes zeros.
+  void DivideBy(const Quad& scales) {
+    Quad inverses;
+    for (int i = 0; i < kQuad; ++i) inverses[i] = std::isnormal(scales[i]) ? 1 / scales[i] : 0;
+    Update([&](int64_t /*k*/, int i, float value) { return value * inverses[i]; });
+  }
+
   void ForEachIn(Range rows, const auto& visit) const {
     for (int64_t k = rows.begin; k < rows.end; ++k) {
       Quad row;
