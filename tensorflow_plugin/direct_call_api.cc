@@ -4,12 +4,23 @@
 #include <exception>
 
 #include "tensorflow_plugin/tf_ops/direct_call.h"
+#include "tensorflow_plugin/tf_ops/weight_watch.h"
 
-using zentf::tf_ops::DirectCall;
+using zentf::tf_ops::DirectCall, zentf::tf_ops::WeightWatch;
 
 void* zentf_private_find(int64_t mark) { return DirectCall::Find(mark).get(); }
 
 void zentf_private_close(int64_t mark) { DirectCall::Close(mark); }
+
+int zentf_private_are_unchanged(const void* watch) {
+  try {
+    return static_cast<const WeightWatch*>(watch)->AreUnchanged() ? 1 : 0;
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
+void zentf_private_end_watch(void* watch) { delete static_cast<WeightWatch*>(watch); }
 
 int zentf_private_call(const int64_t* call, void* const* data, int64_t* results) {
   try {

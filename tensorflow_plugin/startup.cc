@@ -42,7 +42,10 @@ bool Decide() {
   try {
     obstacle = Obstacle();
     if (obstacle.empty()) tf_ops::RegisterRegion();
-    if (obstacle.empty()) tf_ops::RegisterOpenCall();
+    if (obstacle.empty()) {
+ tf_ops::RegisterOpenCall();
+ tf_ops::RegisterWatchVariables();
+}
     if (obstacle.empty()) tf_ops::RegisterSliceAssign();
     if (obstacle.empty() && Enabled(Feature::kWeightCache)) tf_ops::RegisterInPlaceKernels();
     if (obstacle.empty() && GetSettings().eager) tf_ops::RegisterEagerKernels();

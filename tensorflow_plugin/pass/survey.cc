@@ -135,7 +135,8 @@ void Survey::TryToLower(Entry& entry) {
   for (size_t i = first; i < builder_.nodes().size(); ++i) {
     const Node& node = builder_.nodes()[i];
     entry.costly |= IsCostly(node);
-    if (As<schema::Elementwise>(node) && node.outputs[0].rank() != 0) ++entry.formulas;
+    const bool is_formula = As<schema::Elementwise>(node) || As<schema::FakeQuant>(node);
+    if (is_formula && node.outputs[0].rank() != 0) ++entry.formulas;
   }
   entry.costly |= entry.unit.is_frame && entry.formulas > 0;
   for (const int id : entry.nodes) {

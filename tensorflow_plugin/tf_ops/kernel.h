@@ -55,6 +55,10 @@ void RegisterRegion();
 // In direct_call.cc: _ZentfOpenCall, which takes a function's variables and gives a new mark.
 void RegisterOpenCall();
 
+// In weight_watch.cc: _ZentfWatchVariables, which takes variables and then their values, and gives
+// the address of a new WeightWatch, or 0.
+void RegisterWatchVariables();
+
 // In eager.cc: the kernels that TensorFlow prefers for eager ops under TF_ENABLE_ZENDNN_OPTS=1.
 void RegisterEagerKernels();
 

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from zentf._calibration import fingerprint, measure
+from zentf import _library
+from zentf._calibration import measure
 from zentf._calibration.flat import Flat
 from zentf._calibration.ranges import Ranges
+from zentf._calibration.weights import Weights
 from zentf._call import private
-from zentf._call.function import Function
+from zentf._call.function import Function, private_fault
 from zentf._failure import summary
 from zentf._fallbacks import NeedsOriginal
 
@@ -46,14 +48,10 @@ def as_calls(calibration: Iterable[Any]) -> Calls:
 class Calibration:
     keys: frozenset[Hashable]  # Of all the model's convolutions.
     ranges: Mapping[Hashable, Ranges]
-    variables: Sequence[tf.Tensor]  # The handles of those on which the ranges depend.
-    fingerprint: int  # Theirs, at that time.
+    weights: Weights  # Those on which the ranges depend.
 
-    def applied_to(self, concrete: Any, is_checked: bool) -> Any | None:
-        """Return the trace with its ranges, or None if it has other convolutions.
-
-        If it `is_checked`, its last result says whether the variables have changed since.
-        """
+    def applied_to(self, concrete: Any) -> Any | None:
+        """Return the trace with its ranges, or None if it has other convolutions."""
         flat = Flat(concrete)
         if {each.key for each in flat.convolutions} != self.keys:
             return None
@@ -64,15 +62,7 @@ class Calibration:
             for each in flat.convolutions
             if each.key in self.ranges
         }
-        check = self._has_changed if is_checked else None
-        return flat.rebuilt(changes, observed=[*changes][:1], more_results=check)
-
-    def _has_changed(self, images: list[tf.Tensor]) -> list[tf.Tensor]:
-        # The control edge brings it into the convolutions' region. With a value for each example,
-        # that region's batch can still be cut into shards.
-        difference = fingerprint.of(self.variables) - self.fingerprint
-        with tf.control_dependencies(images):
-            return [tf.fill(tf.shape(images[0])[:1] if images else [1], difference)]
+        return flat.rebuilt(changes) if changes else concrete
 
 
 def calibrate(planner: "Planner", calls: Calls) -> Calibration:
@@ -93,10 +83,11 @@ def calibrate(planner: "Planner", calls: Calls) -> Calibration:
     keys = frozenset(each.key for each in first.flat.convolutions)
     if any({each.key for each in group.flat.convolutions} != keys for group in others):
         raise ValueError("The calibration examples run different convolutions of the model")
-    ranges = measure.measure([first, *others]) if keys else {}
+    # Without the plugin, or its way to call a function, no layer would be in integers.
+    can_gain = keys and _library.active() and private_fault() is None
+    ranges = measure.measure([first, *others]) if can_gain else {}
     images = [each.image for each in first.flat.convolutions if each.key in ranges]
-    variables = first.flat.variables_behind(images)
-    return Calibration(keys, ranges, variables, int(fingerprint.of(variables)))
+    return Calibration(keys, ranges, Weights(first.flat.variables_behind(images)))
 
 
 def _runner(is_eager: bool, concrete: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:

@@ -84,7 +84,7 @@ class Flat:
             if twin := (twins or {}).get(node.name):
                 _add_twin(graph, node, twin, captures)
         present = {node.name for node in graph.node}
-        wanted = [*self._results, *(changed.get(x, x) for x in observed)]
+        wanted = [*self._results, *observed]
 
         def call(*arguments: Any) -> list[Any]:
             leaves = tf.nest.flatten(arguments, expand_composites=True)

@@ -1,14 +1,21 @@
 """How much rounding a tensor changes the model's answers, and which tensors to spare."""
 
+import statistics
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 # Harm is the mean square change of the outputs, over their variance. The tensors' harms add up,
-# since their errors are independent. This much changes a classifier's answer on about 2% of photos.
-_HARMLESS_TOTAL = 0.07**2
-# Where all do about equal harm, to spare a few would cost speed and gain little.
-_LEAST_HARM_OVER_MEAN = 2
+# since their errors are independent. The first total changes a classifier's answer on about 1% of
+# photos, and the second on about 10%.
+_HARMLESS_TOTAL = 0.08**2
+_MOST_TOTAL = 0.4**2
+
+# Between those two, only a tensor that stands out is spared: from all the others together, or from
+# its neighbours. Where many do about equal harm, to spare a few would cost speed and gain little.
+_OUTSTANDING_SHARE = 1 / 3
+_OUTSTANDING_FACTOR = 4
+_NEIGHBOURS_EACH_WAY = 4
 
 
 def of_results(
@@ -34,12 +41,15 @@ def _of_output(results: Sequence[np.ndarray], exact: Sequence[np.ndarray]) -> fl
 
 
 def worst(harms: Mapping[Hashable, float]) -> set[Hashable]:
-    """Return the tensors that stay in floats."""
-    kept = sorted(harms, key=harms.__getitem__)
-    while kept:
-        total = sum(harms[each] for each in kept)
-        others = (total - harms[kept[-1]]) / max(len(kept) - 1, 1)
-        if total <= _HARMLESS_TOTAL or harms[kept[-1]] < _LEAST_HARM_OVER_MEAN * others:
-            break
-        kept.pop()
-    return set(harms) - set(kept)
+    """Return the tensors that stay in floats. `harms` are in the order of the layers."""
+    keys, values = list(harms), list(harms.values())
+    spared, total = set(), sum(values)
+    for index in sorted(range(len(keys)), key=values.__getitem__, reverse=True):
+        before = values[max(index - _NEIGHBOURS_EACH_WAY, 0) : index]
+        after = values[index + 1 :][:_NEIGHBOURS_EACH_WAY]
+        usual = statistics.median(before + after or [0])
+        stands_out = values[index] >= min(_OUTSTANDING_SHARE * total, _OUTSTANDING_FACTOR * usual)
+        if total > (_HARMLESS_TOTAL if stands_out else _MOST_TOTAL):
+            spared.add(keys[index])
+            total -= values[index]
+    return spared

@@ -76,32 +76,29 @@ class Compiled:
         except NeedsOriginal as reason:
             _fallbacks.note(self._planner.subject, f"the original is called: {reason}")
         else:
-            try:
-                return plan.run(values, plan.wants_tensors)
-            except planner.StaleRanges:
-                self._forget_calibration()
-            return self(*args, **kwargs)
+            return plan.run(values, plan.wants_tensors)
         return self._call_original(args, kwargs)
 
     def _forget_calibration(self) -> None:
         with self._lock:
-            had_examples, self._examples = self._examples, None
-            if had_examples:
-                self._start()
+            if had_examples := self._examples is not None:
+                self._start()  # First, so that no other thread takes the old plans unchecked.
+                self._examples = None
         if had_examples:
             warnings.warn(
                 f"{self._planner.subject}: its weights have changed since the calibration, so it "
                 "now takes its ranges from each call, which is slower. Compile it again to "
                 "calibrate the new weights",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _plan(self, args: sources.Args, kwargs: sources.Kwargs) -> tuple[planner.Plan, list[Any]]:
         if private_keras.alters_calls():
             raise NeedsOriginal("a Keras scope or a training call around it alters its layers")
         conditions = planner.current_conditions()
-        if self._examples and self._planner.calibration is None:
-            self.calibrate()
+        found = self._examples and (self._planner.calibration or self.calibrate())
+        if found and not found.weights.are_unchanged():
+            self._forget_calibration()
         plan, values = self._planner.plan(conditions, args, kwargs)
         if not plan.trace.derived.holds():
             self._start()

@@ -21,7 +21,6 @@ class OrdinaryFunction:
 
     direct: Direct | None = None
     is_pure = False  # To run it again does no harm.
-    checks_ranges = False  # Then an extra, last result is nonzero if calibrated weights changed.
 
     def __init__(self, concrete: Any, fallback: str | None) -> None:
         self._concrete = concrete

@@ -46,10 +46,6 @@ def current_conditions() -> private.Conditions:
     return conditions
 
 
-class StaleRanges(Exception):
-    """Weights have changed since the calibration, so the call's results must not be used."""
-
-
 class Plan:
     """All that follows from the types and shapes of a call's inputs."""
 
@@ -86,7 +82,6 @@ class Plan:
         if self._direct:
             arrays = list(map(np.asarray, values)) if self._has_tensors else values
             if (results := self._direct.run(self._description, arrays)) is not None:
-                results = self._checked(results) if self.function.checks_ranges else results
                 finish = private.share if as_tensors else _arrays.unwrap_scalar
                 return put_together(self.trace.results, map(finish, results))
         try:
@@ -99,16 +94,9 @@ class Plan:
 
     def _run_in_tensorflow(self, values: list[Any], as_tensors: bool) -> Any:
         if not self._has_composites:
-            return self._checked(self.function.run(values, may_share=not as_tensors))
+            return self.function.run(values, may_share=not as_tensors)
         flat = self.function.run(tf.nest.flatten(values, expand_composites=True), False)
-        return tf.nest.pack_sequence_as(self._leaves, self._checked(flat), expand_composites=True)
-
-    def _checked(self, results: list[Any]) -> list[Any]:
-        if not self.function.checks_ranges:
-            return results
-        if np.count_nonzero(results[-1]):
-            raise StaleRanges
-        return results[:-1]
+        return tf.nest.pack_sequence_as(self._leaves, flat, expand_composites=True)
 
 
 def to_numpy(value: Any) -> Any:
@@ -188,13 +176,9 @@ class Planner:
             return OrdinaryFunction(trace.concrete, f"{ordinary}it has distributed variables")
         if self.calibration is None:
             return Function(trace.concrete, conditions, self._precision, source.is_eager)
-        is_checked = bool(self.calibration.variables)
-        calibrated = self.calibration.applied_to(trace.concrete, is_checked)
+        calibrated = self.calibration.applied_to(trace.concrete)
         if calibrated is None:
             function = Function(trace.concrete, conditions, self._precision, source.is_eager)
             function.fallback = "it is not calibrated: the examples ran other convolutions"
             return function
-        precision = {**self._precision, **CALIBRATED}
-        function = Function(calibrated, conditions, precision, source.is_eager)
-        function.checks_ranges = is_checked
-        return function
+        return Function(calibrated, conditions, {**self._precision, **CALIBRATED}, source.is_eager)

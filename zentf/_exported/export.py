@@ -51,10 +51,9 @@ class _Rounding:
     calibration: Calibration | None
 
     def applied_to(self, concrete: Any) -> tuple[Any, Mapping[str, str]]:
-        """A file's weights never change, so its ranges need no check."""
         if self.calibration is None:
             return concrete, self.precision
-        if (calibrated := self.calibration.applied_to(concrete, is_checked=False)) is None:
+        if (calibrated := self.calibration.applied_to(concrete)) is None:
             raise Failure("The calibration examples ran other convolutions than the exported call")
         return calibrated, {**self.precision, **CALIBRATED}
 
