@@ -83,7 +83,7 @@ class Flat:
             node.input[:] = [changed.get(x.removesuffix(":0"), x) for x in node.input]
             if twin := (twins or {}).get(node.name):
                 _add_twin(graph, node, twin, captures)
-        present = {node.name for node in graph.node}
+        present = _make_inputs(graph)
         wanted = [*self._results, *observed]
 
         def call(*arguments: Any) -> list[Any]:
@@ -91,7 +91,7 @@ class Flat:
             given = dict(zip(self._arguments, leaves, strict=True)) | captures
             tensors = tf.graph_util.import_graph_def(
                 graph,
-                {name: tf.identity(x) for name, x in given.items() if name in present},
+                {present[name]: tf.identity(x) for name, x in given.items() if name in present},
                 [name if ":" in name else f"{name}:0" for name in wanted],
                 name="",
             )
@@ -140,7 +140,24 @@ def _inlined(concrete: Any, results: list[str]) -> Any:
     for name, output in zip(results, concrete.outputs, strict=True):
         node = graph.node.add(name=name, op="Identity", input=[output.name, *effects])
         node.attr["T"].type = output.dtype.as_datatype_enum
-    return private.run_grappler(graph, results, ["function"], lowers_control_flow=False)
+    # Inlining makes every read of a variable wait for the arguments, and so for their rounding.
+    passes = ["function", "dependency"]
+    return private.run_grappler(graph, results, passes, lowers_control_flow=False)
+
+
+def _make_inputs(graph: Any) -> dict[str, str]:
+    """Turn each placeholder into an Identity of a new one, and return the new names.
+
+    An import replaces a placeholder only for its readers, and a node that waits for it would run it.
+    """
+    placeholders = [node for node in graph.node if node.op == "Placeholder"]
+    for node in placeholders:
+        given = graph.node.add()
+        given.CopyFrom(node)
+        given.name = f"{node.name}/zentf_given"
+        node.ClearField("attr")
+        node.op, node.input[:], node.attr["T"].type = "Identity", [given.name], given.attr["dtype"].type
+    return {node.name: node.input[0] for node in placeholders}
 
 
 def _add_twin(graph: Any, node: Any, twin: Twin, captures: dict[str, tf.Tensor]) -> None:

@@ -16,6 +16,7 @@ _MOST_TOTAL = 0.4**2
 _OUTSTANDING_SHARE = 1 / 3
 _OUTSTANDING_FACTOR = 4
 _NEIGHBOURS_EACH_WAY = 4
+_LEAST_SHARE = 0.03  # To spare a tensor with less would change nothing.
 
 
 def of_results(
@@ -49,6 +50,7 @@ def worst(harms: Mapping[Hashable, float]) -> set[Hashable]:
         after = values[index + 1 :][:_NEIGHBOURS_EACH_WAY]
         usual = statistics.median(before + after or [0])
         stands_out = values[index] >= min(_OUTSTANDING_SHARE * total, _OUTSTANDING_FACTOR * usual)
+        stands_out &= values[index] >= _LEAST_SHARE * total
         if total > (_HARMLESS_TOTAL if stands_out else _MOST_TOTAL):
             spared.add(keys[index])
             total -= values[index]
