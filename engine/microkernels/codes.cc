@@ -145,19 +145,12 @@ void Dequantise(const CodeSource& source, const Levels& levels, const Target& ta
 }
 
 // Row by row, since a row's last vector may run over the start of the next.
-void Widen(const CodeSource& source, const Levels& shared, const CodeTarget& target) {
+void Widen(const CodeSource& source, int16_t zero_point, const CodeTarget& target) {
   const CodeSource from = source;
-  const Levels levels = shared;
   const CodeTarget to = target;
-  const float* zero_points = levels.Row(kLevelZeroPoint);
-  const Ints common = TruncatedInts(Splat(*zero_points));
   for (int64_t row = 0; row < to.rows; ++row) {
-    ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-      Ints zero_point = common;
-      if (levels.quantisation.per_channel) zero_point = TruncatedInts(Load(zero_points + i, lanes));
-      const Ints codes = LoadBytes(from.data + row * from.stride + i);
-      StoreShorts(ShortsIn(to, row) + i, codes - zero_point);
-    });
+    for (int64_t i = 0; i < to.columns; i += 2 * kLanes)
+      WidenBytes(from.data + row * from.stride + i, zero_point, ShortsIn(to, row) + i);
   }
 }
 

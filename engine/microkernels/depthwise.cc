@@ -20,7 +20,7 @@ ZENTF_INLINE void WritePixels(const DepthwiseRow& row, int64_t x, int64_t channe
 template <int kPixels, typename Lanes>
 ZENTF_INLINE void WritePixels(const CodedDepthwiseRow& row, int64_t x, int64_t channel, Lanes lanes,
                               Vec (&sums)[kPixels][1]) {
-  WriteAffine(sums, row.to, x, channel, lanes);
+  WriteAffine(sums, *row.to, x, channel, lanes);
 }
 
 // The ways to read a vector of channels. Codes are multiplied as floats, which hold them exactly:

@@ -84,7 +84,6 @@ struct SymmetricProduct {
   // If set, they multiply the sums. With a stride, each segment has its own, and is its own sum.
   const float* row_scales = nullptr;
   int64_t row_scales_stride = 0;
-  Destination to;
   const void* upcoming = nullptr;  // As in PanelProduct.
   int64_t upcoming_bytes = 0;
 };
@@ -93,8 +92,10 @@ struct SymmetricKernels {
   // Without VNNI, each two neighbouring products of bytes are added in 16 bits. That is exact
   // while the two weights sum to at most kMostPairOfWeights either way.
   bool adds_pairs;
-  void (*multiply_bytes)(const SymmetricProduct& product);
-  void (*multiply_shorts)(const SymmetricProduct& product);
+  // The panel starts at that column of the destination.
+  using Multiply = void(const SymmetricProduct& product, const Destination& to, int64_t column);
+  Multiply* multiply_bytes;
+  Multiply* multiply_shorts;
 };
 
 inline constexpr int kMostPairOfWeights = INT16_MAX / UINT8_MAX;
@@ -162,7 +163,7 @@ struct CodeKernels {
   bool (*quantise)(const Source& from, const Levels& levels, const CodeTarget& to);
   void (*dequantise)(const CodeSource& from, const Levels& levels, const Target& to);
   // Writes code - zero point as shorts.
-  void (*widen)(const CodeSource& from, const Levels& levels, const CodeTarget& to);
+  void (*widen)(const CodeSource& from, int16_t zero_point, const CodeTarget& to);
 
   // With levels that follow from the values. `balance` multiplies each column first.
   Span (*span)(const Source& from, int64_t rows, int64_t columns, const float* balance);
@@ -186,7 +187,7 @@ struct CodeKernels {
 // As DepthwiseRow, for an input of codes. Its scales are part of the affine map.
 struct CodedDepthwiseRow : DepthwiseWindows<uint8_t> {
   const float* zero_points = nullptr;  // For each channel, and padded. Null if all are 0.
-  Destination to;
+  const Destination* to = nullptr;
 };
 
 }  // namespace zentf::microkernels

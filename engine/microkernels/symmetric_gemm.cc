@@ -36,31 +36,33 @@ ZENTF_INLINE void StartSums(const SymmetricProduct& p, int64_t row, Ints (&sums)
     if (p.corrections != nullptr) std::memcpy(&start, p.corrections + v * kLanes, sizeof(start));
     ZENTF_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = start;
   }
-  if (p.zero_points == nullptr) return;
+  const int32_t* zero_points = p.zero_points;
+  if (zero_points == nullptr) return;
+  Advance(zero_points, row);
   ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
-    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] *= p.zero_points[row + r];
+    ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] *= zero_points[r];
   }
 }
 
 // The lines of floats that the tile will end on arrive while it computes. Codes take a quarter of
 // the lines, and the hardware fetches those in time.
 template <int kRows, int kVectors>
-ZENTF_INLINE void PrefetchFloats(const Destination& to, int64_t row) {
+ZENTF_INLINE void PrefetchFloats(const Destination& to, int64_t row, int64_t column) {
   if (!to.coded_output) {
-    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.out) + row * to.out_stride,
+    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.out) + row * to.out_stride + column,
                                   to.out_stride);
   }
   if (to.residual != nullptr && !to.coded_residual && to.residual != to.out) {
-    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.residual) + row * to.residual_stride,
+    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.residual) + row * to.residual_stride + column,
                                   to.residual_stride);
   }
 }
 
 // `earlier` is room for the total of the segments that had scales of their own.
 template <Dot kDot, int kRows, int kVectors>
-void SymmetricTile(const SymmetricProduct& p, int64_t row, Prefetcher& prefetcher, float (*earlier)[kPanelWidth]) {
+void SymmetricTile(const SymmetricProduct& p, const Destination& to, int64_t row, int64_t column, Prefetcher& prefetcher, float* earlier) {
   constexpr int64_t kWord = sizeof(int32_t);
-  PrefetchFloats<kRows, kVectors>(p.to, row);
+  PrefetchFloats<kRows, kVectors>(to, row, column);
   Ints sums[kRows][kVectors];
   StartSums(p, row, sums);
   const float* scales = p.row_scales;
@@ -86,11 +88,14 @@ void SymmetricTile(const SymmetricProduct& p, int64_t row, Prefetcher& prefetche
     _Pragma("GCC unroll 1") for (; k < 0; k += kWord, b += b_stride) DotStep<kDot>(a, k, b, sums);
     if (s + 1 == p.segment_count) break;
     if (p.row_scales_stride == 0) continue;
+    const float* own = scales;
+    Advance(own, row);
+    RowWalker totals{earlier, int64_t{kPanelWidth}};
     ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+      float* const total = totals(r);
       ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) {
-        float* total = earlier[r] + v * kLanes;
-        const Vec scaled = ToFloats(sums[r][v]) * scales[row + r];
-        Store(total, s == 0 ? scaled : scaled + Load(total));
+        const Vec scaled = ToFloats(sums[r][v]) * own[r];
+        Store(total + v * kLanes, s == 0 ? scaled : scaled + Load(total + v * kLanes));
         sums[r][v] = Ints{};
       }
     }
@@ -101,23 +106,24 @@ void SymmetricTile(const SymmetricProduct& p, int64_t row, Prefetcher& prefetche
   Vec tile[kRows][kVectors];
   ForTile(tile, [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA { value = ToFloats(sums[r][v]); });
   if (scales != nullptr) {
-    ForTile(tile, [&](Vec& value, int r, int) ZENTF_INLINE_LAMBDA { value *= scales[row + r]; });
+    const float* own = scales;
+    Advance(own, row);
+    ForTile(tile, [&](Vec& value, int r, int) ZENTF_INLINE_LAMBDA { value *= own[r]; });
   }
   if (scales != p.row_scales) {
     ForTile(tile, [&](Vec& value, int r, int v)
-                      ZENTF_INLINE_LAMBDA { value += Load(earlier[r] + v * kLanes); });
+                      ZENTF_INLINE_LAMBDA { value += Load(earlier + r * kPanelWidth + v * kLanes); });
   }
-  // A copy cannot alias the stores. Without mask registers, a Part is worth avoiding.
-  const Destination to = p.to;
+  // Without mask registers, a Part is worth avoiding.
   const auto last = static_cast<int>(p.columns - (kVectors - 1) * kLanes);
-  if (kRegisters < 32 && last == kLanes) return WriteAffine(tile, to, row, 0, Whole());
-  WriteAffine(tile, to, row, 0, Part(last));
+  if (kRegisters < 32 && last == kLanes) return WriteAffine(tile, to, row, column, Whole());
+  WriteAffine(tile, to, row, column, Part(last));
 }
 
 template <Dot kDot, int kVectors = kPanelVectors>
-void MultiplySymmetric(const SymmetricProduct& p) {
+void MultiplySymmetric(const SymmetricProduct& p, const Destination& to, int64_t column) {
   if constexpr (kVectors > 1) {
-    if (p.columns <= (kVectors - 1) * kLanes) return MultiplySymmetric<kDot, kVectors - 1>(p);
+    if (p.columns <= (kVectors - 1) * kLanes) return MultiplySymmetric<kDot, kVectors - 1>(p, to, column);
   }
   static constexpr decltype(&SymmetricTile<kDot, 1, kVectors>) kByHeight[kSymmetricTileRows] = {
       SymmetricTile<kDot, 1, kVectors>, SymmetricTile<kDot, 2, kVectors>,
@@ -131,10 +137,10 @@ void MultiplySymmetric(const SymmetricProduct& p) {
     turns *= (p.rows + kSymmetricTileRows - 1) / kSymmetricTileRows;
     prefetcher = Prefetcher::Over(p.upcoming, p.upcoming_bytes, turns, kVectors);
   }
-  alignas(64) float earlier[kSymmetricTileRows][kPanelWidth];
+  alignas(64) float earlier[kSymmetricTileRows * kPanelWidth];
   for (int64_t row = 0; row < p.rows;) {
     const int64_t height = TileHeight(p.rows - row, kSymmetricTileRows);
-    kByHeight[height - 1](p, row, prefetcher, earlier);
+    kByHeight[height - 1](p, to, row, column, prefetcher, earlier);
     row += height;
   }
 }

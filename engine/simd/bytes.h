@@ -38,6 +38,11 @@ template <int kVectors>
   for (int i = 0; i < kLanes; ++i) to[i] = static_cast<int16_t>(values[i]);
 }
 
+// 2 * kLanes bytes, each less `zero_point`.
+[[gnu::noinline]] inline void WidenBytes(const uint8_t* from, int16_t zero_point, int16_t* to) {
+  for (int i = 0; i < 2 * kLanes; ++i) to[i] = static_cast<int16_t>(from[i] - zero_point);
+}
+
 #elif defined(ZENTF_ISA_AVX2)
 
 ZENTF_INLINE Ints NearestInts(Vec values) {
@@ -75,6 +80,11 @@ ZENTF_INLINE void StoreShorts(int16_t* to, Ints values) {
       _mm_packs_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
 }
 
+ZENTF_INLINE void WidenBytes(const uint8_t* from, int16_t zero_point, int16_t* to) {
+  const __m256i wide = _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_sub_epi16(wide, _mm256_set1_epi16(zero_point)));
+}
+
 #else
 
 ZENTF_INLINE Ints NearestInts(Vec values) {
@@ -105,6 +115,11 @@ ZENTF_INLINE void StoreBytes(uint8_t* to, const Ints (&values)[kVectors], int co
 ZENTF_INLINE void StoreShorts(int16_t* to, Ints values) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
                       _mm512_cvtepi32_epi16(reinterpret_cast<__m512i>(values)));
+}
+
+ZENTF_INLINE void WidenBytes(const uint8_t* from, int16_t zero_point, int16_t* to) {
+  const __m512i wide = _mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  _mm512_storeu_si512(to, _mm512_sub_epi16(wide, _mm512_set1_epi16(zero_point)));
 }
 
 #endif

@@ -1,4 +1,5 @@
 #include "engine/compute/integers/affine_output.h"
+#include <optional>
 
 namespace zentf::compute {
 
@@ -38,8 +39,9 @@ void AffineOutput::Write(int64_t row, int64_t column, const microkernels::Target
                          FunctionRef<void(const microkernels::Destination&)> kernel) const {
   const Range pixels = {row, row + floats.rows}, channels = {column, column + floats.columns};
   const bool is_direct = route_ == Route::kDirect;
-  const Scratch memory(is_direct ? 0 : floats.rows * floats.columns);
-  const microkernels::Target staged = {memory.data(), floats.columns, floats.rows, floats.columns};
+  std::optional<Scratch> memory;
+  if (!is_direct) memory.emplace(floats.rows * floats.columns);
+  const microkernels::Target staged = {memory ? memory->data() : nullptr, floats.columns, floats.rows, floats.columns};
   microkernels::Destination to = {.affine = affine_.data() + column - columns_.begin,
                                   .affine_stride = stride_,
                                   .has_low = folded_.has_low,
@@ -72,15 +74,6 @@ void AffineOutput::Write(int64_t row, int64_t column, const microkernels::Target
   }
   if (ends_.output != nullptr)
     Quantise({staged.data, staged.stride}, *ends_.output, pixels, channels);
-}
-
-microkernels::Destination ColumnsOn(microkernels::Destination to, int64_t columns) {
-  const auto bytes = [&](bool coded) { return coded ? columns : columns * int64_t{sizeof(float)}; };
-  to.affine += columns;
-  to.out = static_cast<char*>(to.out) + bytes(to.coded_output);
-  if (to.residual != nullptr)
-    to.residual = static_cast<const char*>(to.residual) + bytes(to.coded_residual);
-  return to;
 }
 
 }  // namespace zentf::compute

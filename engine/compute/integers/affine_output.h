@@ -46,7 +46,4 @@ class AffineOutput {
   microkernels::Folded folded_;
 };
 
-// The same place some columns further on.
-microkernels::Destination ColumnsOn(microkernels::Destination to, int64_t columns);
-
 }  // namespace zentf::compute

@@ -30,7 +30,7 @@ void ConvolveCodesDepthwise(const Context& context, const Convolution& conv, con
       float* floats = ends.output == nullptr ? output + first * channels : nullptr;
       affine.Write(first, 0, {floats, channels, pixels.size(), channels},
                    [&](const microkernels::Destination& to) {
-                     kernels.coded_depthwise({windows, shifts ? zero_points.data() : nullptr, to});
+                     kernels.coded_depthwise({windows, shifts ? zero_points.data() : nullptr, &to});
                    });
     });
   });

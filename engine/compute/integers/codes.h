@@ -21,6 +21,12 @@ struct Codes {
             some_channels.size()};
   }
 
+  // Writes some pixels as shorts, less the zero point. They must have only one range.
+  void Widen(int64_t first_pixel, const microkernels::CodeTarget& to) const {
+    const auto zero_point = static_cast<int16_t>(*levels.Row(kLevelZeroPoint));
+    microkernels::ActiveKernels().codes.widen(From(first_pixel), zero_point, to);
+  }
+
   // One pixel that stands for zeros.
   void WriteZeros(uint8_t* to) const;
 };

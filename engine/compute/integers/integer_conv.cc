@@ -233,14 +233,8 @@ void ConvolveCodes(const Context& context, const Convolution& conv, const Packed
     return MultiplyPatches(context, conv, filter, {input.data, &patches}, ends, output);
   }
   const auto write_row = [&](int64_t row, int64_t pixels, uint8_t* to) {
-    const microkernels::CodeSource from = input.From(row * g.x.input);
-    if (!shorts) {
-      std::memcpy(to, from.data, pixels * channels);
-    } else if (input.levels.quantisation.per_channel) {
-      ActiveKernels().codes.widen(from, input.levels, {to, 2 * channels, pixels, channels});
-    } else {
-      ActiveKernels().codes.widen(from, input.levels, {to, 0, 1, pixels * channels});
-    }
+    if (shorts) return input.Widen(row * g.x.input, {to, 0, 1, pixels * channels});
+    std::memcpy(to, input.From(row * g.x.input).data, pixels * channels);
   };
   const auto write_zeros = [&](int64_t /*image*/, uint8_t* to) {
     shorts ? void(std::memset(to, 0, 2 * channels)) : input.WriteZeros(to);

@@ -27,7 +27,7 @@ class IntegerBlock {
         rows_(rows),
         coded_(gemm.RowsAs<CodedRows>()),
         // An odd number of cache lines keeps the rows of a copy out of each other's cache sets.
-        stride_((CeilDiv(b_.layout.word_rows * 4 + microkernels::kCodeSlack / 2, kCacheLine) | 1) *
+        stride_((CeilDiv(b_.layout.word_rows * 4 + microkernels::kCodeSlack, kCacheLine) | 1) *
                 kCacheLine),
         copy_(coded_ == nullptr || coded_->to_widen != nullptr ? rows.size() * stride_ : 0),
         offsets_(rows.size()),
@@ -47,8 +47,8 @@ class IntegerBlock {
     product_.b_stride = b_.row_stride;
   }
 
-  // All that concerns A. `corrections` is that of column 0.
-  const microkernels::SymmetricProduct& product() const { return product_; }
+  // All that concerns A is filled in. `corrections` is that of column 0.
+  microkernels::SymmetricProduct& product() { return product_; }
 
   // Counted from the block's first. Their sums are 0.
   std::span<const int64_t> odd_rows() const { return odd_rows_; }
@@ -128,8 +128,7 @@ class IntegerBlock {
   }
 
   void Widen() {
-    const Codes& codes = *coded_->to_widen;
-    ActiveKernels().codes.widen(codes.From(rows_.begin), codes.levels, UseCopy());
+    coded_->to_widen->Widen(rows_.begin, UseCopy());
     segments_.push_back({0, b_.layout.word_rows});
   }
 
@@ -219,12 +218,13 @@ class OddResults {
   const Scratch results_;
 };
 
-void MultiplyStrips(const Gemm& gemm, const IntegerBlock& block, Range rows, Range panels,
+void MultiplyStrips(const Gemm& gemm, IntegerBlock& block, Range rows, Range panels,
                     const AffineOutput& output) {
   const PackedMatrix& b = *gemm.b;
   const microkernels::SymmetricKernels& kernels = ActiveKernels().symmetric;
   const auto multiply = HasShorts(b) ? kernels.multiply_shorts : kernels.multiply_bytes;
-  microkernels::SymmetricProduct product = block.product();
+  // No copy: its wide loads would wait for the stores that have just filled it in.
+  microkernels::SymmetricProduct& product = block.product();
   const int32_t* const corrections = product.corrections;
   product.upcoming_bytes = IsSmall(b) ? 0 : b.panel_stride * 4;
   const int64_t at_once = CeilDiv(kColumnsInStrip, b.panel_width);
@@ -237,11 +237,10 @@ void MultiplyStrips(const Gemm& gemm, const IntegerBlock& block, Range rows, Ran
         product.columns = own.size();
         product.b = b.layout.words + panel * b.panel_stride;
         product.corrections = corrections != nullptr ? corrections + own.begin : nullptr;
-        product.to = ColumnsOn(to, own.begin - columns.begin);
         // A guess: after the last panel come the next rows, which start at the first again.
         const bool goes_on = panel + 1 < (rows.end < gemm.a.rows ? panels.end : b.panels());
         product.upcoming = b.layout.words + (goes_on ? panel + 1 : panels.begin) * b.panel_stride;
-        multiply(product);
+        multiply(product, to, own.begin - columns.begin);
       }
     };
     float* const c = gemm.c != nullptr ? gemm.c + rows.begin * gemm.c_stride + columns.begin : nullptr;
@@ -262,7 +261,7 @@ void MultiplySymmetric(const Gemm& gemm, Range rows, Range panels) {
   const int64_t height = RoundUp(CeilDiv(rows.size(), blocks), kSymmetricTileRows);
   for (int64_t row = rows.begin; row < rows.end; row += height) {
     const Range some = {row, std::min(rows.end, row + height)};
-    const IntegerBlock block(gemm, some);
+    IntegerBlock block(gemm, some);
     std::optional<OddResults> odd;
     if (!block.odd_rows().empty()) odd.emplace(gemm, row, block.odd_rows(), columns);
     if (std::ssize(block.odd_rows()) < some.size())
@@ -273,9 +272,11 @@ void MultiplySymmetric(const Gemm& gemm, Range rows, Range panels) {
 
 int64_t SymmetricBlockRows(const PackedMatrix& b) {
   constexpr int64_t kLeast = 8 * kSymmetricTileRows;
-  // Short blocks keep A in L1 and write C almost in order.
-  if (IsSmall(b)) return kLeast;
-  return std::clamp(GetCpu().l2_bytes / 2 / (b.layout.word_rows * 4), kLeast, kMostBlockRows);
+  // With small weights, short blocks keep A in L1 and write C almost in order.
+  const int64_t row_bytes = b.layout.word_rows * 4;
+  const int64_t fitting = IsSmall(b) ? GetCpu().l1_bytes / 2 / (row_bytes + b.columns)
+                                     : GetCpu().l2_bytes / 2 / row_bytes;
+  return std::clamp(fitting, kLeast, kMostBlockRows);
 }
 
 double QuantisingCycles(WeightFormat format, int64_t count) {
