@@ -94,7 +94,7 @@ def main() -> None:
         first = first or (logs, value)
         divergence = np.mean([np.exp(p) @ (p - q) for p, q in zip(first[0], logs, strict=True)])
         print(
-            f"{mode:12} perplexity {value:8.3f}  {value / first[1] - 1:+.2%}  KL {divergence:.4f}",
+            f"{mode:12} perplexity {value:8.3f}  {value / first[1] - 1:+.2%}  KL {divergence:.2g}",
             flush=True,
         )
 

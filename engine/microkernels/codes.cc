@@ -209,56 +209,45 @@ Folded Fold(const AffineParts& shared, float* affine, int64_t stride) {
 }
 
 // Two chains of each kind halve the wait for a short row.
-ZENTF_INLINE Span SpanOf(const Source& from, int64_t rows, int64_t columns, const float* balance) {
+ZENTF_INLINE Span SpanOf(const float* values, int64_t count) {
   Vec lows[2] = {}, highs[2] = {}, poisons[2] = {};
-  for (int64_t row = 0; row < rows; ++row) {
-    const float* values = from.data + row * from.stride;
-    const auto take = [&](int chain, int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-      const Vec value = Load(values + i, lanes) * Load(balance + i, lanes);
-      lows[chain] = Min(value, lows[chain]);
-      highs[chain] = Max(value, highs[chain]);
-      poisons[chain] = MulAdd(value, Vec{}, poisons[chain]);
-    };
-    int64_t done = 0;
-    for (; done + 2 * kLanes <= columns; done += 2 * kLanes) {
-      take(0, done, Whole());
-      take(1, done + kLanes, Whole());
-    }
-    ForEachVector(columns - done, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA { take(0, done + i, lanes); });
+  const auto take = [&](int chain, Vec value) ZENTF_INLINE_LAMBDA {
+    lows[chain] = Min(value, lows[chain]);
+    highs[chain] = Max(value, highs[chain]);
+    poisons[chain] = MulAdd(value, Vec{}, poisons[chain]);
+  };
+  int64_t done = 0;
+  for (; done + 2 * kLanes <= count; done += 2 * kLanes) {
+    take(0, Load(values + done));
+    take(1, Load(values + done + kLanes));
   }
+  ForEachVector(count - done, [&](int64_t i, auto lanes)
+                                  ZENTF_INLINE_LAMBDA { take(0, Load(values + done + i, lanes)); });
   if (BitsFor(poisons[0] + poisons[1] != 0) != 0) return {__builtin_nanf(""), __builtin_nanf("")};
   // After a ReLU there is no negative value, which saves a reduction.
   const Vec low = Min(lows[0], lows[1]);
   return {BitsFor(low < 0) != 0 ? -LargestLane(-low) : 0, LargestLane(Max(highs[0], highs[1]))};
 }
 
-ZENTF_INLINE void RowToBytes(const float* values, int64_t count, const float* balance, const OwnLevels& levels,
+ZENTF_INLINE void ToBytes(const float* values, int64_t count, const OwnLevels& levels,
                           uint8_t* out) {
   const Vec factor = Splat(levels.factor), zero_point = Splat(static_cast<float>(levels.zero_point));
-  const auto codes = [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    return NearestInts(MulAdd(Load(values + i, lanes) * Load(balance + i, lanes), factor, zero_point));
+  const auto codes = [&](Vec value) ZENTF_INLINE_LAMBDA {
+    return NearestInts(MulAdd(value, factor, zero_point));
   };
   int64_t done = 0;
   for (; done + kPanelWidth <= count; done += kPanelWidth) {
     Ints some[kPanelVectors];
     ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) some[v] =
-        codes(done + v * kLanes, Whole());
+        codes(Load(values + done + v * kLanes));
     StoreBytes(out + done, some, kPanelWidth);
   }
   ForEachVector(count - done, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    StoreBytes(out + done + i, {codes(done + i, lanes)}, kLanes);
+    StoreBytes(out + done + i, {codes(Load(values + done + i, lanes))}, kLanes);
   });
 }
 
-void ToBytes(const Source& source, const float* balance, const OwnLevels& shared, const CodeTarget& target) {
-  const Source from = source;
-  const OwnLevels levels = shared;
-  const CodeTarget to = target;
-  for (int64_t row = 0; row < to.rows; ++row)
-    RowToBytes(from.data + row * from.stride, to.columns, balance, levels, to.data + row * to.stride);
-}
-
-void RowsToBytes(const Source& source, const float* balance, const CodeTarget& target, float* scales,
+void RowsToBytes(const Source& source, const CodeTarget& target, float* scales,
                  int32_t* zero_points) {
   const Source from = source;
   const CodeTarget to = target;
@@ -268,9 +257,9 @@ void RowsToBytes(const Source& source, const float* balance, const CodeTarget& t
     const int64_t count = to.rows - first < kRowsAtOnce ? to.rows - first : kRowsAtOnce;
     OwnLevels levels[kRowsAtOnce];
     for (int64_t i = 0; i < count; ++i)
-      levels[i] = LevelsOver(SpanOf({from.data + (first + i) * from.stride}, 1, to.columns, balance));
+      levels[i] = LevelsOver(SpanOf(from.data + (first + i) * from.stride, to.columns));
     for (int64_t i = 0, row = first; i < count; ++i, ++row) {
-      RowToBytes(from.data + row * from.stride, to.columns, balance, levels[i], to.data + row * to.stride);
+      ToBytes(from.data + row * from.stride, to.columns, levels[i], to.data + row * to.stride);
       scales[row] = levels[i].scale;
       zero_points[row] = levels[i].zero_point;
     }

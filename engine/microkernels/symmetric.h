@@ -166,8 +166,8 @@ struct CodeKernels {
   void (*widen)(const CodeSource& from, int16_t zero_point, const CodeTarget& to);
 
   // With levels that follow from the values. `balance` multiplies each column first.
-  Span (*span)(const Source& from, int64_t rows, int64_t columns, const float* balance);
-  void (*to_bytes)(const Source& from, const float* balance, const OwnLevels& levels, const CodeTarget& to);
+  Span (*span)(const float* values, int64_t count);
+  void (*to_bytes)(const float* values, int64_t count, const OwnLevels& levels, uint8_t* out);
   // Writes each row's square norm, and gives the greatest magnitude of all.
   float (*square_norms)(const Source& from, int64_t rows, int64_t columns, const float* balance,
                         float* out);
@@ -175,7 +175,7 @@ struct CodeKernels {
   int64_t (*to_shorts)(const Source& from, const float* balance, float factor, const CodeTarget& to);
 
   // The same with levels for each row. A row that integers cannot stand for has the scale NaN.
-  void (*rows_to_bytes)(const Source& from, const float* balance, const CodeTarget& to, float* scales,
+  void (*rows_to_bytes)(const Source& from, const CodeTarget& to, float* scales,
                         int32_t* zero_points);
   void (*rows_to_shorts)(const Source& from, const float* balance, const CodeTarget& to,
                          float* scales);

@@ -90,12 +90,12 @@ void MultiplyPatches(const Context& context, const Convolution& conv, const Pack
 }
 
 // Those of each image, as bytes. The scale is NaN for one that they cannot stand for.
-std::vector<OwnLevels> MeasureSpans(const Context& context, const Geometry& g, const float* balance, const float* input) {
+std::vector<OwnLevels> MeasureSpans(const Context& context, const Geometry& g, const float* input) {
   std::vector<microkernels::Span> of_rows(g.images * g.y.input);
   const double cycles = 0.15 * static_cast<double>(g.input_row());
   context.ParallelRanges(std::ssize(of_rows), cycles, [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row)
-      of_rows[row] = ActiveKernels().codes.span({input + row * g.input_row(), g.input_channels}, g.x.input, g.input_channels, balance);
+      of_rows[row] = ActiveKernels().codes.span(input + row * g.input_row(), g.input_row());
   });
   std::vector<OwnLevels> levels;
   for (int64_t image = 0; image < g.images; ++image) {
@@ -165,12 +165,12 @@ void ConvolveFloats(const Context& context, const Convolution& conv, const Packe
   const int64_t channels = g.input_channels, value_bytes = BytesOfValue(filter);
   const bool shorts = value_bytes == 2;
   std::vector<OwnLevels> levels =
-      (shorts ? MeasureNorms : MeasureSpans)(context, g, Balance(filter), input);
+      shorts ? MeasureNorms(context, g, Balance(filter), input) : MeasureSpans(context, g, input);
   std::vector<int64_t> imprecise(g.images * g.y.input);
   const auto write_row = [&](int64_t row, int64_t pixels, uint8_t* to) {
     const float* from = input + row * g.input_row();
     const OwnLevels& own = levels[row / g.y.input];
-    if (!shorts) return ActiveKernels().codes.to_bytes({from, channels}, Balance(filter), own, {to, channels, pixels, channels});
+    if (!shorts) return ActiveKernels().codes.to_bytes(from, pixels * channels, own, to);
     imprecise[row] = ActiveKernels().codes.to_shorts({from, channels}, Balance(filter), own.factor,
                                                      {to, 2 * channels, pixels, channels});
   };

@@ -103,7 +103,7 @@ class IntegerBlock {
     uint8_t* const to = copy.data + some.begin * stride_;
     float* scales = scales_.data() + some.begin;
     if (!HasShorts(b_)) {
-      return kernels.rows_to_bytes(floats, Balance(b_), {to, stride_, some.size(), b_.depth}, scales,
+      return kernels.rows_to_bytes(floats, {to, stride_, some.size(), b_.depth}, scales,
                                    zero_points_.data() + some.begin);
     }
     const int64_t depth = 2 * b_.layout.group_rows;

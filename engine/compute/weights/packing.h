@@ -64,7 +64,8 @@ struct PanelLayout {
   // Of a matrix that is not read in place.
   int64_t word_bytes() const { return panels() * panel_stride * 4; }
   int64_t scale_bytes() const {
-    if (IsSymmetric(format)) return (2 * padded_columns() + depth) * 4;
+    if (IsSymmetric(format))
+      return (2 * padded_columns() + (format == WeightFormat::kSymmetric16 ? depth : 0)) * 4;
     if (!IsInteger(format) || layout.word_rows == 0) return 0;
     return panels() * (layout.word_rows / layout.group_rows) * floats_for_group() * 4;
   }

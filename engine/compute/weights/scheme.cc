@@ -61,9 +61,14 @@ double SpeedUpOf(WeightFormat format) {
 std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLayer& row) {
   constexpr double kLeastGain = 1.1;  // Less is not worth any accuracy.
   constexpr double kCyclesToScaleVector = 1;
+  // Such a layer spends its time on writing floats, so bytes would gain little over shorts. And its
+  // few terms average out few errors.
+  constexpr int64_t kMostDepthOfThinLayer = 64;
   if (!asked.shorts && (!asked.integers || asked.calibrated || row.depth > kMostSymmetricDepth))
     return std::nullopt;
-  const WeightFormat format = asked.shorts ? WeightFormat::kSymmetric16 : WeightFormat::kSymmetric8;
+  const WeightFormat format = asked.shorts || row.depth <= kMostDepthOfThinLayer
+                                  ? WeightFormat::kSymmetric16
+                                  : WeightFormat::kSymmetric8;
   const double cycles =
       ProductCycles(kManyRows, row.depth, row.columns) / kManyRows / SpeedUpOf(format) +
       QuantisingCycles(format, row.new_inputs) +

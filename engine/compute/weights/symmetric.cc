@@ -323,16 +323,20 @@ SymmetricSource AsDenseLayer(const Matrix& weights, WeightFormat format) {
 
 std::optional<PackedMatrix> PackSymmetric(const Context& context, const SymmetricSource& source,
                                           WeightFormat format) {
-  const bool bytes = format == WeightFormat::kSymmetric8;
-  std::vector<float> sizes = source.input == nullptr ? ChannelSizes(source) : std::vector<float>();
-  if (bytes) for (float& size : sizes) size = size == 0 ? 0 : std::pow(size, (float)atof(getenv("BAL") ? getenv("BAL") : "0.5"));
-  const std::vector<float> factors = ForRows(source, [&](int64_t channel) {
-    if (source.input != nullptr) return source.input->At(kLevelScale, channel);
-    return sizes[channel] != 0 ? 1 / sizes[channel] : 0;
-  });
+  if (format == WeightFormat::kSymmetric8) {
+    const std::vector<float> factors = ForRows(source, [&](int64_t channel) {
+      return source.input != nullptr ? source.input->At(kLevelScale, channel) : 1;
+    });
+    return PackRounded(context, source, format, {}, [&](QuadOfColumns& quad, int64_t /*column*/) {
+      quad.MultiplyRows(factors);
+      return std::optional(quad.RoundToBytes());
+    });
+  }
+  const std::vector<float> sizes = ChannelSizes(source);
+  const std::vector<float> factors =
+      ForRows(source, [&](int64_t channel) { return sizes[channel] != 0 ? 1 / sizes[channel] : 0; });
   return PackRounded(context, source, format, sizes, [&](QuadOfColumns& quad, int64_t /*column*/) {
     quad.MultiplyRows(factors);
-    if (bytes) return std::optional(quad.RoundToBytes());
     const Quad scales = quad.RoundToShorts();
     return quad.AnyIsSparse(factors) ? std::nullopt : std::optional(scales);
   });

@@ -3,10 +3,11 @@
 // Bytes are the weights over 1/127 of their column's largest. Shorts are scaled by the column's
 // Euclidean norm instead, so that no sum can overflow, and keep about 12 bits of a typical weight.
 //
-// An input's row has one scale, so a huge feature would drown out the others even if its weights
-// were tiny. Unless the input has given levels, the depth is therefore balanced first:
+// The error of shorts follows the norm of an input's row and not each value, so a huge feature
+// would drown out the others even if its weights were tiny. The depth is therefore balanced first:
 // if a row of weights is 1,000 times smaller than the rest, it is stored 1,000 times larger, and
-// its feature is divided by 1,000 before it is quantised.
+// its feature is divided by 1,000 before it is quantised. Bytes have no bits to spare for that: it
+// doubles the error of a ResNet, whose faint channels have faint weights.
 #pragma once
 
 #include <optional>
@@ -44,7 +45,7 @@ inline const float* SymmetricScales(const PackedMatrix& b) { return b.layout.sca
 inline const int32_t* Corrections(const PackedMatrix& b) {
   return reinterpret_cast<const int32_t*>(b.layout.scales + b.padded_columns());
 }
-// What each channel of an input of floats is multiplied by.
+// Of shorts: what each channel of an input of floats is multiplied by.
 inline const float* Balance(const PackedMatrix& b) {
   return b.layout.scales + 2 * b.padded_columns();
 }
