@@ -30,9 +30,12 @@ SUITES = {
     "text": "hf_minilm:1 hf_distilbert:1 hf_bert:1 hf_roberta:1 hf_distilgpt2:1 lstm:1 lstm:32",
     "shipped": "video:1 unet_3d:1 denoiser:1 retrieval:32",
     "bfloat16": "resnet50_bf16:1 bert_base_bf16:1",
-    "quantised": "encoder:1 encoder_f16:1 encoder_int8:1 encoder_int4:1",
+    "quantised": "encoder:1 encoder_f16:1 encoder_int8:1 encoder_int4:1 mobilenet_v2_qat:1",
 }
-PEERS = ("onnxruntime", "onnxruntime-int8", "onnxruntime-int4", "openvino", "openvino-bf16")
+PEERS = (
+    *("onnxruntime", "onnxruntime-int8", "onnxruntime-int4", "onnxruntime-calibrated"),
+    *("openvino", "openvino-bf16", "openvino-calibrated"),
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ ENGINES = {
     ),
     "zentf": Engine(),
     "zentf-compile": Engine("compile"),
+    "zentf-calibrated": Engine("calibrated"),
     "zentf-loaded": Engine("loaded"),
     **{f"zentf-{name}": Engine(env=env) for name, env in PRECISIONS.items()},
     **{f"zentf-compile-{name}": Engine("compile", env) for name, env in PRECISIONS.items()},

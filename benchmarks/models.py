@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
 from benchmarks.ranker import ranker
@@ -178,6 +179,40 @@ def encoder(quantisation: str | None = None) -> Built:
     return model, lambda rng, n: [rng.integers(0, 8000, (n, 64), dtype=np.int32)]
 
 
+def mobilenet_v2_qat() -> Built:
+    """MobileNetV2's convolutions, with the FakeQuant nodes of quantisation-aware training."""
+    quantization = tf.quantization
+
+    class Aware(layers.Layer):  # type: ignore[misc]
+        def __init__(self, shape: tuple[int, ...], stride: int, clamps: bool) -> None:
+            super().__init__()
+            self._stride, self._clamps = stride, clamps
+            self._is_depthwise = shape[-1] == 1
+            spread = (2 / np.prod(shape[: 2 if self._is_depthwise else 3])) ** 0.5
+            self._kernel = self.add_weight(shape, keras.initializers.RandomNormal(0, spread))
+
+        def call(self, x: tf.Tensor) -> tf.Tensor:
+            kernel = tf.convert_to_tensor(self._kernel)
+            top = tf.reduce_max(tf.abs(kernel), (0, 1, 2))
+            kernel = quantization.fake_quant_with_min_max_vars_per_channel(
+                kernel, -top, top, 8, True
+            )
+            convolve = tf.nn.depthwise_conv2d if self._is_depthwise else tf.nn.conv2d
+            x = convolve(x, kernel, [1, self._stride, self._stride, 1], "SAME")
+            x, low = (tf.nn.relu6(x), 0.0) if self._clamps else (x, -6.0)
+            return quantization.fake_quant_with_min_max_vars(x, low, 6.0)
+
+    x = image = keras.Input((224, 224, 3))
+    x = layers.Lambda(lambda x: quantization.fake_quant_with_min_max_vars(x, -4.0, 4.0))(x)
+    for layer in keras.applications.MobileNetV2(
+        weights=None, include_top=False, input_shape=(224, 224, 3)
+    ).layers:
+        if hasattr(layer, "kernel"):
+            x = Aware(tuple(layer.kernel.shape), layer.strides[0], "project" not in layer.name)(x)
+    model = keras.Model(image, layers.GlobalAveragePooling2D()(x))
+    return model, lambda rng, n: [rng.standard_normal((n, 224, 224, 3), np.float32)]
+
+
 def video() -> Built:
     """A 3-D classifier with batch norm and a residual block."""
     x = clip = keras.Input((12, 64, 64, 3))
@@ -279,6 +314,7 @@ MODELS: dict[str, Callable[[], Built]] = {
     "encoder_f16": mixed("float16", encoder),
     "encoder_int8": lambda: encoder("int8"),
     "encoder_int4": lambda: encoder("int4"),
+    "mobilenet_v2_qat": mobilenet_v2_qat,
     "resnet50_bf16": mixed("bfloat16", application("ResNet50")),
     "bert_base_bf16": mixed("bfloat16", bert_base),
 }

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,10 @@ def tensorflow(folder: Path, inputs: list[np.ndarray], xla: bool = False) -> Cal
     return lambda: (serve or model.serve)(*tensors).numpy()
 
 
-def compiled(folder: Path, inputs: list[np.ndarray]) -> Call:
+def compiled(folder: Path, inputs: list[np.ndarray], **options: Any) -> Call:
     import tensorflow as tf
 
-    serve = zentf.compile(tf.saved_model.load(str(folder / "saved_model")).serve)
+    serve = zentf.compile(tf.saved_model.load(str(folder / "saved_model")).serve, **options)
     return lambda: serve(*inputs)
 
 
@@ -101,23 +102,41 @@ def quantised_onnx_file(folder: Path, bits: int) -> str:
     return str(path)
 
 
-def onnxruntime(folder: Path, inputs: list[np.ndarray], bits: int = 32) -> Call:
+def calibrated_onnx_file(folder: Path, inputs: list[np.ndarray]) -> str:
+    """ONNX Runtime's static quantisation, with the ranges that these inputs give."""
+    import onnx
+    from onnxruntime import quantization
+
+    path = folder / "model_calibrated.onnx"
+    if not path.exists():
+        names = sorted(x.name for x in onnx.load(onnx_file(folder)).graph.input)
+        feeds = iter([dict(zip(names, inputs, strict=True))])
+        reader = types.SimpleNamespace(get_next=lambda: next(feeds, None))
+        prepared = folder / "model_prepared.onnx"
+        quantization.quant_pre_process(onnx_file(folder), prepared, skip_symbolic_shape=True)
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            prepared, path, reader, per_channel=True, activation_type=unsigned
+        )
+    return str(path)
+
+
+def onnxruntime(path: str, inputs: list[np.ndarray]) -> Call:
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    path = onnx_file(folder) if bits == 32 else quantised_onnx_file(folder, bits)
     session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
     feeds = dict(zip(sorted(x.name for x in session.get_inputs()), inputs, strict=True))
     return lambda: session.run(None, feeds)[0]
 
 
-def openvino(folder: Path, inputs: list[np.ndarray], precision: str = "f32") -> Call:
+def openvino(path: str, inputs: list[np.ndarray], precision: str = "f32") -> Call:
     import openvino as ov
 
     core = ov.Core()
-    model = core.read_model(onnx_file(folder))
+    model = core.read_model(path)
     feeds = dict(zip(sorted(x.any_name for x in model.inputs), inputs, strict=True))
     hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": precision}
     request = core.compile_model(model, "CPU", hints).create_infer_request()
@@ -128,12 +147,21 @@ RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
     "tensorflow": tensorflow,
     "xla": lambda folder, inputs: tensorflow(folder, inputs, xla=True),
     "compile": compiled,
+    "calibrated": lambda folder, inputs: compiled(
+        folder, inputs, activations="int8", calibration=[tuple(inputs)]
+    ),
     "loaded": loaded,
-    "onnxruntime": onnxruntime,
-    "onnxruntime-int8": lambda folder, inputs: onnxruntime(folder, inputs, 8),
-    "onnxruntime-int4": lambda folder, inputs: onnxruntime(folder, inputs, 4),
-    "openvino": openvino,
-    "openvino-bf16": lambda folder, inputs: openvino(folder, inputs, "bf16"),
+    "onnxruntime": lambda folder, inputs: onnxruntime(onnx_file(folder), inputs),
+    "onnxruntime-int8": lambda folder, inputs: onnxruntime(quantised_onnx_file(folder, 8), inputs),
+    "onnxruntime-int4": lambda folder, inputs: onnxruntime(quantised_onnx_file(folder, 4), inputs),
+    "onnxruntime-calibrated": lambda folder, inputs: onnxruntime(
+        calibrated_onnx_file(folder, inputs), inputs
+    ),
+    "openvino": lambda folder, inputs: openvino(onnx_file(folder), inputs),
+    "openvino-calibrated": lambda folder, inputs: openvino(
+        calibrated_onnx_file(folder, inputs), inputs
+    ),
+    "openvino-bf16": lambda folder, inputs: openvino(onnx_file(folder), inputs, "bf16"),
 }
 
 

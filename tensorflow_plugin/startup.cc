@@ -43,9 +43,9 @@ bool Decide() {
     obstacle = Obstacle();
     if (obstacle.empty()) tf_ops::RegisterRegion();
     if (obstacle.empty()) {
- tf_ops::RegisterOpenCall();
- tf_ops::RegisterWatchVariables();
-}
+      tf_ops::RegisterOpenCall();
+      tf_ops::RegisterWatchVariables();
+    }
     if (obstacle.empty()) tf_ops::RegisterSliceAssign();
     if (obstacle.empty() && Enabled(Feature::kWeightCache)) tf_ops::RegisterInPlaceKernels();
     if (obstacle.empty() && GetSettings().eager) tf_ops::RegisterEagerKernels();

@@ -66,8 +66,8 @@ inline constexpr std::string_view kActivationsNames[] = {"float32", "bf16", "int
 struct Precision {
   WeightFormat weights = WeightFormat::kFloat;  // For a large dense layer.
   bool bfloat16 = false;                        // Products may round their operands to it.
-  bool integers = false;  // Large dense layers and convolutions quantise their inputs to 8 bits.
-  bool shorts = false;  // They quantise both operands to 16 bits.
+  bool integers = false;    // Large dense layers and convolutions quantise their inputs to 8 bits.
+  bool shorts = false;      // They quantise both operands to 16 bits.
   bool calibrated = false;  // A convolution is in 8 bits only if its input has a given range.
   ZENTF_FIELDS(weights, bfloat16, integers, shorts, calibrated)
 

@@ -30,7 +30,7 @@ namespace zentf {
   X(Resize, "resize")            \
   X(Affinity, "affinity")        \
   X(Replay, "replay")            \
-  X(Queue, "queue") \
+  X(Queue, "queue")              \
   X(Codes, "codes")
 
 enum class Feature {

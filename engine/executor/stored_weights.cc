@@ -120,8 +120,9 @@ class StoredForms : public PackedForms::Store {
 
   PackedForms::Matrices Get(const Context& context, const PackedForms::Key& form,
                             FunctionRef<PackedForms::Matrices()> make) override {
-    const std::string key = StrCat(key_, " form ", static_cast<int>(form.layout), " ", form.parts,
-                                   " ", static_cast<int>(form.scheme.weights), " ", form.scheme.rotated);
+    const std::string key =
+        StrCat(key_, " form ", static_cast<int>(form.layout), " ", form.parts, " ",
+               static_cast<int>(form.scheme.weights), " ", form.scheme.rotated);
     std::shared_ptr<const Mapping> entry = cache_->Find(context, key);
     if (entry == nullptr) {
       PackedForms::Matrices made = make();

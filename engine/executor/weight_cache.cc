@@ -92,8 +92,8 @@ SharedDerived Derived::Fleeting(const Context& context, const Recipe& recipe, Ar
   return derived;
 }
 
-void Derived::Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources, bool kept,
- const StoredWeights* stored) {
+void Derived::Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
+                     bool kept, const StoredWeights* stored) {
   const auto derive = [&] {
     std::vector<Tensor> results(recipe.executable.outputs());
     recipe.executable.Run(context, Binding(), sources, results);

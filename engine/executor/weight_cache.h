@@ -30,7 +30,8 @@ class Derived {
   std::span<const Tensor> results() const { return results_; }
 
  private:
-  void Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources, bool kept, const StoredWeights* stored);
+  void Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
+              bool kept, const StoredWeights* stored);
 
   std::vector<std::shared_ptr<const HeldWeight>> sources_;
   std::vector<Tensor> results_;

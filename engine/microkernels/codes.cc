@@ -1,10 +1,10 @@
 // Turns floats into integers, and back.
 #include <cstring>
+#include <utility>
 
 #include "engine/microkernels/finish.h"
 #include "engine/microkernels/symmetric.h"
 #include "engine/simd/bytes.h"
-#include <utility>
 
 namespace zentf::ZENTF_ISA {
 namespace {
@@ -62,7 +62,8 @@ struct LevelVectors {
 // Calls body(levels, row, column, lanes) for each vector of a block. A few rows share the loads of
 // the levels.
 template <typename Body>
-ZENTF_INLINE void ForEachWithLevels(const Levels& shared, int64_t rows, int64_t columns, Body body) {
+ZENTF_INLINE void ForEachWithLevels(const Levels& shared, int64_t rows, int64_t columns,
+                                    Body body) {
   constexpr int64_t kRowsAtOnce = 8;
   const Levels levels = shared;  // A copy cannot alias the stores.
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
@@ -231,7 +232,8 @@ ZENTF_INLINE Span SpanOf(const float* values, int64_t count) {
 
 ZENTF_INLINE void ToBytes(const float* values, int64_t count, const OwnLevels& levels,
                           uint8_t* out) {
-  const Vec factor = Splat(levels.factor), zero_point = Splat(static_cast<float>(levels.zero_point));
+  const Vec factor = Splat(levels.factor),
+            zero_point = Splat(static_cast<float>(levels.zero_point));
   const auto codes = [&](Vec value) ZENTF_INLINE_LAMBDA {
     return NearestInts(MulAdd(value, factor, zero_point));
   };
@@ -302,17 +304,25 @@ float SquareNorms(const Source& from, int64_t rows, int64_t columns, const float
 // Gives whether enough of the values keep their precision.
 ZENTF_INLINE bool RowToShorts(const float* row, int64_t count, const float* balance, float factor,
                               int16_t* out) {
-  Ints nonzero = {}, precise = {};
+  const auto scaled = [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    return Load(row + i, lanes) * Load(balance + i, lanes) * factor;
+  };
+  Ints counts = {};
   ForEachVector(count, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const Vec value = Load(row + i, lanes) * Load(balance + i, lanes) * factor;
-    nonzero -= value != 0;
-    precise -= Abs(value) >= kPreciseShort;
+    const Vec value = scaled(i, lanes);
+    counts -= Abs(value) >= kPreciseShort;
     StoreShorts(out + i, NearestInts(value));
   });
-  return SumOfLanes(ToFloats(precise * kValuesForEachPrecise - nonzero))[0] >= 0;
+  const float most_nonzero = SumOfLanes(ToFloats(counts))[0] * kValuesForEachPrecise;
+  if (most_nonzero >= static_cast<float>(count)) return true;
+  counts = Ints{};
+  ForEachVector(
+      count, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA { counts -= scaled(i, lanes) != 0; });
+  return most_nonzero >= SumOfLanes(ToFloats(counts))[0];
 }
 
-int64_t ToShorts(const Source& source, const float* balance, float factor, const CodeTarget& target) {
+int64_t ToShorts(const Source& source, const float* balance, float factor,
+                 const CodeTarget& target) {
   const Source from = source;
   const CodeTarget to = target;
   int64_t imprecise = 0;

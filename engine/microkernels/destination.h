@@ -31,7 +31,8 @@ ZENTF_INLINE void WriteAffine(Vec (&tile)[kRows][kVectors], const Destination& t
     ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = of(kAffineResidualScale, v);
     const int64_t first = row * to.residual_stride + column;
     if (to.coded_residual) {
-      ForTileAt(tile, RowWalker{static_cast<const uint8_t*>(to.residual) + first, to.residual_stride},
+      ForTileAt(tile,
+                RowWalker{static_cast<const uint8_t*>(to.residual) + first, to.residual_stride},
                 [&](Vec& value, const uint8_t* at, int v) ZENTF_INLINE_LAMBDA {
                   Accumulate(value, ToFloats(LoadBytes(at + v * kLanes)), scales[v]);
                 });

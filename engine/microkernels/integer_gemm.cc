@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "engine/microkernels/finish.h"
+#include "engine/microkernels/prefetcher.h"
 #include "engine/microkernels/scales.h"
 #include "engine/simd/integers.h"
-#include "engine/microkernels/prefetcher.h"
 
 namespace zentf::ZENTF_ISA {
 namespace {

@@ -172,7 +172,8 @@ struct CodeKernels {
   float (*square_norms)(const Source& from, int64_t rows, int64_t columns, const float* balance,
                         float* out);
   // Gives the number of rows in which too few values keep their precision.
-  int64_t (*to_shorts)(const Source& from, const float* balance, float factor, const CodeTarget& to);
+  int64_t (*to_shorts)(const Source& from, const float* balance, float factor,
+                       const CodeTarget& to);
 
   // The same with levels for each row. A row that integers cannot stand for has the scale NaN.
   void (*rows_to_bytes)(const Source& from, const CodeTarget& to, float* scales,

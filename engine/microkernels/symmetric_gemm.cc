@@ -53,14 +53,16 @@ ZENTF_INLINE void PrefetchFloats(const Destination& to, int64_t row, int64_t col
                                   to.out_stride);
   }
   if (to.residual != nullptr && !to.coded_residual && to.residual != to.out) {
-    PrefetchTile<kRows, kVectors>(static_cast<const float*>(to.residual) + row * to.residual_stride + column,
-                                  to.residual_stride);
+    PrefetchTile<kRows, kVectors>(
+        static_cast<const float*>(to.residual) + row * to.residual_stride + column,
+        to.residual_stride);
   }
 }
 
 // `earlier` is room for the total of the segments that had scales of their own.
 template <Dot kDot, int kRows, int kVectors>
-void SymmetricTile(const SymmetricProduct& p, const Destination& to, int64_t row, int64_t column, Prefetcher& prefetcher, float* earlier) {
+void SymmetricTile(const SymmetricProduct& p, const Destination& to, int64_t row, int64_t column,
+                   Prefetcher& prefetcher, float* earlier) {
   constexpr int64_t kWord = sizeof(int32_t);
   PrefetchFloats<kRows, kVectors>(to, row, column);
   Ints sums[kRows][kVectors];
@@ -104,15 +106,17 @@ void SymmetricTile(const SymmetricProduct& p, const Destination& to, int64_t row
   prefetcher.next = upcoming;
 
   Vec tile[kRows][kVectors];
-  ForTile(tile, [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA { value = ToFloats(sums[r][v]); });
+  ForTile(tile,
+          [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA { value = ToFloats(sums[r][v]); });
   if (scales != nullptr) {
     const float* own = scales;
     Advance(own, row);
     ForTile(tile, [&](Vec& value, int r, int) ZENTF_INLINE_LAMBDA { value *= own[r]; });
   }
   if (scales != p.row_scales) {
-    ForTile(tile, [&](Vec& value, int r, int v)
-                      ZENTF_INLINE_LAMBDA { value += Load(earlier + r * kPanelWidth + v * kLanes); });
+    ForTile(tile, [&](Vec& value, int r, int v) ZENTF_INLINE_LAMBDA {
+      value += Load(earlier + r * kPanelWidth + v * kLanes);
+    });
   }
   // Without mask registers, a Part is worth avoiding.
   const auto last = static_cast<int>(p.columns - (kVectors - 1) * kLanes);
@@ -123,7 +127,8 @@ void SymmetricTile(const SymmetricProduct& p, const Destination& to, int64_t row
 template <Dot kDot, int kVectors = kPanelVectors>
 void MultiplySymmetric(const SymmetricProduct& p, const Destination& to, int64_t column) {
   if constexpr (kVectors > 1) {
-    if (p.columns <= (kVectors - 1) * kLanes) return MultiplySymmetric<kDot, kVectors - 1>(p, to, column);
+    if (p.columns <= (kVectors - 1) * kLanes)
+      return MultiplySymmetric<kDot, kVectors - 1>(p, to, column);
   }
   static constexpr decltype(&SymmetricTile<kDot, 1, kVectors>) kByHeight[kSymmetricTileRows] = {
       SymmetricTile<kDot, 1, kVectors>, SymmetricTile<kDot, 2, kVectors>,

@@ -5,7 +5,7 @@ namespace zentf::ZENTF_ISA {
 namespace {
 
 constexpr Kernels KernelsWith(const IntegerKernels& integers, const SymmetricKernels& symmetric) {
-  return {kLanes,       kGemm,   kWeights,  integers, symmetric, kCodes, kPack,
+  return {kLanes,       kGemm,   kWeights,  integers,       symmetric, kCodes, kPack,
           kElementwise, kReduce, Depthwise, CodedDepthwise, kWinograd, kProbe};
 }
 

@@ -69,8 +69,10 @@ void QuantiseParts(Builder& builder, Node& concat, const OnLevels& whole) {
 }
 
 // The layer's filter as integers, or null if that is neither asked for nor exact.
-Value PackedFilter(Builder& builder, const schema::Conv& conv, Value filter, const OnLevels& image) {
-  const Dim depth = builder.symbols().Product(Shape{filter->dim(0), filter->dim(1), filter->dim(2)});
+Value PackedFilter(Builder& builder, const schema::Conv& conv, Value filter,
+                   const OnLevels& image) {
+  const Dim depth =
+      builder.symbols().Product(Shape{filter->dim(0), filter->dim(1), filter->dim(2)});
   if (!depth.is_constant() || depth.offset < 1 || depth.offset > kMostSymmetricDepth ||
       !filter->dim(3).is_constant() || filter->dim(3).offset < 1) {
     return {};
@@ -134,7 +136,8 @@ Value CodesFor(Builder& builder, Value image) {
   } else {
     builder.SetContext(maker.name, maker.scope);
     const Value unrounded = maker.inputs[0];
-    if (JoinsLastAxes(*unrounded.node) && SoleUser(unrounded) && unrounded.node->scope == maker.scope)
+    if (JoinsLastAxes(*unrounded.node) && SoleUser(unrounded) &&
+        unrounded.node->scope == maker.scope)
       QuantiseParts(builder, *unrounded.node, on);
     codes = builder.Add(quantise, {unrounded, on.levels});
   }
@@ -166,11 +169,13 @@ Value ConvolveRoundedProduct(Builder& builder, Node& node) {
     return {};
   }
   const std::optional<OnLevels> of_a = LevelsBehind(builder, a);
-  if (!of_a || of_a->quantisation.IsOptional() || of_a->quantisation.per_channel || !LevelsBehind(builder, b))
+  if (!of_a || of_a->quantisation.IsOptional() || of_a->quantisation.per_channel ||
+      !LevelsBehind(builder, b))
     return {};
   if (matmul->transpose_b) b = builder.Transpose(b, {1, 0});
   const Dim depth = b->dim(0);
-  if (!depth.is_constant() || depth.offset < 1 || !Same(a->dim(-1), depth) || !LevelsBehind(builder, b))
+  if (!depth.is_constant() || depth.offset < 1 || !Same(a->dim(-1), depth) ||
+      !LevelsBehind(builder, b))
     return {};
   const Dim rows = builder.symbols().Product(Shape(a->shape->begin(), a->shape->end() - 1));
   if (!rows.known) return {};
@@ -183,8 +188,9 @@ Value ConvolveRoundedProduct(Builder& builder, Node& node) {
 Value MultiplyCodes(Builder& builder, Node& node) {
   if (const auto* fake = As<schema::FakeQuant>(node)) {
     // Its layer then writes codes, whoever reads them.
-    if (!fake->quantisation.IsOptional() && node.scope == builder.top() && node.output()->rank() == 4 &&
-        LevelsBehind(builder, node.output()) && FollowsCodes(node.inputs[0])) {
+    if (!fake->quantisation.IsOptional() && node.scope == builder.top() &&
+        node.output()->rank() == 4 && LevelsBehind(builder, node.output()) &&
+        FollowsCodes(node.inputs[0])) {
       CodesFor(builder, node.output());
     }
     return {};
@@ -229,7 +235,8 @@ Value FuseQuantise(Builder& builder, Node& node) {
   const auto* quantise = As<schema::Quantise>(node);
   if (!quantise || !SoleUser(node.inputs[0])) return {};
   const Node& maker = *node.inputs[0].node;
-  if (!As<schema::Conv>(maker) || maker.inputs[0]->dtype != DType::kCodes || maker.scope != node.scope)
+  if (!As<schema::Conv>(maker) || maker.inputs[0]->dtype != DType::kCodes ||
+      maker.scope != node.scope)
     return {};
   schema::Conv conv = *As<schema::Conv>(maker);
   conv.quantises = true;

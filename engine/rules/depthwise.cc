@@ -13,8 +13,8 @@ Value ChainConvs(Builder& builder, Node& node) {
   std::vector<Node*> stages = {&node};
   Node* before = node.inputs[0].node;
   Node* after = SoleUser(node.output());
-  if (Is(*before, schema::Conv::Kind::kOrdinary) && reads_floats(*before) && SoleUser(node.inputs[0]) &&
-      before->scope == node.scope) {
+  if (Is(*before, schema::Conv::Kind::kOrdinary) && reads_floats(*before) &&
+      SoleUser(node.inputs[0]) && before->scope == node.scope) {
     stages.insert(stages.begin(), before);
   }
   if (after && IsPointwise(*after) && after->inputs[0] == node.output() &&

@@ -29,7 +29,8 @@ Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProduct
 Rule KeepCodes, BalanceVocabulary;
 
 // codes.cc
-Rule ConvolveRoundedProduct, RaiseFakeQuant, MultiplyCodes, DropOptionalRounding, FuseQuantise, ReadCodes;
+Rule ConvolveRoundedProduct, RaiseFakeQuant, MultiplyCodes, DropOptionalRounding, FuseQuantise,
+    ReadCodes;
 
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;

@@ -8,8 +8,8 @@
 
 #include "engine/base/small_vector.h"
 #include "engine/schema/products.h"
-#include "engine/schema/windows.h"
 #include "engine/schema/quantisation.h"
+#include "engine/schema/windows.h"
 
 namespace zentf::schema {
 
@@ -98,7 +98,7 @@ struct ConvOperands {
   T& image;  // Its first part, if it has several.
   LayerOperands<T> layer;
   std::span<T> more_parts;
-  std::span<T> prologue;  // Without its input 0, which is the image.
+  std::span<T> prologue;     // Without its input 0, which is the image.
   std::span<T> levels = {};  // Of the result, if that is codes.
 
   ListOf<T> List() const {

@@ -22,6 +22,7 @@
 #include "engine/schema/list.h"
 #include "engine/schema/packing.h"
 #include "engine/schema/products.h"
+#include "engine/schema/quantisation.h"
 #include "engine/schema/reductions.h"
 #include "engine/schema/resize.h"
 #include "engine/schema/sampling.h"
@@ -29,7 +30,6 @@
 #include "engine/schema/sparse.h"
 #include "engine/schema/volumes.h"
 #include "engine/schema/windows.h"
-#include "engine/schema/quantisation.h"
 
 namespace zentf::schema {
 

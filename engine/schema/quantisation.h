@@ -61,7 +61,8 @@ struct PackFilter {
 
   bool IsSound() const { return image.FitsBytes() && !(has_levels && image.per_channel); }
   Traits traits() const {
-    return {has_levels ? 3 : 2, 1, Work::kGlue, Reuse::kAcrossCalls, Fails::kOnValues, kPacksNothing};
+    return {has_levels ? 3 : 2, 1, Work::kGlue, Reuse::kAcrossCalls, Fails::kOnValues,
+            kPacksNothing};
   }
 };
 

@@ -60,8 +60,8 @@ void VerifyProgram(const Program& program, bool nested) {
            step.name, " has the wrong number of inputs or outputs");
     ExpectBelow(step.inputs, values, "it reads a value that does not exist");
     if (std::holds_alternative<Weights>(step.operation)) {
-      ExpectBelow(step.inputs, nested ? 0 : program.inputs, "its weights are not among its inputs");
-      Expect(!step.inputs.empty(), "its weights are made of nothing");
+      Expect(!nested, "its weights are not among its inputs");
+      ExpectBelow(step.inputs, program.inputs, "its weights are not among its inputs");
     }
     values += step.outputs;
     Expect(values < kMaxValues, "it has too many values");

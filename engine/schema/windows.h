@@ -7,8 +7,8 @@
 
 #include "engine/base/formula.h"
 #include "engine/base/precision.h"
-#include "engine/schema/traits.h"
 #include "engine/base/quantisation.h"
+#include "engine/schema/traits.h"
 
 namespace zentf::schema {
 
@@ -32,8 +32,8 @@ struct Window {
 };
 
 // Inputs: an NHWC image, and a filter laid out as for the TensorFlow op. It may be bfloat16.
-// operands.h has the places of the others. The image may be codes, and the filter is then packed for
-// them unless it is depthwise; see quantisation.h.
+// operands.h has the places of the others. The image may be codes, and the filter is then packed
+// for them unless it is depthwise; see quantisation.h.
 struct Conv {
   ZENTF_ENUM(Kind,
              kOrdinary,  // Conv2D. The channel counts imply the groups.
@@ -48,9 +48,12 @@ struct Conv {
   bool row_means = false;  // A second output has the mean over the width, as an axis of size 1.
   bool quantises = false;  // The result is codes, whose levels are the last input.
   Quantisation quantisation = {};
-  ZENTF_FIELDS(kind, window, precision, epilogue, parts, prologue, row_means, quantises, quantisation)
+  ZENTF_FIELDS(kind, window, precision, epilogue, parts, prologue, row_means, quantises,
+               quantisation)
 
-  bool IsSound() const { return parts >= 1 && (!quantises || (quantisation.FitsBytes() && !row_means)); }
+  bool IsSound() const {
+    return parts >= 1 && (!quantises || (quantisation.FitsBytes() && !row_means));
+  }
   Traits traits() const {
     return {1 + parts + EpilogueInputs(epilogue) + EpilogueInputs(prologue) + (quantises ? 1 : 0),
             row_means ? 2 : 1,
@@ -63,14 +66,16 @@ struct Conv {
 
 // An ordinary convolution, a depthwise one and another ordinary one, each reading only the one
 // before; the first or the last may be missing. Runs band by band where that keeps the tensors
-// between them in the cache. No stage has parts, a prologue or codes, and only the last may have row
-// means.
+// between them in the cache. No stage has parts, a prologue or codes, and only the last may have
+// row means.
 struct ConvChain {
   std::vector<Conv> stages;
   ZENTF_FIELDS(stages)
 
   bool IsSound() const {
-    const auto is_plain = [](const Conv& conv) { return conv.parts == 1 && conv.prologue.empty() && !conv.quantises; };
+    const auto is_plain = [](const Conv& conv) {
+      return conv.parts == 1 && conv.prologue.empty() && !conv.quantises;
+    };
     return !stages.empty() && stages.size() <= 3 &&
            std::all_of(stages.begin(), stages.end(), is_plain);
   }

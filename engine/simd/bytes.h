@@ -81,8 +81,10 @@ ZENTF_INLINE void StoreShorts(int16_t* to, Ints values) {
 }
 
 ZENTF_INLINE void WidenBytes(const uint8_t* from, int16_t zero_point, int16_t* to) {
-  const __m256i wide = _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_sub_epi16(wide, _mm256_set1_epi16(zero_point)));
+  const __m256i wide =
+      _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm256_sub_epi16(wide, _mm256_set1_epi16(zero_point)));
 }
 
 #else
@@ -118,7 +120,8 @@ ZENTF_INLINE void StoreShorts(int16_t* to, Ints values) {
 }
 
 ZENTF_INLINE void WidenBytes(const uint8_t* from, int16_t zero_point, int16_t* to) {
-  const __m512i wide = _mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  const __m512i wide =
+      _mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
   _mm512_storeu_si512(to, _mm512_sub_epi16(wide, _mm512_set1_epi16(zero_point)));
 }
 

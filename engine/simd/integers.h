@@ -1,5 +1,5 @@
-// Sums of products of small integers. Each lane of an operand is a word of four bytes or two shorts.
-// The assembly keeps each sum in its own register, as Accumulate does.
+// Sums of products of small integers. Each lane of an operand is a word of four bytes or two
+// shorts. The assembly keeps each sum in its own register, as Accumulate does.
 #pragma once
 
 #include "engine/simd/vec.h"

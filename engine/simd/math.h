@@ -239,11 +239,17 @@ ZENTF_INLINE Vec RoundToBFloat16(Vec x) {
 
 // As Half::From rounds.
 ZENTF_INLINE Vec RoundToFloat16(Vec x) {
+#if defined(ZENTF_SIMDE) || defined(ZENTF_ISA_PORTABLE)
   const Vec size = Abs(x);
   const Words bits = BitsOf(size);
   const Vec finite = size < 0x1p-14F ? size + 0.5F - 0.5F
                                      : FromBits((bits + 0xfff + (bits >> 13 & 1)) >> 13 << 13);
   return x != x ? x : WithSignOf(x, size < 65520 ? finite : Splat(kInfinity));
+#elif defined(ZENTF_ISA_AVX2)
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#else
+  return _mm512_cvtph_ps(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#endif
 }
 
 }  // namespace zentf::ZENTF_ISA

@@ -4,9 +4,9 @@
 #include <type_traits>
 
 #include "engine/base/error.h"
+#include "engine/steps/codes.h"
 #include "engine/steps/map.h"
 #include "engine/steps/operator.h"
-#include "engine/steps/codes.h"
 
 namespace zentf::steps {
 namespace {

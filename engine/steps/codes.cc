@@ -30,7 +30,8 @@ Tensor AllocateCodes(const Context& context, const Dims& shape, const Quantisati
                      const Tensor& levels) {
   Require(shape.size() == 4, "The input must be 4-dimensional, but it has shape ", shape);
   const auto owned = std::make_shared<OwnedCodes>();
-  owned->bytes = Tensor::Allocate(context, DType::kUInt8, {Product(shape) + microkernels::kCodeSlack});
+  owned->bytes =
+      Tensor::Allocate(context, DType::kUInt8, {Product(shape) + microkernels::kCodeSlack});
   owned->levels = levels;
   owned->codes = {owned->bytes.as<uint8_t>(), shape[3], LevelsOf(quantisation, levels, shape[3])};
   return {DType::kCodes, shape, owned.get(), owned};
@@ -47,11 +48,11 @@ Tensor Quantised(const Context& context, const Tensor& floats, const Quantisatio
                  const Tensor& levels) {
   Tensor result = AllocateCodes(context, floats.shape, quantisation, levels);
   const int64_t channels = floats.shape[3];
-  compute::ForEachPixelBlock(context, PixelsOf(floats.shape), channels,
-                             [&](const Context& /*context*/, Range pixels) {
-                               compute::Quantise({floats.as<float>() + pixels.begin * channels, channels},
-                                                 CodesOf(result), pixels, {0, channels});
-                             });
+  compute::ForEachPixelBlock(
+      context, PixelsOf(floats.shape), channels, [&](const Context& /*context*/, Range pixels) {
+        compute::Quantise({floats.as<float>() + pixels.begin * channels, channels}, CodesOf(result),
+                          pixels, {0, channels});
+      });
   return result;
 }
 

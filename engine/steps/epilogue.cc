@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "engine/steps/codes.h"
 
 namespace zentf::steps {
@@ -23,7 +24,6 @@ const compute::Codes* KeepCodedResidual(const Context& context, const Dims& shap
 }
 
 }  // namespace
-
 
 bool AreFloats(Tensors tensors) {
   return std::ranges::all_of(tensors,
@@ -56,8 +56,10 @@ Result::Result(const Context& context, const Dims& shape, const Formula& epilogu
     : context_(context),
       shape_(shape),
       formula_(epilogue),
-      coded_residual_(adds_codes ? KeepCodedResidual(context, shape, epilogue, epilogue_inputs) : nullptr),
-      views_(coded_residual_ != nullptr ? ViewsOf(&shape_, epilogue_inputs) : ViewsOf(context, &shape_, epilogue_inputs)),
+      coded_residual_(adds_codes ? KeepCodedResidual(context, shape, epilogue, epilogue_inputs)
+                                 : nullptr),
+      views_(coded_residual_ != nullptr ? ViewsOf(&shape_, epilogue_inputs)
+                                        : ViewsOf(context, &shape_, epilogue_inputs)),
       final_shape_(compute::ShapeOf(epilogue, views_)),
       epilogue_(enlarges() ? compute::Epilogue() : compute::Epilogue(epilogue, views_)) {}
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "engine/compute/elementwise/epilogue.h"
+#include "engine/compute/integers/codes.h"
 #include "engine/compute/weights/packed_forms.h"
 #include "engine/schema/operands.h"
 #include "engine/steps/operator.h"
-#include "engine/compute/integers/codes.h"
 
 namespace zentf::steps {
 
@@ -27,8 +27,8 @@ Tensor ReuseOrAllocate(const Context& context, const Dims& shape, Inputs inputs)
 class Result {
  public:
   // Only a kernel that `adds_codes` can take a coded_residual(). All other codes become floats.
-  Result(const Context& context, const Dims& shape, const Formula& epilogue,
-         Inputs epilogue_inputs, bool adds_codes = false);
+  Result(const Context& context, const Dims& shape, const Formula& epilogue, Inputs epilogue_inputs,
+         bool adds_codes = false);
   Result(const Result&) = delete;
   Result& operator=(const Result&) = delete;
 
@@ -65,7 +65,8 @@ inline compute::PackedForms* FormsOf(const Context& context, const Tensor& tenso
 
 inline compute::Weights WeightsOf(const Context& context, const Tensor& tensor,
                                   const Precision& precision = {}) {
-  return {tensor.data, tensor.dtype, FormsOf(context, tensor, precision.RoundsActivations()), precision};
+  return {tensor.data, tensor.dtype, FormsOf(context, tensor, precision.RoundsActivations()),
+          precision};
 }
 
 }  // namespace zentf::steps

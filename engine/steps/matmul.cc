@@ -57,10 +57,26 @@ Dims ProductShape(const schema::MatMul& matmul, const Tensor& a, const Tensor& b
   return shape;
 }
 
+// For a matrix that its recipe has packed.
+const compute::PackedMatrix* CodesOrFloats(const Context& context, const schema::MatMul& matmul,
+                                           const Tensor& weight, int64_t rows) {
+  const auto* codes = weight.as<compute::PackedMatrix>();
+  PackedForms* forms = weight.forms();
+  if (forms == nullptr || !forms->kept() || context.deterministic() ||
+      !KeepsWidenedCopy(matmul.precision, matmul.casts_a, *codes, rows)) {
+    return codes;
+  }
+  const PackedForms::Matrices& copies = forms->Get(context, {}, [&] {
+    return HasRoomForWidenedCopy(*codes) ? PackedForms::Matrices{Widened(context, *codes)}
+                                         : PackedForms::Matrices();
+  });
+  return copies.empty() ? codes : copies.data();
+}
+
 // The packed form of a matrix that is to meet `rows` rows, or null if it is to be read as it is.
 const compute::PackedMatrix* PackedFor(const Context& context, const schema::MatMul& matmul,
                                        const Tensor& weight, int64_t rows) {
-  if (weight.dtype == DType::kPacked) return weight.as<compute::PackedMatrix>();
+  if (weight.dtype == DType::kPacked) return CodesOrFloats(context, matmul, weight, rows);
   const Matrix b = FirstMatrix(weight, matmul.transpose_b);
   const Scheme scheme = compute::ChooseScheme(matmul.precision, b, rows);
   PackedForms* forms = FormsOf(context, weight, scheme != Scheme());

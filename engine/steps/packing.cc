@@ -2,10 +2,10 @@
 #include <utility>
 
 #include "engine/base/error.h"
-#include "engine/compute/weights/codes.h"
-#include "engine/steps/operator.h"
 #include "engine/compute/integers/integer_conv.h"
+#include "engine/compute/weights/codes.h"
 #include "engine/steps/codes.h"
+#include "engine/steps/operator.h"
 
 namespace zentf::steps {
 namespace {
@@ -25,7 +25,9 @@ Tensor Wrap(const compute::PackedMatrix& matrix, const Dims& shape) {
   return {DType::kPacked, shape, owner.get(), owner};
 }
 
-Tensor Wrap(const compute::PackedMatrix& matrix) { return Wrap(matrix, {matrix.depth, matrix.columns}); }
+Tensor Wrap(const compute::PackedMatrix& matrix) {
+  return Wrap(matrix, {matrix.depth, matrix.columns});
+}
 
 }  // namespace
 
@@ -53,8 +55,9 @@ Operator Make(const schema::PackFilter& pack) {
   return [pack](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor filter = ToFloat(context, inputs[0]);
     const Dims& shape = filter.shape;
-    Require(shape.size() == 4 && filter.size() > 0 && filter.size() / shape[3] <= kMostSymmetricDepth,
-            "Cannot pack a filter of shape ", shape);
+    Require(
+        shape.size() == 4 && filter.size() > 0 && filter.size() / shape[3] <= kMostSymmetricDepth,
+        "Cannot pack a filter of shape ", shape);
     const compute::Matrix matrix = {filter.data, filter.size() / shape[3], shape[3], shape[3]};
     compute::SymmetricSource source = compute::AsFilter(matrix, shape[2], shape[1], pack.dilated);
     const Levels image = LevelsOf(pack.image, inputs[1], shape[2]);

@@ -29,27 +29,29 @@ const float* FloatsOf(const Tensor& tensor, Range pixels, float* room) {
   return room;
 }
 
-void QuantiseParts(const Context& context, Tensors parts, int64_t pixels, const compute::Codes& to) {
+void QuantiseParts(const Context& context, Tensors parts, int64_t pixels,
+                   const compute::Codes& to) {
   SmallVector<bool> are_ready;
   for (int64_t first = 0; const Tensor& part : parts) {
     are_ready.push_back(IsCodes(part) && SharesLevels(to, first, CodesOf(part)));
     first += part.shape[3];
   }
-  compute::ForEachPixelBlock(context, pixels, to.channels, [&](const Context& /*context*/, Range some) {
-    const Scratch room(some.size() * to.channels);
-    Range own = {0, 0};
-    for (size_t i = 0; i < parts.size(); ++i) {
-      own = {own.end, own.end + parts[i].shape[3]};
-      if (!are_ready[i]) {
-        compute::Quantise({FloatsOf(parts[i], some, room.data()), own.size()}, to, some, own);
-        continue;
-      }
-      for (int64_t pixel = some.begin; pixel < some.end; ++pixel) {
-        std::memcpy(to.Block({pixel, pixel + 1}, own).data, CodesOf(parts[i]).From(pixel).data,
-                    own.size());
-      }
-    }
-  });
+  compute::ForEachPixelBlock(
+      context, pixels, to.channels, [&](const Context& /*context*/, Range some) {
+        const Scratch room(some.size() * to.channels);
+        Range own = {0, 0};
+        for (size_t i = 0; i < parts.size(); ++i) {
+          own = {own.end, own.end + parts[i].shape[3]};
+          if (!are_ready[i]) {
+            compute::Quantise({FloatsOf(parts[i], some, room.data()), own.size()}, to, some, own);
+            continue;
+          }
+          for (int64_t pixel = some.begin; pixel < some.end; ++pixel) {
+            std::memcpy(to.Block({pixel, pixel + 1}, own).data, CodesOf(parts[i]).From(pixel).data,
+                        own.size());
+          }
+        }
+      });
 }
 
 // Whether a block of the image's pixels needs only the same block of `operand`, or all of it.
@@ -82,11 +84,12 @@ void QuantiseFormula(const Context& context, const Formula& formula, Tensors ope
 
 void QuantiseImage(const Context& context, const compute::Image& image, int64_t pixels,
                    const compute::Codes& to) {
-  compute::ForEachPixelBlock(context, pixels, to.channels, [&](const Context& /*context*/, Range some) {
-    const Scratch floats(some.size() * to.channels);
-    image.Read(some, {0, to.channels}, floats.data(), to.channels);
-    compute::Quantise({floats.data(), to.channels}, to, some, {0, to.channels});
-  });
+  compute::ForEachPixelBlock(
+      context, pixels, to.channels, [&](const Context& /*context*/, Range some) {
+        const Scratch floats(some.size() * to.channels);
+        image.Read(some, {0, to.channels}, floats.data(), to.channels);
+        compute::Quantise({floats.data(), to.channels}, to, some, {0, to.channels});
+      });
 }
 
 Tensor RunQuantise(const Context& context, const schema::Quantise& quantise, Inputs inputs) {
@@ -98,7 +101,9 @@ Tensor RunQuantise(const Context& context, const schema::Quantise& quantise, Inp
   Dims shape = JoinedShape(operands.image, operands.more_parts);
   Require(shape.size() == 4, "The input must be 4-dimensional, but it has shape ", shape);
   const int64_t pixels = Product(std::span(shape).first(3));
-  const auto allocate = [&] { return AllocateCodes(context, shape, quantise.quantisation, levels); };
+  const auto allocate = [&] {
+    return AllocateCodes(context, shape, quantise.quantisation, levels);
+  };
   const auto with_image = [&](Inputs others) {
     std::vector<Tensor> all = {operands.image};
     all.insert(all.end(), others.begin(), others.end());

@@ -5,14 +5,14 @@
 #include <optional>
 
 #include "engine/base/error.h"
+#include "engine/compute/integers/coded_windows.h"
+#include "engine/compute/integers/integer_conv.h"
 #include "engine/compute/windows/conv_chain.h"
 #include "engine/compute/windows/conv_transpose.h"
 #include "engine/compute/windows/pool.h"
+#include "engine/steps/codes.h"
 #include "engine/steps/copy.h"
 #include "engine/steps/epilogue.h"
-#include "engine/compute/integers/coded_windows.h"
-#include "engine/compute/integers/integer_conv.h"
-#include "engine/steps/codes.h"
 
 namespace zentf::steps {
 
@@ -108,7 +108,8 @@ struct Stage {
       : context(context),
         conv(ConvolutionOf(context, schema, image, *operands.weights)),
         epilogue_inputs(operands.epilogue),
-        result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs, reads_codes) {
+        result(context, conv.geometry.OutputShape(), schema.epilogue, epilogue_inputs,
+               reads_codes) {
     conv.epilogue = &result.epilogue();
     if (!schema.row_means || !conv.IsDepthwise() || result.empty() || result.enlarges()) return;
     Dims shape = result.shape();
@@ -156,7 +157,8 @@ void RunOnCodes(const Context& context, const schema::Conv& schema,
   const bool is_packed = filter.dtype == DType::kPacked;
   Require(schema.parts == 1 && schema.prologue.empty() && filter.rank() == 4 &&
               image.shape[3] == filter.shape[2] &&
-              (schema.kind == schema::Conv::Kind::kDepthwise ? !is_packed && filter.shape[3] == 1 : is_packed),
+              (schema.kind == schema::Conv::Kind::kDepthwise ? !is_packed && filter.shape[3] == 1
+                                                             : is_packed),
           "The filter ", filter.shape, " does not fit the codes ", image.shape);
   if (!is_packed) *operands.layer.weights = ToFloat(context, filter);
   Stage stage(context, schema, image.shape, operands.layer, true);
@@ -164,7 +166,8 @@ void RunOnCodes(const Context& context, const schema::Conv& schema,
   const auto convolve = [&](const compute::Codes* codes, float* floats) {
     if (result.empty()) return;
     const compute::CodedEnds ends = {result.coded_residual(), codes};
-    is_packed ? ConvolveCodes(context, stage.conv, *filter.as<compute::PackedMatrix>(), CodesOf(image), ends, floats)
+    is_packed ? ConvolveCodes(context, stage.conv, *filter.as<compute::PackedMatrix>(),
+                              CodesOf(image), ends, floats)
               : ConvolveCodesDepthwise(context, stage.conv, CodesOf(image), ends, floats);
   };
   if (schema.quantises && !result.enlarges()) {
@@ -180,7 +183,8 @@ void RunOnCodes(const Context& context, const schema::Conv& schema,
 void RunConv(const Context& context, const schema::Conv& conv, Inputs inputs, Outputs outputs) {
   const auto operands = OperandsOf(conv, inputs);
   if (operands.image.dtype == DType::kCodes) return RunOnCodes(context, conv, operands, outputs);
-  Require(operands.layer.weights->dtype != DType::kPacked && !conv.quantises, "The image must be codes");
+  Require(operands.layer.weights->dtype != DType::kPacked && !conv.quantises,
+          "The image must be codes");
   const Dims shape = JoinedShape(operands.image, operands.more_parts);
   compute::Image image = JoinChannels(context, operands.image, operands.more_parts);
   Result prologue(context, shape, conv.prologue, operands.prologue);
@@ -297,7 +301,8 @@ Operator Make(const schema::Pool& pool) {
     const Dims shape = JoinedShape(operands.image, operands.more_parts);
     const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
     const auto& zeros = pool.window.pads;
-    const compute::Pooling pooling = {g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}};
+    const compute::Pooling pooling = {
+        g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}};
     if (operands.image.dtype == DType::kCodes && pool.KeepsCodes()) {
       outputs[0] = AllocateCodesLike(context, g.OutputShape(), operands.image);
       if (outputs[0].size() > 0)
@@ -306,7 +311,8 @@ Operator Make(const schema::Pool& pool) {
     }
     const compute::Image image = JoinChannels(context, operands.image, operands.more_parts);
     Result result(context, g.OutputShape(), pool.epilogue, operands.epilogue);
-    if (!result.empty()) compute::Pool(context, pooling, result.epilogue(), image, result.Allocate());
+    if (!result.empty())
+      compute::Pool(context, pooling, result.epilogue(), image, result.Allocate());
     outputs[0] = result.Finish();
   };
 }

@@ -28,7 +28,9 @@ Values FakeQuant(Call& call) {
   const int64_t bits = node.Int("num_bits", 8);
   Need(bits >= 2 && bits <= Quantisation::kMostBits, kMalformed);
   using enum Quantisation::Kind;
-  const Quantisation how = {.kind = node.Bool(kOptionalAttr) ? kCalibrated : node.op == "FakeQuantWithMinMaxVars" ? kNudgedDividing : kNudged,
+  const Quantisation how = {.kind = node.Bool(kOptionalAttr)               ? kCalibrated
+                                    : node.op == "FakeQuantWithMinMaxVars" ? kNudgedDividing
+                                                                           : kNudged,
                             .least = node.Bool("narrow_range") ? 1 : 0,
                             .most = (1 << bits) - 1,
                             .per_channel = node.op == "FakeQuantWithMinMaxVarsPerChannel"};
@@ -50,7 +52,9 @@ Quantisation SymmetricQuantisation(const Call& call) {
   const bool is_signed = node.Bool("signed_input", true);
   const int32_t half = 1 << (bits - 1);
   return {.kind = Quantisation::Kind::kSymmetric,
-          .least = !is_signed ? 0 : node.Bool("narrow_range") ? 1 - half : -half,
+          .least = !is_signed                  ? 0
+                   : node.Bool("narrow_range") ? 1 - half
+                                               : -half,
           .most = (is_signed ? half : 2 * half) - 1,
           .ties_to_even = node.String("round_mode", "HALF_TO_EVEN") == "HALF_TO_EVEN",
           .clamps = node.Bool("range_given", is_third),

@@ -49,8 +49,8 @@ Type Trusted(Type type, Trust trust, bool weight) {
 }
 
 std::vector<std::span<const StockOp>> StockOpFamilies() {
-  return {ElementwiseOps(), LayerOps(),     WindowOps(), LookupOps(),
-          EncodingOps(),    SelectionOps(), QuantisationOps(), GlueOps(),   RearrangingOps()};
+  return {ElementwiseOps(), LayerOps(),        WindowOps(), LookupOps(),     EncodingOps(),
+          SelectionOps(),   QuantisationOps(), GlueOps(),   RearrangingOps()};
 }
 
 const StockOp* FindStockOp(std::string_view op) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "tensorflow_plugin/tf_ops/kernel.h"
 #include "engine/base/error.h"
+#include "tensorflow_plugin/tf_ops/kernel.h"
 
 namespace zentf::tf_ops {
 namespace {
@@ -21,7 +21,8 @@ Operator MakeWatch(const tf::Attributes& /*attributes*/) {
 
 }  // namespace
 
-std::unique_ptr<WeightWatch> WeightWatch::Of(const Context& context, std::span<const Tensor> handles,
+std::unique_ptr<WeightWatch> WeightWatch::Of(const Context& context,
+                                             std::span<const Tensor> handles,
                                              std::span<const Tensor> values) {
   auto result = std::make_unique<WeightWatch>();
   for (size_t i = 0; i < handles.size(); ++i) {

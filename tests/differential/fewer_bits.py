@@ -86,3 +86,58 @@ def coded_lookup(b, x):
         )
         values = (levels - zeros) * factors
     return tf.reduce_sum(values, -2) if x.rank and b.chance(0.5) else values
+
+
+def on_levels(b, y, scale):
+    """Round to a power of two, in one of the ways that models have. Only float32 has the ops."""
+    zero, floats = b.choice([0, 3, 128]), tf.cast(y, tf.float32)
+    low, high, channels = -zero * scale, (255 - zero) * scale, y.shape[-1]
+    ways = [
+        lambda: tf.quantization.fake_quant_with_min_max_args(floats, low, high),
+        lambda: tf.quantization.fake_quant_with_min_max_vars(floats, low, high),
+        lambda: tf.quantization.quantize_and_dequantize_v2(
+            floats, -128 * scale, 127 * scale, range_given=True
+        ),
+        lambda: tf.quantization.fake_quant_with_min_max_vars_per_channel(
+            floats, *(tf.fill([channels or tf.shape(y)[-1]], end) for end in (low, high))
+        ),
+    ]
+    return tf.cast(b.choice(ways[:3] * 2 + ways[3:])(), y.dtype)
+
+
+def aware_network(b, x):
+    """A quantisation-aware network, whose every sum is exact in float32."""
+
+    def exact(kind, shape, steps):
+        values = np.asarray(np.round(b.normal(shape) * steps) / 64, np.float32)
+        return tf.convert_to_tensor(b.new(kind, values))
+
+    def weights(*shape):
+        return on_levels(b, exact(b.choice(["constant"] * 5 + ["fed"]), shape, 20), 1 / 32)
+
+    def conv(y, filters):
+        taps = b.randint(1, 3), b.randint(1, 3)
+        return tf.nn.conv2d(y, weights(*taps, channels, filters), 1, "SAME")
+
+    def depthwise(y):
+        return tf.nn.depthwise_conv2d(y, weights(3, 3, channels, 1), [1, 1, 1, 1], "SAME")
+
+    channels = b.choice([1, 3, 8, 17])
+    y = on_levels(
+        b, exact("fed", (b.size(), b.randint(1, 6), b.randint(1, 9), channels), 99), 1 / 16
+    )
+    ways = [
+        lambda y: tf.nn.relu6(conv(y, channels) + exact("constant", (channels,), 64)),
+        lambda y: conv(y, channels) + y,
+        lambda y: on_levels(b, conv(y, channels), 1 / 8) + y,
+        lambda y: tf.abs(depthwise(y)),
+        lambda y: conv(tf.nn.max_pool2d(y, 2, b.randint(1, 2), "SAME"), channels),
+        lambda y: tf.nn.max_pool2d(
+            depthwise(tf.pad(y, [[0, 0], [1, 0], [0, 2], [0, 0]])), 2, 1, "SAME"
+        ),
+        lambda y: tf.concat([conv(y, 1), y[..., 1:]], 3),
+        lambda y: tf.tensordot(y, weights(channels, channels), 1),
+    ]
+    for _ in range(b.randint(1, 4)):
+        y = on_levels(b, b.choice(ways)(y), b.choice([1 / 16, 1 / 4]))
+    return y

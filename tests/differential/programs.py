@@ -55,6 +55,7 @@ FURTHER = {
     1: SHIPPED + PLAIN[1::3], 2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS,
     4: [channels_first.network, channels_first.network, steps.transpose],
     5: SHIPPED, 6: FEWER_BITS + SELECTIONS,
+    7: [fewer_bits.aware_network, *PLAIN[::5]],
 }  # fmt: skip
 
 

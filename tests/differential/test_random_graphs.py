@@ -82,7 +82,7 @@ def test_random_graphs(tmp_path):
     with kernel_calls() as calls:
         verdicts = search(GRAPHS, (3, 6), MODES, compare, tmp_path)
     assert verdicts["ours"] > 0.7 * GRAPHS
-    for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights"):
+    for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights", "FakeQuant"):
         assert calls[f"_Zentf{op}"] > 0
 
 

@@ -47,7 +47,7 @@ class Twin:
 class Flat:
     def __init__(self, concrete: Any) -> None:
         self._concrete = concrete
-        self._results = [f"zentf_result_{i}" for i in range(len(concrete.outputs))]
+        self._results = [f"zentf_flat_result_{i}" for i in range(len(concrete.outputs))]
         self._graph = _inlined(concrete, self._results)
         self._nodes = {node.name: node for node in self._graph.node}
         count = len(concrete.inputs) - len(concrete.captured_inputs)
@@ -78,7 +78,9 @@ class Flat:
         rewrite.rename_functions(graph.library.function, graph.node, f"_flat{next(_serial)}")
         captures = dict(self._captures)
         nodes = list(graph.node)
-        changed = {x: _splice(graph, change, [x], captures) for x, change in (changes or {}).items()}
+        changed = {
+            x: _splice(graph, change, [x], captures) for x, change in (changes or {}).items()
+        }
         for node in nodes:
             node.input[:] = [changed.get(x.removesuffix(":0"), x) for x in node.input]
             if twin := (twins or {}).get(node.name):
@@ -156,7 +158,11 @@ def _make_inputs(graph: Any) -> dict[str, str]:
         given.CopyFrom(node)
         given.name = f"{node.name}/zentf_given"
         node.ClearField("attr")
-        node.op, node.input[:], node.attr["T"].type = "Identity", [given.name], given.attr["dtype"].type
+        node.op, node.input[:], node.attr["T"].type = (
+            "Identity",
+            [given.name],
+            given.attr["dtype"].type,
+        )
     return {node.name: node.input[0] for node in placeholders}
 
 

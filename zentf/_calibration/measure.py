@@ -54,8 +54,6 @@ def measure(groups: Sequence[Examples]) -> dict[Hashable, Ranges]:
             harms[key] = each
             progress.advance(task)
     spared = harm.worst(harms)
-    global LAST
-    LAST = harms, spared, {k: v[0].name for k, v in largest.readers().items()}
     readers = largest.readers()
     return {x.key: found[key] for key in harms.keys() - spared for x in readers[key]}
 

@@ -51,7 +51,10 @@ def choose(extremes: Extremes) -> Ranges | None:
     But in late layers a channel responds to few images, and other inputs would be clipped. So each
     channel's most extreme image is held out, to see how far it would have been clipped.
     """
-    sides = [np.sort(np.maximum(x, 0), 0) for x in (-np.float64(extremes.lows), np.float64(extremes.highs))]
+    sides = [
+        np.sort(np.maximum(x, 0), 0)
+        for x in (-np.float64(extremes.lows), np.float64(extremes.highs))
+    ]
     if not 1e-20 < sum(side.max() for side in sides) < 1e20:
         return None
     images, channels = sides[0].shape

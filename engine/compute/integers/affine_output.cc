@@ -1,4 +1,5 @@
 #include "engine/compute/integers/affine_output.h"
+
 #include <optional>
 
 namespace zentf::compute {
@@ -41,7 +42,8 @@ void AffineOutput::Write(int64_t row, int64_t column, const microkernels::Target
   const bool is_direct = route_ == Route::kDirect;
   std::optional<Scratch> memory;
   if (!is_direct) memory.emplace(floats.rows * floats.columns);
-  const microkernels::Target staged = {memory ? memory->data() : nullptr, floats.columns, floats.rows, floats.columns};
+  const microkernels::Target staged = {memory ? memory->data() : nullptr, floats.columns,
+                                       floats.rows, floats.columns};
   microkernels::Destination to = {.affine = affine_.data() + column - columns_.begin,
                                   .affine_stride = stride_,
                                   .has_low = folded_.has_low,

@@ -37,12 +37,14 @@ void ConvolveCodesDepthwise(const Context& context, const Convolution& conv, con
 }
 
 // Down the window first, over whole rows, and then across.
-void PoolCodes(const Context& context, const Pooling& pooling, const Codes& input, uint8_t* output) {
+void PoolCodes(const Context& context, const Pooling& pooling, const Codes& input,
+               uint8_t* output) {
   const auto maximum = microkernels::ActiveKernels().codes.maximum;
   const Geometry& g = pooling.geometry;
   const int64_t channels = g.input_channels;
-  const double cycles = 0.05 * static_cast<double>(g.y.taps * g.input_row() + g.x.taps * g.output_row()) +
-                        20 * static_cast<double>(g.x.output);
+  const double cycles =
+      0.05 * static_cast<double>(g.y.taps * g.input_row() + g.x.taps * g.output_row()) +
+      20 * static_cast<double>(g.x.output);
   context.ParallelRanges(g.images * g.y.output, cycles, [&](Range rows) {
     const ScratchOf<uint8_t> memory(g.input_row() + channels + microkernels::kCodeSlack,
                                     context.workspace());

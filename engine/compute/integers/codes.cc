@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+
 #include "engine/base/error.h"
 
 namespace zentf::compute {
@@ -30,7 +31,8 @@ OneRange Nudge(const Quantisation& how, float low, float high) {
 
 // The side that needs the coarser scale decides, and the other grows to fit it.
 OneRange CentreOnZero(const Quantisation& how, float low, float high) {
-  Require(!how.clamps || low <= high, "Invalid range: input_min ", std::to_string(low), " > input_max ", std::to_string(high));
+  Require(!how.clamps || low <= high, "Invalid range: input_min ", std::to_string(low),
+          " > input_max ", std::to_string(high));
   const auto least = static_cast<float>(how.least), most = static_cast<float>(how.most);
   constexpr float kLargest = std::numeric_limits<float>::max();
   const float by_low = least * low > 0 ? least / low : kLargest;

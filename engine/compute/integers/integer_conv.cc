@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "engine/compute/products/matmul.h"
-#include <numeric>
 
 namespace zentf::compute {
 namespace {
@@ -22,9 +22,8 @@ int64_t BytesOfValue(const PackedMatrix& filter) { return 4 / ValuesPerWord(filt
 
 // In bytes, over images whose rows lie `row` apart.
 Patches BytePatches(const Geometry& g, int64_t pixel, int64_t row, int64_t rows) {
-  Patches patches = {{g.images, g.y.output, g.x.output},
-                     {rows * row, g.y.stride * row, g.x.stride * pixel},
-                     {}};
+  Patches patches = {
+      {g.images, g.y.output, g.x.output}, {rows * row, g.y.stride * row, g.x.stride * pixel}, {}};
   const int64_t touching = g.x.dilation == 1 ? g.x.taps : 1;
   for (int64_t y = 0; y < g.y.taps; ++y) {
     for (int64_t x = 0; x < g.x.taps; x += touching) {
@@ -125,7 +124,7 @@ float LargestWindow(const Axis& axis, const float* values) {
 // The same as shorts, scaled so that no patch has too large a norm. The bound on that takes the
 // largest window of each row, wherever it lies.
 std::vector<OwnLevels> MeasureNorms(const Context& context, const Geometry& g, const float* balance,
-                                     const float* input) {
+                                    const float* input) {
   const int64_t channels = g.input_channels;
   std::vector<float> windows(g.images * g.y.input), magnitudes(windows.size());
   const double cycles = 0.2 * static_cast<double>(g.input_row());

@@ -243,7 +243,8 @@ void MultiplyStrips(const Gemm& gemm, IntegerBlock& block, Range rows, Range pan
         multiply(product, to, own.begin - columns.begin);
       }
     };
-    float* const c = gemm.c != nullptr ? gemm.c + rows.begin * gemm.c_stride + columns.begin : nullptr;
+    float* const c =
+        gemm.c != nullptr ? gemm.c + rows.begin * gemm.c_stride + columns.begin : nullptr;
     output.Write(gemm.first_row + rows.begin, gemm.first_column + columns.begin,
                  {c, gemm.c_stride, rows.size(), columns.size()}, run);
   }

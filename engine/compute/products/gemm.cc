@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "engine/base/cpu.h"
+#include "engine/compute/integers/symmetric_gemm.h"
 #include "engine/compute/products/integer_gemm.h"
 #include "engine/compute/products/left_block.h"
 #include "engine/compute/weights/scheme.h"
 #include "engine/runtime/memory.h"
-#include "engine/compute/integers/symmetric_gemm.h"
 
 namespace zentf::compute {
 namespace {
@@ -196,7 +196,8 @@ void MultiplyRows(const Gemm& gemm, Range rows, Range panels, Range all_depth, i
 }  // namespace
 
 bool IsSmall(const PackedMatrix& b) {
-  return b.bytes() <= GetCpu().l2_bytes / 4 && (b.format == WeightFormat::kFloat || IsSymmetric(b.format));
+  return b.bytes() <= GetCpu().l2_bytes / 4 &&
+         (b.format == WeightFormat::kFloat || IsSymmetric(b.format));
 }
 
 bool WritesOnce(int64_t depth) {

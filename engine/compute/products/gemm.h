@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "engine/compute/elementwise/epilogue.h"
+#include "engine/compute/integers/affine_output.h"
 #include "engine/compute/weights/packing.h"
 #include "engine/compute/windows/image.h"
-#include "engine/compute/integers/affine_output.h"
 
 namespace zentf::compute {
 
@@ -51,7 +51,7 @@ struct CodedRows {  // Integers for a symmetric B, whose patches count bytes.
   const Patches* patches = nullptr;
   const Codes* to_widen = nullptr;  // In place of those two: pixels of bytes that meet shorts.
   const microkernels::OwnLevels* image_levels = nullptr;  // Unless they are packed into B.
-  int64_t image_pixels = 0;  // The rows of each image.
+  int64_t image_pixels = 0;                               // The rows of each image.
 };
 using LeftRows = std::variant<MatrixRows, PatchRows, PixelRows, QuantisedRows, CodedRows>;
 

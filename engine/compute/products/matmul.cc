@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/compute/integers/symmetric_gemm.h"
 #include "engine/compute/products/integer_gemm.h"
+#include "engine/compute/weights/scheme.h"
 #include "engine/runtime/context.h"
 #include "engine/runtime/memory.h"
-#include "engine/compute/integers/symmetric_gemm.h"
-#include "engine/compute/weights/scheme.h"
 
 namespace zentf::compute {
 namespace {
@@ -33,22 +33,24 @@ GemmSizes SizesOf(const Context& context, const Gemm& gemm) {
   const IntegerRows* integers = quantised != nullptr ? quantised->integers : nullptr;
   const int64_t group_depth = b.layout.group_rows * ValuesPerWord(b.format);
   const bool whole_groups = group_depth >= b.depth || kDepthGrain % group_depth == 0;
-  GemmSizes sizes = {.rows = gemm.a.rows,
-          .depth = integers != nullptr ? b.depth / kIntegerSpeedUp : b.depth,
-          .columns = b.columns,
-          .tile_rows = ActiveKernels().gemm.tile_rows[b.panel_width / ActiveKernels().lanes],
-          .panel_width = b.panel_width,
-          .block_rows = integers != nullptr ? integers->BlockRows() : BlockRows(b),
-          .epilogue_cycles = gemm.epilogue->CyclesPerElement(),
-          .far_bytes = IsSmall(b) ? 0 : static_cast<double>(b.bytes()),
-          .all_weights = static_cast<int64_t>(LiveWeightBytes()),
-          .may_split_depth = !context.deterministic() && integers == nullptr && whole_groups};
+  GemmSizes sizes = {
+      .rows = gemm.a.rows,
+      .depth = integers != nullptr ? b.depth / kIntegerSpeedUp : b.depth,
+      .columns = b.columns,
+      .tile_rows = ActiveKernels().gemm.tile_rows[b.panel_width / ActiveKernels().lanes],
+      .panel_width = b.panel_width,
+      .block_rows = integers != nullptr ? integers->BlockRows() : BlockRows(b),
+      .epilogue_cycles = gemm.epilogue->CyclesPerElement(),
+      .far_bytes = IsSmall(b) ? 0 : static_cast<double>(b.bytes()),
+      .all_weights = static_cast<int64_t>(LiveWeightBytes()),
+      .may_split_depth = !context.deterministic() && integers == nullptr && whole_groups};
   if (!IsSymmetric(b.format)) return sizes;
   sizes.depth = static_cast<int64_t>(static_cast<double>(b.depth) / SpeedUpOf(b.format));
   sizes.tile_rows = microkernels::kSymmetricTileRows;
   sizes.epilogue_cycles += 2.0 / ActiveKernels().lanes;
   sizes.may_split_depth = false;
-  if (!gemm.RowsAs<CodedRows>()) sizes.row_cycles = QuantisingCycles(b.format, b.depth);
+  // It takes about twice as long when the floats come from another core.
+  if (!gemm.RowsAs<CodedRows>()) sizes.row_cycles = 2 * QuantisingCycles(b.format, b.depth);
   return sizes;
 }
 

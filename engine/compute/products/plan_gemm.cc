@@ -41,7 +41,8 @@ Choice Weigh(const Team& team, int threads, const GemmSizes& s, double bytes, co
   const int64_t depth = DepthPart(s.depth, grid.depth_parts, 0).size();
   const double reading =
       s.far_bytes / kBytesPerCycle / static_cast<double>(grid.panel_parts * grid.depth_parts);
-  double task = std::max(ProductCycles(rows, depth, columns), reading) + kCyclesPerTask + s.row_cycles * static_cast<double>(rows);
+  double task = std::max(ProductCycles(rows, depth, columns), reading) + kCyclesPerTask +
+                s.row_cycles * static_cast<double>(rows);
   if (s.rows > kFewRows) {
     const int64_t right_floats = columns * CeilDiv(rows, std::max<int64_t>(s.block_rows, 96));
     task += static_cast<double>(depth) * (kCyclesPerLeftFloat * static_cast<double>(rows) +

@@ -4,9 +4,9 @@
 #include <atomic>
 
 #include "engine/compute/weights/compression.h"
+#include "engine/compute/weights/symmetric.h"
 #include "engine/runtime/context.h"
 #include "engine/runtime/memory.h"
-#include "engine/compute/weights/symmetric.h"
 
 namespace zentf::compute {
 namespace {
@@ -181,6 +181,25 @@ PackedMatrix Pack(const Context& context, const Matrix& matrix, Scheme scheme) {
   if (!packed) return Pack(context, matrix);
   packed->rotated = scheme.rotated;
   return *packed;
+}
+
+PackedMatrix Widened(const Context& context, const PackedMatrix& compressed) {
+  const int64_t word_rows = compressed.layout.word_rows;
+  const int64_t depth = word_rows * ValuesPerWord(compressed.format);
+  PackedMatrix floats = compressed;
+  floats.format = WeightFormat::kFloat;
+  floats.layout = {.word_rows = depth, .group_rows = depth};  // Any padding stays.
+  floats.panel_stride = depth * floats.panel_width;
+  floats.owner = AllocateWeights(floats.word_bytes());
+  auto* const words = static_cast<float*>(floats.owner.get());
+  floats.layout.words = words;
+  const auto widen = ActiveKernels().weights[static_cast<int>(compressed.format)].widen;
+  context.ParallelRanges(
+      floats.panels(), static_cast<double>(floats.panel_stride), [&](Range panels) {
+        for (int64_t panel = panels.begin; panel < panels.end; ++panel)
+          widen(compressed.From(panel), 0, word_rows, words + panel * floats.panel_stride);
+      });
+  return floats;
 }
 
 PackedMatrix InPlace(const Matrix& matrix) {

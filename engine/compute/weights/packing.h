@@ -78,6 +78,9 @@ struct PackedMatrix : PanelLayout {
 // For weights, in memory of its own. Stays float32 if the scheme cannot hold the values (NaN, Inf).
 PackedMatrix Pack(const Context& context, const Matrix& matrix, Scheme scheme = {});
 
+// The same values as floats.
+PackedMatrix Widened(const Context& context, const PackedMatrix& compressed);
+
 // The tile for symmetric integers has no register left for a third vector of 16.
 int64_t SymmetricPanelWidth(int64_t columns);
 

@@ -3,27 +3,32 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/compute/products/integer_gemm.h"
 #include "engine/compute/integers/symmetric_gemm.h"
+#include "engine/compute/products/integer_gemm.h"
 #include "engine/compute/products/plan_gemm.h"
+#include "engine/runtime/memory.h"
 
 namespace zentf::compute {
 namespace {
 
 // Whether this CPU multiplies bfloat16, and a matrix is large enough to repay rounding the rows.
-// Rounding a value takes about as long as pairs save on four columns.
+// Pairs save a row one cycle for each 64 weights, and to round it takes ten cycles or more.
 bool PairsPay(int64_t depth, int64_t columns) {
+  constexpr int64_t kLeastWeights = 1536;
   const microkernels::Kernels& kernels = microkernels::ActiveKernels();
-  return kernels.gemm.multiply_pairs != nullptr && depth >= 16 && columns >= kernels.lanes;
+  return kernels.gemm.multiply_pairs != nullptr && depth >= 16 && columns >= kernels.lanes &&
+         depth * columns >= kLeastWeights;
 }
 
+// Up to here, reading the weights is the limit.
+constexpr int64_t kMostRowsBoundByReading = 32;
+
+// For a product that the multipliers limit.
 constexpr int64_t kManyRows = 96;
 
 }  // namespace
 
 Scheme ChooseScheme(const Precision& asked, const Matrix& weights, int64_t rows) {
-  // Up to here, reading the weights is the limit.
-  constexpr int64_t kMostRowsBoundByReading = 32;
   const int64_t depth = weights.rows;
   const DenseSize size = DenseSizeOf(depth, weights.columns);
   const bool large = size != DenseSize::kSmall;
@@ -72,8 +77,21 @@ std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLa
   const double cycles =
       ProductCycles(kManyRows, row.depth, row.columns) / kManyRows / SpeedUpOf(format) +
       QuantisingCycles(format, row.new_inputs) +
-      kCyclesToScaleVector * static_cast<double>(CeilDiv(row.columns, microkernels::ActiveKernels().lanes));
+      kCyclesToScaleVector *
+          static_cast<double>(CeilDiv(row.columns, microkernels::ActiveKernels().lanes));
   return cycles * kLeastGain <= row.float_cycles ? std::optional(format) : std::nullopt;
+}
+
+bool KeepsWidenedCopy(const Precision& asked, bool casts, const PackedMatrix& weights,
+                      int64_t rows) {
+  return rows > kMostRowsBoundByReading && IsInteger(weights.format) &&
+         ChooseArithmetic(asked, casts, weights) == Arithmetic::kWidened;
+}
+
+bool HasRoomForWidenedCopy(const PackedMatrix& weights) {
+  constexpr size_t kMostWeightBytes = 48 << 20;  // A tenth of what TensorFlow itself takes.
+  return LiveWeightBytes() + weights.depth * weights.padded_columns() * sizeof(float) <=
+         kMostWeightBytes;
 }
 
 Arithmetic ChooseArithmetic(const Precision& asked, bool casts, const PackedMatrix& weights) {

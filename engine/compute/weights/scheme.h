@@ -16,10 +16,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "engine/base/precision.h"
 #include "engine/compute/weights/packing.h"
-#include <optional>
 
 namespace zentf::compute {
 
@@ -56,6 +56,12 @@ Arithmetic ChooseArithmetic(const Precision& asked, bool casts, const PackedMatr
 
 // The same for an input that is not quantised, as a row with an infinity in it cannot be.
 Arithmetic ChooseFloatArithmetic(bool may_round, const PackedMatrix& weights);
+
+// Many rows that meet a model's own codes as floats would widen them at each call, which takes a
+// few percent of the time. A copy in floats saves that, for as long as the process has few weights.
+bool KeepsWidenedCopy(const Precision& asked, bool casts, const PackedMatrix& weights,
+                      int64_t rows);
+bool HasRoomForWidenedCopy(const PackedMatrix& weights);
 
 // `chosen`, or one of fewer bits that holds the same values. It may read them all.
 Scheme Tightened(Scheme chosen, const Matrix& weights);

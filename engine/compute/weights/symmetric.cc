@@ -16,8 +16,9 @@ namespace {
 
 using microkernels::ActiveKernels;
 
-// A row of shorts is scaled in blocks of at most this depth. Four times the depth costs a bit.
-constexpr int64_t kMostShortsInSum = 1024;
+// A row of shorts is scaled in blocks of at most this depth. Four times the depth costs a bit: with
+// 1,024, GPT-2's KL divergence nearly doubles.
+constexpr int64_t kMostShortsInSum = 384;
 
 // A column that has so large a share of vanishing weights may depend only on features that are
 // small beside the others, and no scale for a whole row of inputs would keep those.
@@ -30,9 +31,9 @@ using Quad = std::array<float, kQuad>;
 
 float Nearest(float value) { return value + 0x1.8p23F - 0x1.8p23F; }
 
-// Neighbouring pixels are alike, so what matters of the errors of one channel's taps is mostly their
-// sum. Some taps are therefore rounded the other way, those nearest to a tie first, until that sum
-// is at most a half: 0.4, 0.3 and 0.2 become 1, 0 and 0.
+// Neighbouring pixels are alike, so what matters of the errors of one channel's taps is mostly
+// their sum. Some taps are therefore rounded the other way, those nearest to a tie first, until
+// that sum is at most a half: 0.4, 0.3 and 0.2 become 1, 0 and 0.
 void RoundTaps(float* taps, int64_t count, int64_t stride) {
   float excess = 0;
   for (int64_t t = 0; t < count; ++t) excess += Nearest(taps[t * stride]) - taps[t * stride];
@@ -82,7 +83,8 @@ std::vector<float> ChannelSizes(const SymmetricSource& source) {
     const float inverse = 1 / std::max(WeightedSize(row, ones), kLeastSize);
     for (size_t at = 0; at < padded; at += kQuad) {
       Quad sums;
-      for (int i = 0; i < kQuad; ++i) sums[i] = of_columns[at + i] + std::abs(row[at + i]) * inverse;
+      for (int i = 0; i < kQuad; ++i)
+        sums[i] = of_columns[at + i] + std::abs(row[at + i]) * inverse;
       std::ranges::copy(sums, &of_columns[at]);
     }
   });
@@ -113,13 +115,15 @@ class QuadOfColumns {
     Quad scales;
     for (int i = 0; i < kQuad; ++i) {
       // Rounding may add up to 1 to each of a pair.
-      scales[i] = std::max(magnitudes[i] / INT8_MAX, pairs[i] / (microkernels::kMostPairOfWeights - 2));
+      scales[i] =
+          std::max(magnitudes[i] / INT8_MAX, pairs[i] / (microkernels::kMostPairOfWeights - 2));
     }
     if (source_.weights.rows == source_.channels) return RoundBy(scales);
     DivideBy(scales);
     for (int64_t channel = 0; channel < source_.channels; ++channel) {
       for (int i = 0; i < kQuad; ++i)
-        RoundTaps(values_ + channel * stride_ + i, source_.weights.rows / source_.channels, source_.channels * stride_);
+        RoundTaps(values_ + channel * stride_ + i, source_.weights.rows / source_.channels,
+                  source_.channels * stride_);
     }
     return scales;
   }
@@ -135,8 +139,9 @@ class QuadOfColumns {
     }
     Quad scales;
     for (int i = 0; i < kQuad; ++i) {
-      scales[i] = std::max(magnitudes[i] / (INT16_MAX - 1),
-                           static_cast<float>(std::sqrt(most[i]) / microkernels::MostNormOfShorts(depth)));
+      scales[i] =
+          std::max(magnitudes[i] / (INT16_MAX - 1),
+                   static_cast<float>(std::sqrt(most[i]) / microkernels::MostNormOfShorts(depth)));
     }
     return RoundBy(scales);
   }
@@ -333,8 +338,8 @@ std::optional<PackedMatrix> PackSymmetric(const Context& context, const Symmetri
     });
   }
   const std::vector<float> sizes = ChannelSizes(source);
-  const std::vector<float> factors =
-      ForRows(source, [&](int64_t channel) { return sizes[channel] != 0 ? 1 / sizes[channel] : 0; });
+  const std::vector<float> factors = ForRows(
+      source, [&](int64_t channel) { return sizes[channel] != 0 ? 1 / sizes[channel] : 0; });
   return PackRounded(context, source, format, sizes, [&](QuadOfColumns& quad, int64_t /*column*/) {
     quad.MultiplyRows(factors);
     const Quad scales = quad.RoundToShorts();
@@ -353,11 +358,11 @@ std::optional<PackedMatrix> PackOnLevels(const Context& context, const Symmetric
       for (int i = 0; i < kQuad && column + i < source.weights.columns; ++i)
         scales[i] = levels.At(kLevelScale, column + i);
       quad.RoundBy(scales);
-      const bool fits = format == WeightFormat::kSymmetric16
-                            ? within(quad.Magnitudes(), UINT8_MAX)
-                            : quad.FitBytes() &&
-                                  (!ActiveKernels().symmetric.adds_pairs ||
-                                   within(quad.LargestPairs(), microkernels::kMostPairOfWeights));
+      const bool fits =
+          format == WeightFormat::kSymmetric16
+              ? within(quad.Magnitudes(), UINT8_MAX)
+              : quad.FitBytes() && (!ActiveKernels().symmetric.adds_pairs ||
+                                    within(quad.LargestPairs(), microkernels::kMostPairOfWeights));
       for (float& scale : scales) scale *= source.input->At(kLevelScale, 0);
       return fits ? std::optional(scales) : std::nullopt;
     };

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "engine/compute/integers/integer_conv.h"
 #include "engine/compute/products/matmul.h"
 #include "engine/compute/weights/scheme.h"
 #include "engine/compute/windows/depthwise.h"
 #include "engine/compute/windows/winograd.h"
 #include "engine/runtime/context.h"
-#include "engine/compute/integers/integer_conv.h"
 
 namespace zentf::compute {
 namespace {

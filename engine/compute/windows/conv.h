@@ -26,7 +26,8 @@ struct Convolution {
   bool IsDepthwise() const { return groups > 1 && groups == geometry.input_channels; }
   bool IsPointwise() const;
   Matrix FilterMatrix() const {
-    return {filter.data, depth(), geometry.output_channels, geometry.output_channels, 1, filter.dtype};
+    return {filter.data, depth(),     geometry.output_channels, geometry.output_channels,
+            1,           filter.dtype};
   }
   Scheme FilterScheme() const;  // For DirectConvolution.
 

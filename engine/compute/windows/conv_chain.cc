@@ -85,8 +85,7 @@ class BandRunner {
       const int64_t first = image * g_.y.output + y;
       float* band = project_ ? filtered.data() : output_ + first * output_row_;
       for (int64_t i = 0; i < height; ++i) {
-        DepthwiseRow(depthwise_, first + i, input_row,
-                     band + i * g_.output_row());
+        DepthwiseRow(depthwise_, first + i, input_row, band + i * g_.output_row());
       }
       if (!project_) continue;
       Gemm gemm = project_->GemmOf(0, {0, height * g_.x.output}, output_ + first * output_row_);

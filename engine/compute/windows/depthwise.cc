@@ -84,17 +84,17 @@ void ForEachDepthwisePiece(const Context& context, const Convolution& conv, cons
                                   g.x.output / kLeastPiecePixels);
   const int64_t pieces =
       std::max<int64_t>({1, conv.row_means != nullptr ? 1 : g.x.output / kPiecePixels, wanted});
-  context.ParallelRanges(
-      rows * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces), [&](Range share) {
-        task([&](FunctionRef<void(int64_t, Range)> filter) {
-          for (int64_t piece = share.begin; piece < share.end; ++piece) {
-            const int64_t row = piece / pieces;
-            filter(row, EvenShare(g.x.output, pieces, piece % pieces));
-            if (conv.row_means != nullptr && pieces == 1)
-              AverageRow(conv, row, output + row * g.output_row());
-          }
-        });
-      });
+  context.ParallelRanges(rows * pieces, DepthwiseRowCycles(conv) / static_cast<double>(pieces),
+                         [&](Range share) {
+                           task([&](FunctionRef<void(int64_t, Range)> filter) {
+                             for (int64_t piece = share.begin; piece < share.end; ++piece) {
+                               const int64_t row = piece / pieces;
+                               filter(row, EvenShare(g.x.output, pieces, piece % pieces));
+                               if (conv.row_means != nullptr && pieces == 1)
+                                 AverageRow(conv, row, output + row * g.output_row());
+                             }
+                           });
+                         });
   if (conv.row_means == nullptr || pieces == 1) return;
   context.ParallelRanges(rows, 0.25 * static_cast<double>(g.output_row()), [&](Range some) {
     for (int64_t row = some.begin; row < some.end; ++row)

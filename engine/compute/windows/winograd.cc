@@ -312,11 +312,13 @@ struct Method {
 Method FastestMethod(const Geometry& g, double direct_share) {
   const int64_t depth = g.taps() * g.input_channels;
   const auto weights = static_cast<double>(depth * g.output_channels);
-  Method best = {0, direct_share * std::max(ProductCycles(g.output_pixels(), depth, g.output_channels),
-                                            4 * weights / kBytesPerCycle)};
+  Method best = {0,
+                 direct_share * std::max(ProductCycles(g.output_pixels(), depth, g.output_channels),
+                                         4 * weights / kBytesPerCycle)};
   for (const int side : {2, 4}) {
     if (side == 4 && 4 * 4 * weights > kMostBytesForSide4) continue;
-    if (const double cycles = SizesOf(g, side).Cycles(); cycles < best.cycles) best = {side, cycles};
+    if (const double cycles = SizesOf(g, side).Cycles(); cycles < best.cycles)
+      best = {side, cycles};
   }
   return best;
 }

@@ -16,7 +16,8 @@ Types Infer(const schema::FakeQuant& /*fake*/, const Site& site) {
 }
 
 bool KeepsExamplesApart(const schema::FakeQuant& fake, const Batched& batched) {
-  const bool along_ranges = fake.quantisation.per_channel && batched.axis + 1 == batched.value->rank();
+  const bool along_ranges =
+      fake.quantisation.per_channel && batched.axis + 1 == batched.value->rank();
   return batched.OnlyFirstIsSliced() && !along_ranges;
 }
 
