@@ -145,15 +145,20 @@ Value CodesFor(Builder& builder, Value image) {
   return codes;
 }
 
-// FakeQuant(MaxPool(x)) -> MaxPool(FakeQuant(x)). Rounding keeps the order of values, and zeros.
+// FakeQuant(MaxPool(x)) -> MaxPool(FakeQuant(x)), since rounding keeps zeros and the order of
+// values. So does a ReLU between the two, which is where TensorFlow's own optimiser moves one.
 Value RaiseFakeQuant(Builder& builder, Node& node) {
   if (!As<schema::FakeQuant>(node) || !LevelsBehind(builder, node.output())) return {};
-  const Node& pool = *node.inputs[0].node;
-  if (!IsMaxPool(pool) || !SoleUser(node.inputs[0]) || !SoleUser(pool.inputs[0]) ||
-      pool.scope != node.scope || LevelsBehind(builder, pool.inputs[0])) {
+  const Node& before = *node.inputs[0].node;
+  const bool clamps = Is(before, Opcode::kRelu) || Is(before, Opcode::kRelu6);
+  const Value pooled = clamps ? before.inputs[0] : node.inputs[0];
+  const Node& pool = *pooled.node;
+  if (!IsMaxPool(pool) || !SoleUser(node.inputs[0]) || !SoleUser(pooled) ||
+      !SoleUser(pool.inputs[0]) || pool.scope != node.scope || LevelsBehind(builder, pooled)) {
     return {};
   }
-  const Value rounded = builder.Add(*node.operation, {pool.inputs[0], node.inputs[1]});
+  const Value image = clamps ? builder.Add(*before.operation, {pool.inputs[0]}) : pool.inputs[0];
+  const Value rounded = builder.Add(*node.operation, {image, node.inputs[1]});
   builder.SetContext(pool.name, pool.scope);
   return builder.Add(*pool.operation, {rounded});
 }

@@ -15,7 +15,8 @@ enum class Phase : uint8_t {
   // Finds the layers that are written out as arithmetic: norms, attention and lookups. It makes no
   // operation that a front end could not have given.
   kRecogniseLayers,
-  // Gathers elementwise nodes into formulas and epilogues, and chooses the formats of weights.
+  // Turns rounded tensors into codes, gathers elementwise nodes into formulas and epilogues, and
+  // chooses the formats of weights.
   kFuseFormulas,
   // Moves what depends on weights alone into Weights steps.
   kCacheWeights,

@@ -15,8 +15,9 @@ import tensorflow as tf
 import zentf
 from tests.call.common import mlp
 from tests.export.files import take_apart
-from tests.support import assert_close, run_python
+from tests.support import assert_close, kernel_calls, run_python
 from tests.support.graphs import random
+from zentf import _library
 from zentf._exported.file import VERSION
 
 VERSIONS = Path(__file__).parent / "versions"
@@ -36,6 +37,15 @@ def test_a_model_of_each_version_gives_the_answers_that_stock_gave(version):
     for call in range(2):
         results = loaded({name: stored[name] for name in loaded.inputs})
         assert_close(results, {name: stored[f"{name} {call}"] for name in loaded.outputs}, 2e-5)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_so_does_a_calibrated_one_but_for_its_rounding(version):
+    path = VERSIONS / f"{version}-calibrated.zentf"
+    loaded, stored = zentf.load(path), np.load(path.with_suffix(".npz"))
+    with kernel_calls() as calls:
+        assert_close(loaded(stored["x"]), stored["y"], 0.03)
+    assert calls["_ZentfPackFilter"] == (0 if _library.text("isa") == "portable" else 2)
 
 
 def test_it_is_a_safetensors_file_with_stock_nodes(original):

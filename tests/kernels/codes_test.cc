@@ -15,7 +15,7 @@ namespace {
 
 using steps::Tensor;
 
-Tensor RunStep(const Context& context, const schema::Operation& operation,
+Tensor OutputOf(const Context& context, const schema::Operation& operation,
                std::vector<Tensor> inputs) {
   Tensor output;
   executor::MakeOperator(operation)(context, inputs, {&output, 1});
@@ -41,12 +41,12 @@ struct Steps {
   }
 
   Tensor Levels(const Context& context) const {
-    return RunStep(context, schema::FindLevels{how},
+    return OutputOf(context, schema::FindLevels{how},
                    {Place(Array({}, least * scale)), Place(Array({}, most * scale))});
   }
 
   Tensor Quantise(const Context& context, const Array& floats) const {
-    return RunStep(context, schema::Quantise{how}, {Place(floats), Levels(context)});
+    return OutputOf(context, schema::Quantise{how}, {Place(floats), Levels(context)});
   }
 
   Array Draw(const Dims& shape) const {
@@ -96,7 +96,7 @@ struct CodedLayer {
     const Array expected = Exactly(of_output ? of_output->Round(floats) : floats);
     SCOPED_TRACE(StrCat(image.shape, " by ", filter.shape));
     OnEveryBackEnd([&](const Context& context) {
-      EXPECT_TRUE(Matches(ToFloat(context, RunStep(context, conv, Inputs(context))), expected));
+      EXPECT_TRUE(Matches(ToFloat(context, OutputOf(context, conv, Inputs(context))), expected));
     });
   }
 
@@ -106,7 +106,7 @@ struct CodedLayer {
       const schema::PackFilter pack = {of_image.how, conv.window.dilations[1] > 1, true,
                                        of_filter.how};
       inputs[1] =
-          RunStep(context, pack, {inputs[1], of_image.Levels(context), of_filter.Levels(context)});
+          OutputOf(context, pack, {inputs[1], of_image.Levels(context), of_filter.Levels(context)});
     }
     for (const Array& input : tail.inputs) {
       const bool is_coded = of_residual && input.rank() == 4;
@@ -170,7 +170,7 @@ TEST(Codes, SumsAreExactForEveryHeightOfTile) {
 }
 
 TEST(Codes, TheDeepestSumsOfExtremeValuesAreExact) {
-  for (const auto [zero_point, weight] : {std::pair{128, -128}, {128, 127}, {128, 64}, {0, 255}}) {
+  for (const auto& [zero_point, weight] : {std::pair{128, -128}, {128, 127}, {128, 64}, {0, 255}}) {
     CodedLayer layer({}, {1, 1, 1, kMostSymmetricDepth}, {1, 1, kMostSymmetricDepth, 1},
                      Steps::Nudged(zero_point));
     layer.of_image = Steps::Nudged(OneOf({0, 255}));
@@ -223,7 +223,7 @@ TEST(Codes, MaxPooling) {
     const Array image = steps.Draw(RandomImage(window, {pool.size[0], pool.size[1]}, channels));
     const Array expected = reference::Pool(pool, image);
     OnEveryBackEnd([&](const Context& context) {
-      const Tensor pooled = RunStep(context, pool, {steps.Quantise(context, image)});
+      const Tensor pooled = OutputOf(context, pool, {steps.Quantise(context, image)});
       EXPECT_EQ(pooled.dtype, DType::kCodes);
       EXPECT_TRUE(Matches(ToFloat(context, pooled), expected));
     });
@@ -238,7 +238,7 @@ TEST(Codes, RoundingHasEveryTailAndEveryTie) {
     OnEveryBackEnd([&](const Context& context) {
       EXPECT_TRUE(Matches(ToFloat(context, steps.Quantise(context, floats)), expected));
       EXPECT_TRUE(Matches(
-          RunStep(context, schema::FakeQuant{steps.how}, {Place(floats), steps.Levels(context)}),
+          OutputOf(context, schema::FakeQuant{steps.how}, {Place(floats), steps.Levels(context)}),
           expected));
     });
   }
@@ -259,8 +259,8 @@ TEST(Codes, CalibratedChannelsKeepTheirOwnRanges) {
       }
     }
     OnEveryBackEnd([&](const Context& context) {
-      const Tensor levels = RunStep(context, schema::FindLevels{how}, {Place(lows), Place(highs)});
-      const Tensor codes = RunStep(context, schema::Quantise{how}, {Place(floats), levels});
+      const Tensor levels = OutputOf(context, schema::FindLevels{how}, {Place(lows), Place(highs)});
+      const Tensor codes = OutputOf(context, schema::Quantise{how}, {Place(floats), levels});
       EXPECT_TRUE(Matches(ToFloat(context, codes), expected));
     });
   }
@@ -271,7 +271,7 @@ TEST(Codes, PartsAreJoinedWhateverTheirLevels) {
   const std::vector parts = {whole.Draw({2, 3, 3, 19}), other.Draw({2, 3, 3, 5}),
                              Integers({2, 3, 3, 40}, -50, 600)};
   OnEveryBackEnd([&](const Context& context) {
-    const Tensor joined = RunStep(context, schema::Quantise{whole.how, 3},
+    const Tensor joined = OutputOf(context, schema::Quantise{whole.how, 3},
                                   {whole.Quantise(context, parts[0]), whole.Levels(context),
                                    other.Quantise(context, parts[1]), Place(parts[2])});
     EXPECT_TRUE(Matches(ToFloat(context, joined), whole.Round(Concatenate(parts, 3))));
@@ -285,7 +285,7 @@ TEST(Codes, TwoBranchesAreAdded) {
   Tail tail;
   tail.Then(Opcode::kAdd, b).Then(Opcode::kAdd, bias).Then(Opcode::kRelu);
   OnEveryBackEnd([&](const Context& context) {
-    const Tensor codes = RunStep(context, schema::Quantise{sum.how, 1, tail.formula},
+    const Tensor codes = OutputOf(context, schema::Quantise{sum.how, 1, tail.formula},
                                  {first.Quantise(context, a), sum.Levels(context),
                                   second.Quantise(context, b), Place(bias)});
     EXPECT_TRUE(Matches(ToFloat(context, codes), sum.Round(tail.After(a))));

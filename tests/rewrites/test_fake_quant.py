@@ -118,6 +118,17 @@ def test_bytes_pass_through_padding_pooling_and_a_concatenation():
 
 
 @needs_codes
+@pytest.mark.parametrize("is_read_twice", [False, True])
+def test_rounding_moves_above_a_max_pooling_that_only_it_reads(is_read_twice):
+    def function(x, first, second):
+        pooled = tf.nn.max_pool2d(tf.nn.relu(conv(activations(x), first)), 2, 2, "VALID")
+        return conv(activations(pooled), second), *[pooled][:is_read_twice]
+
+    outcome = assert_exact(function, random(2, 8, 8, 3), weight(3, 3, 3, 8), weight(1, 1, 8, 4))
+    outcome.assert_fused(Quantise=1 + is_read_twice, Conv=2, Pool=1)
+
+
+@needs_codes
 def test_branches_that_are_rounded_before_their_sum_stay_bytes():
     def function(x, w, last):
         x = activations(x)

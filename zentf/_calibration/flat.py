@@ -148,22 +148,17 @@ def _inlined(concrete: Any, results: list[str]) -> Any:
 
 
 def _make_inputs(graph: Any) -> dict[str, str]:
-    """Turn each placeholder into an Identity of a new one, and return the new names.
+    """Turn each placeholder into an Identity of a name for the import to map, and return those.
 
-    An import replaces a placeholder only for its readers, and a node that waits for it would run it.
+    An import maps a placeholder only for its readers, and a node that waits for it would run it.
     """
     placeholders = [node for node in graph.node if node.op == "Placeholder"]
     for node in placeholders:
-        given = graph.node.add()
-        given.CopyFrom(node)
-        given.name = f"{node.name}/zentf_given"
+        dtype = node.attr["dtype"].type
         node.ClearField("attr")
-        node.op, node.input[:], node.attr["T"].type = (
-            "Identity",
-            [given.name],
-            given.attr["dtype"].type,
-        )
-    return {node.name: node.input[0] for node in placeholders}
+        node.op, node.attr["T"].type = "Identity", dtype
+        node.input[:] = [f"{node.name}/zentf_given"]
+    return {node.name: f"{node.input[0]}:0" for node in placeholders}
 
 
 def _add_twin(graph: Any, node: Any, twin: Twin, captures: dict[str, tf.Tensor]) -> None:

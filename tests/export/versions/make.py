@@ -1,6 +1,6 @@
-"""Write the model of a new version of the format, and stock's answers for it. Old ones are kept.
+"""Write the models of a new version of the format, and stock's answers. None is written again.
 
-It has every kind of node, tensor and nest that the format treats specially.
+The first has every kind of node, tensor and nest that the format treats specially.
 """
 
 import collections
@@ -45,9 +45,20 @@ def model(inputs):
     )
 
 
-def main():
-    path = Path(__file__).parent / f"{VERSION}.zentf"
-    assert not path.exists(), "a version's file is never written again"
+def write_calibrated(path):
+    """One convolution has calibrated ranges, and the other has the model's own."""
+    first, second = (tf.Variable(generator.normal(0, 0.2, (3, 3, 8, 8)), dtype="float32") for _ in "12")
+
+    def network(x):
+        x = tf.quantization.fake_quant_with_min_max_args(tf.nn.conv2d(x, first, 1, "SAME"), -4, 8)
+        return tf.nn.conv2d(x, tf.quantization.fake_quant_with_min_max_args(second), 1, "SAME")
+
+    x = generator.standard_normal((4, 6, 6, 8), np.float32)
+    zentf.export(network, path, x, activations="int8", calibration=[x])
+    np.savez(path.with_suffix(".npz"), x=x, y=network(x))
+
+
+def write_float32(path):
     arrays = {
         "ids": generator.integers(0, 20, (3, 5), np.int32),
         "image": generator.integers(0, 256, (3, 8, 7, 3), np.uint8),
@@ -60,6 +71,12 @@ def main():
     }
     zentf.export(model, path, specs)
     np.savez(path.with_suffix(".npz"), **arrays, **answers)
+
+
+def main():
+    for name, write in (f"{VERSION}", write_float32), (f"{VERSION}-calibrated", write_calibrated):
+        if not (path := Path(__file__).parent / f"{name}.zentf").exists():
+            write(path)
 
 
 if __name__ == "__main__":
