@@ -10,6 +10,7 @@
 #include "engine/base/cpu.h"
 #include "engine/base/settings.h"
 #include "engine/base/text.h"
+#include "engine/microkernels/symmetric.h"
 #include "engine/runtime/memory.h"
 
 namespace zentf::executor {
@@ -152,9 +153,12 @@ class StoredForms : public PackedForms::Store {
 }  // namespace
 
 // The CPU and the build decide how weights are packed, and the last bits of a recipe's results.
+// Hosts whose CPUs have one name may differ in VNNI, which a hypervisor can hide.
 StoredWeights::StoredWeights(std::shared_ptr<DiskCache> cache, const std::string& description)
     : cache_(std::move(cache)),
-      key_(StrCat(BuildId(), " ", GetCpu().name, " ", NameOf(ActiveIsa()), " ", description)) {}
+      key_(StrCat(BuildId(), " ", GetCpu().name, " ", NameOf(ActiveIsa()),
+                  microkernels::ActiveKernels().symmetric.adds_pairs ? " " : " VNNI ",
+                  description)) {}
 
 std::vector<Tensor> StoredWeights::Results(const Context& context, std::span<const Tensor> sources,
                                            FunctionRef<std::vector<Tensor>()> derive) const {

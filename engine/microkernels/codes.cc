@@ -128,10 +128,16 @@ bool QuantiseAs(const Source& source, const Levels& shared, const CodeTarget& ta
 }
 
 bool Quantise(const Source& from, const Levels& levels, const CodeTarget& to) {
-  static constexpr decltype(&Quantise) kByKind[] = {
-      QuantiseAs<Kind::kNudged>, QuantiseAs<Kind::kNudgedDividing>, QuantiseAs<Kind::kCalibrated>,
-      QuantiseAs<Kind::kSymmetric>};
-  return kByKind[static_cast<int>(levels.quantisation.kind)](from, levels, to);
+  switch (levels.quantisation.kind) {
+    case Kind::kNudged:
+      return QuantiseAs<Kind::kNudged>(from, levels, to);
+    case Kind::kNudgedDividing:
+      return QuantiseAs<Kind::kNudgedDividing>(from, levels, to);
+    case Kind::kCalibrated:
+      return QuantiseAs<Kind::kCalibrated>(from, levels, to);
+    default:
+      return QuantiseAs<Kind::kSymmetric>(from, levels, to);
+  }
 }
 
 void Dequantise(const CodeSource& source, const Levels& levels, const Target& target) {

@@ -6,9 +6,8 @@
 // convolution read the Quantise with a packed filter. The Cast serves all other readers, until
 // ReadCodes lets those that can read codes skip it. Once the Relu is an epilogue, FuseQuantise has
 // the first convolution write the codes itself, and no float is left between the two.
-#include "engine/rules/codes.h"
-
 #include <algorithm>
+#include <optional>
 
 #include "engine/rules/rules.h"
 
@@ -19,6 +18,11 @@ using namespace ir;
 
 // Of elementwise nodes between a layer and its FakeQuant.
 constexpr int kMostTailNodes = 12;
+
+struct OnLevels {
+  Quantisation quantisation;
+  Value levels;  // They depend on weights alone.
+};
 
 // The codes that were cast to give `floats`, or null.
 Value CastCodes(Value floats) {
@@ -34,6 +38,33 @@ bool IsMaxPool(const Node& node) {
 bool JoinsLastAxes(const Node& node) {
   return Is(node, LayoutKind::kConcat) && node.outputs[0].rank() == 4 &&
          AxisOf(node.inputs.back(), 4) == 3;
+}
+
+// It sees through what only moves or selects values: views, transposes, padding and max pooling.
+// The levels' codes fit a byte.
+std::optional<OnLevels> LevelsBehind(Builder& builder, Value floats) {
+  bool keeps_channels = true;
+  while (true) {
+    const Node& node = *floats.node;
+    std::optional<OnLevels> found;
+    if (const auto* fake = As<schema::FakeQuant>(node))
+      found = {fake->quantisation, node.inputs[1]};
+    if (const auto* quantise = As<schema::Quantise>(node))
+      found = {quantise->quantisation, node.inputs[1]};
+    if (found) {
+      const bool serves = found->quantisation.FitsBytes() && IsFixed(found->levels) &&
+                          (keeps_channels || !found->quantisation.per_channel);
+      return serves ? found : std::nullopt;
+    }
+    if (IsView(builder, node)) {
+      keeps_channels &= Same(floats->dim(-1), node.inputs[0]->dim(-1));
+    } else if (Is(node, LayoutKind::kTranspose) || Is(node, LayoutKind::kPad)) {
+      keeps_channels = false;
+    } else if (!IsMaxPool(node) && !CastCodes(floats)) {
+      return std::nullopt;
+    }
+    floats = node.inputs[0];
+  }
 }
 
 // Whether `floats` come from codes by a layer or by elementwise arithmetic.
@@ -91,46 +122,22 @@ Value PackedFilter(Builder& builder, const schema::Conv& conv, Value filter,
   return IsFixed(packed) ? packed : Value();
 }
 
-}  // namespace
-
-std::optional<OnLevels> LevelsBehind(Builder& builder, Value floats) {
-  bool keeps_channels = true;
-  while (true) {
-    const Node& node = *floats.node;
-    std::optional<OnLevels> found;
-    if (const auto* fake = As<schema::FakeQuant>(node))
-      found = {fake->quantisation, node.inputs[1]};
-    if (const auto* quantise = As<schema::Quantise>(node))
-      found = {quantise->quantisation, node.inputs[1]};
-    if (found) {
-      const bool serves = found->quantisation.FitsBytes() && IsFixed(found->levels) &&
-                          (keeps_channels || !found->quantisation.per_channel);
-      return serves ? found : std::nullopt;
-    }
-    if (IsView(builder, node)) {
-      keeps_channels &= Same(floats->dim(-1), node.inputs[0]->dim(-1));
-    } else if (Is(node, LayoutKind::kTranspose) || Is(node, LayoutKind::kPad)) {
-      keeps_channels = false;
-    } else if (!IsMaxPool(node) && !CastCodes(floats)) {
-      return std::nullopt;
-    }
-    floats = node.inputs[0];
-  }
-}
-
-Value CodesFor(Builder& builder, Value image) {
-  if (const Value codes = CastCodes(image)) return codes;
+// Gives the codes of an NHWC image that has levels behind it. Where it can, it replaces the node
+// that rounded the image, whose other readers then get a Cast of the codes. It changes the context.
+Value ReplaceByCodes(Builder& builder, Value image) {
+  // The executor moves only plain tensors into a loop or a branch.
+  const bool is_at_top = builder.scope() == builder.top();
+  if (const Value codes = CastCodes(image); codes && is_at_top) return codes;
   const OnLevels on = LevelsBehind(builder, image).value();
   Node& maker = *image.node;
   const schema::Quantise quantise = {on.quantisation};
-  // The executor moves only plain tensors into a loop or a branch.
-  if (maker.scope != builder.scope() || maker.scope != builder.top() ||
+  if (!is_at_top || maker.scope != builder.top() ||
       (!As<schema::FakeQuant>(maker) && !IsMaxPool(maker))) {
     return builder.Add(quantise, {image, on.levels});
   }
   Value codes;
   if (IsMaxPool(maker)) {
-    const Value before = CodesFor(builder, maker.inputs[0]);
+    const Value before = ReplaceByCodes(builder, maker.inputs[0]);
     builder.SetContext(maker.name, maker.scope);
     codes = builder.Add(*maker.operation, {before});
   } else {
@@ -144,6 +151,8 @@ Value CodesFor(Builder& builder, Value image) {
   builder.Replace(image, builder.Add(schema::Cast{DType::kFloat}, {codes}));
   return codes;
 }
+
+}  // namespace
 
 // FakeQuant(MaxPool(x)) -> MaxPool(FakeQuant(x)), since rounding keeps zeros and the order of
 // values. So does a ReLU between the two, which is where TensorFlow's own optimiser moves one.
@@ -190,16 +199,20 @@ Value ConvolveRoundedProduct(Builder& builder, Node& node) {
   return builder.Reshape(product, *node.output()->shape);
 }
 
-Value MultiplyCodes(Builder& builder, Node& node) {
-  if (const auto* fake = As<schema::FakeQuant>(node)) {
-    // Its layer then writes codes, whoever reads them.
-    if (!fake->quantisation.IsOptional() && node.scope == builder.top() &&
-        node.output()->rank() == 4 && LevelsBehind(builder, node.output()) &&
-        FollowsCodes(node.inputs[0])) {
-      CodesFor(builder, node.output());
-    }
-    return {};
+// FakeQuant(x) -> Cast(Quantise(x)), if x comes from codes. Its layer then writes codes too,
+// whoever reads them.
+Value StayInCodes(Builder& builder, Node& node) {
+  const auto* fake = As<schema::FakeQuant>(node);
+  if (fake && !fake->quantisation.IsOptional() && node.scope == builder.top() &&
+      node.output()->rank() == 4 && LevelsBehind(builder, node.output()) &&
+      FollowsCodes(node.inputs[0])) {
+    ReplaceByCodes(builder, node.output());
   }
+  return {};
+}
+
+// Conv(FakeQuant(x), filter) -> Conv(Quantise(x), PackFilter(filter))
+Value MultiplyCodes(Builder& builder, Node& node) {
   const auto* conv = As<schema::Conv>(node);
   if (!conv || node.inputs[0]->rank() != 4 || IsFixed(node.inputs[0])) return {};
   const Value image = node.inputs[0];
@@ -214,7 +227,7 @@ Value MultiplyCodes(Builder& builder, Node& node) {
     filter = PackedFilter(builder, *conv, filter, *on);
     if (!filter) return {};
   }
-  const Value codes = CodesFor(builder, image);
+  const Value codes = ReplaceByCodes(builder, image);
   builder.SetContext(node.name, node.scope);
   return builder.AddLike(*conv, {codes, filter}, {node.output()}).output();
 }

@@ -53,7 +53,7 @@ Value GainBehind(Builder& builder, Value value) {
 }  // namespace
 
 // MatMul(x, (codes - zeros) * scales) -> MatMul(x, PackCodes(codes, scales, zeros))
-Value KeepCodes(Builder& builder, Node& node) {
+Value KeepQuantisedWeights(Builder& builder, Node& node) {
   const schema::MatMul* old = DenseLayer(node);
   const std::optional<Affine> weights = old ? MatchAffine(builder, node.inputs[1]) : std::nullopt;
   if (!weights) return {};

@@ -126,11 +126,11 @@ void RecogniseLayers(Builder& builder) {
 void FuseFormulas(Builder& builder) {
   if (UsesCodes(builder)) {
     Once(builder, {ZENTF_RULE(RaiseFakeQuant)});
-    Once(builder, {ZENTF_RULE(MultiplyCodes)});
+    Once(builder, {ZENTF_RULE(StayInCodes), ZENTF_RULE(MultiplyCodes)});
   }
   Once(builder, {ZENTF_RULE(DropOptionalRounding)});
   if (builder.Enabled(Feature::kWeightCache))
-    Once(builder, {ZENTF_RULE(KeepCodes), ZENTF_RULE(BalanceVocabulary)});
+    Once(builder, {ZENTF_RULE(KeepQuantisedWeights), ZENTF_RULE(BalanceVocabulary)});
   if (builder.Enabled(Feature::kEpilogue)) Once(builder, {ZENTF_RULE(FuseEpilogue)});
   if (builder.Enabled(Feature::kNorm)) Once(builder, {ZENTF_RULE(FuseResidual)});
   std::vector<Node*> last_first = builder.Sweep();

@@ -26,11 +26,11 @@ Rule CancelTransposes, TransposeInLowerRank;
 Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProducts, FuseTop;
 
 // quantised.cc
-Rule KeepCodes, BalanceVocabulary;
+Rule KeepQuantisedWeights, BalanceVocabulary;
 
 // codes.cc
-Rule ConvolveRoundedProduct, RaiseFakeQuant, MultiplyCodes, DropOptionalRounding, FuseQuantise,
-    ReadCodes;
+Rule ConvolveRoundedProduct, RaiseFakeQuant, StayInCodes, MultiplyCodes, DropOptionalRounding,
+    FuseQuantise, ReadCodes;
 
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;

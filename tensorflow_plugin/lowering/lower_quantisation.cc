@@ -81,8 +81,11 @@ Values QuantizeAndDequantize(Call& call) {
     const auto greatest = [&](Value values) {
       return compose::Reduce(builder, schema::Reduce::Kind::kMax, values, others, false);
     };
-    low = builder.Apply(Opcode::kNeg, {greatest(builder.Apply(Opcode::kNeg, {x}))});
-    high = greatest(x);
+    // One NaN must not spoil the range for all the other values. A zero changes no range.
+    const Value numbers = builder.Apply(
+        Opcode::kSelect, {builder.Apply(Opcode::kEqual, {x, x}), x, builder.Scalar(0)});
+    low = builder.Apply(Opcode::kNeg, {greatest(builder.Apply(Opcode::kNeg, {numbers}))});
+    high = greatest(numbers);
   }
   const Value rounded = RoundToRange(call, how, x, low, high);
   return {how.per_channel ? builder.Transpose(rounded, swap) : rounded};

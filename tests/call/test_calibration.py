@@ -153,6 +153,50 @@ def test_calls_may_have_several_arguments_and_any_sizes():
     assert 1e-3 < relative_error(result["y"], layer(2 * IMAGES[:3])) < 0.1
 
 
+@needs_codes
+def test_the_ranges_serve_only_calls_that_compute_what_the_examples_did():
+    layer = two_layers()[0]
+    compiled = calibrated(lambda x, gain=1.0, name="": layer(x * gain))
+    assert quantise_steps(lambda: compiled(x=IMAGES, name="other")) > 0
+    assert quantise_steps(lambda: compiled(IMAGES, gain=20.0)) == 0
+    assert relative_error(compiled(IMAGES, gain=20.0), layer(IMAGES * 20)) < 0.03
+
+
+@needs_codes
+def test_a_training_call_is_not_calibrated():
+    compiled = calibrated(network())
+    assert quantise_steps(lambda: compiled(IMAGES, training=False)) > 0
+    assert quantise_steps(lambda: compiled(IMAGES, training=True)) == 0
+
+
+@needs_codes
+def test_arguments_and_results_are_rounded_only_for_convolutions():
+    _, first, _, second = two_layers()
+
+    def function(x):
+        hidden = tf.nn.relu(tf.nn.conv2d(x, first, 1, "SAME"))
+        return tf.reduce_max(x), hidden, tf.nn.conv2d(hidden, second, 1, "SAME")
+
+    compiled = calibrated(function)
+    assert watch(lambda: compiled(IMAGES)).runs["PackFilter"] == 2
+    assert compiled(IMAGES * 9)[0] == (IMAGES * 9).max()
+    assert len(np.unique(compiled(IMAGES)[1][..., 0])) > 256
+
+
+@needs_codes
+@pytest.mark.parametrize("kind", ["reused buffer", "jit_compile", "check_numerics"])
+def test_other_ways_to_write_a_model_and_its_examples(kind):
+    layer, buffer = two_layers()[0], np.empty_like(EXAMPLES[0])
+    function = {
+        "jit_compile": tf.function(layer, jit_compile=True),
+        "check_numerics": lambda x: layer(tf.debugging.check_numerics(x, "input")),
+    }.get(kind, layer)
+    refilled = (np.multiply(x, gain, out=buffer) for gain in (1, 0.01) for x in EXAMPLES)
+    compiled = calibrated(function, refilled if kind == "reused buffer" else EXAMPLES)
+    assert quantise_steps(lambda: compiled(IMAGES)) > 0
+    assert relative_error(compiled(IMAGES), layer(IMAGES)) < 0.1
+
+
 def test_a_model_without_convolutions_is_as_without_calibration():
     w, x = weight(300, 300), random(4, 300)
     uncalibrated = zentf.compile(lambda x: x @ w, activations="int8")
@@ -164,8 +208,16 @@ def test_a_model_without_convolutions_is_as_without_calibration():
     [
         ({"calibration": IMAGES}, TypeError, "list of example calls, not a ndarray"),
         ({"calibration": []}, ValueError, "no example calls"),
-        ({"calibration": [IMAGES, IMAGES[0, 0]]}, ValueError, r"calibration\[1\] is no call"),
-        ({"calibration": [(IMAGES, IMAGES)]}, TypeError, r"calibration\[0\] is no call"),
+        (
+            {"calibration": [IMAGES, IMAGES[0, 0]]},
+            ValueError,
+            r"(?s)calibration\[1\] is no call.*rank",
+        ),
+        (
+            {"calibration": [(IMAGES, IMAGES)]},
+            TypeError,
+            r"(?s)calibration\[0\] is no call.*argument",
+        ),
         ({"calibration": [IMAGES * np.nan]}, ValueError, "NaN or an infinity"),
         ({"activations": "int16"}, ValueError, "activations='int8'"),
         ({"activations": None}, ValueError, "activations='int8'"),
@@ -178,7 +230,7 @@ def test_bad_examples_are_named(options, kind, message):
 
 def test_a_model_with_state_is_refused_before_it_runs():
     layer, count = two_layers()[0], tf.Variable(0.0)
-    with pytest.raises(ValueError, match="changes no variable"):
+    with pytest.raises(ValueError, match=r"changes no variable.*AssignAddVariableOp"):
         calibrated(lambda x: layer(x) + count.assign_add(1))
     assert count.numpy() == 0
 

@@ -11,8 +11,8 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from tests.call.common import mlp
 from tests.support import assert_close
-from tests.support.integers import needs_codes
 from tests.support.graphs import random
+from tests.support.integers import needs_codes
 from zentf import compile, export, load
 from zentf._cli import exporting, models
 

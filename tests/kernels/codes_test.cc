@@ -16,7 +16,7 @@ namespace {
 using steps::Tensor;
 
 Tensor OutputOf(const Context& context, const schema::Operation& operation,
-               std::vector<Tensor> inputs) {
+                std::vector<Tensor> inputs) {
   Tensor output;
   executor::MakeOperator(operation)(context, inputs, {&output, 1});
   return output;
@@ -42,7 +42,7 @@ struct Steps {
 
   Tensor Levels(const Context& context) const {
     return OutputOf(context, schema::FindLevels{how},
-                   {Place(Array({}, least * scale)), Place(Array({}, most * scale))});
+                    {Place(Array({}, least * scale)), Place(Array({}, most * scale))});
   }
 
   Tensor Quantise(const Context& context, const Array& floats) const {
@@ -272,8 +272,8 @@ TEST(Codes, PartsAreJoinedWhateverTheirLevels) {
                              Integers({2, 3, 3, 40}, -50, 600)};
   OnEveryBackEnd([&](const Context& context) {
     const Tensor joined = OutputOf(context, schema::Quantise{whole.how, 3},
-                                  {whole.Quantise(context, parts[0]), whole.Levels(context),
-                                   other.Quantise(context, parts[1]), Place(parts[2])});
+                                   {whole.Quantise(context, parts[0]), whole.Levels(context),
+                                    other.Quantise(context, parts[1]), Place(parts[2])});
     EXPECT_TRUE(Matches(ToFloat(context, joined), whole.Round(Concatenate(parts, 3))));
   });
 }
@@ -286,8 +286,8 @@ TEST(Codes, TwoBranchesAreAdded) {
   tail.Then(Opcode::kAdd, b).Then(Opcode::kAdd, bias).Then(Opcode::kRelu);
   OnEveryBackEnd([&](const Context& context) {
     const Tensor codes = OutputOf(context, schema::Quantise{sum.how, 1, tail.formula},
-                                 {first.Quantise(context, a), sum.Levels(context),
-                                  second.Quantise(context, b), Place(bias)});
+                                  {first.Quantise(context, a), sum.Levels(context),
+                                   second.Quantise(context, b), Place(bias)});
     EXPECT_TRUE(Matches(ToFloat(context, codes), sum.Round(tail.After(a))));
   });
 }

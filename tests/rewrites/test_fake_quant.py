@@ -213,6 +213,26 @@ def test_a_nan_among_the_weights_gives_stocks_answer():
     np.testing.assert_array_equal(outputs, conv(activations(x), w))
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_so_does_one_in_a_depthwise_filter(value):
+    def function(x, w):
+        return activations(tf.nn.depthwise_conv2d(activations(x), w, [1, 1, 1, 1], "VALID"))
+
+    x, w = np.round(random(1, 5, 5, 8)), tf.Variable(np.round(random(3, 3, 8, 1)))
+    w[1, 1, 3, 0].assign(value)
+    outputs = observe(function, x, w).outputs
+    np.testing.assert_array_equal(outputs, function(x, w))
+    assert np.isnan(outputs).any()
+
+
+def test_a_nan_does_not_spoil_the_range_that_is_taken_from_a_tensor():
+    x = random(3, 40)
+    x[1, 7] = 0
+    expected = qdq(x, 0.0, 0.0).numpy()
+    x[1, 7] = expected[1, 7] = np.nan
+    np.testing.assert_array_equal(observe(lambda x: qdq(x, 0.0, 0.0), x).outputs, expected)
+
+
 def test_updates_of_weights_and_ranges_are_followed():
     x, w, top = random(1, 6, 6, 8), weight(3, 3, 8, 6), tf.Variable(255 / 16)
 

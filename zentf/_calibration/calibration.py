@@ -19,7 +19,8 @@ from zentf._calibration.ranges import Ranges
 from zentf._calibration.weights import Weights
 from zentf._call import private
 from zentf._call.function import Function, private_fault
-from zentf._failure import summary
+from zentf._call.structure import Structure
+from zentf._call.tracing import Trace
 from zentf._fallbacks import NeedsOriginal
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 Calls = Sequence[tuple[Any, ...]]  # The positional arguments of each.
 
-CALIBRATED = {"calibrated": "true"}  # Joins the precision of a trace that has its ranges.
+_CALIBRATED = {"calibrated": "true"}  # Joins the precision of a trace that has its ranges.
 
 _IN_FLOATS = {"weights": "float32", "activations": "float32"}
 
@@ -38,22 +39,40 @@ def as_calls(calibration: Iterable[Any]) -> Calls:
             f"calibration is a list of example calls, not a {type(calibration).__name__}. Each is "
             "an input with its batch axis, or a tuple of arguments, as in list(images[:, None])"
         )
-    calls = [each if type(each) is tuple else (each,) for each in calibration]
+    # A generator may fill one buffer again and again, and the examples are read later.
+    copies = (tf.nest.map_structure(_copy, each) for each in calibration)
+    calls = [each if type(each) is tuple else (each,) for each in copies]
     if not calls:
         raise ValueError("calibration has no example calls")
     return calls
 
 
+def _copy(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 @dataclasses.dataclass(frozen=True)
 class Calibration:
     keys: frozenset[Hashable]  # Of all the model's convolutions.
+    arguments: Sequence[Structure]  # These two are of each of the examples' traces.
+    arithmetic: Sequence[Hashable]
     ranges: Mapping[Hashable, Ranges]
     weights: Weights  # Those on which the ranges depend.
 
-    def applied_to(self, concrete: Any) -> Any | None:
-        """Return the trace with its ranges, or None if it has other convolutions."""
-        flat = Flat(concrete)
+    def applied_to(
+        self, trace: Trace, precision: Mapping[str, str]
+    ) -> tuple[Any, Mapping[str, str]] | None:
+        """Return the function with its ranges, and its precision. None if they are not for it.
+
+        They are for a call with the examples' Python arguments, whatever its sizes, and for one whose
+        other arguments change nothing before a convolution, as `training=False` does not.
+        """
+        if not self.keys:
+            return trace.concrete, precision
+        flat = Flat(trace.concrete)
         if {each.key for each in flat.convolutions} != self.keys:
+            return None
+        if trace.arguments not in self.arguments and flat.arithmetic() not in self.arithmetic:
             return None
         changes = {
             each.image: functools.partial(
@@ -62,7 +81,7 @@ class Calibration:
             for each in flat.convolutions
             if each.key in self.ranges
         }
-        return flat.rebuilt(changes) if changes else concrete
+        return flat.rebuilt(changes) if changes else trace.concrete, {**precision, **_CALIBRATED}
 
 
 def calibrate(planner: "Planner", calls: Calls) -> Calibration:
@@ -73,7 +92,7 @@ def calibrate(planner: "Planner", calls: Calls) -> Calibration:
             trace, is_eager, values = planner.trace(call)
         except (TypeError, ValueError, NeedsOriginal) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"calibration[{index}] is no call of the model: {summary(error)}") from error
+            raise kind(f"calibration[{index}] is no call of the model: {error}") from error
         if trace not in groups:
             groups[trace] = measure.Examples(
                 Flat(trace.concrete), functools.partial(_runner, is_eager)
@@ -87,15 +106,22 @@ def calibrate(planner: "Planner", calls: Calls) -> Calibration:
     can_gain = keys and _library.active() and private_fault() is None
     ranges = measure.measure([first, *others]) if can_gain else {}
     images = [each.image for each in first.flat.convolutions if each.key in ranges]
-    return Calibration(keys, ranges, Weights(first.flat.variables_behind(images)))
+    return Calibration(
+        keys,
+        [trace.arguments for trace in groups],
+        [group.flat.arithmetic() for group in groups.values()],
+        ranges,
+        Weights(first.flat.variables_behind(images)),
+    )
 
 
 def _runner(is_eager: bool, concrete: Any) -> Callable[[Sequence[Any]], list[np.ndarray]]:
     function = Function(concrete, private.conditions() or ("", b""), _IN_FLOATS, is_eager)
-    if not function.is_pure:
+    if function.side_effects:
         raise ValueError(
-            "calibration needs a model that changes no variable, since it calls the model many "
-            "times. Without it, activations='int8' takes its ranges from each call"
+            "calibration calls the model many times, so it needs one that changes no variable and "
+            f"has no other effect, but this has {', '.join(function.side_effects)}. Without "
+            "calibration, activations='int8' takes its ranges from each call"
         )
 
     def run(values: Sequence[Any]) -> list[np.ndarray]:

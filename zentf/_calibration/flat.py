@@ -4,17 +4,20 @@ import collections
 import dataclasses
 import hashlib
 import itertools
+import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from zentf._call import private, rewrite
+from zentf._call import private, rewrite, xla
 from zentf._exported.folding import data_inputs, node_of, walk
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 # A convolution pads its own input, so the tensor before the padding is the one to round.
 _PASSED_THROUGH = ("Identity", "Pad")
+_COPIES = ("Identity", "Cast")
+_COMPUTE_NOTHING = (*_COPIES, "Placeholder", "NoOp")
 _ROUNDING = ("FakeQuant", "QuantizeAndDequantize")
 
 OPTIONAL = "optional"  # The name of a node with a calibrated range, which the engine may ignore.
@@ -32,6 +35,7 @@ class Convolution:
     key: Hashable
     name: str
     image: str
+    reader: str  # The node that reads the image: the convolution, or its padding.
     rounds_filter: bool  # A depthwise convolution keeps its own in floats.
     channel_axis: int
 
@@ -58,10 +62,14 @@ class Flat:
 
     def variables_behind(self, tensors: Sequence[str]) -> list[tf.Tensor]:
         """Return the handles of those on which the tensors depend."""
-        root = tf.compat.v1.NodeDef(name="", input=tensors)
-        behind = {node.name for node in walk(self._nodes | {"": root}, "", lambda _: True)}
+        behind = {node.name for node in self._nodes_behind(tensors)}
         captures = (value for name, value in self._captures.items() if name in behind)
         return [x for x in captures if x.dtype == tf.resource and private.variable_type(x)]
+
+    def arithmetic(self) -> Hashable:
+        """Return what the function does on the way to its convolutions, whatever its nodes' names."""
+        nodes = self._nodes_behind([each.image for each in self.convolutions])
+        return tuple(sorted(_digest(node) for node in nodes if node.op not in _COMPUTE_NOTHING))
 
     def rebuilt(
         self,
@@ -81,8 +89,12 @@ class Flat:
         changed = {
             x: _splice(graph, change, [x], captures) for x, change in (changes or {}).items()
         }
+        # A tensor that the caller sees is in floats anyway, so only convolutions read its change.
+        readers, seen = {each.reader for each in self.convolutions}, self._seen_by_caller()
+        internal = {x: new for x, new in changed.items() if x not in seen}
         for node in nodes:
-            node.input[:] = [changed.get(x.removesuffix(":0"), x) for x in node.input]
+            replacements = changed if node.name in readers else internal
+            node.input[:] = [replacements.get(x.removesuffix(":0"), x) for x in node.input]
             if twin := (twins or {}).get(node.name):
                 _add_twin(graph, node, twin, captures)
         present = _make_inputs(graph)
@@ -104,21 +116,35 @@ class Flat:
         specs = self._concrete.structured_input_signature[0]
         return tf.function(call, autograph=False).get_concrete_function(*specs)
 
+    def _nodes_behind(self, tensors: Sequence[str]) -> list[Any]:
+        root = tf.compat.v1.NodeDef(name="", op="NoOp", input=tensors)
+        return list(walk(self._nodes | {"": root}, "", lambda _: True))
+
+    def _seen_by_caller(self) -> set[str]:
+        def origin(tensor: str) -> str:
+            node = self._nodes[node_of(tensor)]
+            return origin(node.input[0]) if node.op in _COPIES else tensor.removesuffix(":0")
+
+        ends = {*self._arguments, *map(origin, self._results)}
+        return {each.image for each in self.convolutions if origin(each.image) in ends}
+
     def _find_convolutions(self) -> Iterator[Convolution]:
         uses: collections.Counter[Hashable] = collections.Counter()
         for node in self._graph.node:
             if node.op not in _CONVOLUTIONS or node.attr["T"].type != tf.float32.as_datatype_enum:
                 continue
-            image, weights = node.input[0], self._weights_behind(node.input[1])
-            while self._nodes[node_of(image)].op in _PASSED_THROUGH:
-                image = self._nodes[node_of(image)].input[0]
-            if weights is None or self._nodes[node_of(image)].op.startswith(_ROUNDING):
+            reader = node
+            while (before := self._nodes[node_of(reader.input[0])]).op in _PASSED_THROUGH:
+                reader = before
+            weights = self._weights_behind(node.input[1])
+            if weights is None or before.op.startswith(_ROUNDING):
                 continue
             uses[weights] += 1
             yield Convolution(
                 (weights, uses[weights]),
                 node.name,
-                image.removesuffix(":0"),
+                reader.input[0].removesuffix(":0"),
+                reader.name,
                 node.op == "Conv2D",
                 1 if node.attr["data_format"].s == b"NCHW" else 3,
             )
@@ -136,8 +162,17 @@ class Flat:
         return frozenset(sources)
 
 
+def _digest(node: Any) -> bytes:
+    digest = hashlib.sha256(node.op.encode())
+    for name in sorted(name for name in node.attr if not name.startswith("_")):
+        digest.update(node.attr[name].SerializeToString(deterministic=True))
+    return digest.digest()
+
+
 def _inlined(concrete: Any, results: list[str]) -> Any:
     graph = concrete.graph.as_graph_def()
+    functions = {each.signature.name: each for each in graph.library.function}
+    xla.take_back(functions | {"": types.SimpleNamespace(node_def=graph.node, attr={})})
     effects = [f"^{op.name}" for op in concrete.graph.control_outputs]
     for name, output in zip(results, concrete.outputs, strict=True):
         node = graph.node.add(name=name, op="Identity", input=[output.name, *effects])

@@ -74,6 +74,7 @@ class Function(OrdinaryFunction):
         config = eager_graphs.without_inexact_passes(conditions[1]) if is_eager else conditions[1]
         self._attributes = ("executor_type", "", "config_proto", config)
         self._needs_xla, self.is_pure = False, self._rewritten.is_pure
+        self.side_effects = self._rewritten.side_effects
         if any(map(_is_random, self._rewritten.stateful_ops)):
             self.unlike_eager = "a graph would draw other numbers from TensorFlow's global seed"
 

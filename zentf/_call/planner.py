@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from zentf import _arrays, _fallbacks
-from zentf._calibration.calibration import CALIBRATED, Calibration
+from zentf._calibration.calibration import Calibration
 from zentf._call import arguments, private
 from zentf._call.function import Function, OrdinaryFunction, private_fault
 from zentf._call.sources import Args, Chooser, Kwargs, Source
@@ -176,9 +176,10 @@ class Planner:
             return OrdinaryFunction(trace.concrete, f"{ordinary}it has distributed variables")
         if self.calibration is None:
             return Function(trace.concrete, conditions, self._precision, source.is_eager)
-        calibrated = self.calibration.applied_to(trace.concrete)
+        calibrated = self.calibration.applied_to(trace, self._precision)
         if calibrated is None:
             function = Function(trace.concrete, conditions, self._precision, source.is_eager)
-            function.fallback = "it is not calibrated: the examples ran other convolutions"
+            function.fallback = "it is not calibrated: the examples made no call like this"
             return function
-        return Function(calibrated, conditions, {**self._precision, **CALIBRATED}, source.is_eager)
+        concrete, precision = calibrated
+        return Function(concrete, conditions, precision, source.is_eager)

@@ -4,6 +4,7 @@ tensorflow_plugin/lowering/annotations.h says what the notes mean.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ from zentf._call import eager_graphs, private, xla
 _HARMLESS = (
     *("ReadVariableOp", "ResourceGather", "VarHandleOp", "VariableShape", "DisableCopyOnRead"),
     *("StatefulPartitionedCall", "While", "If", "Case", "Assert", "LookupTableFind", "Random"),
+    "CheckNumerics",
 )
 _MOST_AXES = 8
 _LEAST_OPENED_BATCH = 8  # Fewer examples are hardly worth shards, and may not be a batch at all.
@@ -33,9 +35,13 @@ class Rewritten:
     took_back_xla: bool
     left_to_xla: str | None  # The op for whose sake XLA keeps a function.
 
+    @functools.cached_property
+    def side_effects(self) -> list[str]:
+        return sorted(op for op in self.stateful_ops if not op.startswith(_HARMLESS))
+
     @property
     def is_pure(self) -> bool:
-        return all(op.startswith(_HARMLESS) for op in self.stateful_ops)
+        return not self.side_effects
 
 
 def rewrite(

@@ -37,6 +37,7 @@ _KEPT_TRACES = 128
 class Trace:
     specs: Specs
     concrete: Any
+    arguments: Structure
     results: Structure
     derived: Watch  # If this no longer holds, the trace is out of date.
     family: Any = None  # The calls whose arguments differ in their sizes alone.
@@ -185,7 +186,7 @@ class Attempts:
             return outputs
 
         concrete = tf.function(compiled, autograph=False).get_concrete_function(*specs)
-        return Trace(specs, concrete, results[-1], observer.derived)
+        return Trace(specs, concrete, self.structure, results[-1], observer.derived)
 
 
 def _in_users_terms(error: Exception, inputs: list[Input], misfits: list[str]) -> BaseException:

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from zentf import _library
-from zentf._calibration.calibration import CALIBRATED, Calibration, Calls
+from zentf._calibration.calibration import Calibration, Calls
 from zentf._call import errors, private, sources
 from zentf._call.compiled import Compiled
 from zentf._call.observer import DependsOnSize
@@ -50,12 +50,12 @@ class _Rounding:
     precision: Mapping[str, str]
     calibration: Calibration | None
 
-    def applied_to(self, concrete: Any) -> tuple[Any, Mapping[str, str]]:
+    def applied_to(self, trace: Trace) -> tuple[Any, Mapping[str, str]]:
         if self.calibration is None:
-            return concrete, self.precision
-        if (calibrated := self.calibration.applied_to(concrete)) is None:
-            raise Failure("The calibration examples ran other convolutions than the exported call")
-        return calibrated, {**self.precision, **CALIBRATED}
+            return trace.concrete, self.precision
+        if (calibrated := self.calibration.applied_to(trace, self.precision)) is None:
+            raise Failure("The calibration examples make other calls than the one that is exported")
+        return calibrated
 
 
 def export(
@@ -167,7 +167,7 @@ def _convert(
     if not outputs or any(map(private.is_composite, outputs)):
         raise TypeError("An exported model must give dense tensors, and at least one")
     results, returned = _results(trace)
-    concrete, precision = rounding.applied_to(trace.concrete)
+    concrete, precision = rounding.applied_to(trace)
     stored = graph.stored_graph(concrete, returned, source.is_eager, precision, tensors)
     serialised = stored.SerializeToString()
     refusals = _library.json_of("private_refusals", serialised, ctypes.c_int64(len(serialised)))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/base/error.h"
 #include "engine/compute/windows/depthwise.h"
 
 namespace zentf::compute {
@@ -11,6 +12,12 @@ void ConvolveCodesDepthwise(const Context& context, const Convolution& conv, con
   const microkernels::Kernels& kernels = microkernels::ActiveKernels();
   const Geometry& g = conv.geometry;
   const int64_t channels = g.output_channels;
+  // The kernel would store a sum that is NaN as the code 0. No sum of smaller weights overflows.
+  constexpr float kLargestWeight = 1e30F;
+  const microkernels::Span weights = kernels.codes.span(static_cast<const float*>(conv.filter.data),
+                                                        g.y.taps * g.x.taps * channels);
+  Require(weights.high - weights.low < kLargestWeight,
+          "A layer in integers has a weight that is not finite");
   const float* const given = input.levels.Row(kLevelZeroPoint);
   const int64_t ranges = input.levels.quantisation.per_channel ? channels : 1;
   const bool shifts = kernels.reduce.magnitude(given, ranges) > 0;

@@ -47,7 +47,9 @@ def model(inputs):
 
 def write_calibrated(path):
     """One convolution has calibrated ranges, and the other has the model's own."""
-    first, second = (tf.Variable(generator.normal(0, 0.2, (3, 3, 8, 8)), dtype="float32") for _ in "12")
+    first, second = (
+        tf.Variable(generator.normal(0, 0.2, (3, 3, 8, 8)), dtype="float32") for _ in "12"
+    )
 
     def network(x):
         x = tf.quantization.fake_quant_with_min_max_args(tf.nn.conv2d(x, first, 1, "SAME"), -4, 8)
