@@ -77,6 +77,14 @@ Cpu& TheCpu() {
 
 const Cpu& GetCpu() { return TheCpu(); }
 
+// The rates of bare tiles. Those without VNNI and with 256 bits were measured on Zen 3.
+IntegerSpeedUps IntegerSpeedUpsOf(int lanes, bool vnni) {
+  if (vnni) return {4, 2};
+  if (lanes == 16) return {1.3, 1};  // Only two ports take such vectors.
+  if (lanes == 8 && !GetCpu().one_integer_multiplier) return {1.9, 1.65};
+  return {};
+}
+
 void UseCaches(int64_t l1_bytes, int64_t l2_bytes) {
   TheCpu().l1_bytes = l1_bytes;
   TheCpu().l2_bytes = l2_bytes;

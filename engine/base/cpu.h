@@ -26,6 +26,16 @@ struct Cpu {
 
 const Cpu& GetCpu();
 
+// How many times as fast as float32 this CPU multiplies integers, in vectors of so many lanes.
+struct IntegerSpeedUps {
+  double bytes = 1;
+  double shorts = 1;
+};
+IntegerSpeedUps IntegerSpeedUpsOf(int lanes, bool vnni);
+
+// A smaller speed-up is not worth any accuracy.
+inline constexpr double kLeastIntegerGain = 1.1;
+
 // For tests, whose plans must not depend on the machine. No kernel may be running.
 void UseCaches(int64_t l1_bytes, int64_t l2_bytes);
 

@@ -36,10 +36,20 @@ bool TakesOnlyFloats(const schema::Operation& operation) {
 
 }  // namespace
 
-Options Options::FromEnvironment() { return {GetSettings().precision, GetSettings().disabled}; }
+Options Options::FromEnvironment() { return FromEnvironment(GetSettings().precision, true); }
+
+Options Options::FromEnvironment(const Precision& precision, bool optimise) {
+  const Isa isa = ActiveIsa();
+  const int lanes = isa >= Isa::kAvx512 ? 16 : isa == Isa::kAvx2 ? 8 : 4;
+  return {.precision = precision,
+          .disabled = GetSettings().disabled,
+          .optimise = optimise,
+          .byte_speed_up = IntegerSpeedUpsOf(lanes, lanes == 16 && GetCpu().vnni).bytes};
+}
 
 Graph::Graph(const Options& options) : options_(options) {
   Disable(options.disabled);
+  set_byte_speed_up(options.byte_speed_up);
   if (!options.optimise) StopSpeculating();
 }
 

@@ -16,11 +16,13 @@ namespace zentf::compiler {
 struct Options {
   // What the environment asks for. Nothing below a Graph reads those settings itself.
   static Options FromEnvironment();
+  static Options FromEnvironment(const Precision& precision, bool optimise);
 
   Precision precision;
   uint32_t disabled = 0;  // One bit for each Feature.
   // Without it the program does just what was added, node by node, so its errors name those nodes.
   bool optimise = true;
+  double byte_speed_up = 4;  // Of products over float32, on the CPU that will run the program.
 };
 
 // What a front end builds. It is an ir::Builder, so that class's shorthands and the layers in

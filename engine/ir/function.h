@@ -140,6 +140,10 @@ class Function {
   void Disable(uint32_t features) { disabled_ = features; }
   bool Enabled(Feature feature) const { return IsEnabled(feature, disabled_); }
 
+  // How many times as fast as float32 the CPU multiplies bytes.
+  void set_byte_speed_up(double factor) { byte_speed_up_ = factor; }
+  double byte_speed_up() const { return byte_speed_up_; }
+
   // From now on nothing that could fail leaves its loop.
   void StopSpeculating() { speculates_ = false; }
 
@@ -190,6 +194,7 @@ class Function {
   std::string_view name_;
   Scope* scope_ = nullptr;
   uint32_t disabled_ = 0;
+  double byte_speed_up_ = 1;
   bool speculates_ = true;
   int visits_ = 0;
   int replacements_ = 0;

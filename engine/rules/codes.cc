@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "engine/rules/byte_gains.h"
 #include "engine/rules/rules.h"
 
 namespace zentf::rules {
@@ -67,9 +68,17 @@ std::optional<OnLevels> LevelsBehind(Builder& builder, Value floats) {
   }
 }
 
-// Whether `floats` come from codes by a layer or by elementwise arithmetic.
+// The input of the FakeQuant that gives `floats` their levels, or a Cast of codes if that is
+// nearer.
+Value Unrounded(Value floats) {
+  while (!CastCodes(floats) && !As<schema::FakeQuant>(floats)) floats = floats.node->inputs[0];
+  return CastCodes(floats) ? floats : floats.node->inputs[0];
+}
+
+// Whether `floats` come from codes by a layer, by elementwise arithmetic or by a concatenation.
 bool FollowsCodes(Value floats) {
-  for (int nodes = 0; nodes < kMostTailNodes && OpcodeOf(*floats.node); ++nodes) {
+  for (int nodes = 0; nodes < kMostTailNodes; ++nodes) {
+    if (!OpcodeOf(*floats.node) && !JoinsLastAxes(*floats.node)) break;
     const Values& inputs = floats.node->inputs;
     const auto data = std::ranges::find_if_not(inputs, IsFixed);
     if (data == inputs.end()) return false;
@@ -219,6 +228,9 @@ Value MultiplyCodes(Builder& builder, Node& node) {
   Value filter = node.inputs[1];
   const std::optional<OnLevels> on = LevelsBehind(builder, image);
   if (!on || filter->rank() != 4 || !IsFixed(filter)) return {};
+  if (on->quantisation.IsOptional() &&
+      !GainsFromBytes(builder, node, FollowsCodes(Unrounded(image))))
+    return {};
   if (conv->kind == schema::Conv::Kind::kDepthwise) {
     if (filter->dim(3) != 1) return {};
   } else {

@@ -66,7 +66,7 @@ class Version {
   Version(const Facts& facts, bool optimise)
       : facts_(facts),
         nodes_(facts.graph()),
-        graph_({facts.precision(), GetSettings().disabled, optimise}),
+        graph_(compiler::Options::FromEnvironment(facts.precision(), optimise)),
         lowering_(facts, graph_, Trust::kEverything,
                   [this](Port port, ir::Origin /*origin*/) { return Import(port); }) {
     std::vector<int> all(nodes_.size());

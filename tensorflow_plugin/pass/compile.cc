@@ -73,7 +73,7 @@ class Draft {
   // Throws Refusal. For `ranked`, see Lowering::TakeRanksFrom.
   Draft(const Facts& facts, Survey& survey, const Region& region, const CompiledRegion& compiled,
         Trust trust, Draft* ranked)
-      : graph_({facts.precision(), GetSettings().disabled, trust > Trust::kRanks}),
+      : graph_(compiler::Options::FromEnvironment(facts.precision(), trust > Trust::kRanks)),
         importer_(facts, survey, region, trust, graph_),
         lowering_(facts, graph_, trust,
                   [this](Port port, Origin origin) { return importer_.Import(port, origin); }) {

@@ -1,6 +1,7 @@
 """`calibration=`."""
 
 import pickle
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,8 +12,9 @@ from keras import layers
 import zentf
 from tests.support import kernel_calls
 from tests.support.graphs import random
-from tests.support.integers import needs_codes, relative_error
+from tests.support.integers import needs_faster_bytes, relative_error
 from tests.support.rewrites import randomise, watch, weight
+from zentf import _library
 from zentf._calibration import harm, ranges
 
 EXAMPLES = list(random(6, 1, 16, 16, 3, seed=5))
@@ -48,7 +50,7 @@ def quantise_steps(call):
     return calls["_ZentfQuantise"]
 
 
-@needs_codes
+@needs_faster_bytes
 def test_bytes_pass_between_all_the_layers():
     model = network()
     compiled = calibrated(model)
@@ -59,7 +61,7 @@ def test_bytes_pass_between_all_the_layers():
         assert 1e-3 < relative_error(compiled(images), model(images)) < 0.1
 
 
-@needs_codes
+@needs_faster_bytes
 def test_an_exported_file_and_a_pickle_keep_the_ranges(tmp_path):
     model = network()
     model.export(tmp_path / "saved", verbose=False)
@@ -79,7 +81,7 @@ def two_layers():
     return function, first, bias, second
 
 
-@needs_codes
+@needs_faster_bytes
 @pytest.mark.parametrize("update", ["filter", "bias", "in place", "behind a stock op"])
 def test_stale_ranges_are_not_used(update):
     layer, first, bias, _ = two_layers()
@@ -103,7 +105,7 @@ def test_stale_ranges_are_not_used(update):
     assert quantise_steps(lambda: compiled(IMAGES)) == 0
 
 
-@needs_codes
+@needs_faster_bytes
 def test_an_update_that_leaves_the_ranges_right_keeps_them():
     function, first, _, last = two_layers()
     compiled = calibrated(function)
@@ -114,7 +116,7 @@ def test_an_update_that_leaves_the_ranges_right_keeps_them():
     assert quantise_steps(lambda: compiled(IMAGES)) > 0
 
 
-@needs_codes
+@needs_faster_bytes
 def test_the_worst_layer_stays_in_floats():
     """The second layer's input is a faint signal on a large offset, which its bias takes off."""
     first, second = weight(3, 3, 3, 16), weight(1, 1, 16, 8)
@@ -129,6 +131,22 @@ def test_the_worst_layer_stays_in_floats():
     assert relative_error(outcome.outputs, function(IMAGES)) < 0.1
 
 
+@needs_faster_bytes
+def test_a_layer_takes_winograds_method_where_that_is_faster():
+    """The thin layers around it would then gain nothing either."""
+    filters = weight(3, 3, 3, 64), weight(3, 3, 64, 64), weight(1, 1, 64, 2)
+    x = random(1, 48, 48, 3)
+
+    def function(x):
+        for w in filters:
+            x = tf.nn.conv2d(tf.nn.relu(x), w, 1, "SAME")
+        return x
+
+    is_rounded = relative_error(calibrated(function, [x])(x), function(x)) > 1e-4
+    has_vnni = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
+    assert is_rounded == (has_vnni and _library.text("isa").startswith("avx512"))
+
+
 def test_nan_is_not_lost():
     function, images = two_layers()[0], IMAGES.copy()
     images[1, 4, 4, 1] = np.nan
@@ -137,7 +155,7 @@ def test_nan_is_not_lost():
     )
 
 
-@needs_codes
+@needs_faster_bytes
 def test_calls_may_have_several_arguments_and_any_sizes():
     layer = two_layers()[0]
 
@@ -153,7 +171,7 @@ def test_calls_may_have_several_arguments_and_any_sizes():
     assert 1e-3 < relative_error(result["y"], layer(2 * IMAGES[:3])) < 0.1
 
 
-@needs_codes
+@needs_faster_bytes
 def test_the_ranges_serve_only_calls_that_compute_what_the_examples_did():
     layer = two_layers()[0]
     compiled = calibrated(lambda x, gain=1.0, name="": layer(x * gain))
@@ -162,14 +180,14 @@ def test_the_ranges_serve_only_calls_that_compute_what_the_examples_did():
     assert relative_error(compiled(IMAGES, gain=20.0), layer(IMAGES * 20)) < 0.03
 
 
-@needs_codes
+@needs_faster_bytes
 def test_a_training_call_is_not_calibrated():
     compiled = calibrated(network())
     assert quantise_steps(lambda: compiled(IMAGES, training=False)) > 0
     assert quantise_steps(lambda: compiled(IMAGES, training=True)) == 0
 
 
-@needs_codes
+@needs_faster_bytes
 def test_arguments_and_results_are_rounded_only_for_convolutions():
     _, first, _, second = two_layers()
 
@@ -183,7 +201,7 @@ def test_arguments_and_results_are_rounded_only_for_convolutions():
     assert len(np.unique(compiled(IMAGES)[1][..., 0])) > 256
 
 
-@needs_codes
+@needs_faster_bytes
 @pytest.mark.parametrize("kind", ["reused buffer", "jit_compile", "check_numerics"])
 def test_other_ways_to_write_a_model_and_its_examples(kind):
     layer, buffer = two_layers()[0], np.empty_like(EXAMPLES[0])

@@ -12,7 +12,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from tests.call.common import mlp
 from tests.support import assert_close
 from tests.support.graphs import random
-from tests.support.integers import needs_codes
+from tests.support.integers import needs_faster_bytes
 from zentf import compile, export, load
 from zentf._cli import exporting, models
 
@@ -103,9 +103,9 @@ def test_calibration_reaches_the_inputs_that_it_names(tmp_path, save, signature)
     np.testing.assert_array_equal(tf.nest.flatten(compile(exported)(*call)), [[[2, 4]]])
 
 
-@needs_codes
+@needs_faster_bytes
 def test_calibration_is_passed_on(zentf, in_process, tmp_path):
-    model = keras.Sequential([keras.Input((6, 6, 8)), keras.layers.Conv2D(8, 3)])
+    model = keras.Sequential([keras.Input((6, 6, 8)), keras.layers.Conv2D(16, 3)])
     model.save(tmp_path / "model.keras")
     x = random(20, 6, 6, 8)
     np.savez(tmp_path / "ranges.npz", x)

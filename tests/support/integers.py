@@ -26,5 +26,17 @@ def gains_from(activations):
     return not np.array_equal(*results)
 
 
+def needs_faster_bytes(test):
+    """Elsewhere a calibration has no effect."""
+
+    @functools.wraps(test)
+    def skipping(*args, **kwargs):
+        if not gains_from("int8"):
+            pytest.skip("this CPU multiplies floats as fast as bytes")
+        test(*args, **kwargs)
+
+    return skipping
+
+
 def relative_error(actual, expected):
     return np.abs(actual - np.asarray(expected)).max() / np.abs(expected).max()

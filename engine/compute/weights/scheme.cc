@@ -53,18 +53,13 @@ Scheme ChooseFilterScheme(const Precision& asked, int64_t depth, int64_t columns
                                                      : WeightFormat::kFloat};
 }
 
-// The rates of bare tiles. Those without VNNI and with 256 bits were measured on Zen 3.
 double SpeedUpOf(WeightFormat format) {
   const microkernels::Kernels& kernels = microkernels::ActiveKernels();
-  const bool bytes = format == WeightFormat::kSymmetric8;
-  if (!kernels.symmetric.adds_pairs) return bytes ? 4 : 2;
-  if (kernels.lanes == 16) return bytes ? 1.3 : 1;  // Only two ports take such vectors.
-  if (kernels.lanes == 8 && !GetCpu().one_integer_multiplier) return bytes ? 1.9 : 1.65;
-  return 1;
+  const auto [bytes, shorts] = IntegerSpeedUpsOf(kernels.lanes, !kernels.symmetric.adds_pairs);
+  return format == WeightFormat::kSymmetric8 ? bytes : shorts;
 }
 
 std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLayer& row) {
-  constexpr double kLeastGain = 1.1;  // Less is not worth any accuracy.
   constexpr double kCyclesToScaleVector = 1;
   // Such a layer spends its time on writing floats, so bytes would gain little over shorts. And its
   // few terms average out few errors.
@@ -79,7 +74,7 @@ std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLa
       QuantisingCycles(format, row.new_inputs) +
       kCyclesToScaleVector *
           static_cast<double>(CeilDiv(row.columns, microkernels::ActiveKernels().lanes));
-  return cycles * kLeastGain <= row.float_cycles ? std::optional(format) : std::nullopt;
+  return cycles * kLeastIntegerGain <= row.float_cycles ? std::optional(format) : std::nullopt;
 }
 
 bool KeepsWidenedCopy(const Precision& asked, bool casts, const PackedMatrix& weights,
