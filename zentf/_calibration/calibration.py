@@ -64,8 +64,8 @@ class Calibration:
     ) -> tuple[Any, Mapping[str, str]] | None:
         """Return the function with its ranges, and its precision. None if they are not for it.
 
-        They are for a call with the examples' Python arguments, whatever its sizes, and for one whose
-        other arguments change nothing before a convolution, as `training=False` does not.
+        They are for a call with the examples' Python arguments, whatever its sizes, and for one
+        whose other arguments change nothing before a convolution, as `training=False` does not.
         """
         if not self.keys:
             return trace.concrete, precision

@@ -67,7 +67,7 @@ class Flat:
         return [x for x in captures if x.dtype == tf.resource and private.variable_type(x)]
 
     def arithmetic(self) -> Hashable:
-        """Return what the function does on the way to its convolutions, whatever its nodes' names."""
+        """Return what it computes on the way to its convolutions, whatever the nodes' names."""
         nodes = self._nodes_behind([each.image for each in self.convolutions])
         return tuple(sorted(_digest(node) for node in nodes if node.op not in _COMPUTE_NOTHING))
 
