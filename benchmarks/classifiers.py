@@ -19,7 +19,7 @@ PHOTOS_FOR_EACH_EXAMPLE = 5  # One of so many calibrates, and the others are sco
 def read_photo(path: Path) -> Any:
     """Return a batch of one, scaled as timm's models expect."""
     photo = keras.utils.load_img(path, target_size=(SIDE, SIDE), keep_aspect_ratio=True)
-    return np.float32((np.asarray(photo) / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION)[None]
+    return np.array([(np.asarray(photo) / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION], np.float32)
 
 
 def predict(model: Any, photos: list[np.ndarray], **options: Any) -> Any:

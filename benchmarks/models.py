@@ -183,7 +183,7 @@ def mobilenet_v2_qat() -> Built:
     """MobileNetV2's convolutions, with the FakeQuant nodes of quantisation-aware training."""
     quantization = tf.quantization
 
-    class Aware(layers.Layer):  # type: ignore[misc]
+    class Aware(layers.Layer):
         def __init__(self, shape: tuple[int, ...], stride: int, clamps: bool) -> None:
             super().__init__()
             self._stride, self._clamps = stride, clamps

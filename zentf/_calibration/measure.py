@@ -136,7 +136,7 @@ def _harms(group: Examples, found: Mapping[Hashable, Ranges]) -> Iterator[tuple[
 
 def _spread(calls: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
     """Return calls from all over the list, whose batches have about enough examples."""
-    shapes = (getattr(x, "shape", ()) for x in itertools.chain.from_iterable(calls))
+    shapes = (list(getattr(x, "shape", ())) for x in itertools.chain.from_iterable(calls))
     batch = max((shape[0] or 1 for shape in shapes if len(shape) > 2), default=1)
     count = min(len(calls), -(-_MOST_EXAMPLES_FOR_HARM // batch))
     return [calls[i * len(calls) // count] for i in range(count)]

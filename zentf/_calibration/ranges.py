@@ -53,7 +53,7 @@ def choose(extremes: Extremes) -> Ranges | None:
     """
     sides = [
         np.sort(np.maximum(x, 0), 0)
-        for x in (-np.float64(extremes.lows), np.float64(extremes.highs))
+        for x in (-np.array(extremes.lows, np.float64), np.array(extremes.highs, np.float64))
     ]
     if not 1e-20 < sum(side.max() for side in sides) < 1e20:
         return None

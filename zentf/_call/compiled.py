@@ -25,6 +25,7 @@ class Compiled:
     """Is called as the model is. See zentf.compile."""
 
     _model: Any
+    _examples: Calls | None
 
     def __init__(
         self, model: Any, precision: dict[str, str], examples: Calls | None = None

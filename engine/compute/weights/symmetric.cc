@@ -38,7 +38,8 @@ void RoundTaps(float* taps, int64_t count, int64_t stride) {
   float excess = 0;
   for (int64_t t = 0; t < count; ++t) excess += Nearest(taps[t * stride]) - taps[t * stride];
   const float way = excess > 0 ? 1 : -1;
-  for (int64_t flips = 0; flips < count && excess * way > 0.5F; ++flips, excess -= way) {
+  for (int64_t flips = 0; flips < count && excess * way > 0.5F; ++flips) {
+    excess -= way;
     float* worst = taps;
     float most = 0;
     for (float* tap = taps; tap != taps + count * stride; tap += stride) {
