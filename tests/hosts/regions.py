@@ -62,7 +62,7 @@ def tensor_list(kind, dtype=tf.float32, count=-1):
 
 
 def plain_matmul():
-    return operation("MatMul", bytes(6) + _sequence("B", b"") + bytes(2))
+    return operation("MatMul", bytes(8) + _sequence("B", b"") + bytes(2))
 
 
 def constant(value):
