@@ -181,6 +181,22 @@ def test_the_ranges_serve_only_calls_that_compute_what_the_examples_did():
 
 
 @needs_faster_bytes
+@pytest.mark.parametrize("difference", ["wiring", "variable", "output", "cast"])
+def test_nor_do_they_serve_the_same_ops_on_other_operands(difference):
+    layer, gains = two_layers()[0], (tf.Variable(1.0), tf.Variable(20.0))
+    prepare = {
+        "wiring": lambda x, other: 5 - x if other else x - 5,
+        "variable": lambda x, other: x * gains[other],
+        "output": lambda x, other: tf.unstack(tf.stack([x, 20 * x]))[other],
+        "cast": lambda x, other: tf.cast(tf.cast(x, tf.int32), tf.float32) if other else x,
+    }[difference]
+    compiled = calibrated(lambda x, other=False: layer(prepare(x, other)))
+    assert quantise_steps(lambda: compiled(IMAGES, other=False)) > 0
+    assert relative_error(compiled(IMAGES, other=True), layer(prepare(IMAGES, True))) < 0.03
+    assert quantise_steps(lambda: compiled(IMAGES, other=True)) == 0
+
+
+@needs_faster_bytes
 def test_a_training_call_is_not_calibrated():
     compiled = calibrated(network())
     assert quantise_steps(lambda: compiled(IMAGES, training=False)) > 0

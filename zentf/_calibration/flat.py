@@ -16,8 +16,6 @@ from zentf._exported.folding import data_inputs, node_of, walk
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 # A convolution pads its own input, so the tensor before the padding is the one to round.
 _PASSED_THROUGH = ("Identity", "Pad")
-_COPIES = ("Identity", "Cast")
-_COMPUTE_NOTHING = (*_COPIES, "Placeholder", "NoOp")
 _ROUNDING = ("FakeQuant", "QuantizeAndDequantize")
 
 OPTIONAL = "optional"  # The name of a node with a calibrated range, which the engine may ignore.
@@ -62,14 +60,32 @@ class Flat:
 
     def variables_behind(self, tensors: Sequence[str]) -> list[tf.Tensor]:
         """Return the handles of those on which the tensors depend."""
-        behind = {node.name for node in self._nodes_behind(tensors)}
+        root = tf.compat.v1.NodeDef(name="", input=tensors)
+        behind = {node.name for node in walk(self._nodes | {"": root}, "", lambda _: True)}
         captures = (value for name, value in self._captures.items() if name in behind)
         return [x for x in captures if x.dtype == tf.resource and private.variable_type(x)]
 
     def arithmetic(self) -> Hashable:
-        """Return what it computes on the way to its convolutions, whatever the nodes' names."""
-        nodes = self._nodes_behind([each.image for each in self.convolutions])
-        return tuple(sorted(_digest(node) for node in nodes if node.op not in _COMPUTE_NOTHING))
+        """Return what it computes on the way to its convolutions, whatever the nodes' names.
+
+        Nodes are numbered as a search from the convolutions meets them, and each is listed with
+        the numbers of its operands. So `x - y` differs from `y - x`, and from `x - z`.
+        """
+        numbers: dict[str, int] = {}
+        met: list[Any] = []
+
+        def numbered(tensor: str) -> tuple[int, str]:
+            name, _, output = self._origin(tensor).partition(":")
+            if name not in numbers:
+                numbers[name] = len(met)
+                met.append(self._nodes[name])
+            return numbers[name], output
+
+        in_order = sorted(self.convolutions, key=lambda each: hash(each.key))
+        images = tuple(numbered(each.image) for each in in_order)
+        # `met` grows meanwhile.
+        nodes = tuple((self._meaning(node), *map(numbered, data_inputs(node))) for node in met)
+        return images, nodes
 
     def rebuilt(
         self,
@@ -116,17 +132,22 @@ class Flat:
         specs = self._concrete.structured_input_signature[0]
         return tf.function(call, autograph=False).get_concrete_function(*specs)
 
-    def _nodes_behind(self, tensors: Sequence[str]) -> list[Any]:
-        root = tf.compat.v1.NodeDef(name="", op="NoOp", input=tensors)
-        return list(walk(self._nodes | {"": root}, "", lambda _: True))
+    def _origin(self, tensor: str) -> str:
+        """Return the tensor of which it is a copy, or itself."""
+        while _is_copy(node := self._nodes[node_of(tensor)]):
+            tensor = node.input[0]
+        return tensor.removesuffix(":0")
+
+    def _meaning(self, node: Any) -> Hashable:
+        if node.name in self._captures:
+            return "capture", id(self._captures[node.name])
+        if node.name in self._arguments:
+            return "argument", self._arguments.index(node.name)
+        return _digest(node)
 
     def _seen_by_caller(self) -> set[str]:
-        def origin(tensor: str) -> str:
-            node = self._nodes[node_of(tensor)]
-            return origin(node.input[0]) if node.op in _COPIES else tensor.removesuffix(":0")
-
-        ends = {*self._arguments, *map(origin, self._results)}
-        return {each.image for each in self.convolutions if origin(each.image) in ends}
+        ends = {*self._arguments, *map(self._origin, self._results)}
+        return {each.image for each in self.convolutions if self._origin(each.image) in ends}
 
     def _find_convolutions(self) -> Iterator[Convolution]:
         uses: collections.Counter[Hashable] = collections.Counter()
@@ -160,6 +181,13 @@ class Flat:
             elif node.op == "Placeholder":
                 return None
         return frozenset(sources)
+
+
+def _is_copy(node: Any) -> bool:
+    """A cast to an integer type is none, since it changes the values."""
+    if node.op == "Cast":
+        return bool(tf.as_dtype(node.attr["DstT"].type).is_floating)
+    return bool(node.op == "Identity")
 
 
 def _digest(node: Any) -> bytes:
