@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "engine/base/error.h"
-#include "tests/kernels/guarded_memory.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/windows.h"
 
@@ -71,12 +70,6 @@ Array Exactly(Array values) {
   return values;
 }
 
-void OnEveryBackEnd(FunctionRef<void(const Context&)> test) {
-  const GuardedAllocations guards;
-  const int threads = OneOf({1, 3});
-  ForEachIntegerBackEnd([&] { test(Caller(threads).context()); });
-}
-
 // A convolution of codes, with what may follow it.
 struct CodedLayer {
   CodedLayer(const schema::Conv& conv, const Dims& image_shape, const Dims& filter_shape,
@@ -95,7 +88,7 @@ struct CodedLayer {
     const Array floats = tail.After(Sums());
     const Array expected = Exactly(of_output ? of_output->Round(floats) : floats);
     SCOPED_TRACE(StrCat(image.shape, " by ", filter.shape));
-    OnEveryBackEnd([&](const Context& context) {
+    ForEachIntegerBackEndGuarded([&](const Context& context) {
       EXPECT_TRUE(Matches(ToFloat(context, OutputOf(context, conv, Inputs(context))), expected));
     });
   }
@@ -222,7 +215,7 @@ TEST(Codes, MaxPooling) {
     const Steps steps = Steps::Any(0.5);
     const Array image = steps.Draw(RandomImage(window, {pool.size[0], pool.size[1]}, channels));
     const Array expected = reference::Pool(pool, image);
-    OnEveryBackEnd([&](const Context& context) {
+    ForEachIntegerBackEndGuarded([&](const Context& context) {
       const Tensor pooled = OutputOf(context, pool, {steps.Quantise(context, image)});
       EXPECT_EQ(pooled.dtype, DType::kCodes);
       EXPECT_TRUE(Matches(ToFloat(context, pooled), expected));
@@ -235,7 +228,7 @@ TEST(Codes, RoundingHasEveryTailAndEveryTie) {
     const Steps steps = Steps::Any(4);
     const Array floats = Integers({1, 2, Between(1, 5), channels}, -1200, 1200);
     const Array expected = steps.Round(floats);
-    OnEveryBackEnd([&](const Context& context) {
+    ForEachIntegerBackEndGuarded([&](const Context& context) {
       EXPECT_TRUE(Matches(ToFloat(context, steps.Quantise(context, floats)), expected));
       EXPECT_TRUE(Matches(
           OutputOf(context, schema::FakeQuant{steps.how}, {Place(floats), steps.Levels(context)}),
@@ -258,7 +251,7 @@ TEST(Codes, CalibratedChannelsKeepTheirOwnRanges) {
         expected[at] = own.Round(Array({}, floats[at]))[0];
       }
     }
-    OnEveryBackEnd([&](const Context& context) {
+    ForEachIntegerBackEndGuarded([&](const Context& context) {
       const Tensor levels = OutputOf(context, schema::FindLevels{how}, {Place(lows), Place(highs)});
       const Tensor codes = OutputOf(context, schema::Quantise{how}, {Place(floats), levels});
       EXPECT_TRUE(Matches(ToFloat(context, codes), expected));
@@ -270,7 +263,7 @@ TEST(Codes, PartsAreJoinedWhateverTheirLevels) {
   const Steps whole = Steps::Nudged(9, 2), other = Steps::Any(1);
   const std::vector parts = {whole.Draw({2, 3, 3, 19}), other.Draw({2, 3, 3, 5}),
                              Integers({2, 3, 3, 40}, -50, 600)};
-  OnEveryBackEnd([&](const Context& context) {
+  ForEachIntegerBackEndGuarded([&](const Context& context) {
     const Tensor joined = OutputOf(context, schema::Quantise{whole.how, 3},
                                    {whole.Quantise(context, parts[0]), whole.Levels(context),
                                     other.Quantise(context, parts[1]), Place(parts[2])});
@@ -284,7 +277,7 @@ TEST(Codes, TwoBranchesAreAdded) {
   const Array a = first.Draw(shape), b = second.Draw(shape), bias = Integers({21});
   Tail tail;
   tail.Then(Opcode::kAdd, b).Then(Opcode::kAdd, bias).Then(Opcode::kRelu);
-  OnEveryBackEnd([&](const Context& context) {
+  ForEachIntegerBackEndGuarded([&](const Context& context) {
     const Tensor codes = OutputOf(context, schema::Quantise{sum.how, 1, tail.formula},
                                   {first.Quantise(context, a), sum.Levels(context),
                                    second.Quantise(context, b), Place(bias)});
@@ -297,7 +290,7 @@ TEST(Codes, NoCodeStandsForNan) {
     Array floats({1, 1, 7, 11});
     floats[place] = kNan;
     const Steps steps = Steps::Any(1);
-    OnEveryBackEnd([&](const Context& context) {
+    ForEachIntegerBackEndGuarded([&](const Context& context) {
       EXPECT_THROW(steps.Quantise(context, floats), InvalidArgument);
     });
   }

@@ -100,6 +100,12 @@ void ForEachIntegerBackEnd(FunctionRef<void()> test) {
   ForEachBackEnd(test);
 }
 
+void ForEachIntegerBackEndGuarded(FunctionRef<void(const Context&)> test) {
+  const GuardedAllocations guards;
+  const int threads = OneOf({1, 3});
+  ForEachIntegerBackEnd([&] { test(Caller(threads).context()); });
+}
+
 void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test) {
   const GuardedAllocations guards;
   ForEachBackEnd([&] {

@@ -42,6 +42,9 @@ void ForEachBackEnd(FunctionRef<void()> test);
 // With AVX-512 both with and without VNNI, which only integer products tell apart.
 void ForEachIntegerBackEnd(FunctionRef<void()> test);
 
+// The same with guarded allocations, and with 1 or 3 threads at random.
+void ForEachIntegerBackEndGuarded(FunctionRef<void(const Context&)> test);
+
 // Each back end with 1, 2, 3 and 8 threads, and with guarded allocations.
 void ForEachBackEndAndBudget(FunctionRef<void(const Context&)> test);
 

@@ -6,7 +6,6 @@
 #include "engine/compute/products/matmul.h"
 #include "engine/compute/weights/scheme.h"
 #include "engine/steps/window.h"
-#include "tests/kernels/guarded_memory.h"
 #include "tests/kernels/harness.h"
 #include "tests/kernels/windows.h"
 
@@ -15,17 +14,11 @@ namespace {
 
 constexpr WeightFormat kBytes = WeightFormat::kSymmetric8, kShorts = WeightFormat::kSymmetric16;
 
-void ForEachKernelSet(FunctionRef<void(const Context&)> test) {
-  const GuardedAllocations guards;
-  const int threads = OneOf({1, 3});
-  ForEachIntegerBackEnd([&] { test(Caller(threads).context()); });
-}
-
 void CheckSymmetricProduct(WeightFormat format, const Array& a, const Array& b,
                            const Array& expected, WeightFormat packed_as) {
   const int64_t rows = a.shape[0], depth = a.shape[1], columns = b.shape[1];
   SCOPED_TRACE(StrCat(a.shape, " by ", b.shape));
-  ForEachKernelSet([&](const Context& context) {
+  ForEachIntegerBackEndGuarded([&](const Context& context) {
     const steps::Tensor left = Place(a), right = Place(b), c = GuardedOutput({rows, columns});
     const compute::Matrix weights = {right.data, depth, columns, columns};
     const compute::PackedMatrix packed = Pack(context, weights, {format});
@@ -42,7 +35,7 @@ void CheckSymmetricProduct(WeightFormat format, const Array& a, const Array& b,
 void CheckSymmetricConv(WeightFormat format, const schema::Window& window, const Array& image,
                         const Array& filter, const Array& expected) {
   SCOPED_TRACE(StrCat(image.shape, " by ", filter.shape));
-  ForEachKernelSet([&](const Context& context) {
+  ForEachIntegerBackEndGuarded([&](const Context& context) {
     const steps::Tensor input = Place(image), output = GuardedOutput(expected.shape);
     steps::Tensor weights = MarkAsWeight(Place(filter));
     compute::Convolution conv =
