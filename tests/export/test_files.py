@@ -45,7 +45,9 @@ def test_so_does_a_calibrated_one_but_for_its_rounding(version):
     loaded, stored = zentf.load(path), np.load(path.with_suffix(".npz"))
     with kernel_calls() as calls:
         assert_close(loaded(stored["x"]), stored["y"], 0.03)
-    assert calls["_ZentfPackFilter"] == (0 if _library.text("isa") == "portable" else 2)
+    # Zen 1 and Zen 2 gain nothing from bytes, so there the calibrated layer stays in floats.
+    in_integers = 1 if "cpu family\t: 23\n" in Path("/proc/cpuinfo").read_text() else 2
+    assert calls["_ZentfPackFilter"] == (0 if _library.text("isa") == "portable" else in_integers)
 
 
 def test_it_is_a_safetensors_file_with_stock_nodes(original):
