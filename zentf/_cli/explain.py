@@ -7,17 +7,41 @@ from typing import Any
 from zentf._cli import display, plan
 from zentf._cli.process import start_loaded_runner, start_runner
 from zentf._cli.request import Request
-from zentf._remedies import UNSEEN, remedy
+from zentf._remedies import EAGER, UNSEEN, XLA, advice
 
 TIMED_CALLS = 5
 
 # They only pass tensors on, so the pass does not report them.
 _PLUMBING = (
     *("Const", "Identity", "IdentityN", "VarHandleOp", "ReadVariableOp", "DisableCopyOnRead"),
-    "_EagerConst",
+    *("_EagerConst", "_Send", "_Recv", "_HostSend", "_HostRecv"),
     *("Switch", "Merge", "Enter", "Exit", "NextIteration"),
 )
-_UNSEEN = {"types": [], "code": UNSEEN, "reason": "it was not shown to the plugin"}
+
+# Each part of a call: its name, and what a user can do about it.
+_PARTS = {
+    "zentf": ("Our steps", ""),
+    "tensorflow": ("TensorFlow's ops", ""),
+    "executor": (
+        "Running graphs",
+        "TensorFlow schedules nodes, and runs those too quick to time, as in a loop that it keeps. "
+        "Leaving it fewer nodes lowers this",
+    ),
+    "dispatch": (
+        "Calling tf.function",
+        "It checks and converts arguments. zentf.compile lowers this",
+    ),
+    "tracing": (
+        "Tracing",
+        "A tf.function is traced again in each call. Create it once, and pass it tensors of the "
+        "same shapes, or give it an input_signature",
+    ),
+    "unattributed": (
+        "Not attributed",
+        "Code outside any graph: yours, Keras's, or the passing of inputs and results. "
+        "zentf.compile lowers only what is spent on calling the model",
+    ),
+}
 
 Row = dict[str, Any]
 
@@ -35,49 +59,75 @@ def examine(request: Request, topology: plan.Topology | None = None) -> dict[str
 
 
 def compose(model: str, inputs: Row, graphs: list[Row], profile: Row, forecast: Row) -> Row:
-    stock = _grouped([t for t in profile["times"] if t["runs_in"] != "zentf"], lambda t: t["node"])
-    left = {node["node"]: node for graph in graphs for node in graph["left"]}
-    left |= {n["node"]: n for graph in graphs for n in graph["others"] if n["node"] in stock}
-    for first, *_ in stock.values():
-        if first["op"] not in _PLUMBING:
-            unseen = {"node": first["node"], "op": first["op"], **_UNSEEN}
-            left.setdefault(first["node"], unseen)
-    ranked = [
-        node | {"ms": _ms(stock.get(name, [])), "remedy": remedy(node)}
-        for name, node in left.items()
+    reported = {n["node"]: n for graph in graphs for n in (*graph["others"], *graph["left"])}
+    ran = [row for row in profile["times"] if row["runs_in"] != "zentf"]
+    left = [
+        _with_reason(row, reported.get(row["node"]))
+        for row in ran
+        if row["op"] not in _PLUMBING or row["node"] in reported
     ]
+    # Costly nodes that this call did not reach, as in a branch not taken.
+    idle = {n["node"]: n for graph in graphs for n in graph["left"]}
+    for row in ran:
+        idle.pop(row["node"], None)
+    left += [node | {"xla_function": None, "ms": 0.0} for node in idle.values()]
     return {
         "model": model,
         "inputs": inputs,
         "taken": [step for graph in graphs for step in graph["taken"]],
-        "left": sorted(ranked, key=lambda node: -node["ms"]),
+        "left": [node | {"remedy": advice(node)} for node in left],
         **profile,
         "plan": plan.summarise(forecast),
         "fallbacks": [],  # Only zentf.explain runs calls that can have any.
     }
 
 
+def _with_reason(timed: Row, reported: Row | None) -> Row:
+    """Return the entry of `left` for a row of `times`, given what the pass said of the node."""
+    node: Row = {key: timed[key] for key in ("node", "op", "xla_function", "ms")} | {"types": []}
+    if (function := timed["xla_function"]) is not None:
+        called = f"the function '{function}'" if function else "a function"
+        return node | {"code": XLA, "reason": f"XLA runs {called}, which has jit_compile=True"}
+    if reported:
+        return node | reported
+    if timed["node"].startswith("eager "):
+        return node | {"code": EAGER, "reason": "it ran eagerly, outside any graph"}
+    return node | {"code": UNSEEN, "reason": "the plugin has no report on its graph"}
+
+
 def show(report: Row, top: int | None) -> None:
-    times = report["times"]
-    total = _ms(times) or 1
-    ours = _ms([row for row in times if row["runs_in"] == "zentf"])
+    times, parts = report["times"], report["parts_ms"]
+
+    def share(ms: float) -> str:
+        fraction = ms / (report["call_ms"] or 1)
+        if 0.99 < fraction < 1:
+            return ">99%"
+        return "<1%" if 0 < fraction < 0.01 else f"{fraction:.0%}"
+
     regions = f"{report['regions']} region{'' if report['regions'] == 1 else 's'}"
     display.say(f"Model: {report['model']}")
     display.say(f"Inputs: {display.shapes(report['inputs'])}")
-    display.say(f"Our steps have {ours / total:.0%} of the ops' time, in {regions}.")
     display.say(
-        f"A call takes {report['call_ms']:.3f} ms under the profiler. For "
-        f"{report['overhead_ms']:.3f} ms of that no op runs: the cost of the call itself, which "
-        "zentf.compile lowers."
+        f"A call takes {report['call_ms']:.3f} ms under the profiler. "
+        f"Our steps have {share(parts['zentf'])} of that, in {regions}."
+    )
+    display.table(
+        ["Part", ">ms", ">Share", "What it is"],
+        [
+            (name, f"{parts[part]:.3f}", share(parts[part]), meaning)
+            for part, (name, meaning) in _PARTS.items()
+            if parts[part]
+        ],
+        "Where the call's time goes",
     )
     if fallbacks := report["fallbacks"]:
         rows = [(row["call"], row["reason"]) for row in fallbacks[:top]]
         display.table(["Call", "Reason"], rows, "Calls that fall back to a slower way")
 
     def figures(rows: list[Row]) -> tuple[int, str, str]:
-        return len(rows), f"{_ms(rows):.3f}", f"{_ms(rows) / total:.0%}"
+        return len(rows), f"{_ms(rows):.3f}", share(_ms(rows))
 
-    kinds = _grouped(report["left"], lambda row: (row["op"], row["reason"]))
+    kinds = _grouped(report["left"], lambda row: (row["op"], _advice(row)))
     title, groups = display.longest("Left with TensorFlow", list(kinds.values()), _ms, top)
     display.table(
         ["Op", "Longest node", ">Nodes", ">ms", ">Share", "Reason"],
@@ -120,7 +170,7 @@ def _ms(rows: list[Row]) -> float:
 
 
 def _advice(row: Row) -> str:
-    return ". ".join(filter(None, (row["reason"], row["remedy"])))
+    return f"{row['reason']}. {row['remedy']}"
 
 
 def _name(row: Row) -> str:

@@ -1,42 +1,43 @@
-"""Where a call's time goes: our steps by our own clock, the rest by TensorFlow's profiler."""
+"""Where a call's time goes."""
 
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from zentf import _library
+from zentf._cli.timeline import UNATTRIBUTED, Owner, Spent
+
+_OVERHEADS = ("executor", "dispatch", "tracing", UNATTRIBUTED.part)
 
 
 def profile(run: Callable[[], object], calls: int) -> dict[str, Any]:
-    """Return means for one call: each node's time, longest first, and what is left of the whole."""
+    """Return means for one call: the time of each part of it, and of each node, longest first."""
     regions = _library.kernel_calls()["_ZentfRegion"]
     with _library.recording() as record:
-        start = time.perf_counter()
-        for _ in range(calls):
-            run()
-        elapsed = time.perf_counter() - start
+        spent = _trace(run, calls)
     regions = _library.kernel_calls()["_ZentfRegion"] - regions
-    seconds: defaultdict[tuple[str, str, str], float] = defaultdict(float)
-    for step in record["steps"]:
-        seconds["zentf", step["node"], step["op"]] += step["seconds"]
-    busy = sum(seconds.values())
-    if "tensorflow" in sys.modules:  # An exported model runs without it.
-        from zentf._cli import tensorflow_profiler
-
-        elapsed, events = tensorflow_profiler.trace(run, calls)
-        busy = _covered(events) or busy
-        for event in events:
-            if not event.op.startswith("_Zentf"):
-                seconds["tensorflow", event.node, event.op] += event.end - event.start
+    if not any(owner.part == "zentf" for owner in spent):
+        spent |= _steps_by_our_clock(record["steps"], spent[UNATTRIBUTED], run)
+    parts = dict.fromkeys(("zentf", "tensorflow", *_OVERHEADS), 0.0)
+    for owner, seconds in spent.items():
+        parts[owner.part] += 1e3 * seconds.wall / calls
     return {
         "regions": round(regions / calls),
-        "call_ms": 1e3 * elapsed / calls,
-        "overhead_ms": 1e3 * max(0, elapsed - busy) / calls,
+        "call_ms": sum(parts.values()),
+        "parts_ms": parts,
+        "overhead_ms": sum(parts[part] for part in _OVERHEADS),
         "times": [
-            {"node": node, "op": op, "runs_in": place, "ms": 1e3 * total / calls}
-            for (place, node, op), total in sorted(seconds.items(), key=lambda item: -item[1])
+            {
+                "node": owner.node,
+                "op": owner.op,
+                "runs_in": owner.part,
+                "xla_function": owner.xla_function,
+                "ms": 1e3 * seconds.wall / calls,
+                "busy_ms": 1e3 * seconds.busy / calls,
+            }
+            for owner, seconds in sorted(spent.items(), key=lambda item: -item[1].wall)
+            if owner.part not in _OVERHEADS
         ],
     }
 
@@ -48,10 +49,28 @@ def rehearse(run: Callable[[], object], topology: tuple[int, ...] | None) -> dic
     return forecast
 
 
-def _covered(events: list[Any]) -> float:
-    """For how long at least one of them was running."""
-    total = reached = 0.0
-    for event in events:
-        total += max(0, event.end - max(event.start, reached))
-        reached = max(reached, event.end)
-    return total
+def _trace(run: Callable[[], object], calls: int) -> dict[Owner, Spent]:
+    if "tensorflow" in sys.modules:  # An exported model runs without it.
+        from zentf._cli import tensorflow_profiler
+
+        return tensorflow_profiler.trace(run, calls)
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return {UNATTRIBUTED: Spent(time.perf_counter() - start)}
+
+
+def _steps_by_our_clock(
+    steps: list[dict[str, Any]], rest: Spent, run: Callable[[], object]
+) -> dict[Owner, Spent]:
+    """Take steps that no profiler saw out of the `rest` of the time."""
+    if not steps:
+        return {}
+    # Our clock sums over the shards, which run side by side.
+    shards = {(step["node"], step["op"]): step["shards"] for step in rehearse(run, None)["steps"]}
+    walls = [step["seconds"] / shards.get((step["node"], step["op"]), 1) for step in steps]
+    scale = rest.wall / max(rest.wall, sum(walls))
+    return {
+        Owner("zentf", step["node"], step["op"]): Spent(scale * wall, step["seconds"])
+        for step, wall in zip(steps, walls, strict=True)
+    } | {UNATTRIBUTED: Spent(max(0, rest.wall - sum(walls)))}
