@@ -7,20 +7,21 @@
 
 namespace zentf {
 
-enum class Elements : uint8_t { kFloating, kIntegral, kByte, kTruth, kOpaque };
+enum class Elements : uint8_t { kFloating, kIntegral, kByte, kTruth, kComplex, kOpaque };
 
 // The types that our ops handle, as X(name, number in TensorFlow's DataType, bytes, elements).
-#define ZENTF_DTYPES(X)                                                                    \
-  X(Float, 1, 4, kFloating)                                                                \
-  X(Int32, 3, 4, kIntegral)                                                                \
-  X(UInt8, 4, 1, kByte)                                                                    \
-  X(Int8, 6, 1, kByte)                                                                     \
-  X(Int64, 9, 8, kIntegral)                                                                \
-  X(Bool, 10, 1, kTruth)                                                                   \
-  X(BFloat16, 14, 2, kFloating)                                                            \
-  X(Half, 19, 2, kFloating)                                                                \
-  X(List, 21, 0, kOpaque)   /* A TensorList. It exists only inside a region. */            \
-  X(Codes, 98, 0, kOpaque)  /* Likewise. Bytes with their levels; see schema::Quantise. */ \
+#define ZENTF_DTYPES(X)                                                                           \
+  X(Float, 1, 4, kFloating)                                                                       \
+  X(Int32, 3, 4, kIntegral)                                                                       \
+  X(UInt8, 4, 1, kByte)                                                                           \
+  X(Int8, 6, 1, kByte)                                                                            \
+  X(Complex, 8, 8, kComplex) /* Two floats. Arithmetic is on its parts; see schema::ToComplex. */ \
+  X(Int64, 9, 8, kIntegral)                                                                       \
+  X(Bool, 10, 1, kTruth)                                                                          \
+  X(BFloat16, 14, 2, kFloating)                                                                   \
+  X(Half, 19, 2, kFloating)                                                                       \
+  X(List, 21, 0, kOpaque)   /* A TensorList. It exists only inside a region. */                   \
+  X(Codes, 98, 0, kOpaque)  /* Likewise. Bytes with their levels; see schema::Quantise. */        \
   X(Packed, 99, 0, kOpaque) /* Likewise. A matrix as the kernels read it; not TensorFlow's. */
 
 enum class DType : int32_t {

@@ -14,6 +14,12 @@ class InvalidArgument : public std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+// The same, where TensorFlow's own kernel reports it under this name.
+class OutOfRange : public InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
+
 // The input is sound, but TensorFlow's own kernel does not run it either.
 class Unimplemented : public std::runtime_error {
  public:

@@ -20,49 +20,50 @@ enum class Shapes : uint8_t {
 // X(name, operands, cycles for each vector, shapes). Everything is float32. Truth values are 0 and
 // 1, so "and" is kMin, "or" is kMax and "not" is 1 - a. NaN propagates as it does in TensorFlow's
 // op of the same name.
-#define ZENTF_OPCODES(X)                                           \
-  X(Copy, 1, 2, kBroadcast)                                        \
-  X(Neg, 1, 2, kBroadcast)                                         \
-  X(Abs, 1, 2, kBroadcast)                                         \
-  X(Square, 1, 2, kBroadcast)                                      \
-  X(Sqrt, 1, 12, kBroadcast)                                       \
-  X(Rsqrt, 1, 12, kBroadcast)                                      \
-  X(Exp, 1, 12, kBroadcast)                                        \
-  X(Log, 1, 12, kBroadcast)                                        \
-  X(Expm1, 1, 24, kBroadcast)                                      \
-  X(Log1p, 1, 24, kBroadcast)                                      \
-  X(Sin, 1, 30, kBroadcast)                                        \
-  X(Cos, 1, 30, kBroadcast)                                        \
-  X(Floor, 1, 3, kBroadcast)                                       \
-  X(Tanh, 1, 12, kBroadcast)                                       \
-  X(Sigmoid, 1, 12, kBroadcast)                                    \
-  X(Softplus, 1, 12, kBroadcast)                                   \
-  X(Erf, 1, 12, kBroadcast)                                        \
-  X(Erfc, 1, 12, kBroadcast)                                       \
-  X(Relu, 1, 2, kBroadcast)                                        \
-  X(Relu6, 1, 2, kBroadcast)                                       \
-  X(Elu, 1, 12, kBroadcast)                                        \
-  X(Swish, 1, 12, kBroadcast) /* a * sigmoid(a) */                 \
-  X(RoundToBFloat16, 1, 2, kBroadcast)                             \
-  X(RoundToFloat16, 1, 3, kBroadcast)                              \
-  X(Round, 1, 2, kBroadcast)    /* Ties go to even. */             \
-  X(Truncate, 1, 2, kBroadcast) /* As a cast to int32 and back. */ \
-  X(Add, 2, 2, kBroadcast)                                         \
-  X(BiasAdd, 2, 2, kBias)                                          \
-  X(AddSame, 2, 2, kEqual) /* As in AddN. */                       \
-  X(Sub, 2, 2, kBroadcast)                                         \
-  X(Mul, 2, 2, kBroadcast)                                         \
-  X(Div, 2, 12, kBroadcast)                                        \
-  X(Pow, 2, 100, kBroadcast)                                       \
-  X(Max, 2, 2, kBroadcast)                                         \
-  X(Min, 2, 2, kBroadcast)                                         \
-  X(SquaredDifference, 2, 2, kBroadcast)                           \
-  X(LeakyRelu, 2, 2, kBroadcast) /* a > 0 ? a : a * b */           \
-  X(Less, 2, 2, kBroadcast)                                        \
-  X(LessEqual, 2, 2, kBroadcast)                                   \
-  X(Equal, 2, 2, kBroadcast)                                       \
-  X(HardSwish, 3, 3, kBroadcast) /* a * (relu6(a + 3) * b) * c */  \
-  X(Select, 3, 2, kBroadcast)    /* a != 0 ? b : c */              \
+#define ZENTF_OPCODES(X)                                                                 \
+  X(Copy, 1, 2, kBroadcast)                                                              \
+  X(Neg, 1, 2, kBroadcast)                                                               \
+  X(Abs, 1, 2, kBroadcast)                                                               \
+  X(Square, 1, 2, kBroadcast)                                                            \
+  X(Sqrt, 1, 12, kBroadcast)                                                             \
+  X(Rsqrt, 1, 12, kBroadcast)                                                            \
+  X(Exp, 1, 12, kBroadcast)                                                              \
+  X(Log, 1, 12, kBroadcast)                                                              \
+  X(Expm1, 1, 24, kBroadcast)                                                            \
+  X(Log1p, 1, 24, kBroadcast)                                                            \
+  X(Sin, 1, 30, kBroadcast)                                                              \
+  X(Cos, 1, 30, kBroadcast)                                                              \
+  X(Floor, 1, 3, kBroadcast)                                                             \
+  X(Tanh, 1, 12, kBroadcast)                                                             \
+  X(Sigmoid, 1, 12, kBroadcast)                                                          \
+  X(Softplus, 1, 12, kBroadcast)                                                         \
+  X(Erf, 1, 12, kBroadcast)                                                              \
+  X(Erfc, 1, 12, kBroadcast)                                                             \
+  X(Relu, 1, 2, kBroadcast)                                                              \
+  X(Relu6, 1, 2, kBroadcast)                                                             \
+  X(Elu, 1, 12, kBroadcast)                                                              \
+  X(Swish, 1, 12, kBroadcast) /* a * sigmoid(a) */                                       \
+  X(RoundToBFloat16, 1, 2, kBroadcast)                                                   \
+  X(RoundToFloat16, 1, 3, kBroadcast)                                                    \
+  X(Round, 1, 2, kBroadcast)    /* Ties go to even. */                                   \
+  X(Truncate, 1, 2, kBroadcast) /* As a cast to int32 and back. */                       \
+  X(Add, 2, 2, kBroadcast)                                                               \
+  X(BiasAdd, 2, 2, kBias)                                                                \
+  X(AddSame, 2, 2, kEqual) /* As in AddN. */                                             \
+  X(Sub, 2, 2, kBroadcast)                                                               \
+  X(Mul, 2, 2, kBroadcast)                                                               \
+  X(Div, 2, 12, kBroadcast)                                                              \
+  X(Pow, 2, 100, kBroadcast)                                                             \
+  X(Max, 2, 2, kBroadcast)                                                               \
+  X(Min, 2, 2, kBroadcast)                                                               \
+  X(SquaredDifference, 2, 2, kBroadcast)                                                 \
+  X(Hypot, 2, 24, kBroadcast)    /* sqrt(a * a + b * b), with no overflow on the way. */ \
+  X(LeakyRelu, 2, 2, kBroadcast) /* a > 0 ? a : a * b */                                 \
+  X(Less, 2, 2, kBroadcast)                                                              \
+  X(LessEqual, 2, 2, kBroadcast)                                                         \
+  X(Equal, 2, 2, kBroadcast)                                                             \
+  X(HardSwish, 3, 3, kBroadcast) /* a * (relu6(a + 3) * b) * c */                        \
+  X(Select, 3, 2, kBroadcast)    /* a != 0 ? b : c */                                    \
   X(SelectSame, 3, 2, kEqual)    /* As in Select, which is older than SelectV2. */
 
 enum class Opcode : uint8_t {

@@ -22,6 +22,8 @@ struct StepKernel {
       timer.emplace();
     try {
       work();
+    } catch (const OutOfRange& error) {
+      throw OutOfRange(StrCat(node, ": ", error.what()));
     } catch (const InvalidArgument& error) {
       Reject(node, ": ", error.what());
     }

@@ -80,6 +80,7 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kMax:               ZENTF_BINARY(MaxOrNan(a, b));
     case Opcode::kMin:               ZENTF_BINARY(MinOrNan(a, b));
     case Opcode::kSquaredDifference: ZENTF_BINARY((a - b) * (a - b));
+    case Opcode::kHypot: ZENTF_BINARY(Hypot(a, b));
     case Opcode::kLeakyRelu:         ZENTF_BINARY(a > 0 ? a : a * b);
     case Opcode::kLess:              ZENTF_BINARY(Truth(a < b));
     case Opcode::kLessEqual:         ZENTF_BINARY(Truth(a <= b));

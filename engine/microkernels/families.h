@@ -21,7 +21,10 @@ extern const PackKernels kPack;
 extern const ElementwiseKernels kElementwise;
 extern const ReduceKernels kReduce;
 extern const WinogradKernels kWinograd[2];
+extern const FilterKernels kFilter;
+extern const FourierKernels kFourier;
 extern const ProbeKernels kProbe;
+void Overlaps(const float* box, const BoxColumns& others, float* out);
 void Depthwise(const DepthwiseRow& row);
 void CodedDepthwise(const CodedDepthwiseRow& row);
 

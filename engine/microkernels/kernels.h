@@ -298,6 +298,57 @@ struct WinogradKernels {
 inline constexpr float kInnerPoint = 0.625F;
 inline constexpr float kOuterPoint = 1.5F;
 
+// The consecutive inputs that one output of a filter reads.
+struct Taps {
+  int64_t first;
+  int64_t count;
+  const float* weights;
+};
+
+// Row i of the target is the weighted sum of the rows that taps[i] names. Each product is rounded
+// and then added in turn, as TensorFlow's resizing does, so a cast to pixels gives the same.
+struct FilterKernels {
+  void (*floats)(const float* from, int64_t stride, const Taps* taps, const Target& to);
+  void (*bytes)(const uint8_t* from, int64_t stride, const Taps* taps, const Target& to);
+};
+
+// Boxes, as an array for each of their five numbers.
+struct BoxColumns {
+  enum Column : uint8_t { kTop, kLeft, kBottom, kRight, kArea, kColumns };
+
+  const float* data;
+  int64_t stride;
+  int64_t count;
+};
+
+// Complex numbers, as an array for each part.
+struct Planes {
+  float* real;
+  float* imaginary;
+};
+
+// One pass of Stockham's FFT. It turns transforms of length `radix * groups` into `radix` times as
+// many of length `groups`. An element is a run of floats, one for each of the transforms.
+struct FourierPass {
+  int radix;  // One of kRadices.
+  int64_t groups;
+  int64_t run;
+  const float* roots;     // Of unity: `radix` pairs of a real and an imaginary part.
+  const float* twiddles;  // `radix - 1` such pairs for each group.
+};
+
+inline constexpr int kRadices[] = {4, 2, 3, 5, 7};
+
+struct FourierKernels {
+  void (*pass)(const FourierPass& pass, const Planes& from, const Planes& to);
+  // to[k] = factors[k] * from[k], for `count` elements of `run` floats. It may work in place.
+  void (*multiply)(const float* factors, int64_t count, int64_t run, const Planes& from,
+                   const Planes& to);
+  // to[k] = factors[2k] * from[k] + factors[2k + 1] * conj(from[mirror - k])
+  void (*reflect)(const float* factors, int64_t count, int64_t mirror, int64_t run,
+                  const Planes& from, const Planes& to);
+};
+
 // For benchmarks: what the hardware can do at best.
 struct ProbeKernels {
   double (*multiply_add_peak)(int64_t rounds);  // Returns the floating-point operations done.
@@ -322,6 +373,11 @@ struct Kernels {
   void (&depthwise)(const DepthwiseRow& row);
   void (&coded_depthwise)(const CodedDepthwiseRow& row);
   const WinogradKernels (&winograd)[2];  // For m = 2 and m = 4.
+  const FilterKernels& filter;
+  const FourierKernels& fourier;
+  // The intersection over union of `box`, whose five numbers are consecutive, with each of
+  // `others`.
+  void (&overlaps)(const float* box, const BoxColumns& others, float* out);
   const ProbeKernels& probe;
 };
 

@@ -18,7 +18,7 @@ constexpr int64_t kSmallSide = 8;
 // channel. Then it can change places with a product over the channels.
 bool Resamples(const Node& node) {
   const auto* pool = As<schema::Pool>(node);
-  return pool ? pool->average : As<schema::Resize>(node) != nullptr;
+  return pool ? pool->average : As<schema::Resize>(node) && node.inputs[0]->dtype == DType::kFloat;
 }
 
 // Of one image, or 0 if that is not known.

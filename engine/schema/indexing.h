@@ -46,6 +46,15 @@ struct BatchGather {
   }
 };
 
+// GatherNd(table, indices)
+struct GatherNd {
+  ZENTF_FIELDS()
+
+  Traits traits() const {
+    return {2, 1, Work::kGlue, Reuse::kInCall, Fails::kOnValues, kPacksNothing};
+  }
+};
+
 // Where, of truth values.
 struct Where {
   ZENTF_FIELDS()

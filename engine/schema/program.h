@@ -14,6 +14,7 @@
 
 #include "engine/schema/assertion.h"
 #include "engine/schema/attention.h"
+#include "engine/schema/boxes.h"
 #include "engine/schema/elementwise.h"
 #include "engine/schema/embedding.h"
 #include "engine/schema/encodings.h"
@@ -27,6 +28,7 @@
 #include "engine/schema/resize.h"
 #include "engine/schema/sampling.h"
 #include "engine/schema/scans.h"
+#include "engine/schema/signal.h"
 #include "engine/schema/sparse.h"
 #include "engine/schema/volumes.h"
 #include "engine/schema/windows.h"
@@ -43,7 +45,8 @@ namespace zentf::schema {
   X(DynamicReduce) X(ArgExtreme) X(Cumsum) X(TopK) X(Multinomial) X(Update) X(DynamicSlice) X(Scatter) \
   X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress) X(MatMulTop) X(GroupNorm) X(Conv3D) \
   X(ConvTranspose3D) X(Pool3D) X(SparseReshape) X(FillEmptyRows) X(Repeat) X(Bucketize) X(Tally) \
-  X(TallyProduct) X(FindLevels) X(FakeQuant) X(Quantise) X(PackFilter)
+  X(TallyProduct) X(FindLevels) X(FakeQuant) X(Quantise) X(PackFilter) X(Resample) X(Crop) \
+  X(GatherNd) X(Suppress) X(SuppressByClass) X(Fourier) X(ToComplex) X(FromComplex)
 
 // With those that hold programs, which the executor runs.
 #define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)

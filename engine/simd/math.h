@@ -24,6 +24,13 @@ ZENTF_INLINE Vec Clamp(Vec x, float low, float high) {
 ZENTF_INLINE Vec MaxOrNan(Vec a, Vec b) { return a != a ? a : Max(a, b); }
 ZENTF_INLINE Vec MinOrNan(Vec a, Vec b) { return a != a ? a : Min(a, b); }
 
+// Within 2 ULP. An infinity wins over a NaN, as in C.
+ZENTF_INLINE Vec Hypot(Vec a, Vec b) {
+  const Vec larger = MaxOrNan(Abs(a), Abs(b)), ratio = Min(Abs(a), Abs(b)) / larger;
+  const Vec length = larger == 0 ? larger : larger * Sqrt(MulAdd(ratio, ratio, Splat(1)));
+  return (Abs(a) == kInfinity) | (Abs(b) == kInfinity) ? Splat(kInfinity) : length;
+}
+
 // Highest power first.
 template <typename... Floats>
 ZENTF_INLINE Vec Polynomial(Vec x, float leading, Floats... others) {

@@ -53,8 +53,48 @@ void DynamicSlice(const Context& context, Inputs inputs, Outputs outputs) {
   outputs[0] = Select(context, inputs[0], window, window.shape);
 }
 
-// For each tuple of indices, the number of the slice of `target` that it names.
-Dims SlicesAt(const Tensor& target, const Tensor& indices, const Tensor& updates) {
+// For each tuple along the last axis of `indices`, the number of the slice of `shape` that it
+// names.
+Dims SlicesNamedBy(const Tensor& indices, const Dims& shape) {
+  const int64_t depth = indices.shape.back();
+  const Dims all = IntegersOf(indices);
+  Dims slices(ProductBefore(indices.shape, indices.rank() - 1));
+  for (size_t i = 0; i < slices.size(); ++i) {
+    const int64_t* tuple = all.data() + i * depth;
+    for (int64_t axis = 0; axis < depth; ++axis) {
+      if (tuple[axis] < 0 || tuple[axis] >= shape[axis]) {
+        Reject("indices[", i, "] = ", Dims(tuple, tuple + depth), " does not index into shape ",
+               shape);
+      }
+      slices[i] = slices[i] * shape[axis] + tuple[axis];
+    }
+  }
+  return slices;
+}
+
+void GatherNd(const Context& context, Inputs inputs, Outputs outputs) {
+  const Tensor &table = inputs[0], &indices = inputs[1];
+  Require(table.rank() >= 1, "params must be at least a vector");
+  Require(indices.rank() >= 1, "indices must be at least a vector");
+  const int64_t depth = indices.shape.back();
+  Require(depth <= table.rank(),
+          "index innermost dimension length must be <= params rank; saw: ", depth, " vs. ",
+          table.rank());
+  const Dims slice(table.shape.begin() + depth, table.shape.end());
+  Dims shape(indices.shape.begin(), indices.shape.end() - 1);
+  Require(table.size() > 0 || Product(shape) == 0,
+          "Requested more than 0 entries, but params is empty.  Params shape: ", table.shape);
+  shape.append(slice.begin(), slice.end());
+  Dims slices = SlicesNamedBy(indices, table.shape);
+  int64_t axis = 0;
+  Tensor rows[] = {table.View({ProductBefore(table.shape, depth), Product(slice)}),
+                   {DType::kInt64, {std::ssize(slices)}, slices.data()},
+                   {DType::kInt64, {}, &axis}};
+  Gather(context, rows, outputs);
+  outputs[0] = std::move(outputs[0]).Reshaped(shape);
+}
+
+Dims SlicesToUpdate(const Tensor& target, const Tensor& indices, const Tensor& updates) {
   Require(target.rank() >= 1, "Output must be at least 1-D, got shape: ", target.shape);
   Require(indices.rank() >= 2, "Indices must have rank at least two, got shape: ", indices.shape);
   const int64_t depth = indices.shape.back();
@@ -71,20 +111,7 @@ Dims SlicesAt(const Tensor& target, const Tensor& indices, const Tensor& updates
           target.shape, " updates: ", updates.shape);
   Require(target.size() > 0 || indices.size() == 0,
           "Indices and updates specified for empty output shape");
-
-  const Dims all = IntegersOf(indices);
-  Dims slices(all.size() / depth);
-  for (size_t i = 0; i < slices.size(); ++i) {
-    const int64_t* tuple = &all[i * depth];
-    for (int64_t axis = 0; axis < depth; ++axis) {
-      if (tuple[axis] < 0 || tuple[axis] >= target.shape[axis]) {
-        Reject("indices[", i, "] = ", Dims(tuple, tuple + depth), " does not index into shape ",
-               target.shape);
-      }
-      slices[i] = slices[i] * target.shape[axis] + tuple[axis];
-    }
-  }
-  return slices;
+  return SlicesNamedBy(indices, target.shape);
 }
 
 template <typename T>
@@ -113,13 +140,14 @@ void Where(const Context& context, Inputs inputs, Outputs outputs) {
 
 Operator Make(const schema::Update& /*update*/) { return Update; }
 Operator Make(const schema::DynamicSlice& /*slice*/) { return DynamicSlice; }
+Operator Make(const schema::GatherNd& /*gather*/) { return GatherNd; }
 Operator Make(const schema::Where& /*where*/) { return Where; }
 
 // In order, so that the last of several updates to one place stays.
 Operator Make(const schema::Scatter& scatter) {
   return [scatter](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& updates = inputs[2];
-    const Dims slices = SlicesAt(inputs[0], inputs[1], updates);
+    const Dims slices = SlicesToUpdate(inputs[0], inputs[1], updates);
     const DType dtype = updates.dtype;
     Require(!scatter.adds || dtype == DType::kFloat || IsIntegral(dtype), "Cannot add ",
             NameOf(dtype));

@@ -15,6 +15,9 @@ namespace {
 using namespace graphdef;
 using namespace lowering;
 
+// The interfaces for C, Java and Python have no complex arrays.
+bool SuitsCaller(DType dtype) { return IsPlain(dtype) && dtype != DType::kComplex; }
+
 // Larger ones are tensors of the file. tf-keras's layer norm has constants of ones and zeros that
 // must stay in the graph to be recognised, and they can be this large.
 constexpr int64_t kMostElementsInGraph = 1 << 20;
@@ -111,7 +114,7 @@ class Version {
 
   void AddResult(Port port) {
     const ir::Value value = lowering_.ValueOf(port);
-    if (!IsPlain(value->dtype)) Refuse(port.node, kUnhandledType);
+    if (!SuitsCaller(value->dtype)) Refuse(port.node, kUnhandledType);
     if (value.node->scope != graph_.top()) Refuse(port.node, kMalformed);
     graph_.Output(value);
     results_.push_back(DeclarationOf(*value.operator->()));
@@ -152,7 +155,7 @@ CompiledGraph CompileWhole(const StockGraph& graph) {
   result.compiled = compiler::Compile(std::array{optimised.graph(), literal.graph()});
   for (const int id : Numbered(graph, "_Arg")) {
     result.arguments.push_back(ArgumentAt(graph[id]));
-    if (!IsPlain(result.arguments.back().dtype)) Refuse(id, kUnhandledType);
+    if (!SuitsCaller(result.arguments.back().dtype)) Refuse(id, kUnhandledType);
     if (!result.arguments.back().shape) Refuse(id, kUnknownRank);
   }
   return result;

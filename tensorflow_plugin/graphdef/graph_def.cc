@@ -90,7 +90,7 @@ Declaration ReadDeclaration(std::string_view message) {
 
 std::optional<schema::Constant> ReadConstant(std::string_view tensor, int64_t limit) {
   const auto [dtype, shape] = ReadDeclaration(tensor);
-  if (!IsPlain(dtype) || !shape) return std::nullopt;
+  if (!IsPlain(dtype) || dtype == DType::kComplex || !shape) return std::nullopt;
   int64_t count = 1;
   for (const int64_t size : *shape) {
     if (size < 0 || size > limit || count * size > limit) return std::nullopt;

@@ -216,7 +216,7 @@ void Facts::FindObstacles(const Request& request) {
     if (!runs[id]) obstacle = {Code::kBoundary, "it may be replaced by a feed"};
     if (IsClaimedByCompiler(graph_[id]))
       obstacle = {Code::kOtherCompiler, "it is marked for another compiler or kernel"};
-    if (graph_[id].op == "ResourceGather" && !request.variables_are_accessible)
+    if (graph_[id].Is({"ResourceGather", "ResourceGatherNd"}) && !request.variables_are_accessible)
       obstacle = {Code::kVariable,
                   "zentf does not know how this release of TensorFlow locks a variable"};
     const std::string_view device = graph_[id].device;

@@ -161,7 +161,8 @@ void Lowering::LowerAssertion(int id) {
       assertion.texts.emplace_back("]");
     }
   }
-  for (const Value input : inputs) Need(IsPlain(input->dtype), kUnhandledType);
+  for (const Value input : inputs)
+    Need(IsPlain(input->dtype) && input->dtype != DType::kComplex, kUnhandledType);
   builder_.SetContext(node.name, builder_.scope());
   checks_.Add(builder_.Add(assertion, inputs));
 }

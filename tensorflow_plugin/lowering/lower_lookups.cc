@@ -29,6 +29,16 @@ Values Gather(Call& call) {
   return {call.builder.Apply(LayoutKind::kGather, inputs)};
 }
 
+Values GatherNd(Call& call) {
+  Need(call.node.String("bad_indices_policy") != "IGNORE", Code::kAttribute,
+       "it ignores indices that are out of range");
+  Need(IsIntegral(call.inputs[1]->dtype), Code::kType, "we do not handle the type of its ids");
+  Values inputs = call.inputs;
+  if (call.node.op == "ResourceGatherNd")
+    inputs[0] = call.lowering.Read(inputs[0], call.node.Type("dtype"), InputSource::Kind::kTable);
+  return {call.builder.Add(schema::GatherNd(), inputs)};
+}
+
 Value SumSegments(Call& call, Pooling pooling, Value ids, Value segments) {
   call.NeedFeature(Feature::kEmbedding);
   Need(call.inputs[0]->rank() == 2, Code::kUnknownShape, "its data is not known to be a matrix");
@@ -120,6 +130,8 @@ constexpr StockOp kLookupOps[] = {
     {"ResourceGather", 2, Gather, kAnything},
     {"Gather", 2, Gather, kTensorsToMove},
     {"GatherV2", 3, Gather, kTensorsToMove},
+    {"GatherNd", 2, GatherNd, kTensorsToMove},
+    {"ResourceGatherNd", 2, GatherNd, kAnything},
     {"SparseSegmentSum", 3, SparseSegments<Pooling::kSum>},
     {"SparseSegmentMean", 3, SparseSegments<Pooling::kMean>},
     {"SparseSegmentSqrtN", 3, SparseSegments<Pooling::kSqrtN>},

@@ -1,4 +1,4 @@
-// Convolutions, pooling and resizing.
+// Convolutions and pooling.
 #include <algorithm>
 
 #include "engine/ir/ops.h"
@@ -139,21 +139,6 @@ Values Pool3D(Call& call) {
   return {format.Leave(call.builder.Add(pool, {format.Enter(call.Float(0))}))};
 }
 
-Values Resize(Call& call) {
-  call.NeedFeature(Feature::kResize);
-  const schema::Resize resize = {call.node.op == "ResizeNearestNeighbor",
-                                 call.node.Bool("align_corners"),
-                                 call.node.Bool("half_pixel_centers"),
-                                 {}};
-  Need(!resize.align_corners || !resize.half_pixel_centers, Code::kMalformed,
-       "its options exclude each other");
-  Need(call.inputs[1]->dtype == DType::kInt32, kMalformed);
-  const Value result = call.builder.Add(resize, {call.Float(0), call.inputs[1]});
-  if (!resize.nearest)
-    call.narrow = DType::kFloat;  // Interpolation gives float32, whatever it is given.
-  return {result};
-}
-
 // TensorFlow dilates a convolution by wrapping it in SpaceToBatchND and BatchToSpaceND. This is the
 // first of them in full, which goes unused once the second has found it.
 Values SpaceToBatch(Call& call) {
@@ -272,8 +257,6 @@ constexpr StockOp kWindowOps[] = {
     {"BatchToSpaceND", 3, BatchToSpace},
     {"MaxPool", 1, Pool},
     {"AvgPool", 1, Pool},
-    {"ResizeBilinear", 2, Resize},
-    {"ResizeNearestNeighbor", 2, Resize},
     {"Conv3D", 2, Conv3D},
     {"_FusedConv3D", kAnyNumber, Conv3D},
     {"Conv3DBackpropInputV2", 3, ConvTranspose3D},

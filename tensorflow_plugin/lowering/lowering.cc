@@ -18,8 +18,10 @@ bool ReadsOnlyShapes(const StockNode& node) {
 
 // Whether the elements of its results are elements of its inputs.
 bool PassesElementsOn(const StockNode& node) {
+  using enum StockOp::Takes;
   const StockOp* stock_op = FindStockOp(node.op);
-  return (stock_op && stock_op->takes != StockOp::Takes::kTensors && !ReadsOnlyShapes(node)) ||
+  return (stock_op && (stock_op->takes == kTensorsToMove || stock_op->takes == kAnything) &&
+          !ReadsOnlyShapes(node)) ||
          node.Is({"StopGradient", "PreventGradient", "Snapshot", "Select", "SelectV2", "Switch",
                   "Merge", "NextIteration", "Exit"});
 }
@@ -49,8 +51,9 @@ Type Trusted(Type type, Trust trust, bool weight) {
 }
 
 std::vector<std::span<const StockOp>> StockOpFamilies() {
-  return {ElementwiseOps(), LayerOps(),        WindowOps(), LookupOps(),     EncodingOps(),
-          SelectionOps(),   QuantisationOps(), GlueOps(),   RearrangingOps()};
+  return {ElementwiseOps(),  LayerOps(),  WindowOps(),     ImageOps(),
+          SignalOps(),       LookupOps(), EncodingOps(),   SelectionOps(),
+          QuantisationOps(), GlueOps(),   RearrangingOps()};
 }
 
 const StockOp* FindStockOp(std::string_view op) {
@@ -222,6 +225,7 @@ Values Lowering::Dispatch(int id, Values inputs) {
       call.narrow = input->dtype;
     }
   }
+  if (IsComplex(call)) return LowerComplex(call, *stock_op);
   for (Value& input : call.inputs)
     input = IsNarrowFloat(call.narrow) ? Widen(builder_, input) : input;
   Values outputs = stock_op->lower(call);

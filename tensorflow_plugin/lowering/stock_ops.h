@@ -39,7 +39,8 @@ struct StockOp {
   enum class Takes : uint8_t {
     kTensors,
     kTensorsToMove,  // It does not care what the elements are, so they may stay widened.
-    kAnything,       // Lists and resource handles too.
+    kComplexTensors,
+    kAnything,  // Lists and resource handles too.
   };
 
   std::string_view op;
@@ -51,6 +52,8 @@ struct StockOp {
 std::span<const StockOp> ElementwiseOps();
 std::span<const StockOp> LayerOps();
 std::span<const StockOp> WindowOps();
+std::span<const StockOp> ImageOps();
+std::span<const StockOp> SignalOps();
 std::span<const StockOp> LookupOps();
 std::span<const StockOp> EncodingOps();
 std::span<const StockOp> SelectionOps();
@@ -61,6 +64,10 @@ std::vector<std::span<const StockOp>> StockOpFamilies();  // All of the above.
 
 // Null if we do not know the op.
 const StockOp* FindStockOp(std::string_view op);
+
+// Whether it reads complex numbers or casts to them. It must then go through LowerComplex.
+bool IsComplex(const Call& call);
+ir::Values LowerComplex(Call& call, const StockOp& stock_op);
 
 // Lets an op that has a data_format be lowered as if its channels were last.
 class DataFormat {

@@ -31,6 +31,8 @@ class Status {
   void SetToCurrentException() const {
     try {
       throw;
+    } catch (const OutOfRange& error) {
+      TF_SetStatus(status_, TF_OUT_OF_RANGE, error.what());
     } catch (const InvalidArgument& error) {
       TF_SetStatus(status_, TF_INVALID_ARGUMENT, error.what());
     } catch (const Unimplemented& error) {

@@ -61,6 +61,7 @@ static_assert(Same(TF_CANCELLED, ours::TF_CANCELLED));
 static_assert(Same(TF_INVALID_ARGUMENT, ours::TF_INVALID_ARGUMENT));
 static_assert(Same(TF_RESOURCE_EXHAUSTED, ours::TF_RESOURCE_EXHAUSTED));
 static_assert(Same(TF_ABORTED, ours::TF_ABORTED));
+static_assert(Same(TF_OUT_OF_RANGE, ours::TF_OUT_OF_RANGE));
 static_assert(Same(TF_UNIMPLEMENTED, ours::TF_UNIMPLEMENTED));
 static_assert(Same(TF_INTERNAL, ours::TF_INTERNAL));
 static_assert(Same(TF_FLOAT, zentf::DType::kFloat));

@@ -112,6 +112,7 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kMax:               return Larger(a, b);
     case Opcode::kMin:               return Smaller(a, b);
     case Opcode::kSquaredDifference: return (a - b) * (a - b);
+    case Opcode::kHypot:             return std::hypot(a, b);
     case Opcode::kLeakyRelu:         return a > 0 ? a : a * b;
     case Opcode::kLess:              return a < b;
     case Opcode::kLessEqual:         return a <= b;
@@ -139,6 +140,7 @@ double RelativeError(Opcode opcode, double a) {
       return kRoundoff;
     case Opcode::kRsqrt:
     case Opcode::kSquaredDifference:
+    case Opcode::kHypot:
     case Opcode::kElu:
     case Opcode::kSin:
     case Opcode::kCos:

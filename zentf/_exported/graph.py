@@ -72,6 +72,7 @@ def stored_graph(
     graph.ClearField("library")
     graph.ClearField("debug_info")
     _spell_out_updates(graph)
+    _split_complex_constants(graph)
     for node in graph.node:
         _simplify(node)
         if node.op == "VarHandleOp" and (variable := variables.get(node.name)) is not None:
@@ -212,6 +213,22 @@ def _spell_out_updates(graph: Any) -> None:
             graph, f"{node.name}/zentf_new", _UPDATES[node.op], [old.name, operand], T=dtype
         )
         node.op, node.input[1] = "AssignVariableOp", new.name
+
+
+def _split_complex_constants(graph: Any) -> None:
+    """The file has no complex type, so each becomes a Complex of two real constants."""
+    single, pair = tf.float32.as_datatype_enum, tf.complex64.as_datatype_enum
+    for node in [node for node in graph.node if node.op == "Const"]:
+        if node.attr["dtype"].type != pair:
+            continue
+        value = tf.make_ndarray(node.attr["value"].tensor)
+        parts = {f"{node.name}/zentf_real": value.real, f"{node.name}/zentf_imag": value.imag}
+        for name, part in parts.items():
+            constant = _add_node(graph, name, "Const", list(node.input), dtype=single)
+            constant.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(part))
+        node.op, node.input[:] = "Complex", list(parts)
+        node.ClearField("attr")
+        node.attr["T"].type, node.attr["Tout"].type = single, pair
 
 
 def _simplify(node: Any) -> None:

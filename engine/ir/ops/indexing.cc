@@ -52,6 +52,21 @@ bool KeepsExamplesApart(const schema::BatchGather& gather, const Batched& batche
   return batched.axis < gather.batch_dims && PairsExamples(batched);
 }
 
+Types Infer(const schema::GatherNd& /*gather*/, const Site& site) {
+  const Value table = site.in[0];
+  const Value indices = site.in[1];
+  const Dim depth = indices->dim(-1);
+  if (!depth.is_constant() || depth.offset > table->rank()) return {{table->dtype}};
+  Shape shape(indices->shape->begin(), indices->shape->end() - 1);
+  shape.insert(shape.end(), table->shape->begin() + depth.offset, table->shape->end());
+  return {{table->dtype, shape}};
+}
+
+bool KeepsExamplesApart(const schema::GatherNd& /*gather*/, const Batched& batched) {
+  return batched.Has(0, Role::kShared) && batched.roles[1] == Role{Role::kExamples, batched.axis} &&
+         batched.axis + 1 < batched.input(1)->rank();
+}
+
 Types Infer(const schema::Where& /*where*/, const Site& site) {
   const Value truths = site.in[0];
   return {{DType::kInt64, Shape{Dim::Unknown(), truths->shape ? truths->rank() : Dim::Unknown()}}};
