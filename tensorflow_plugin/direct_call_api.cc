@@ -30,6 +30,6 @@ int zentf_private_call(const int64_t* call, void* const* data, int64_t* results)
     zentf::WriteResults(*tensors, results);
     return 0;
   } catch (const std::exception&) {
-    return 1;  // A region has no effects, so TensorFlow can run it again and word the error.
+    return 1;  // A run that fails has no effects, so TensorFlow can repeat it and word the error.
   }
 }

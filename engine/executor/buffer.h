@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "engine/executor/arguments.h"
@@ -16,6 +17,9 @@ struct Buffer {
   WeightKey key = {};
   // Optional. If it is given for a weight, what was derived from that goes with its last owner.
   std::shared_ptr<void> owner = nullptr;
+  // Optional, for a state. Calls keep a bound on its elements here, and so need not read all of a
+  // key/value cache. It starts empty, and the host empties it whenever it writes to the state.
+  std::optional<float>* magnitude = nullptr;
 };
 
 // Its elements as a dense tensor whose axes are the buffer's in that `order`, or in their own if it

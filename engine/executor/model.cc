@@ -81,10 +81,6 @@ Model::Role Model::RoleOf(int32_t input) const {
   return is_read_by(versions_.front(), is_no_lookup) ? Role::kOther : Role::kTable;
 }
 
-bool Model::IsState(int32_t result) const {
-  return std::ranges::count(states_, result, &schema::State::result) > 0;
-}
-
 std::vector<Tensor> Model::Run(const CallOptions& options, std::span<const Buffer> inputs) {
   Require(inputs.size() == inputs_.size(), "The model takes ", inputs_.size(), " inputs, not ",
           inputs.size());
@@ -101,9 +97,13 @@ std::vector<Tensor> Model::Run(const CallOptions& options, std::span<const Buffe
     tensors.push_back(InOrder(context, inputs[i], inputs_[i].order));
     keys.push_back(tensors[i].data == inputs[i].data ? inputs[i].key : WeightKey());
   }
-  std::vector<Tensor> results(outputs());
-  Run(context, {tensors, keys}, results);
   for (const auto [input, result] : states_) {
+    if (const auto* magnitude = inputs[input].magnitude) tensors[input].NoteMagnitude(*magnitude);
+  }
+  std::vector<Tensor> results(outputs());
+  Run(context, {tensors, keys}, results, states_);
+  for (const auto [input, result] : states_) {
+    if (auto* magnitude = inputs[input].magnitude) *magnitude = results[result].magnitude();
     if (tensors[input].data != inputs[input].data)
       WriteBack(context, tensors[input], inputs[input], inputs_[input].order);
   }
@@ -111,7 +111,8 @@ std::vector<Tensor> Model::Run(const CallOptions& options, std::span<const Buffe
   return results;
 }
 
-void Model::Run(const Context& context, Arguments inputs, Outputs outputs) {
+void Model::Run(const Context& context, Arguments inputs, Outputs outputs,
+                std::span<const schema::State> written) {
   Version& last = versions_.back();
   Require(std::ssize(inputs) == last.source.program.inputs &&
               std::ssize(outputs) == last.source.program.outputs(),
@@ -129,31 +130,28 @@ void Model::Run(const Context& context, Arguments inputs, Outputs outputs) {
   }
   const Turn turn(Queue::OfProcess(), CallerCount(), duration_);
   try {
-    RunVersion(context, *chosen, inputs, outputs);
+    RunVersion(context, *chosen, inputs, outputs, written);
   } catch (const InvalidArgument&) {
-    if (&*chosen == &last || !holds(last) || !chosen->lent_states.empty()) throw;
-    RunVersion(context, last, inputs, outputs);
+    if (&*chosen == &last || !holds(last)) throw;
+    RunVersion(context, last, inputs, outputs, written);
   }
 }
 
-void Model::RunVersion(const Context& context, Version& version, Arguments inputs,
-                       Outputs outputs) {
+void Model::RunVersion(const Context& context, Version& version, Arguments inputs, Outputs outputs,
+                       std::span<const schema::State> written) {
   const schema::Program& program = version.source.program;
-  std::call_once(version.planned, [&] {
-    version.binder.emplace(version.executable.emplace(program), host_);
-    if (!states_.empty()) version.lent_states = UpdatedInParts(program, states_);
-  });
+  std::call_once(version.planned,
+                 [&] { version.binder.emplace(version.executable.emplace(program), host_); });
   const Bound bound = TimedBind(context, *version.executable, *version.binder, inputs);
-  if (states_.empty()) {
+  if (written.empty()) {
     RunSharded(context, *version.executable, program.batching, *bound->binding, inputs, outputs);
   } else {
-    RunWithStates(context, *version.executable, *bound->binding, states_, version.lent_states,
-                  inputs, outputs);
+    RunWithStates(context, *version.executable, *bound->binding, written, inputs, outputs);
   }
 
   // Some ops write in place, so tensors that the host's graph keeps apart must not share memory.
   for (int32_t i = 0; i < std::ssize(outputs); ++i) {
-    if (IsState(i)) continue;
+    if (std::ranges::count(written, i, &schema::State::result) > 0) continue;
     Tensor& output = outputs[i];
     const bool is_view =
         output.owner != nullptr && !output.ours && std::count(views_.begin(), views_.end(), i) > 0;

@@ -23,7 +23,7 @@ struct CallOptions {
 // version's weights and runs it. Many threads may call it at once, each with states of its own.
 //
 // If a version rejects its inputs, the call runs again on the last one, which decides the error.
-// That is not done once a state may have been written to.
+// A call that fails leaves the states as they were.
 class Model {
  public:
   // The module must have been verified.
@@ -34,8 +34,10 @@ class Model {
 
   // For a host that is a Caller already, and whose inputs are dense and of the right types. Each
   // output is the caller's own, but for the views that the module lists. The states' next values
-  // are among them.
-  void Run(const Context& context, Arguments inputs, Outputs outputs);
+  // are among them. Those that are `written` also replace their inputs' elements; see states.h.
+  void Run(const Context& context, Arguments inputs, Outputs outputs,
+           std::span<const schema::State> written = {});
+  std::span<const schema::State> states() const { return states_; }
   int outputs() const { return static_cast<int>(versions_.back().source.program.outputs()); }
 
   // What the model does with an input. It derives something from a weight and keeps that. Of a
@@ -52,11 +54,10 @@ class Model {
     std::once_flag planned;
     std::optional<Executable> executable;
     std::optional<Binder> binder;
-    std::vector<int32_t> lent_states;  // See states.h.
   };
 
-  void RunVersion(const Context& context, Version& version, Arguments inputs, Outputs outputs);
-  bool IsState(int32_t result) const;
+  void RunVersion(const Context& context, Version& version, Arguments inputs, Outputs outputs,
+                  std::span<const schema::State> written);
 
   Footprint footprint_;  // It goes last, when the weights have been freed.
   std::deque<Version> versions_;

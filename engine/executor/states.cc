@@ -1,40 +1,21 @@
 #include "engine/executor/states.h"
 
-#include <algorithm>
-#include <memory>
-#include <numeric>
+#include <optional>
+#include <vector>
 
 #include "engine/base/error.h"
-#include "engine/steps/copy.h"
+#include "engine/steps/undo_log.h"
 
 namespace zentf::executor {
 
-std::vector<int32_t> UpdatedInParts(const schema::Program& program,
-                                    std::span<const schema::State> states) {
-  // For each value, the input whose memory it would take over, or -1.
-  std::vector<int32_t> origins(program.inputs);
-  std::iota(origins.begin(), origins.end(), 0);
-  for (const schema::Step& step : program.steps) {
-    const bool updates = std::holds_alternative<schema::Update>(step.operation) ||
-                         std::holds_alternative<schema::Scatter>(step.operation);
-    const int32_t origin = updates ? origins[step.inputs[0]] : -1;
-    origins.insert(origins.end(), step.outputs, origin);
-  }
-  std::vector<int32_t> inputs;
-  for (const auto [input, result] : states) {
-    if (origins[program.results[result]] == input) inputs.push_back(input);
-  }
-  return inputs;
-}
-
 void RunWithStates(const Context& context, const Executable& executable, const Binding& binding,
-                   std::span<const schema::State> states, std::span<const int32_t> lent,
-                   std::span<const Tensor> inputs, Outputs outputs) {
+                   std::span<const schema::State> states, std::span<const Tensor> inputs,
+                   Outputs outputs) {
+  std::vector<steps::UndoLog> logs(states.size());
   Executable::Execution execution = executable.Begin(inputs);
-  for (const int32_t index : lent) {
-    const Tensor& input = inputs[index];
-    execution.frame[index] = {input.dtype, input.shape, input.data,
-                              std::shared_ptr<void>(input.data, [](void*) {}), true};
+  for (size_t i = 0; i < states.size(); ++i) {
+    const Tensor& state = inputs[states[i].input];
+    if (state.size() > 0) execution.frame[states[i].input] = state.Lent(logs[i]);
   }
   while (!executable.Continue(context, binding, execution, outputs)) {
   }
@@ -48,10 +29,16 @@ void RunWithStates(const Context& context, const Executable& executable, const B
       if (i != result && outputs[i].LiesIn(state)) outputs[i] = steps::CopyOf(context, outputs[i]);
     }
   }
+  for (steps::UndoLog& log : logs) log.Commit();
   for (const auto [input, result] : states) {
     const Tensor &state = inputs[input], &next = outputs[result];
     if (next.data != state.data)
       steps::CopyBytes(context, state.data, next.data, static_cast<int64_t>(state.bytes()));
+  }
+  for (const auto [input, result] : states) {
+    const std::optional<float> magnitude = outputs[result].magnitude();
+    outputs[result] = inputs[input];
+    outputs[result].NoteMagnitude(magnitude);
   }
 }
 

@@ -60,4 +60,14 @@ std::optional<Cut> CutOf(Function& function, Value value) {
   return std::nullopt;
 }
 
+int StackAxis(Value value) {
+  const auto* pack = As<schema::Pack>(value);
+  const Values& parts = value.node->inputs;
+  if (!pack || !value->shape || value->elements ||
+      !std::ranges::all_of(parts, [&](Value part) { return SameShape(part, parts[0]); })) {
+    return -1;
+  }
+  return static_cast<int>(pack->axis + (pack->axis < 0 ? value->rank() : 0));
+}
+
 }  // namespace zentf::ir

@@ -18,4 +18,7 @@ struct Cut {
 // If `value` is such a part, by a StridedSlice, a Split or an Unpack.
 std::optional<Cut> CutOf(Function& function, Value value);
 
+// The axis along which `value` stacks tensors that are sure to be alike, or else -1.
+int StackAxis(Value value);
+
 }  // namespace zentf::ir

@@ -242,6 +242,7 @@ void Function::Replace(Value old, Value replacement) {
 
 void Function::SetInput(Node& node, size_t index, Value input) {
   const Value old = std::exchange(node.inputs[index], input);
+  if (!input.node->attached) Attach(*input.node);
   input->users.push_back(&node);
   EraseUser(old, &node);
   Release(*old.node, input.node);

@@ -11,17 +11,6 @@ namespace {
 
 using namespace ir;
 
-// The axis along which `value` stacks tensors that are sure to be alike, or else -1.
-int StackAxis(Value value) {
-  const auto* pack = As<schema::Pack>(value);
-  const Values& parts = value.node->inputs;
-  if (!pack || !value->shape || value->elements ||
-      !std::ranges::all_of(parts, [&](Value part) { return SameShape(part, parts[0]); })) {
-    return -1;
-  }
-  return static_cast<int>(pack->axis + (pack->axis < 0 ? value->rank() : 0));
-}
-
 Value PartOfConcat(Builder& builder, const Cut& cut) {
   const Values* inputs = Match(cut.source, LayoutKind::kConcat);
   if (!inputs || cut.drops_axis || AxisOf(inputs->back(), cut.source->rank()) != cut.axis)

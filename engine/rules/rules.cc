@@ -121,6 +121,7 @@ void RecogniseLayers(Builder& builder) {
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkViewBelowFormula),
                          ZENTF_RULE(SimplifyProduct), ZENTF_RULE(HoistOverItems)});
   Whole(builder, "MergeDuplicates", MergeDuplicates);
+  Whole(builder, "UpdateStacksInPlace", UpdateStacksInPlace);
 }
 
 void FuseFormulas(Builder& builder) {

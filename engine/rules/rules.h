@@ -53,6 +53,9 @@ Rule FuseRotary;
 // caches.cc
 Rule SimplifyCut, SimplifyUpdate, SplitState;
 
+// stacks.cc
+void UpdateStacksInPlace(ir::Builder& builder);
+
 // embedding.cc
 Rule FuseCodedLookup, FuseLookup, PoolLookup, JoinLookups;
 

@@ -21,7 +21,13 @@ struct Attention {
   int32_t kv_repeats = 1;  // Along the last leading axis, query head h reads head h / kv_repeats.
   Formula scores;          // Scale and masks.
   Formula weights;
-  ZENTF_FIELDS(q_axes, k_axes, v_axes, output_axes, past, kv_repeats, scores, weights)
+  // If one is not empty, that input is a stack of caches, and k or v is the part at this subscript.
+  // It has an index for each of the stack's axes, or kWholeAxis.
+  std::vector<int64_t> k_subscript = {}, v_subscript = {};
+  ZENTF_FIELDS(q_axes, k_axes, v_axes, output_axes, past, kv_repeats, scores, weights, k_subscript,
+               v_subscript)
+
+  static constexpr int64_t kWholeAxis = -1;
 
   bool IsSound() const {
     std::vector<int32_t> all(q_axes.size());
@@ -30,7 +36,8 @@ struct Attention {
       return std::is_permutation(all.begin(), all.end(), axes.begin(), axes.end());
     };
     return kv_repeats >= 1 && all.size() >= (kv_repeats > 1 ? 3 : 2) && permutes(q_axes) &&
-           permutes(k_axes) && permutes(v_axes) && permutes(output_axes);
+           permutes(k_axes) && permutes(v_axes) && permutes(output_axes) &&
+           (!past || (k_subscript.empty() && v_subscript.empty()));
   }
   Traits traits() const {
     return {(past ? 5 : 3) + EpilogueInputs(scores) + EpilogueInputs(weights),

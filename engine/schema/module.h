@@ -44,7 +44,7 @@ struct Input {
   ZENTF_FIELDS(dtype, order)
 };
 
-// An input that a call updates in place: at its end the input's memory holds this result.
+// An input whose next value is one of the results. A call may write that to the input's memory.
 struct State {
   int32_t input = 0;
   int32_t result = 0;
@@ -59,9 +59,13 @@ struct Module {
   std::vector<Version> versions;
   // The results that in the host's graph are views of an input. No other may share its memory.
   std::vector<int32_t> views = {};
-  std::vector<State> states = {};  // Their results come after all the others.
-  std::vector<Input> inputs = {};  // Needed only for calls with executor::Buffers.
+  std::vector<State> states = {};
+  // Needed only for calls with executor::Buffers. The states' results then come after all others.
+  std::vector<Input> inputs = {};
   ZENTF_FIELDS(versions, views, states, inputs)
 };
+
+// Whether the state's next value is itself, with some parts overwritten.
+bool IsUpdatedInParts(const Program& program, State state);
 
 }  // namespace zentf::schema

@@ -4,23 +4,43 @@
 #include <cmath>
 
 #include "engine/base/error.h"
+#include "engine/steps/copy.h"
 #include "engine/steps/epilogue.h"
 
 namespace zentf::steps {
 namespace {
 
-// A tensor seen as [heads..., rows, columns].
+Selection PartAt(const Dims& shape, std::span<const int64_t> subscript) {
+  const Selection all = Selection::All(shape);
+  if (subscript.empty()) return all;
+  Require(subscript.size() == shape.size(), "The cache of shape ", shape, " has another rank");
+  Selection part;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (subscript[axis] == schema::Attention::kWholeAxis) {
+      part.shape.push_back(shape[axis]);
+      part.strides.push_back(all.strides[axis]);
+      continue;
+    }
+    Require(subscript[axis] >= 0 && subscript[axis] < shape[axis], "The cache of shape ", shape,
+            " has no index ", subscript[axis]);
+    part.offset += subscript[axis] * all.strides[axis];
+  }
+  return part;
+}
+
+// A tensor, or its part at a subscript, seen as [heads..., rows, columns].
 struct Transposed {
-  Transposed(const Tensor& tensor, const std::vector<int32_t>& axes) {
-    Require(tensor.shape.size() == axes.size() && axes.size() >= 2, "Expected an operand of rank ",
-            axes.size(), ", but it has shape ", tensor.shape);
-    const Dims all = StridesOf(tensor.shape);
+  Transposed(const Tensor& tensor, const std::vector<int32_t>& axes,
+             std::span<const int64_t> subscript = {}) {
+    const auto [shape, all, offset] = PartAt(tensor.shape, subscript);
+    Require(shape.size() == axes.size() && axes.size() >= 2, "Expected an operand of rank ",
+            axes.size(), ", but it has shape ", shape);
     for (const int32_t axis : std::span(axes).first(axes.size() - 2)) {
-      heads.push_back(tensor.shape[axis]);
-      strides.push_back(tensor.shape[axis] == 1 ? 0 : all[axis]);
+      heads.push_back(shape[axis]);
+      strides.push_back(shape[axis] == 1 ? 0 : all[axis]);
     }
     const int32_t row = axes[axes.size() - 2];
-    matrix = {tensor.data, tensor.shape[row], tensor.shape[axes.back()], all[row],
+    matrix = {tensor.as<float>() + offset, shape[row], shape[axes.back()], all[row],
               all[axes.back()]};
   }
 
@@ -45,8 +65,10 @@ Dims Repeated(Dims heads, int64_t repeats) {
 
 // The keys or the values, after those of the past.
 struct Sequence {
-  Sequence(const Tensor& tensor, const Tensor* earlier, const std::vector<int32_t>& axes)
-      : present(tensor, axes), past(earlier != nullptr ? *earlier : tensor, axes) {
+  Sequence(const Tensor& tensor, const Tensor* earlier, const std::vector<int32_t>& axes,
+           std::span<const int64_t> subscript)
+      : present(tensor, axes, subscript),
+        past(earlier != nullptr ? Transposed(*earlier, axes) : present) {
     if (earlier == nullptr) past.matrix.rows = 0;
     Require(past.heads == present.heads && past.matrix.columns == present.matrix.columns,
             "Cannot concatenate the shapes ", (earlier != nullptr ? *earlier : tensor).shape,
@@ -79,8 +101,10 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
             Outputs outputs) {
   const Inputs operands = Take(inputs, schema.past ? 5 : 3);
   Transposed q(operands[0], schema.q_axes);
-  const Sequence k(operands[1], schema.past ? &operands[3] : nullptr, schema.k_axes);
-  const Sequence v(operands[2], schema.past ? &operands[4] : nullptr, schema.v_axes);
+  const Sequence k(operands[1], schema.past ? &operands[3] : nullptr, schema.k_axes,
+                   schema.k_subscript);
+  const Sequence v(operands[2], schema.past ? &operands[4] : nullptr, schema.v_axes,
+                   schema.v_subscript);
   Require(q.matrix.columns == k.present.matrix.columns && k.length() == v.length() &&
               k.past.matrix.rows == v.past.matrix.rows,
           "The query ", operands[0].shape, ", key ", operands[1].shape, " and value ",

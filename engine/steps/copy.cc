@@ -256,9 +256,11 @@ void Assign(const Context& context, const Tensor& value, const Tensor& target,
 
 Tensor Select(const Context& context, const Tensor& source, const Selection& from,
               const Dims& shape) {
-  if (Product(from.shape) > 0 && IsConsecutive(from)) return source.View(shape, from.offset);
-  Tensor result = Tensor::Allocate(context, source.dtype, shape);
-  Copy(context, source, from, result, Selection::All(from.shape));
+  const bool is_view = Product(from.shape) > 0 && IsConsecutive(from);
+  Tensor result =
+      is_view ? source.View(shape, from.offset) : Tensor::Allocate(context, source.dtype, shape);
+  if (!is_view) Copy(context, source, from, result, Selection::All(from.shape));
+  result.NoteMagnitude(source.magnitude());
   return result;
 }
 

@@ -8,13 +8,18 @@
 #include "engine/steps/copy.h"
 #include "engine/steps/layout.h"
 #include "engine/steps/map.h"
+#include "engine/steps/undo_log.h"
 
 namespace zentf::steps {
 namespace {
 
 // Falling back on a copy changes no answer, so only this message shows it.
-Tensor Writable(const Context& context, Tensor& target) {
+Tensor Writable(const Context& context, Tensor& target, FunctionRef<void(UndoLog&)> save) {
   if (target.MakeWritable()) return std::move(target);
+  if (UndoLog* log = target.MakeWritableWithUndo()) {
+    save(*log);
+    return std::move(target);
+  }
   if (LogEnabled(LogLevel::kDebug))
     Log(LogLevel::kDebug, StrCat("copied a tensor of shape ", target.shape, " to update it"));
   return CopyOf(context, target);
@@ -36,16 +41,22 @@ Selection WindowOf(const Tensor& tensor, const Tensor& starts, const Dims& sizes
   return window;
 }
 
+void KeepUpMagnitude(const Context& context, std::optional<float> before, const Tensor& update,
+                     Tensor& target) {
+  if (target.dtype != DType::kFloat) return;
+  target.NoteMagnitude(before ? std::max(*before, MagnitudeOf(context, update))
+                              : MagnitudeOf(context, target));
+}
+
 void Update(const Context& context, Inputs inputs, Outputs outputs) {
   const Tensor& update = inputs[1];
   Require(update.dtype == inputs[0].dtype, "The update differs in type from its target");
   const Selection window = WindowOf(inputs[0], inputs[2], update.shape);
   const std::optional<float> before = inputs[0].magnitude();
-  Tensor& target = outputs[0] = Writable(context, inputs[0]);
+  Tensor& target = outputs[0] =
+      Writable(context, inputs[0], [&](UndoLog& log) { log.Save(context, inputs[0], window); });
   Copy(context, update, Selection::All(update.shape), target, window);
-  if (target.dtype != DType::kFloat) return;
-  target.NoteMagnitude(before ? std::max(*before, MagnitudeOf(context, update))
-                              : MagnitudeOf(context, target));
+  KeepUpMagnitude(context, before, update, target);
 }
 
 void DynamicSlice(const Context& context, Inputs inputs, Outputs outputs) {
@@ -151,9 +162,15 @@ Operator Make(const schema::Scatter& scatter) {
     const DType dtype = updates.dtype;
     Require(!scatter.adds || dtype == DType::kFloat || IsIntegral(dtype), "Cannot add ",
             NameOf(dtype));
-    Tensor& target = outputs[0] = Writable(context, inputs[0]);
+    const int64_t count = slices.empty() ? 0 : updates.size() / std::ssize(slices);
+    const std::optional<float> before = inputs[0].magnitude();
+    bool is_state = false;
+    Tensor& target = outputs[0] = Writable(context, inputs[0], [&](UndoLog& log) {
+      is_state = true;
+      for (const int64_t slice : slices)
+        log.Save(context, inputs[0], {{count}, {1}, slice * count});
+    });
     if (updates.size() == 0) return;
-    const int64_t count = updates.size() / std::ssize(slices);
     const auto bytes = static_cast<int64_t>(count * SizeOf(dtype));
     const auto add = dtype == DType::kFloat   ? AddTo<float>
                      : dtype == DType::kInt32 ? AddTo<int32_t>
@@ -164,6 +181,8 @@ Operator Make(const schema::Scatter& scatter) {
       scatter.adds ? add(place, update, count) : void(std::memcpy(place, update, bytes));
       update += bytes;
     }
+    // Most targets are no caches, and are not worth measuring.
+    if (!scatter.adds && (before || is_state)) KeepUpMagnitude(context, before, updates, target);
   };
 }
 

@@ -15,6 +15,8 @@ class PackedForms;
 
 namespace zentf::steps {
 
+class UndoLog;
+
 // Dense and row-major. Copies share the elements.
 //
 // A tensor may carry two facts about its elements, either of which would give a wrong answer if it
@@ -57,6 +59,22 @@ class Tensor {
     return true;
   }
 
+  // A state's memory, which the host lends to Update and Scatter alone; see executor/states.h.
+  Tensor Lent(UndoLog& log) const {
+    Tensor lent(dtype, shape, data, std::shared_ptr<void>(data, [](void*) {}));
+    lent.magnitude_ = magnitude_;
+    lent.undo_log_ = &log;
+    return lent;
+  }
+
+  // Asks leave to overwrite some elements of such a tensor, which must first be saved in the log.
+  // Null if it is not lent, or if something else still reads it.
+  [[nodiscard]] UndoLog* MakeWritableWithUndo() {
+    if (undo_log_ == nullptr || owner.use_count() != 1) return nullptr;
+    magnitude_ = kUnmeasured;
+    return undo_log_;
+  }
+
   // The same tensor, for as long as this one lives. Passing it around counts no references.
   Tensor Borrowed() const { return Tensor(dtype, shape, data).WithForms(forms_); }
 
@@ -95,7 +113,9 @@ class Tensor {
   std::optional<float> magnitude() const {
     return magnitude_ != kUnmeasured ? std::optional(magnitude_) : std::nullopt;
   }
-  void NoteMagnitude(float magnitude) { magnitude_ = magnitude; }
+  void NoteMagnitude(std::optional<float> magnitude) {
+    magnitude_ = magnitude.value_or(kUnmeasured);
+  }
 
   DType dtype = DType::kFloat;
   bool ours = false;     // We allocated it, so its last holder may overwrite it.
@@ -108,6 +128,7 @@ class Tensor {
   static constexpr float kUnmeasured = -1;
 
   compute::PackedForms* forms_ = nullptr;
+  UndoLog* undo_log_ = nullptr;
   float magnitude_ = kUnmeasured;
 };
 

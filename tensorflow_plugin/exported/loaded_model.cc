@@ -80,8 +80,9 @@ Buffer LoadedFunction::BufferFor(const ModelFile& file, const Feed& feed) {
           "the tensor '", feed.tensor, "' does not fit its graph");
   const std::string_view elements = file.BytesOf(stored);
   if (feed.kind == Feed::Kind::kState) {
-    has_state_ = true;
-    return CopyOf({stored.dtype, stored.shape}, elements);
+    return CopyOf(
+        {.dtype = stored.dtype, .shape = stored.shape, .magnitude = &magnitudes_.emplace_back()},
+        elements);
   }
   return {stored.dtype,
           stored.shape,
@@ -111,7 +112,7 @@ std::vector<Tensor> LoadedFunction::Run(std::span<const Tensor> arguments) {
   std::vector<Buffer> buffers = buffers_;
   for (const auto& [place, index] : arguments_)
     buffers[place] = {arguments[index].dtype, arguments[index].shape, arguments[index].data};
-  const auto turn = has_state_ ? std::unique_lock(state_mutex_) : std::unique_lock<std::mutex>();
+  const auto turn = has_state() ? std::unique_lock(state_mutex_) : std::unique_lock<std::mutex>();
   std::vector<Tensor> results = model_->Run({.threads = ThreadsOfProcess()}, buffers);
   results.resize(outputs_.size());
   return results;

@@ -38,7 +38,7 @@ class LoadedFunction {
 
   const std::vector<Signature>& inputs() const { return inputs_; }
   const std::vector<Signature>& outputs() const { return outputs_; }
-  bool has_state() const { return has_state_; }
+  bool has_state() const { return !magnitudes_.empty(); }
 
   std::vector<steps::Tensor> Run(std::span<const steps::Tensor> arguments);
 
@@ -50,7 +50,7 @@ class LoadedFunction {
   std::vector<executor::Buffer> buffers_;              // Those of the arguments are blank.
   std::vector<std::pair<size_t, int64_t>> arguments_;  // The place of each among the buffers.
   std::optional<executor::Model> model_;
-  bool has_state_ = false;
+  std::deque<std::optional<float>> magnitudes_;  // One for each state, for its Buffer.
   std::mutex state_mutex_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -69,7 +70,9 @@ Facts::Facts(const graphdef::StockGraph& graph, const Request& request)
   MarkPreserved(request);
   TraceVariables();
   MarkSourcesAndWeights();
-  if (!stands_alone_) FindObstacles(request);
+  if (stands_alone_) return;
+  FindObstacles(request);
+  if (is_function_) FindSameReads();
 }
 
 bool Facts::IsReadOnly(Port handle) const {
@@ -174,6 +177,26 @@ void Facts::MarkSourcesAndWeights() {
       facts.weight = node.op == "ReadVariableOp" ? IsReadOnly(node.inputs[0])
                                                  : forwards && nodes_[node.inputs[0].node].weight;
     }
+  }
+}
+
+// Each `cache[layer]` reads the variable anew. A function orders every read that follows a write
+// after it, so the reads that wait for nothing all give the same value. As one input, the variable
+// can be seen to be updated in parts.
+void Facts::FindSameReads() {
+  std::map<int, int> firsts;
+  for (const int id : graph_.order()) {
+    const StockNode& node = graph_[id];
+    if (node.op != "ReadVariableOp" || !nodes_[id].source || nodes_[id].obstacle ||
+        node.data_inputs != 1) {
+      continue;
+    }
+    const int variable = nodes_[node.inputs[0].node].variable;
+    const graphdef::DeclaredShape shape = VariableShape(node.inputs[0]);
+    if (!shape || std::ranges::count(*shape, -1) > 0 || !nodes_[variable].written) continue;
+    const int first = firsts.emplace(variable, id).first->second;
+    if (first != id && graph_[first].Type("dtype") == node.Type("dtype"))
+      nodes_[id].same_read = first;
   }
 }
 

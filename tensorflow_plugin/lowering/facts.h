@@ -20,6 +20,7 @@ struct NodeFacts {
   bool weight = false;      // Its value is the same for as long as its address is.
   int variable = -1;        // For a resource handle, the node that it comes from.
   bool written = false;     // For that node: the graph may change the variable.
+  int same_read = -1;       // For a read of such a variable: an earlier one that stands in for it.
   std::optional<Reason> obstacle;  // Why it must stay with TensorFlow.
 };
 
@@ -53,6 +54,7 @@ class Facts {
   void MarkPreserved(const Request& request);
   void TraceVariables();
   void MarkSourcesAndWeights();
+  void FindSameReads();
   void FindObstacles(const Request& request);
   std::vector<bool> SureToRun(const Request& request) const;
 

@@ -54,7 +54,9 @@ Value Scatter(Call& call, bool adds, const Values& inputs) {
 
 Values ScatterInto(Call& call) {
   const Node& target = *call.inputs[0].node;
-  Need(call.lowering.has_variables() || target.operation || target.origin != Origin::kData,
+  const StockNode& source = call.lowering.facts().graph()[call.node.inputs[0].node];
+  Need(call.lowering.has_variables() || target.operation || target.origin != Origin::kData ||
+           source.op == "ReadVariableOp",
        Code::kBoundary, "we would have to copy a tensor that TensorFlow can update in place");
   return {Scatter(call, call.node.op == "TensorScatterAdd", call.inputs)};
 }

@@ -101,6 +101,7 @@ void Lowering::Expose(const std::vector<int>& nodes, const std::vector<Port>& re
 }
 
 Value Lowering::ValueOf(Port port) {
+  if (facts_[port.node].same_read >= 0) port.node = facts_[port.node].same_read;
   if (const auto found = lowered_.find(port.node); found != lowered_.end()) {
     Need(port.index < std::ssize(found->second), Code::kBoundary,
          "it reads an output that we do not compute");

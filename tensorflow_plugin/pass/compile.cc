@@ -33,7 +33,10 @@ void FindBoundary(const Facts& facts, Survey& survey, const Region& region,
         if (use.index != kControl && outside(use.node)) results.insert({id, use.index});
       }
       for (const Port input : node.inputs) {
-        if (input.index == kControl && outside(input.node)) compiled.controls.push_back(input.node);
+        // A read for which another stands in still runs, and must be over before a state is
+        // written.
+        const bool only_waits = input.index == kControl || facts[input.node].same_read >= 0;
+        if (only_waits && outside(input.node)) compiled.controls.push_back(input.node);
       }
     }
   }

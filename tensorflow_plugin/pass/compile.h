@@ -21,6 +21,7 @@ struct CompiledRegion {
   schema::Module reservation;
   std::vector<size_t> reservation_inputs;
   schema::Module module;
+  std::vector<int> assignments;  // For each of the module's states, the node that stores it.
   region_op::Wiring wiring;
   std::vector<DType> input_types;
   std::vector<DType> result_types;

@@ -6,6 +6,7 @@
 #include "tensorflow_plugin/lowering/stock_ops.h"
 #include "tensorflow_plugin/pass/report.h"
 #include "tensorflow_plugin/pass/splice.h"
+#include "tensorflow_plugin/pass/states.h"
 #include "tensorflow_plugin/pass/sums.h"
 #include "tensorflow_plugin/pass/wiring.h"
 
@@ -68,6 +69,9 @@ Result Optimize(const Request& request) {
       compiled.clear();
       reasons = CompileAll(facts, *survey, regions, bars, compiled);
       if (bars.size() == barred) break;
+    }
+    for (CompiledRegion& region : compiled) {
+      if (request.variables_are_accessible) FindStates(facts, region);
     }
     if (compiled.size() == 1) compiled[0].wiring = FindWiring(facts, *survey, compiled[0]);
     if (!compiled.empty() || survey->ReclaimsAny()) {

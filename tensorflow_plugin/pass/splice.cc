@@ -310,9 +310,19 @@ class Splicer {
       input_types.push_back(takes_handle ? kResourceDType : region.input_types[input]);
       if (takes_handle) table_types.push_back(region.input_types[input]);
     }
+    // A state that is computed whole costs nothing to assign.
+    Names handles;
+    std::vector<int64_t> in_place;
+    for (int64_t i = 0; i < std::ssize(region.assignments); ++i) {
+      if (!IsUpdatedInParts(region.module.versions[0].program, region.module.states[i])) continue;
+      handles.push_back(NameOf(graph_[region.assignments[i]].inputs[0]));
+      input_types.push_back(kResourceDType);
+      in_place.push_back(i);
+    }
     NodeWriter node =
         RegionNode(name, DeviceOf(region), region.module, input_types, region.result_types);
-    node.Types(region_op::kTableTypesAttr, table_types).Inputs(values).Inputs(controls);
+    node.Types(region_op::kTableTypesAttr, table_types).Ints(region_op::kInPlaceAttr, in_place);
+    node.Inputs(values).Inputs(handles).Inputs(controls);
     if (region.wiring.mark != 0) AddWiring(node, region.wiring);
     Add(node);
   }

@@ -42,6 +42,7 @@ region_op::Wiring FindWiring(const Facts& facts, const Survey& survey,
   const StockGraph& graph = facts.graph();
   std::vector<bool> inside(graph.size());
   for (const int id : region.nodes) inside[id] = true;
+  for (const int id : region.assignments) inside[id] = true;  // A direct call stores the states.
 
   region_op::Wiring wiring;
   std::map<int64_t, int32_t> results;

@@ -14,6 +14,8 @@ inline constexpr const char* kOutputTypesAttr = "Tout";
 inline constexpr const char* kProgramAttr = "program";  // An encoded schema::Module.
 // The type of the elements of each input that is a variable's handle.
 inline constexpr const char* kTableTypesAttr = "table_types";
+// The module's states that the region may write. Their variables' handles follow its other inputs.
+inline constexpr const char* kInPlaceAttr = "in_place";
 
 // Where a function gets one of its region's inputs.
 struct Feed {

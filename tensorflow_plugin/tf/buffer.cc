@@ -30,8 +30,8 @@ struct Buffer {
     return std::strstr(virtual_table[-1]->name(), name) != nullptr;
   }
 
-  // Whether it has one reference, and owns its memory.
-  bool IsExclusive() const;
+  // Whether it has just so many references, and owns its memory or has it from `trusted`.
+  bool IsExclusive(int holders = 1, Deallocator trusted = nullptr) const;
 
   // The second entry of the virtual table is the destructor that also frees the object.
   void Release() const {
@@ -54,9 +54,12 @@ struct ManagedBuffer {
   bool owns_memory;
 };
 
-bool Buffer::IsExclusive() const {
-  if (references != 1) return false;
-  if (Is("TF_ManagedBuffer")) return reinterpret_cast<const ManagedBuffer*>(this)->owns_memory;
+bool Buffer::IsExclusive(int holders, Deallocator trusted) const {
+  if (references != holders) return false;
+  if (Is("TF_ManagedBuffer")) {
+    const auto& managed = *reinterpret_cast<const ManagedBuffer*>(this);
+    return managed.owns_memory || (trusted != nullptr && managed.deallocator == trusted);
+  }
   return Is("6BufferI");  // Buffer<T>, which TensorFlow allocates for an op's output.
 }
 
@@ -200,6 +203,29 @@ bool LendsPrivateArray(const ManagedBuffer& buffer) {
          array->base == nullptr;
 }
 
+// These two need the variable's lock.
+TF_Tensor* NewHandleOnValueOf(char* variable, TF_DataType dtype) {
+  // A TF_Tensor that only looks at the variable's Tensor, and counts no reference.
+  const Interface interface = {InterfaceTable(), TensorOf(variable)};
+  const Interface* const pointer = &interface;
+  const auto* view = reinterpret_cast<const TF_Tensor*>(&pointer);
+  Require(TF_TensorType(view) == dtype, "Trying to access variable with wrong dtype. Expected ",
+          NameOf(static_cast<DType>(dtype)));
+  Require(IsPlain(static_cast<DType>(dtype)), "A region cannot gather from a table of this type");
+  if (interface.tensor.buffer != nullptr) return NewHandleOn(view);
+  // An empty tensor may have no buffer, but the C API needs one.
+  const Dims shape = ShapeOf(view);
+  Require(Product(shape) == 0, "Trying to access a variable that has no value");
+  return TF_NewTensor(dtype, shape.data(), static_cast<int>(shape.size()), scratch_data, 0,
+                      KeepScratchData, nullptr);
+}
+
+void SetBuffer(char* variable, const Buffer* buffer) {
+  ++buffer->references;
+  // A VariableWatch reads this pointer without the lock.
+  __atomic_exchange_n(&TensorOf(variable).buffer, buffer, __ATOMIC_RELEASE)->Release();
+}
+
 struct SharedHandles {
   std::mutex mutex;
   std::unordered_map<const Buffer*, std::weak_ptr<TF_Tensor>> by_buffer;
@@ -341,7 +367,7 @@ VariableAccess::~VariableAccess() {
 TF_Tensor* VariableAccess::Read(TF_DataType dtype) {
   LockShared(MutexOf(variable_));
   unlock_ = UnlockShared;
-  TF_Tensor* value = NewHandleOnValue(dtype);
+  TF_Tensor* value = NewHandleOnValueOf(variable_, dtype);
   if (!CopiesOnRead(variable_)) std::exchange(unlock_, nullptr)(variable_ + kMutexOffset);
   return value;
 }
@@ -350,9 +376,9 @@ TF_Tensor* VariableAccess::Update(TF_DataType dtype, CopyFunction copy) {
   using Handle = std::unique_ptr<TF_Tensor, decltype(TF_DeleteTensor)>;
   Lock(MutexOf(variable_));
   unlock_ = Unlock;
-  const Buffer*& buffer = TensorOf(variable_).buffer;
+  const Buffer* buffer = TensorOf(variable_).buffer;
   if (!CopiesOnRead(variable_) && buffer != nullptr && !buffer->IsExclusive()) {
-    const Handle shared(NewHandleOnValue(dtype), TF_DeleteTensor);
+    const Handle shared(NewHandleOnValueOf(variable_, dtype), TF_DeleteTensor);
     const Dims shape = ShapeOf(shared.get());
     const Status status;
     const Handle own(TF_AllocateTemp(context_, dtype, shape.data(), static_cast<int>(shape.size()),
@@ -362,29 +388,34 @@ TF_Tensor* VariableAccess::Update(TF_DataType dtype, CopyFunction copy) {
     if (const Buffer* fresh = InterfaceOf(own.get())->tensor.buffer) {  // Null if it is empty.
       const auto element = static_cast<int64_t>(SizeOf(static_cast<DType>(dtype)));
       copy(fresh->data, buffer->data, Product(shape) * element);
-      ++fresh->references;
-      // A VariableWatch reads this pointer without the lock.
-      __atomic_exchange_n(&buffer, fresh, __ATOMIC_RELEASE)->Release();
+      SetBuffer(variable_, fresh);
     }
   }
   __atomic_store_n(variable_ + kCopyOnReadOffset, 1, __ATOMIC_RELEASE);
-  return NewHandleOnValue(dtype);
+  return NewHandleOnValueOf(variable_, dtype);
 }
 
-TF_Tensor* VariableAccess::NewHandleOnValue(TF_DataType dtype) const {
-  // A TF_Tensor that only looks at the variable's Tensor, and counts no reference.
-  const Interface interface = {InterfaceTable(), TensorOf(variable_)};
-  const Interface* const pointer = &interface;
-  const auto* view = reinterpret_cast<const TF_Tensor*>(&pointer);
-  Require(TF_TensorType(view) == dtype, "Trying to access variable with wrong dtype. Expected ",
-          NameOf(static_cast<DType>(dtype)));
-  Require(IsPlain(static_cast<DType>(dtype)), "A region cannot gather from a table of this type");
-  if (interface.tensor.buffer != nullptr) return NewHandleOn(view);
-  // An empty tensor may have no buffer, but the C API needs one.
-  const Dims shape = ShapeOf(view);
-  Require(Product(shape) == 0, "Trying to access a variable that has no value");
-  return TF_NewTensor(dtype, shape.data(), static_cast<int>(shape.size()), scratch_data, 0,
-                      KeepScratchData, nullptr);
+VariableLock::VariableLock(const char* variable) : variable_(const_cast<char*>(variable)) {
+  Lock(variable_ + kMutexOffset);
+}
+
+VariableLock::~VariableLock() { Unlock(variable_ + kMutexOffset); }
+
+void* VariableLock::data() const {
+  const Buffer* buffer = TensorOf(variable_).buffer;
+  return buffer != nullptr && !CopiesOnRead(variable_) ? buffer->data : nullptr;
+}
+
+bool VariableLock::IsExclusive(int our_references, Deallocator trusted) const {
+  return TensorOf(variable_).buffer->IsExclusive(1 + our_references, trusted);
+}
+
+TF_Tensor* VariableLock::NewHandleOnValue(TF_DataType dtype) const {
+  return NewHandleOnValueOf(variable_, dtype);
+}
+
+void VariableLock::Replace(const TF_Tensor* value) const {
+  SetBuffer(variable_, InterfaceOf(value)->tensor.buffer);
 }
 
 }  // namespace zentf::tf

@@ -59,6 +59,31 @@ class VariableLoan {
   void* mutex_ = nullptr;
 };
 
+// A variable's mutex, held as a writer, so that nobody can start to read it.
+// VariableAccess::IsSupported must hold.
+class VariableLock {
+ public:
+  explicit VariableLock(const char* variable);  // From a VariableWatch or a VariableAccess.
+  ~VariableLock();
+  VariableLock(const VariableLock&) = delete;
+  VariableLock& operator=(const VariableLock&) = delete;
+
+  // Null if it has no elements, or is in copy-on-read mode, in which its buffer must not be held.
+  void* data() const;
+
+  // Whether a write would go unseen: the buffer has no references but the variable's and so many of
+  // ours, and nobody else owns the memory. Memory that `trusted` frees is ours.
+  bool IsExclusive(int our_references, Deallocator trusted) const;
+
+  TF_Tensor* NewHandleOnValue(TF_DataType dtype) const;
+
+  // Gives the variable the buffer of this tensor, which has its type and shape.
+  void Replace(const TF_Tensor* value) const;
+
+ private:
+  char* variable_;
+};
+
 // Looks at the shape and the buffer that a variable has now. The handle must outlive it.
 class VariableWatch {
  public:
@@ -120,8 +145,6 @@ class VariableAccess {
   const char* address() const { return variable_; }
 
  private:
-  TF_Tensor* NewHandleOnValue(TF_DataType dtype) const;  // Under the lock.
-
   TF_OpKernelContext* context_;
   char* variable_ = nullptr;
   bool counted_ = false;             // We have a reference of our own to the variable.

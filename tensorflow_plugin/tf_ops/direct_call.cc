@@ -47,6 +47,7 @@ struct DirectCall::Snapshot {
     tf::VariableWatch watch;
     size_t input;
     bool is_table;
+    std::optional<schema::State> state = {};
   };
 
   std::shared_ptr<executor::Model> region;
@@ -61,12 +62,28 @@ struct DirectCall::Snapshot {
            std::ranges::all_of(borrowed, &tf::VariableWatch::HasSameShape, &Borrowed::watch);
   }
 
+  // Whether a state's variable is another input too, which must then keep the old value.
+  bool HasStateTwice() const {
+    return std::ranges::any_of(borrowed, [&](const Borrowed& each) {
+      const auto is_same = [&](const tf::VariableWatch& other) {
+        return other.address() == each.watch.address();
+      };
+      return each.state && (std::ranges::any_of(held, is_same) ||
+                            std::ranges::count_if(borrowed, is_same, &Borrowed::watch) > 1);
+    });
+  }
+
   // Points a frame's inputs at the borrowed variables' buffers, which stay valid for as long as
-  // `loans` lives. False if TensorFlow must make this call.
-  bool Borrow(std::span<Tensor> frame, std::vector<tf::VariableLoan>& loans) const {
+  // `loans` and `written` live. False if TensorFlow must make this call.
+  bool Borrow(const Context& context, std::span<Tensor> frame, std::vector<tf::VariableLoan>& loans,
+              WrittenVariables& written) const {
     loans.reserve(borrowed.size());
     const char* last = nullptr;
-    for (const auto& [watch, input, is_table] : borrowed) {
+    for (const auto& [watch, input, is_table, state] : borrowed) {
+      if (state) {
+        if (!written.Take(context, watch, *state, frame[input])) return false;
+        continue;
+      }
       if (std::exchange(last, watch.address()) != watch.address()) loans.push_back(watch.Borrow());
       const tf::VariableLoan& loan = loans.back();
       if (loan.data() == nullptr || (loan.may_be_written() && !is_table)) return false;
@@ -153,6 +170,14 @@ void DirectCall::Offer(const std::shared_ptr<executor::Model>& region,
     if (index >= std::ssize(handles_)) return;
     const auto watch = tf::VariableWatch::Of(HandleOf(handles_[index]), HandleOf(input));
     if (!watch) return;
+    const auto states = region->states();
+    if (const auto state =
+            std::ranges::find(states, static_cast<int32_t>(i), &schema::State::input);
+        state != states.end()) {
+      snapshot->borrowed.push_back({*watch, i, false, *state});
+      input = {input.dtype, input.shape, nullptr, nullptr};
+      continue;
+    }
     using Role = executor::Model::Role;
     const bool may_borrow = input.bytes() >= kLeastBorrowedBytes && tf::VariableWatch::CanBorrow();
     Role role = may_borrow ? region->RoleOf(static_cast<int32_t>(i)) : Role::kWeight;
@@ -172,6 +197,7 @@ void DirectCall::Offer(const std::shared_ptr<executor::Model>& region,
   }
   std::ranges::sort(snapshot->borrowed, {},
                     [](const Snapshot::Borrowed& each) { return each.watch.address(); });
+  if (snapshot->HasStateTwice()) return;
   sweeper_.SweepOthers();
   intra_op_threads_ = LatestIntraOpThreads();
   snapshot_ = std::move(snapshot);
@@ -192,10 +218,12 @@ std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> argum
   }
 
   std::vector<tf::VariableLoan> loans;
-  if (!snapshot->Borrow(inputs, loans)) return std::nullopt;
+  WrittenVariables written;
+  if (!snapshot->Borrow(caller.context(), inputs, loans, written)) return std::nullopt;
 
   std::vector<Tensor> outputs(snapshot->region->outputs());
-  snapshot->region->Run(caller.context(), inputs, outputs);
+  snapshot->region->Run(caller.context(), inputs, outputs, written.states());
+  written.Remember(outputs, known_buffers_);
   std::vector<Tensor> results;
   results.reserve(snapshot->wiring.results.size());
   for (const int32_t output : snapshot->wiring.results) results.push_back(outputs[output]);

@@ -11,6 +11,7 @@
 // An update also copies the whole value, which is too much for one row of an embedding table. So
 // a large variable from which the region derives nothing is not held, but borrowed for each call.
 // So is a table of any size that is in copy-on-read mode, in which updates are written in place.
+// A variable that the function assigns to is locked for each call, and written; see states.h.
 #pragma once
 
 #include <atomic>
@@ -23,6 +24,7 @@
 #include "engine/executor/sweeper.h"
 #include "engine/runtime/per_workspace.h"
 #include "tensorflow_plugin/region_op/region_op.h"
+#include "tensorflow_plugin/tf_ops/states.h"
 
 namespace zentf::tf_ops {
 
@@ -63,6 +65,7 @@ class DirectCall {
   PerWorkspace<Frame> copies_;
   std::mutex mutex_;
   std::shared_ptr<Snapshot> snapshot_;
+  KnownBuffers known_buffers_;
   int pause_ = 0;
   int offers_to_skip_ = 0;
   const executor::Sweeper sweeper_;  // It comes last, so no sweep meets a half-destroyed object.

@@ -14,6 +14,7 @@
 #include "tensorflow_plugin/tf/api.h"
 #include "tensorflow_plugin/tf/status.h"
 #include "tensorflow_plugin/tf_ops/kernel.h"
+#include "tensorflow_plugin/tf_ops/states.h"
 
 namespace zentf::tf_ops {
 namespace {
@@ -59,6 +60,7 @@ void WriteRows(const Context& /*context*/, Inputs inputs, Outputs outputs) {
     }
   }
   executor::HeldWeight::NoteWrite(x.data, x.bytes());
+  KnownBuffers::ForgetMagnitudes();
 }
 
 template <typename Function, typename T>

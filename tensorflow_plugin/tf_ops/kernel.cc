@@ -33,10 +33,7 @@ bool IsInLaterIteration() {
          tf::IterationOf(running_kernel) > 0;
 }
 
-// These two are told apart by their addresses.
-void ReleaseOurs(void* /*data*/, size_t /*bytes*/, void* owner) {
-  delete static_cast<std::shared_ptr<void>*>(owner);
-}
+// It is told apart from ReleaseOurs by its address.
 void ReleaseView(void* /*data*/, size_t /*bytes*/, void* view) {
   delete static_cast<Tensor*>(view);
 }
@@ -117,6 +114,10 @@ void Compute(void* instance, tf::TF_OpKernelContext* context) {
 void DestroyKernel(void* kernel) { delete static_cast<Kernel*>(kernel); }
 
 }  // namespace
+
+void ReleaseOurs(void* /*data*/, size_t /*bytes*/, void* owner) {
+  delete static_cast<std::shared_ptr<void>*>(owner);
+}
 
 bool DeterminismIsRequired() {
   return tf::OpDeterminismRequired != nullptr && tf::OpDeterminismRequired();

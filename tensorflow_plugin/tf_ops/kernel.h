@@ -21,6 +21,9 @@ inline tf::TF_Tensor* HandleOf(const Tensor& tensor) {
 // Makes `input` the tensor that the handle refers to, and its owner.
 void Adopt(tf::TF_Tensor* handle, Tensor& input);
 
+// The deallocator of memory that we give to TensorFlow. `owner` is a new std::shared_ptr<void>.
+void ReleaseOurs(void* data, size_t bytes, void* owner);
+
 // The context of the kernel that this thread runs, or null.
 tf::TF_OpKernelContext* RunningKernel();
 
