@@ -26,6 +26,12 @@ class Unimplemented : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// A run has left out padding, and cannot prove that this changes nothing. See schema/padding.h.
+class Unproven : public std::runtime_error {
+ public:
+  Unproven() : std::runtime_error("The padding may affect the result") {}
+};
+
 // Nobody waits for the result any more.
 class Cancelled : public std::runtime_error {
  public:

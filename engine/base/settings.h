@@ -31,7 +31,8 @@ namespace zentf {
   X(Affinity, "affinity")        \
   X(Replay, "replay")            \
   X(Queue, "queue")              \
-  X(Codes, "codes")
+  X(Codes, "codes")              \
+  X(Padding, "padding")
 
 enum class Feature {
 #define ZENTF_ENUMERATE(name, spelling) k##name,

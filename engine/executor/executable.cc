@@ -239,12 +239,12 @@ Executable::Execution Executable::Begin(std::span<const Tensor> inputs) const {
 }
 
 bool Executable::Continue(const Context& context, const Binding& binding, Execution& execution,
-                          Outputs outputs) const {
+                          Outputs outputs, FunctionRef<bool()> should_pause) const {
   const Plan& plan = *plan_;
   const bool timed = AnyoneListening();
   for (size_t& step = execution.next_step; step < plan.steps.size();) {
     step = plan.RunStep(context, step, binding, execution.frame, timed);
-    if (step < plan.steps.size() && context.TeamIsOutdated()) return false;
+    if (step < plan.steps.size() && should_pause()) return false;
   }
   std::ranges::move(plan.Collect(plan.results, binding, execution.frame), outputs.begin());
   CountRuns(context, 1);

@@ -59,10 +59,10 @@ class Executable {
   };
   Execution Begin(std::span<const Tensor> inputs) const;
 
-  // Runs a step at least, and pauses once the context's team is outdated. Says whether it has ended
-  // and set the outputs.
+  // Runs a step at least, and then stops if it `should_pause`. Says whether it has ended and set
+  // the outputs.
   bool Continue(const Context& context, const Binding& binding, Execution& execution,
-                Outputs outputs) const;
+                Outputs outputs, FunctionRef<bool()> should_pause) const;
 
   // As RunInFrame for a program without weights, but `visit` sets the outputs of each step.
   Outputs Walk(std::span<Tensor> frame,

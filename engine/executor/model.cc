@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/base/error.h"
+#include "engine/base/log.h"
 #include "engine/executor/shards.h"
 #include "engine/executor/states.h"
 #include "engine/executor/trace.h"
@@ -130,11 +131,29 @@ void Model::Run(const Context& context, Arguments inputs, Outputs outputs,
   }
   const Turn turn(Queue::OfProcess(), CallerCount(), duration_);
   try {
-    RunVersion(context, *chosen, inputs, outputs, written);
+    RunSparingPadding(context, *chosen, inputs, outputs, written);
   } catch (const InvalidArgument&) {
     if (&*chosen == &last || !holds(last)) throw;
     RunVersion(context, last, inputs, outputs, written);
   }
+}
+
+// A proof that has failed will mostly fail again, since it rests on the weights and on the kind of
+// mask. So the next calls do not try, and the wasted runs add at most a few percent.
+void Model::RunSparingPadding(const Context& context, Version& version, Arguments inputs,
+                              Outputs outputs, std::span<const schema::State> written) {
+  constexpr int kPause = 32;
+  if (calls_with_padding_.load(std::memory_order_relaxed) > 0) {
+    --calls_with_padding_;
+  } else {
+    try {
+      return RunVersion(context, version, inputs, outputs, written);
+    } catch (const Unproven&) {
+      Log(LogLevel::kDebug, "the padding may affect the result, so it is computed");
+      calls_with_padding_ = kPause;
+    }
+  }
+  RunVersion(context.ComputingPadding(), version, inputs, outputs, written);
 }
 
 void Model::RunVersion(const Context& context, Version& version, Arguments inputs, Outputs outputs,

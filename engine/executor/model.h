@@ -56,6 +56,8 @@ class Model {
     std::optional<Binder> binder;
   };
 
+  void RunSparingPadding(const Context& context, Version& version, Arguments inputs,
+                         Outputs outputs, std::span<const schema::State> written);
   void RunVersion(const Context& context, Version& version, Arguments inputs, Outputs outputs,
                   std::span<const schema::State> written);
 
@@ -66,6 +68,7 @@ class Model {
   const std::vector<schema::State> states_;
   const HostMemory host_;
   UsualDuration duration_;
+  std::atomic<int> calls_with_padding_ = 0;  // How many more must compute it.
 };
 
 }  // namespace zentf::executor

@@ -1,5 +1,6 @@
 #include "engine/executor/shards.h"
 
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -31,19 +32,26 @@ struct Shard {
   bool ended = false;
 };
 
+using Advance = FunctionRef<void(const Context&, Shard&, FunctionRef<bool()> should_pause)>;
+
 // Whenever the team changes, all the shards pause, and the new team is split among the unfinished.
-void RunToEnd(const Context& context, double cycles, std::span<Shard> shards,
-              FunctionRef<void(const Context&, Shard&)> advance) {
+// So they do once half of them have ended, as those with more padding soon will.
+void RunToEnd(const Context& context, double cycles, std::span<Shard> shards, Advance advance) {
   while (true) {
     std::vector<Shard*> open;
     for (Shard& shard : shards) {
       if (!shard.ended) open.push_back(&shard);
     }
     if (open.empty()) return;
-    context.SideBySide(context.TeamFor(cycles), static_cast<int>(open.size()),
-                       [&](const Context& context, int64_t i) {
-                         if (i == 0 || !context.TeamIsOutdated()) advance(context, *open[i]);
-                       });
+    std::atomic<size_t> ended = 0;
+    const auto run = [&](const Context& context, int64_t i) {
+      if (i != 0 && context.TeamIsOutdated()) return;
+      advance(context, *open[i], [&] {
+        return context.TeamIsOutdated() || 2 * ended.load(std::memory_order_relaxed) >= open.size();
+      });
+      if (open[i]->ended) ++ended;
+    };
+    context.SideBySide(context.TeamFor(cycles), static_cast<int>(open.size()), run);
   }
 }
 
@@ -82,7 +90,7 @@ void RunSharded(const Context& context, const Executable& executable,
   shards.reserve(plan.examples.size());
   for (const Range some : plan.examples)
     shards.push_back({some, std::vector<Tensor>(outputs.size())});
-  const auto advance = [&](const Context& context, Shard& shard) {
+  const auto advance = [&](const Context& context, Shard& shard, FunctionRef<bool()> should_pause) {
     if (!shard.execution) {
       std::vector<Tensor> own;
       own.reserve(inputs.size());
@@ -90,7 +98,8 @@ void RunSharded(const Context& context, const Executable& executable,
       for (const int32_t index : batching.inputs) own[index] = own[index].Rows(shard.examples);
       shard.execution = executable.Begin(own);
     }
-    shard.ended = executable.Continue(context, binding, *shard.execution, shard.results);
+    shard.ended =
+        executable.Continue(context, binding, *shard.execution, shard.results, should_pause);
     if (shard.ended) shard.execution.reset();
   };
   try {

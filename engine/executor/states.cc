@@ -17,8 +17,7 @@ void RunWithStates(const Context& context, const Executable& executable, const B
     const Tensor& state = inputs[states[i].input];
     if (state.size() > 0) execution.frame[states[i].input] = state.Lent(logs[i]);
   }
-  while (!executable.Continue(context, binding, execution, outputs)) {
-  }
+  executable.Continue(context, binding, execution, outputs, [] { return false; });
 
   // A result may be a view of a state, as the old value is if a program returns that.
   for (const auto [input, result] : states) {

@@ -37,15 +37,27 @@ struct Arranged {
     const std::optional<Axes> order = transpose ? PermutationOf(*transpose) : std::nullopt;
     if (!order) return;
     const Value source = transpose->inputs[0];
-    Shape shape(std::ranges::count(*viewed, -1), 1);
-    Axes places;  // In `shape`, of the source's axes.
-    for (const Dim& dim : *source->shape) {
+    // The source's first two axes stay first if they can, since they tell its rows; see padding/.
+    const auto unit_count = static_cast<size_t>(std::ranges::count(*viewed, -1));
+    Shape shape;
+    Axes places, units;  // In `shape`: of the source's axes, and of those of size 1.
+    const auto add_unit = [&] {
+      units.push_back(static_cast<int32_t>(shape.size()));
+      shape.emplace_back(1);
+    };
+    for (int axis = 0; axis < source->rank(); ++axis) {
+      while (axis == 2 && units.size() < unit_count) add_unit();
       places.push_back(static_cast<int32_t>(shape.size()));
-      if (dim != 1) shape.push_back(dim);
+      if (source->dim(axis) != 1) {
+        shape.push_back(source->dim(axis));
+      } else if (units.size() < unit_count) {
+        add_unit();
+      }
     }
+    while (units.size() < unit_count) add_unit();
     Axes inner;
-    int32_t units = 0;
-    for (const int32_t axis : *viewed) inner.push_back(axis < 0 ? units++ : places[(*order)[axis]]);
+    auto unit = units.begin();
+    for (const int32_t axis : *viewed) inner.push_back(axis < 0 ? *unit++ : places[(*order)[axis]]);
     axes = Compose(inner, axes);
     value = builder.Reshape(source, shape);
   }

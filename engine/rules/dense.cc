@@ -61,7 +61,15 @@ Value SimplifyProduct(Builder& builder, Node& node) {
   if (!matmul.transpose_a && b->rank() == 2 && a->rank() >= 2 && IsView(builder, *a.node)) {
     const Value source = a.node->inputs[0];
     viewed = source->rank() >= 2 && source->dim(-1) == a->dim(-1);
-    if (viewed) a = source;
+    if (viewed) {
+      a = source;
+    } else if (a->rank() == 2 && source->rank() > 3 &&
+               Same(builder.symbols().Product(std::span(*source->shape).subspan(2)), a->dim(1))) {
+      // Attention's heads are joined, but examples and positions stay apart, as in the other
+      // layers.
+      viewed = true;
+      a = builder.Reshape(source, {source->dim(0), source->dim(1), a->dim(1)});
+    }
   }
   if (node.inputs == Values{a, b}) return {};
   const Value product = builder.Add(matmul, {a, b});

@@ -22,17 +22,20 @@ Phase PhaseThatMakes(const Operation& operation) {
   if constexpr (requires { operation.epilogue; }) fuses = !operation.epilogue.empty();
   if constexpr (kIsOneOf<Operation, Norm>) fuses |= operation.residual;
   if constexpr (kIsOneOf<Operation, Elementwise>) fuses = !ir::OpcodeOf(operation);
+  bool spares = kIsOneOf<Operation, FindRows, PackRows, UnpackRows, Magnitude>;
+  if constexpr (kIsOneOf<Operation, Attention>) spares = operation.lacks_rows();
   return joins                          ? Phase::kJoinLayers
          : kIsOneOf<Operation, Weights> ? Phase::kCacheWeights
          : fuses                        ? Phase::kFuseFormulas
+         : spares                       ? Phase::kSpareRows
                                         : Phase::kCanonicalise;
 }
 
 }  // namespace
 
 std::string_view NameOf(Phase phase) {
-  constexpr std::string_view kNames[] = {"Canonicalise", "RecogniseLayers", "FuseFormulas",
-                                         "CacheWeights", "JoinLayers"};
+  constexpr std::string_view kNames[] = {"Canonicalise", "RecogniseLayers", "SpareRows",
+                                         "FuseFormulas", "CacheWeights",    "JoinLayers"};
   return kNames[static_cast<size_t>(phase)];
 }
 

@@ -15,6 +15,8 @@ enum class Phase : uint8_t {
   // Finds the layers that are written out as arithmetic: norms, attention and lookups. It makes no
   // operation that a front end could not have given.
   kRecogniseLayers,
+  // Packs the rows that can reach an output, so that the layers skip the padding.
+  kSpareRows,
   // Turns rounded tensors into codes, gathers elementwise nodes into formulas and epilogues, and
   // chooses the formats of weights.
   kFuseFormulas,

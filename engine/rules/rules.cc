@@ -124,6 +124,12 @@ void RecogniseLayers(Builder& builder) {
   Whole(builder, "UpdateStacksInPlace", UpdateStacksInPlace);
 }
 
+void SpareRows(Builder& builder) {
+  // Measuring the weights for one call would take longer than the padding.
+  if (builder.Enabled(Feature::kPadding) && builder.Enabled(Feature::kWeightCache))
+    Whole(builder, "SkipPadding", SkipPadding);
+}
+
 void FuseFormulas(Builder& builder) {
   if (UsesCodes(builder)) {
     Once(builder, {ZENTF_RULE(RaiseFakeQuant)});
@@ -172,11 +178,9 @@ void VerifyNothingLater(Builder& builder, Phase phase) {
 
 void ApplyRules(Builder& builder) {
   constexpr std::pair<Phase, void (*)(Builder&)> kPhases[] = {
-      {Phase::kCanonicalise, Canonicalise},
-      {Phase::kRecogniseLayers, RecogniseLayers},
-      {Phase::kFuseFormulas, FuseFormulas},
-      {Phase::kCacheWeights, CacheAllWeights},
-      {Phase::kJoinLayers, JoinLayers}};
+      {Phase::kCanonicalise, Canonicalise},    {Phase::kRecogniseLayers, RecogniseLayers},
+      {Phase::kSpareRows, SpareRows},          {Phase::kFuseFormulas, FuseFormulas},
+      {Phase::kCacheWeights, CacheAllWeights}, {Phase::kJoinLayers, JoinLayers}};
   Inspect(builder, "lowering");
   VerifyNothingLater(builder, Phase::kCanonicalise);
   for (const auto& [phase, run] : kPhases) {

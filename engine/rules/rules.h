@@ -53,6 +53,9 @@ Rule FuseRotary;
 // caches.cc
 Rule SimplifyCut, SimplifyUpdate, SplitState;
 
+// padding/padding.cc
+void SkipPadding(ir::Builder& builder);
+
 // stacks.cc
 void UpdateStacksInPlace(ir::Builder& builder);
 

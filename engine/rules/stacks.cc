@@ -104,7 +104,8 @@ Value UpdateStack(Builder& builder, Value stack, const Subscript& subscript, con
 // Makes the reader take its input from that part of the stack.
 void ReadFromStack(Builder& builder, Node& reader, size_t input, const Place& place) {
   auto* attention = reader.operation ? std::get_if<schema::Attention>(&*reader.operation) : nullptr;
-  if (attention && !attention->past && (input == 1 || input == 2)) {
+  if (attention && !attention->past && attention->keys == schema::Attention::Keys::kAll &&
+      (input == 1 || input == 2)) {
     Subscript& own = input == 1 ? attention->k_subscript : attention->v_subscript;
     if (own.empty()) {
       own = place.subscript;

@@ -31,6 +31,15 @@ class Context {
   // on what is cached, or on a row's place among the others.
   bool deterministic() const { return deterministic_; }
 
+  // Whether every row must be computed, even one that seems unable to reach an output. Leaving out
+  // keys regroups attention's sums by an amount that depends on the other rows.
+  bool computes_padding() const { return computes_padding_ || deterministic_; }
+  Context ComputingPadding() const {
+    Context context = *this;
+    context.computes_padding_ = true;
+    return context;
+  }
+
   // For loops, between two iterations.
   void StopIfCancelled() const {
     if (cancelled_ != nullptr && cancelled_->load(std::memory_order_relaxed)) [[unlikely]]
@@ -93,6 +102,7 @@ class Context {
   std::optional<Team> team_ = Team();  // If there is none, the membership gives it.
   int workspace_ = 0;
   bool deterministic_ = false;
+  bool computes_padding_ = false;
   Footprint* footprint_ = nullptr;
   Forecast* forecast_ = nullptr;
   const std::atomic<bool>* cancelled_ = nullptr;

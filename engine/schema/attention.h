@@ -24,10 +24,21 @@ struct Attention {
   // If one is not empty, that input is a stack of caches, and k or v is the part at this subscript.
   // It has an index for each of the stack's axes, or kWholeAxis.
   std::vector<int64_t> k_subscript = {}, v_subscript = {};
+  // For these two, see padding.h. The examples are then the first axis of each tensor and of the
+  // scores. If q and the output are packed, their rows are one more input.
+  bool packs_queries = false;
+  // Unless all the keys are there, three more inputs follow. The first is the rows of k and v, or
+  // the number of the first positions that they have. Then come a bound on the keys, and a peak.
+  ZENTF_ENUM(Keys, kAll, kPacked, kFirst)
+  Keys keys = Keys::kAll;
   ZENTF_FIELDS(q_axes, k_axes, v_axes, output_axes, past, kv_repeats, scores, weights, k_subscript,
-               v_subscript)
+               v_subscript, packs_queries, keys)
 
   static constexpr int64_t kWholeAxis = -1;
+
+  int64_t operands() const { return past ? 5 : 3; }
+  int64_t mask_inputs() const { return EpilogueInputs(scores) + EpilogueInputs(weights); }
+  bool lacks_rows() const { return packs_queries || keys != Keys::kAll; }
 
   bool IsSound() const {
     std::vector<int32_t> all(q_axes.size());
@@ -35,12 +46,24 @@ struct Attention {
     const auto permutes = [&](const std::vector<int32_t>& axes) {
       return std::is_permutation(all.begin(), all.end(), axes.begin(), axes.end());
     };
-    return kv_repeats >= 1 && all.size() >= (kv_repeats > 1 ? 3 : 2) && permutes(q_axes) &&
-           permutes(k_axes) && permutes(v_axes) && permutes(output_axes) &&
-           (!past || (k_subscript.empty() && v_subscript.empty()));
+    // The examples come first, and the positions second, in all that may be packed.
+    const auto has_rows = [&](const std::vector<int32_t>& axes) {
+      return axes.size() >= 3 && axes[0] == 0 && axes.end()[-2] == 1;
+    };
+    if (packs_queries && !(has_rows(q_axes) && output_axes.size() >= 3 && output_axes[0] == 0 &&
+                           output_axes[1] + 2 == std::ssize(output_axes))) {
+      return false;
+    }
+    if (keys != Keys::kAll &&
+        !(has_rows(k_axes) && has_rows(v_axes) && k_subscript.empty() && v_subscript.empty())) {
+      return false;
+    }
+    return kv_repeats >= 1 && all.size() >= (kv_repeats > 1 ? 3U : 2U) + (lacks_rows() ? 1 : 0) &&
+           permutes(q_axes) && permutes(k_axes) && permutes(v_axes) && permutes(output_axes) &&
+           (!past || (k_subscript.empty() && v_subscript.empty() && !lacks_rows()));
   }
   Traits traits() const {
-    return {(past ? 5 : 3) + EpilogueInputs(scores) + EpilogueInputs(weights),
+    return {operands() + mask_inputs() + (packs_queries ? 1 : 0) + (keys != Keys::kAll ? 3 : 0),
             1,
             Work::kLayer,
             Reuse::kAcrossCalls,

@@ -22,6 +22,7 @@
 #include "engine/schema/layout.h"
 #include "engine/schema/list.h"
 #include "engine/schema/packing.h"
+#include "engine/schema/padding.h"
 #include "engine/schema/products.h"
 #include "engine/schema/quantisation.h"
 #include "engine/schema/reductions.h"
@@ -46,7 +47,8 @@ namespace zentf::schema {
   X(BatchGather) X(Where) X(Assert) X(PackCodes) X(Compress) X(MatMulTop) X(GroupNorm) X(Conv3D) \
   X(ConvTranspose3D) X(Pool3D) X(SparseReshape) X(FillEmptyRows) X(Repeat) X(Bucketize) X(Tally) \
   X(TallyProduct) X(FindLevels) X(FakeQuant) X(Quantise) X(PackFilter) X(Resample) X(Crop) \
-  X(GatherNd) X(Suppress) X(SuppressByClass) X(Fourier) X(ToComplex) X(FromComplex)
+  X(GatherNd) X(Suppress) X(SuppressByClass) X(Fourier) X(ToComplex) X(FromComplex) \
+  X(FindRows) X(PackRows) X(UnpackRows) X(Magnitude)
 
 // With those that hold programs, which the executor runs.
 #define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)

@@ -78,6 +78,10 @@ Result Optimize(const Request& request) {
       Spliced spliced = Splice(facts, *survey, compiled);
       result.graph = std::move(spliced.graph);
       taken = std::move(spliced.taken);
+      for (const CompiledRegion& region : compiled) {
+        for (const int id : region.assignments)
+          reasons[id] = Refusal(Code::kTooCheap, "it stores a result, and copies nothing");
+      }
     }
   }
   result.summary = Summary(compiled, taken);

@@ -13,6 +13,10 @@ namespace {
 using microkernels::ActiveKernels;
 using microkernels::Target;
 
+int64_t ExampleOf(const Attention& attention, int64_t head) {
+  return head / Product(std::span(attention.heads).subspan(1));
+}
+
 // One head's matrices, with only the keys that are live. Those are numbered without gaps.
 class Head {
  public:
@@ -95,7 +99,10 @@ class Head {
  private:
   Matrix Of(const Heads& heads) const {
     Matrix matrix = heads.first;
-    matrix.data = matrix.floats() + OffsetOf(index_, attention_.heads, heads.strides);
+    int64_t offset = OffsetOf(index_, attention_.heads, heads.strides);
+    if (heads.shifts != nullptr)
+      offset += heads.shifts[ExampleOf(attention_, index_)] * matrix.row_stride;
+    matrix.data = matrix.floats() + offset;
     return matrix;
   }
   int64_t ScoreRow(int64_t row) const { return index_ * output_.rows + row; }
@@ -270,18 +277,26 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
 
 void Attend(const Context& context, const Attention& attention) {
   const int64_t queries = attention.output.first.rows;
+  int64_t attending = 0;
+  for (const Range some : attention.attending) attending += some.size();
+  const bool is_packed = !attention.attending.empty() || attention.keys[1].shifts != nullptr;
   const AttentionSizes sizes = {
       .heads = Product(attention.heads),
-      .queries = queries,
+      .queries = attention.attending.empty() ? queries : CeilDiv(attending, attention.heads[0]),
       .keys = Head(attention, 0, attention.reach->OfAll(), queries).length(),
       .key_width = attention.queries.first.columns,
       .value_width = attention.output.first.columns,
-      .may_split_keys = !context.deterministic()};
+      .may_split_keys = !context.deterministic() && !is_packed};
   const AttentionPlan plan = PlanAttention(context.TeamFor(sizes.Cycles()), sizes);
   if (plan.key_parts > 1) return AttendByKeys(context, attention, sizes, plan);
   const int64_t parts = plan.query_parts;
   context.Run(plan.launch, [&](const Context& context, int64_t task) {
-    const Range rows = EvenShare(queries, parts, task % parts);
+    const Range all = attention.attending.empty()
+                          ? Range{0, queries}
+                          : attention.attending[ExampleOf(attention, task / parts)];
+    const Range share = EvenShare(all.size(), parts, task % parts);
+    const Range rows = {all.begin + share.begin, all.begin + share.end};
+    if (rows.size() == 0) return;
     const int64_t first = task / parts * queries;
     const LiveKeys live = attention.reach->Of({first + rows.begin, first + rows.end});
     Head(attention, task / parts, live, rows.size()).Attend(context, rows);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "engine/compute/attention/reach.h"
 #include "engine/compute/elementwise/epilogue.h"
 #include "engine/compute/weights/packing.h"
@@ -11,6 +13,9 @@ namespace zentf::compute {
 struct Heads {
   Matrix first;
   Dims strides;  // Along each axis of Attention::heads.
+  // Null, unless its rows are packed. Then, for each example, how many rows further on they lie
+  // than their positions say. Only those that are there get touched.
+  const int64_t* shifts = nullptr;
 };
 
 struct Attention {
@@ -24,6 +29,8 @@ struct Attention {
   const Epilogue* scores = nullptr;
   const Epilogue* weights = nullptr;
   const Reach* reach = nullptr;
+  // Empty if all attend. Otherwise those of each example, which is the first axis of the heads.
+  std::span<const Range> attending = {};
 };
 
 // Holds the scores of one block of queries at a time, so memory is linear in the length.

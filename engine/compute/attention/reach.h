@@ -2,33 +2,25 @@
 // whatever its score, its mask puts it so far below another key that its weight is exactly 0.
 #pragma once
 
-#include <array>
 #include <span>
 #include <vector>
 
 #include "engine/base/function_ref.h"
-#include "engine/compute/elementwise/formula.h"
+#include "engine/compute/attention/masks.h"
 
 namespace zentf::compute {
-
-// From the first that matters to the last: among the past keys, and among the present ones. Both
-// count from the first past key.
-using LiveKeys = std::array<Range, 2>;
-
-// Attention's two formulas. Input 0 of each has the shape of the scores, [heads..., T, S].
-struct Masking {
-  const Formula& scores;
-  std::span<const View> score_inputs;
-  const Formula& weights;
-  std::span<const View> weight_inputs;
-  int64_t past_keys = 0;
-};
 
 class Reach {
  public:
   // `score_bound` is asked only if there is something to gain. No raw score may exceed it in
-  // magnitude, and it must be infinite unless all the values are finite.
-  Reach(const Context& context, const Masking& masking, FunctionRef<float()> score_bound);
+  // magnitude, and it must be infinite unless all the values are finite. If `queries` is not empty,
+  // it has those of each example that attend, and no others may be asked about.
+  Reach(const Context& context, const Masking& masking, std::span<const Range> queries,
+        FunctionRef<float()> score_bound);
+
+  // Looks at the masks whatever that costs, for an attention that lacks some of its keys.
+  Reach(const Context& context, const Masking& masking, std::span<const Range> queries,
+        ScoreBounds bounds);
 
   const LiveKeys& OfAll() const { return all_; }
 
@@ -36,6 +28,10 @@ class Reach {
   LiveKeys Of(Range rows) const;
 
  private:
+  explicit Reach(const Masking& masking);
+  void LookAt(const Context& context, const Masks& masks, std::span<const Range> queries,
+              ScoreBounds bounds);
+
   LiveKeys all_;
   Dims row_shape_;
   Dims strides_;                 // From a row of the scores to one of the masks.

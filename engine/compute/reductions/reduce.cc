@@ -139,6 +139,19 @@ void NormalizeInChunks(const Context& context, const Normalization& norm, const 
                });
 }
 
+// The largest that `measure` finds in any range of the items, with infinity for NaN.
+float LargestOver(const Context& context, int64_t count, double cycles_each,
+                  FunctionRef<float(Range)> measure) {
+  std::atomic<float> largest = 0;
+  context.ParallelRanges(count, cycles_each, [&](Range some) {
+    const float found = measure(some);
+    const float bound = std::isnan(found) ? INFINITY : found;
+    for (float seen = largest; seen < bound && !largest.compare_exchange_weak(seen, bound);) {
+    }
+  });
+  return largest;
+}
+
 }  // namespace
 
 void Reduce(const Context& context, const Reduction& reduction, const float* input, float* output) {
@@ -156,14 +169,37 @@ void Reduce(const Context& context, const Reduction& reduction, const float* inp
 }
 
 float Magnitude(const Context& context, const float* values, int64_t count) {
-  std::atomic<float> largest = 0;
-  context.ParallelRanges(count, 0.25, [&](Range some) {
-    const float found = ActiveKernels().reduce.magnitude(values + some.begin, some.size());
-    const float bound = std::isnan(found) ? INFINITY : found;
-    for (float seen = largest; seen < bound && !largest.compare_exchange_weak(seen, bound);) {
-    }
+  return LargestOver(context, count, 0.25, [&](Range some) {
+    return ActiveKernels().reduce.magnitude(values + some.begin, some.size());
   });
-  return largest;
+}
+
+float LongestRow(const Context& context, const float* matrix, int64_t rows, int64_t columns) {
+  return std::sqrt(
+      LargestOver(context, rows, 20 + 0.25 * static_cast<double>(columns), [&](Range some) {
+        const Scratch squares(some.size());
+        for (int64_t i = 0; i < some.size(); ++i) {
+          const float* row = matrix + (some.begin + i) * columns;
+          ActiveKernels().reduce.dots({row, columns}, 1, row, columns, squares.data() + i);
+        }
+        return ActiveKernels().reduce.magnitude(squares.data(), some.size());
+      }));
+}
+
+float LongestColumn(const Context& context, const float* matrix, int64_t rows, int64_t columns) {
+  return std::sqrt(LargestOver(context, columns, 0.5 * static_cast<double>(rows), [&](Range some) {
+    const Scratch memory(2 * some.size());
+    const microkernels::Target sums = {memory.data(), 0, 1, some.size()};
+    const microkernels::Target squares = {sums.data + some.size(), 0, 1, some.size()};
+    const microkernels::Source both[] = {{sums.data}, {squares.data}};
+    std::fill_n(sums.data, some.size(), 0.0F);
+    for (int64_t row = 0; row < rows; ++row) {
+      const microkernels::Source values = {matrix + row * columns + some.begin};
+      ActiveKernels().elementwise.apply(Opcode::kSquare, &values, squares);
+      ActiveKernels().elementwise.apply(Opcode::kAdd, both, sums);
+    }
+    return ActiveKernels().reduce.magnitude(sums.data, some.size());
+  }));
 }
 
 void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,

@@ -20,6 +20,10 @@ void Reduce(const Context& context, const Reduction& reduction, const float* inp
 // The largest absolute value, or infinity if there is a NaN. `count` may be 0.
 float Magnitude(const Context& context, const float* values, int64_t count);
 
+// The same for the Euclidean lengths of a matrix's rows, or of its columns.
+float LongestRow(const Context& context, const float* matrix, int64_t rows, int64_t columns);
+float LongestColumn(const Context& context, const float* matrix, int64_t rows, int64_t columns);
+
 // `output` may be `input`.
 void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
              float* output);

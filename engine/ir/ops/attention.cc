@@ -28,8 +28,13 @@ Types Infer(const schema::Attention& attention, const Site& site) {
   scores.end()[-2] = site.in[0]->dim(attention.q_axes.end()[-2]);
   scores = site.symbols.Broadcast(scores, heads_of(k, attention.k_axes, attention.kv_repeats));
   scores = site.symbols.Broadcast(scores, heads_of(v, attention.v_axes, attention.kv_repeats));
-  MaybeShape mixed = site.Broadcast(scores, site.in.subspan(attention.past ? 5 : 3));
+  MaybeShape mixed =
+      site.Broadcast(scores, site.in.subspan(attention.operands(), attention.mask_inputs()));
   if (!mixed || mixed->size() != scores.size()) return {Type()};
+  if (attention.packs_queries) {
+    mixed->front() = 1;
+    mixed->end()[-2] = site.in[0]->dim(1);
+  }
   mixed->back() = v.dim(attention.v_axes.back());
   Shape shape;
   for (const int32_t axis : attention.output_axes) shape.push_back((*mixed)[axis]);
