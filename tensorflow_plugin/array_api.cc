@@ -46,13 +46,13 @@ void WriteResults(std::vector<Tensor>& results, int64_t* words) {
   std::vector<std::unique_ptr<Tensor>> tickets;
   tickets.reserve(results.size());
   for (Tensor& result : results) {
-    Require(result.rank() <= kMostAxes, "A result has more than ", kMostAxes, " axes");
     tickets.push_back(std::make_unique<Tensor>(std::move(result)));
   }
   for (std::unique_ptr<Tensor>& ticket : tickets) {
     words[1] = reinterpret_cast<intptr_t>(ticket->data);
     words[2] = ticket->rank();
-    std::copy(ticket->shape.begin(), ticket->shape.end(), words + 3);
+    words[3] = reinterpret_cast<intptr_t>(ticket->shape.data());
+    if (ticket->rank() <= kMostAxes) std::ranges::copy(ticket->shape, words + 3);
     words[0] = reinterpret_cast<intptr_t>(ticket.release());
     words += kResultWords;
   }

@@ -1,7 +1,8 @@
 // How NumPy arrays pass between our Python package and the library. It may change with any release.
 //
 // A call's arguments are words that give each one's type, rank and sizes, and a list of their
-// addresses. Each result fills 12 words: a ticket, its address, its rank and its sizes.
+// addresses. Each result fills 12 words: a ticket, its address, its rank and its sizes. More than
+// 9 sizes stay in the ticket, and the fourth word is their address.
 //
 // A ticket owns its result. Each of the three C functions takes tickets and leaves zeros in their
 // place, so wherever an exception stops Python, the words say what is still to be freed.

@@ -18,6 +18,7 @@ ZENTF_EXPORT int zentf_private_are_unchanged(const void* watch);
 ZENTF_EXPORT void zentf_private_end_watch(void* watch);
 
 // `call` is such an address, the numbers of arguments and of results, and then the arguments'
-// words; see array_api.h. Gives 0, or 1 if TensorFlow must make this call, as after an error.
+// words; see array_api.h. Gives 0, or 1 if TensorFlow must make this call, as after an error. Gives
+// 2 if memory ran out in a call that may have written to variables, and so must not be repeated.
 ZENTF_EXPORT int zentf_private_call(const int64_t* call, void* const* data, int64_t* results);
 }

@@ -70,8 +70,8 @@ def test_smollm2_answers_with_stocks_tokens(capsys):
     printed = capsys.readouterr()
     assert "Paris" in printed.out
     assert re.search(r"\d tokens/s", printed.err)
-    assert calls["_ZentfRegion"] == 1
-    chat.history = ""
+    assert calls["_ZentfRegion"] == int(printed.err[1:].split()[0])  # One for each token.
+    chat.position, chat.unread = 0, []
     with stock():
         chat.answer("What is the capital of France?")
     assert capsys.readouterr().out == printed.out

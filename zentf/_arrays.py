@@ -133,7 +133,10 @@ class Call:
         for index, dtype in enumerate(self._dtypes):
             at = index * _RESULT_WORDS
             address, rank = words[at + 1 : at + 3]
-            result = np.empty(words[at + 3 : at + 3 + rank], dtype)
+            shape = words[at + 3 : at + 3 + rank]
+            if 3 + rank > _RESULT_WORDS:
+                shape = (ctypes.c_int64 * rank).from_address(words[at + 3])[:]
+            result = np.empty(shape, dtype)
             if result.nbytes <= _LENT_BYTES:
                 self._copy(buffer, index, addresses([result])[0])
             else:

@@ -143,14 +143,14 @@ void Model::Run(const Context& context, Arguments inputs, Outputs outputs,
 void Model::RunSparingPadding(const Context& context, Version& version, Arguments inputs,
                               Outputs outputs, std::span<const schema::State> written) {
   constexpr int kPause = 32;
-  if (calls_with_padding_.load(std::memory_order_relaxed) > 0) {
-    --calls_with_padding_;
+  if (calls_until_next_proof_.load(std::memory_order_relaxed) > 0) {
+    --calls_until_next_proof_;
   } else {
     try {
       return RunVersion(context, version, inputs, outputs, written);
     } catch (const Unproven&) {
       Log(LogLevel::kDebug, "the padding may affect the result, so it is computed");
-      calls_with_padding_ = kPause;
+      calls_until_next_proof_ = kPause;
     }
   }
   RunVersion(context.ComputingPadding(), version, inputs, outputs, written);

@@ -68,7 +68,7 @@ class Model {
   const std::vector<schema::State> states_;
   const HostMemory host_;
   UsualDuration duration_;
-  std::atomic<int> calls_with_padding_ = 0;  // How many more must compute it.
+  std::atomic<int> calls_until_next_proof_ = 0;  // Those compute their padding.
 };
 
 }  // namespace zentf::executor

@@ -133,8 +133,8 @@ void Reroute(Builder& builder, const Part& part, const History& history) {
       const int end = next ? std::min(reader->position, next->position) : reader->position;
       const Value latest = std::prev(history.lower_bound(end))->second;
       const auto input = std::ranges::find(reader->inputs, version) - reader->inputs.begin();
-      // The new nodes, which have no position, may keep what they read.
-      if (reader->attached && end > 0 && input < std::ssize(reader->inputs))
+      const bool is_new = end == 0;  // This rule made it, and it may keep what it reads.
+      if (reader->attached && !is_new && input < std::ssize(reader->inputs))
         ReadFromStack(builder, *reader, input, {latest, part.subscript});
     }
   }

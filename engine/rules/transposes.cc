@@ -62,6 +62,13 @@ Value Transposed(Builder& builder, Value value, const Axes& axes) {
   if (value->rank() == 0) return value;
   const Shape shape = ShapeInRank(value, axes.size());
   const Value fill = FillValueOf(value);
+  // The gain counts on sharing it, though its permutation may have another type than ours.
+  for (Node* user : value->users) {
+    if (!PermutationOf(*value.node) && user->scope == builder.scope() && user->inputs[0] == value &&
+        PermutationOf(*user) == axes) {
+      return user->output();
+    }
+  }
   if (!fill) return builder.Transpose(builder.Reshape(value, shape), axes);
   Shape permuted;
   for (const int32_t axis : axes) permuted.push_back(shape[axis]);

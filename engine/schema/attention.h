@@ -66,8 +66,8 @@ struct Attention {
     return {operands() + mask_inputs() + (packs_queries ? 1 : 0) + (keys != Keys::kAll ? 3 : 0),
             1,
             Work::kLayer,
-            Reuse::kAcrossCalls,
-            Fails::kOnShapes,
+            lacks_rows() ? Reuse::kInCall : Reuse::kAcrossCalls,
+            keys != Keys::kAll ? Fails::kOnValues : Fails::kOnShapes,
             kPacksNothing};
   }
 };

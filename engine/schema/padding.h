@@ -1,5 +1,5 @@
 // Operations that let layers run on only those rows which can reach an output; see
-// rules/padding.cc.
+// rules/padding/padding.cc.
 //
 // A row is all that a tensor [examples, positions, ...] has for one position of one example. A
 // tensor of `rows`, which is bool [examples, positions], says which are kept: for each example one

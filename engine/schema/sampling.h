@@ -7,7 +7,8 @@
 
 namespace zentf::schema {
 
-// TopKV2. Inputs: the scores and k. Outputs: the values and their indices.
+// TopKV2. Inputs: the scores and k. Outputs: the values and their indices. Scores that are integers
+// always come sorted.
 struct TopK {
   bool sorted = true;  // Or else in the order of stock's heap, on which a seeded draw depends.
   DType dtype = DType::kInt32;

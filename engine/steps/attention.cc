@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
 
 #include "engine/base/error.h"
-#include "engine/compute/reductions/reduce.h"
 #include "engine/steps/copy.h"
 #include "engine/steps/epilogue.h"
-#include "engine/steps/kept_rows.h"
+#include "engine/steps/present_rows.h"
 
 namespace zentf::steps {
 namespace {
@@ -98,104 +96,19 @@ struct Sequence {
   Transposed past;
 };
 
-constexpr float kRounding = 1.0625F;  // Enough for a sum of a million terms.
-
 // Of q x k, or infinity if a value may not be finite or if finding out would cost too much.
 float ScoreBound(const Context& context, Tensors operands, int64_t depth, double products) {
   constexpr double kProductsForEachMeasured = 16;
   double unmeasured = 0;
   for (const Tensor& operand : operands)
     unmeasured += operand.magnitude() ? 0 : static_cast<double>(operand.size());
-  if (unmeasured * kProductsForEachMeasured > products || depth > 1 << 20) return INFINITY;
+  if (unmeasured * kProductsForEachMeasured > products || depth > kDeepestBounded) return INFINITY;
   float keys = 0;
   for (size_t i = 1; i < operands.size(); i += 2) {
     keys = std::max(keys, MagnitudeOf(context, operands[i]));
     if (std::isinf(MagnitudeOf(context, operands[i + 1]))) return INFINITY;
   }
-  return MagnitudeOf(context, operands[0]) * keys * static_cast<float>(depth) * kRounding;
-}
-
-// The rows that an attention's operands have, if some are left out; see schema/padding.h.
-class PresentRows {
- public:
-  // Packed operands that have all their rows become ordinary ones.
-  PresentRows(const schema::Attention& schema, Inputs operands, Inputs inputs) {
-    if (schema.packs_queries) queries_ = Adopt(Take(inputs, 1)[0], operands.first(1));
-    if (schema.keys == schema::Attention::Keys::kAll) return;
-    if (schema.keys == schema::Attention::Keys::kPacked) {
-      keys_ = Adopt(inputs[0], operands.subspan(1));
-      if (keys_) key_runs_ = keys_->runs;
-    } else if (const int64_t count = IntegerOf(inputs[0], "The number of keys");
-               operands[1].rank() > 1 && count < operands[1].shape[1]) {
-      key_runs_ = {{0, count}};
-    }
-    if (!lacks_keys()) return;
-    for (const Tensor& bound : inputs.subspan(1)) RequireModest(bound);
-    key_bound_ = *inputs[1].as<float>();
-  }
-
-  const KeptRows* queries() const { return queries_ ? &*queries_ : nullptr; }
-  const KeptRows* keys() const { return keys_ ? &*keys_ : nullptr; }
-  bool lacks_keys() const { return !key_runs_.empty(); }
-  float key_bound() const { return key_bound_; }
-  std::span<const Range> attending() const {
-    return queries_ ? queries_->runs : std::span<const Range>();
-  }
-
-  // Whether no query reaches a key that is missing.
-  bool Suffice(const compute::Reach& reach, const Dims& scores) const {
-    const int64_t positions = scores.end()[-2];
-    const int64_t heads = Product(std::span(scores).first(scores.size() - 2));
-    for (int64_t head = 0; head < heads; ++head) {
-      const int64_t example = head / (heads / scores[0]);
-      const Range some = queries_ ? queries_->runs[example] : Range{0, positions};
-      if (some.size() == 0) continue;
-      const Range live = reach.Of({head * positions + some.begin, head * positions + some.end})[1];
-      const Range present = key_runs_[example % key_runs_.size()];
-      if (live.begin < present.begin || live.end > present.end) return false;
-    }
-    return true;
-  }
-
- private:
-  static std::optional<KeptRows> Adopt(const Tensor& kept, Inputs packed) {
-    KeptRows rows(kept);
-    for (Tensor& operand : packed) {
-      const Dims shape = rows.Unpacked(operand.shape);
-      if (rows.is_all()) operand = std::move(operand).Reshaped(shape);
-    }
-    return rows.is_all() ? std::nullopt : std::optional(std::move(rows));
-  }
-
-  std::optional<KeptRows> queries_;
-  std::optional<KeptRows> keys_;
-  std::vector<Range> key_runs_;  // For each example, or one for all. None if no key is missing.
-  float key_bound_ = 0;
-};
-
-// Proves that the missing keys have no weight. Their bound comes from the model's weights, and is
-// loose. If a mask is only -10000, it takes the queries' true lengths to make up for that.
-compute::Reach ReachOfPresentKeys(const Context& context, const compute::Masking& masking,
-                                  const PresentRows& present, Tensors operands,
-                                  const compute::Matrix& queries) {
-  const int64_t depth = queries.columns;
-  const float keys = MagnitudeOf(context, operands[1]);
-  const auto attempt = [&](float query_sum) -> std::optional<compute::Reach> {
-    const float factor = query_sum * kRounding;
-    compute::Reach reach(context, masking, present.attending(),
-                         {factor * keys, factor * std::max(keys, present.key_bound())});
-    if (!present.Suffice(reach, *masking.score_inputs[0].shape)) return std::nullopt;
-    return reach;
-  };
-  const Tensor& q = operands[0];
-  if (std::isinf(MagnitudeOf(context, operands[2])) || depth > 1 << 20) throw Unproven();
-  auto reach = attempt(MagnitudeOf(context, q) * static_cast<float>(depth));
-  if (!reach && queries.column_stride == 1 && depth > 0) {
-    reach = attempt(compute::LongestRow(context, q.as<float>(), q.size() / depth, depth) *
-                    std::sqrt(static_cast<float>(depth)));
-  }
-  if (!reach) throw Unproven();
-  return *std::move(reach);
+  return MagnitudeOf(context, operands[0]) * keys * static_cast<float>(depth) * kScoreRounding;
 }
 
 void Attend(const Context& context, const schema::Attention& schema, Inputs inputs,
@@ -261,7 +174,7 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
                       static_cast<double>(rows * k.length()) * width);
   };
   const compute::Reach reach =
-      present.lacks_keys() ? ReachOfPresentKeys(context, masking, present, operands, q.matrix)
+      present.lacks_keys() ? present.ProveReach(context, masking, operands, q.matrix)
                            : compute::Reach(context, masking, present.attending(), score_bound);
   compute::Attend(context,
                   {.heads = heads,

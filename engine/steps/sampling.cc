@@ -17,29 +17,37 @@ int64_t ScalarIn(const Tensor& tensor, const char* fault) {
 
 Operator Make(const schema::TopK& top) {
   return [top](const Context& context, Inputs inputs, Outputs outputs) {
-    const Tensor& scores = inputs[0];
+    const bool has_integers = IsIntegral(inputs[0].dtype);
+    const Tensor scores = has_integers ? Convert(context, inputs[0], DType::kInt64) : inputs[0];
     const int64_t k = ScalarIn(inputs[1], "k must be scalar, got shape ");
     Require(k >= 0, "Need k >= 0, got ", k);
-    Require(scores.dtype == DType::kFloat && scores.rank() >= 1, "input must be >= 1-D, got shape ",
-            scores.shape);
+    Require((has_integers || scores.dtype == DType::kFloat) && scores.rank() >= 1,
+            "input must be >= 1-D, got shape ", scores.shape);
     const int64_t columns = scores.shape.back();
     Require(columns >= k, "input must have at least k columns. Had ", columns, ", needed ", k);
     Require(std::in_range<int32_t>(columns), "A row of ", columns, " scores is too long");
     Dims shape = scores.shape;
     shape.back() = k;
-    const Tensor& values = outputs[0] = Tensor::Allocate(context, DType::kFloat, shape);
+    Tensor values = Tensor::Allocate(context, scores.dtype, shape);
     const Tensor indices = Tensor::Allocate(context, DType::kInt32, shape);
     const auto select = [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const std::span<const float> all(scores.as<float>() + row * columns, columns);
         const std::span<int32_t> best(indices.as<int32_t>() + row * k, k);
-        compute::SelectTop(all, top.sorted, best);
-        for (int64_t i = 0; i < k; ++i) values.as<float>()[row * k + i] = all[best[i]];
+        if (has_integers) {
+          const std::span<const int64_t> all(scores.as<int64_t>() + row * columns, columns);
+          compute::SelectTop(all, best);
+          for (int64_t i = 0; i < k; ++i) values.as<int64_t>()[row * k + i] = all[best[i]];
+        } else {
+          const std::span<const float> all(scores.as<float>() + row * columns, columns);
+          compute::SelectTop(all, top.sorted, best);
+          for (int64_t i = 0; i < k; ++i) values.as<float>()[row * k + i] = all[best[i]];
+        }
       }
     };
-    context.ParallelRanges(k > 0 ? values.size() / k : 0,
+    context.ParallelRanges(k > 0 ? indices.size() / k : 0,
                            0.5 * static_cast<double>(columns) + 100 * static_cast<double>(k),
                            select);
+    outputs[0] = has_integers ? Convert(context, values, inputs[0].dtype) : std::move(values);
     outputs[1] = Convert(context, indices, top.dtype);
   };
 }

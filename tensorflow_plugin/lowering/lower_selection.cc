@@ -26,9 +26,9 @@ Values ArgExtreme(Call& call) {
 }
 
 Values TopK(Call& call) {
-  NeedFloat32Scores(call);
   const schema::TopK top = {call.node.Bool("sorted", true),
                             IndexType(call, "index_type", DType::kInt32)};
+  if (!top.sorted || !IsIntegral(call.inputs[0]->dtype)) NeedFloat32Scores(call);
   return OutputsOf(call.builder.Add(top, call.inputs, 2));
 }
 

@@ -200,13 +200,15 @@ void DirectCall::Offer(const std::shared_ptr<executor::Model>& region,
   if (snapshot->HasStateTwice()) return;
   sweeper_.SweepOthers();
   intra_op_threads_ = LatestIntraOpThreads();
+  writes_variables_ = !region->states().empty();
   snapshot_ = std::move(snapshot);
 }
 
-std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> arguments) {
+std::optional<std::vector<Tensor>> DirectCall::Run(std::span<const Tensor> arguments,
+                                                   int64_t result_count) {
   const Caller caller(ThreadsForCall(intra_op_threads_), DeterminismIsRequired(), &footprint_);
   const PerWorkspace<Frame>::Loan frame = CurrentFrame(caller.context().workspace());
-  if (!frame) return std::nullopt;
+  if (!frame || std::ssize(frame->snapshot->wiring.results) != result_count) return std::nullopt;
   const Snapshot* snapshot = frame->snapshot.get();
   std::vector<Tensor>& inputs = frame->inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {

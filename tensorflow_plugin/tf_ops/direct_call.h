@@ -44,7 +44,10 @@ class DirectCall {
              std::span<const steps::Tensor> inputs, std::span<const size_t> tables = {});
 
   // The function's results, each the caller's own. None if TensorFlow must make this call.
-  std::optional<std::vector<steps::Tensor>> Run(std::span<const steps::Tensor> arguments);
+  std::optional<std::vector<steps::Tensor>> Run(std::span<const steps::Tensor> arguments,
+                                                int64_t result_count);
+
+  bool writes_variables() const { return writes_variables_; }
 
  private:
   struct Snapshot;
@@ -62,6 +65,7 @@ class DirectCall {
   Footprint footprint_;  // It goes last, when the weights have been freed.
   const std::vector<steps::Tensor> handles_;
   std::atomic<int> intra_op_threads_ = 0;
+  std::atomic<bool> writes_variables_ = false;
   PerWorkspace<Frame> copies_;
   std::mutex mutex_;
   std::shared_ptr<Snapshot> snapshot_;

@@ -47,6 +47,11 @@ bool IsExclusive(const tf::VariableLock& variable, int our_references) {
 
 }  // namespace
 
+KnownBuffers::KnownBuffers()
+    : sweeper_([this](executor::Sweeper::Garbage& garbage) {
+        if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) DropAbandoned(garbage);
+      }) {}
+
 void KnownBuffers::Recall(Tensor& tensor) {
   BufferIndex& index = GetBufferIndex();
   if (!index.is_used.load(std::memory_order_relaxed) || tensor.dtype != DType::kFloat) return;
@@ -64,10 +69,22 @@ void KnownBuffers::ForgetMagnitudes() {
 }
 
 void KnownBuffers::Keep(const std::shared_ptr<KnownBuffer>& buffer) {
-  const std::scoped_lock lock(mutex_);
-  if (std::ranges::count(kept_, buffer) > 0) return;
-  std::erase_if(kept_, [](const auto& old) { return tf::IsLastReference(old->reference.get()); });
-  kept_.push_back(buffer);
+  executor::Sweeper::Garbage garbage;
+  {
+    const std::scoped_lock lock(mutex_);
+    DropAbandoned(garbage);
+    if (std::ranges::count(kept_, buffer) > 0) return;
+    kept_.push_back(buffer);
+  }
+  sweeper_.SweepOthers();
+}
+
+void KnownBuffers::DropAbandoned(executor::Sweeper::Garbage& garbage) {
+  std::erase_if(kept_, [&](const std::shared_ptr<KnownBuffer>& buffer) {
+    const bool is_abandoned = tf::IsLastReference(buffer->reference.get());
+    if (is_abandoned) garbage.push_back(buffer);
+    return is_abandoned;
+  });
 }
 
 void WrittenVariables::TryToTake(const char* variable, schema::State state, const Tensor& input) {

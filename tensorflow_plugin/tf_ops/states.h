@@ -14,6 +14,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/executor/sweeper.h"
 #include "engine/schema/module.h"
 #include "engine/steps/operator.h"
 #include "tensorflow_plugin/tf/buffer.h"
@@ -25,17 +26,23 @@ struct KnownBuffer;
 // Keeps the references for one region, whose calls may bring the caches of several chats in turn.
 class KnownBuffers {
  public:
+  KnownBuffers();
+
   // Gives the tensor its magnitude, if it is a buffer that a region has left in a variable.
   static void Recall(steps::Tensor& tensor);
 
   // For a write that goes to a buffer whoever holds it.
   static void ForgetMagnitudes();
 
+  // Also lets go of the buffers that no variable has any more.
   void Keep(const std::shared_ptr<KnownBuffer>& buffer);
 
  private:
+  void DropAbandoned(executor::Sweeper::Garbage& garbage);  // Under the lock.
+
   std::mutex mutex_;
   std::vector<std::shared_ptr<KnownBuffer>> kept_;
+  const executor::Sweeper sweeper_;  // It comes last, so no sweep meets a half-destroyed object.
 };
 
 // The variables that one call writes to. As for all locks on variables, a thread must take each

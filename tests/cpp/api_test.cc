@@ -122,6 +122,30 @@ TEST(Api, StatesMaySwap) {
   EXPECT_EQ(b[0], 1);
 }
 
+TEST(Api, ACallThatFailsAfterAnUpdateLeavesTheStateAsItWas) {
+  executor::Model model = ModelOf(R"(
+    %row = input : Float[1,2]
+    %at = input : Int32[2]
+    %pick = input : Int32[1]
+    %cache = state : Float[3,2]
+    %next = Update(%cache, %row, %at)
+    %picked = GatherNd(%next, %pick)
+    assign %cache, %next
+    return %picked
+  )");
+  Floats cache = {1, 2, 3, 4, 5, 6}, row = {7, 8};
+  int32_t at[] = {1, 0}, pick = 3;
+  const std::vector<Buffer> inputs = {{DType::kFloat, {1, 2}, row.data()},
+                                      {DType::kInt32, {2}, at},
+                                      {DType::kInt32, {1}, &pick},
+                                      {DType::kFloat, {3, 2}, cache.data()}};
+  EXPECT_THROW(model.Run({}, inputs), InvalidArgument);
+  EXPECT_EQ(cache, (Floats{1, 2, 3, 4, 5, 6}));
+  pick = 1;
+  EXPECT_EQ(FirstOutput(model, inputs), row);
+  EXPECT_EQ(cache, (Floats{1, 2, 7, 8, 5, 6}));
+}
+
 TEST(Api, ACacheTakesOneRowAtEachCall) {
   executor::Model model = ModelOf(R"(
     %row = input : Float[1,2]

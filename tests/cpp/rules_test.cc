@@ -87,7 +87,7 @@ return %y
 )"),
             R"(
 %1 = Elementwise{formula=[Mul(x0, 0.25)]}(%0)
-%2 = Attention{q_axes=[1,0,2] k_axes=[1,0,2] v_axes=[1,0,2] output_axes=[0,1,2]}(%1, %0, %0)
+%2 = Attention{q_axes=[1,0,2] k_axes=[1,0,2] v_axes=[1,0,2] output_axes=[0,1,2] All}(%1, %0, %0)
 return %2
 )");
 }

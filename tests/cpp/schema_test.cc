@@ -73,7 +73,7 @@ void ExpectEveryMemberIsEncoded(const std::variant<Types...>& /*any*/) {
 TEST(RegionCodec, EncodesEveryMember) {
   ExpectEveryMemberIsEncoded(Operation());
   ExpectEveryMemberIsEncoded(std::variant<Window, Lookup, LayerWork, Batching, Program, Measure,
-                                          Assumption, Version, Module>());
+                                          Assumption, Version, Module, RowMask>());
 }
 
 TEST(RegionCodec, TheHashCoversOpsFieldsKindsAndOpcodes) {

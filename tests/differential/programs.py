@@ -18,6 +18,7 @@ from tests.differential import (
     selections,
     shipped,
     steps,
+    whole_requests,
 )
 
 MOST_ELEMENTS = 13000
@@ -48,14 +49,19 @@ SHIPPED = [
     shipped.function, shipped.rearrange, shipped.retrieve, shipped.group_norm, shipped.volume,
     shipped.sparse_lookup, shipped.encode,
 ]  # fmt: skip
+REQUESTS = [
+    whole_requests.padded_encoder, whole_requests.padded_encoder, whole_requests.stacked_cache,
+    whole_requests.spectrum, whole_requests.resample, whole_requests.suppress,
+]  # fmt: skip
 
 # A seed's bits above the 32nd choose a further list of steps, so a new list spoils no old seed.
-SEED_BITS = 35
+SEED_BITS = 40
 FURTHER = {
     1: SHIPPED + PLAIN[1::3], 2: FEWER_BITS + PLAIN[::2], 3: SELECTIONS,
     4: [channels_first.network, channels_first.network, steps.transpose],
     5: SHIPPED, 6: FEWER_BITS + SELECTIONS,
     7: [fewer_bits.aware_network, *PLAIN[::5]],
+    8: REQUESTS,
 }  # fmt: skip
 
 
@@ -154,7 +160,10 @@ class Builder(random.Random):
         for index, seed in enumerate(seeds):
             place = (*self.place, "step", index)
             builder = Builder(self.program, self.provide, place, seed, self.pool)
-            step, x = builder.choice(FURTHER.get(seed >> 32, choices)), builder.pick()
+            step, x = (
+                builder.choice(FURTHER.get((seed >> 32) % (len(FURTHER) + 1), choices)),
+                builder.pick(),
+            )
             if place not in shapes:
                 tensor = attempt(step, builder, x)
                 shapes[place] = None if tensor is None else tuple(tensor.shape)
@@ -269,7 +278,7 @@ def attempt(step, builder, x):
     """Run a step for the first time. None if it is invalid, or too large to be cheap and finite."""
     try:
         tensor = step(builder, x)
-    except (tf.errors.InvalidArgumentError, ValueError):
+    except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError, ValueError):
         return None
     if tensor is None:
         return None

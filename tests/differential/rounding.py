@@ -25,6 +25,7 @@ CLOSE_TO_ITS_VALUE = {
     "Asinh",
     "Atan",
     "Atan2",
+    "ComplexAbs",
     "DivNoNan",
     "Expm1",
     "LeakyRelu",
@@ -51,6 +52,7 @@ SUMS = {
     "SegmentSum",
     "UnsortedSegmentSum",
 }
+RESIZES = {"CropAndResize", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ScaleAndTranslate"}
 AVERAGES = {"AvgPool", "Mean", "SparseSegmentMean", "SparseSegmentSqrtN"}
 
 
@@ -95,6 +97,10 @@ def record(function):
     return results, kept[::-1]
 
 
+def is_inexact(tensor):
+    return tensor.dtype.is_floating or tensor.dtype.is_complex
+
+
 def noise_of(op):
     """How much each element of the op's output may err, given exact inputs."""
     size = np.abs(op.outputs[0].numpy())
@@ -112,9 +118,14 @@ def noise_of(op):
         return 2 * rounded + NOISE * (1 + math.sqrt(size.shape[-1]) / 2)
     if op.type == "Prod":
         return rounded * math.sqrt(op.inputs[0].numpy().size / max(size.size, 1))
-    if op.type == "ResizeBilinear":  # The positions are rounded too.
+    if op.type in RESIZES:  # The positions are rounded too.
         largest = np.abs(op.inputs[0].numpy()).max((1, 2), keepdims=True, initial=0)
+        if op.type == "CropAndResize":
+            largest = largest[op.inputs[2].numpy()]
         return 2 * NOISE * np.broadcast_to(largest, size.shape)
+    if op.type in ("RFFT", "IRFFT"):  # Each pass spreads its errors over the whole row.
+        typical = np.sqrt(np.square(size).mean(-1, keepdims=True))
+        return rounded + NOISE * typical * math.log2(2 * size.shape[-1] + 2)
     if op.type in AVERAGES:
         window = op.attributes.get("ksize", [op.inputs[0].numpy().size / max(size.size, 1)])
         return noise_of_sum(op, rounded, math.prod(window))
@@ -173,7 +184,7 @@ class Reference:
     def widen(self):
         if self.noises is None:
             self.noises = [
-                np.nan_to_num(noise_of(op), posinf=0) if op.outputs[0].dtype.is_floating else 0
+                np.nan_to_num(noise_of(op), posinf=0) if is_inexact(op.outputs[0]) else 0
                 for op in self.ops
             ]
         moved = {}
@@ -182,9 +193,12 @@ class Reference:
             if any(id(x) in moved for x in op.inputs):
                 outputs = op.run([moved.get(id(x), x) for x in op.inputs])
             if np.any(noise) and self.runs == 0:  # Plain rounding makes ties, which noise does not.
-                outputs = [tf.constant(np.float32(outputs[0].numpy()), outputs[0].dtype)]
+                narrow = np.complex64 if outputs[0].dtype.is_complex else np.float32
+                outputs = [tf.constant(narrow(outputs[0].numpy()), outputs[0].dtype)]
             elif np.any(noise):
                 error = noise * self.generator.uniform(-1, 1, noise.shape)
+                if outputs[0].dtype.is_complex:
+                    error = error + 1j * noise * self.generator.uniform(-1, 1, noise.shape)
                 outputs = [tf.constant(outputs[0].numpy() + error, outputs[0].dtype)]
             if outputs is not op.outputs:
                 moved.update(zip(map(id, op.outputs), outputs, strict=True))

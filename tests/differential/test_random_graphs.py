@@ -36,6 +36,11 @@ MODES = ["function", "function", "updated function", "session", "bare session", 
             [1582721066, 3490157704, 452736874], "updated function", id="a view between two layers"
         ),
         pytest.param([3096069983, 614485688, 2248309098], "bare session", id="a tie by rounding"),
+        pytest.param(
+            [827667230632, 100809045390, 548373602114, 1055531548497, 597998444442, 445654375158],
+            "updated function",
+            id="transposes that moved to and fro",
+        ),
     ],
 )
 def test_faults_found_before(seeds, mode):
@@ -83,6 +88,8 @@ def test_random_graphs(tmp_path):
         verdicts = search(GRAPHS, (3, 6), MODES, compare, tmp_path)
     assert verdicts["ours"] > 0.7 * GRAPHS
     for op in ("MatMul", "Conv", "Norm", "Attention", "Embedding", "Loop", "Weights", "FakeQuant"):
+        assert calls[f"_Zentf{op}"] > 0
+    for op in ("PackRows", "Fourier", "Resample", "GatherNd"):
         assert calls[f"_Zentf{op}"] > 0
 
 

@@ -186,6 +186,48 @@ def test_a_transformers_encoder(exported):
         assert_close([result.last_hidden_state, result[1]], list(expected.values()))
 
 
+def test_a_speech_model_from_the_wave_on(exported):
+    dense = weight(5, 3)
+
+    def spot(wave):
+        power = tf.abs(tf.signal.stft(wave, 50, 20, 60)) ** 2
+        bank = tf.signal.linear_to_mel_weight_matrix(8, 31, 8000)
+        mfccs = tf.signal.mfccs_from_log_mel_spectrograms(tf.math.log(power @ bank + 1))
+        return mfccs[..., :5] @ dense
+
+    loaded = exported(tf.function(spot, input_signature=[tf.TensorSpec((None, None))]))
+    for wave in (random(2, 200), random(1, 333)):
+        assert_close(loaded(wave), spot(wave), 2e-5)
+
+
+@pytest.mark.parametrize("suppression", ["plain", "padded", "combined"])
+def test_a_detector_from_bytes_to_boxes(exported, suppression):
+    kernel, head = weight(4, 4, 3, 6), weight(3, 2)
+
+    def suppress(boxes, scores):
+        if suppression == "combined":
+            batch = boxes[None, :, None], scores[None]
+            return tf.image.combined_non_max_suppression(*batch, 3, 5, 0.3)[0][0]
+        if suppression == "padded":
+            taken = tf.image.non_max_suppression_padded(boxes, scores[:, 0], 5, 0.3, 0.1, True)[0]
+        else:
+            taken = tf.image.non_max_suppression(boxes, scores[:, 0], 5, 0.3)
+        return tf.gather_nd(boxes, taken[:, None])
+
+    def detect(photo):
+        image = tf.image.resize(photo, (16, 16), "bicubic", antialias=True) / 32 - 4
+        cells = tf.sigmoid(tf.reshape(tf.nn.conv2d(image, kernel, 4, "VALID"), [-1, 6]))
+        boxes = suppress(cells[:, :4], cells[:, 4:])
+        crops = tf.image.crop_and_resize(image, boxes, tf.zeros(len(boxes), tf.int32), (3, 3))
+        return boxes, tf.reduce_mean(crops, [1, 2]) @ head
+
+    loaded = exported(tf.function(detect, [tf.TensorSpec((1, None, None, 3), tf.uint8)]))
+    for size in ((40, 30), (9, 21)):
+        photo = np.uint8(ids(1, *size, 3, below=256))
+        with stock():
+            assert_close(loaded(photo), detect(photo), 2e-5)
+
+
 def test_keras_hubs_generate(exported):
     pytest.importorskip("keras_hub")
     sizes = Sizes(vocabulary=40, layers=1, heads=2, key_heads=1, width=16, hidden=32)

@@ -11,6 +11,7 @@ from benchmarks.language_models import Sizes, generate, generator, prompts
 from tests.support import run_snippet
 from tests.support.graphs import random, stock
 from tests.support.rewrites import watch
+from zentf import _library
 
 samplers = pytest.importorskip("keras_hub", reason="it needs Python 3.11").samplers
 
@@ -60,6 +61,20 @@ def test_a_padded_batch_decodes_greedily_with_fused_attention(family):
 def test_other_numbers_of_layers_and_heads(sizes):
     model = model_of("llama", sizes=dataclasses.replace(TINY, **sizes))
     assert check(model, prompts("llama", TINY.vocabulary, [3], LENGTH)).steps["Softmax"] == 1
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_the_room_after_a_prompt_is_not_computed(family):
+    model = model_of(family, sizes=dataclasses.replace(TINY, width=64, hidden=256))
+
+    def work_before_the_loop(length):
+        inputs = prompts(family, TINY.vocabulary, [3, 6], length)
+        stop = tuple(map(int, check(model, inputs).outputs[:, 7]))
+        with _library.rehearsal((1, 1, 1)) as forecast:
+            generate(model, inputs, stop)
+        return sum(step["cycles"] for step in forecast["steps"] if "MatMul" in step["op"])
+
+    assert work_before_the_loop(100) == work_before_the_loop(25)
 
 
 def test_a_model_so_large_that_grappler_saves_memory():

@@ -79,6 +79,11 @@ def test_top_k_has_stocks_order_even_unsorted(x):
     same(lambda x: [tf.math.top_k(x, k, order) for k in counts for order in (True, False)], x)
 
 
+@pytest.mark.parametrize("x", [np.int32(TIES) - 20, (1 << 60) + np.int64(TIES)], ids=["32", "64"])
+def test_top_k_of_integers_is_exact(x):
+    same(lambda x: [tf.math.top_k(x, k) for k in (0, 1, 5, 300, 700)], x)
+
+
 @pytest.mark.parametrize("seed", [np.int32([1, -2]), np.int64([2**40 + 3, 5])])
 def test_a_seed_draws_what_stock_draws(seed):
     def function(few, many, seed):

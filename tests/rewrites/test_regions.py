@@ -68,11 +68,11 @@ def test_an_op_that_we_lack_makes_one_cut(keras):
     layers = keras.layers
     inputs = keras.Input((6, 6, 3))
     skip = layers.Conv2D(4, 3, 1, "same", activation="relu")(inputs)
-    x = layers.UpSampling2D(interpolation="bicubic")(layers.Conv2D(4, 3, 2, "same")(skip))
+    x = layers.Lambda(lambda y: tf.math.bessel_i0e(y))(layers.Conv2D(4, 3, 1, "same")(skip))
     model = keras.Model(inputs, layers.Conv2D(2, 3, activation="relu")(layers.Add()([x, skip])))
     outcome = check_layer(model, random(2, 6, 6, 3))
     assert (outcome.steps["Conv"], outcome.regions) == (3, 2)
-    assert list(outcome.left) == ["ResizeBicubic"]
+    assert list(outcome.left | outcome.others) == ["BesselI0e"]
 
 
 def test_a_node_cut_off_from_what_it_must_see_loses_only_itself():

@@ -106,6 +106,8 @@ APART = {
     "avg_pool": lambda y: avg_pool(images(y)),
     "bilinear": lambda y: tf.image.resize(images(y), [6, 7]),
     "nearest": lambda y: tf.image.resize(images(y), [6, 7], "nearest"),
+    "antialiased": lambda y: tf.cast(tf.image.resize(images(y), [3, 2], antialias=True), y.dtype),
+    "spectrum": lambda y: tf.abs(tf.signal.rfft(y)),
     "norm": lambda y: norm(y, [2]),
     "norm_of_two_axes": lambda y: norm(y, [1, 2]),
     "sum": lambda y: tf.reduce_sum(y, [1, 2]),
@@ -181,6 +183,7 @@ def test_ids_that_meet(case):
 
 
 MIXED = {
+    "spectrum": batch_last(lambda y: tf.signal.irfft(tf.signal.rfft(y)[..., ::-1], [BATCH])),
     "conv": as_one_image(conv),
     "depthwise": as_one_image(depthwise),
     "conv_chain": as_one_image(lambda x: depthwise(tf.nn.relu(conv(x)))),

@@ -15,6 +15,7 @@ from zentf import _arrays, _library
 from zentf._call import private
 
 _TYPES = (tf.float32, tf.bfloat16, tf.float16, tf.int8, tf.uint8, tf.int32, tf.int64, tf.bool)
+_OUT_OF_MEMORY = 2  # The status of a call that must not be repeated.
 
 
 class Direct:
@@ -51,4 +52,6 @@ class Direct:
     def run(self, description: bytes, arrays: list[np.ndarray]) -> list[Any] | None:
         """None if TensorFlow must make this call."""
         results = self._call.run(description, arrays + self._captures)
+        if results == _OUT_OF_MEMORY:
+            raise tf.errors.ResourceExhaustedError(None, None, "zentf ran out of memory")
         return None if isinstance(results, int) else results

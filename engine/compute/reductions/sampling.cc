@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 #include <utility>
+#include <vector>
 
 #include "engine/compute/reductions/ranking.h"
 #include "engine/microkernels/kernels.h"
@@ -92,6 +93,14 @@ void SelectTop(std::span<const float> scores, bool sorted, std::span<int32_t> be
   ForEachAbove(scores, k + 1, [&] { return scores[heap[0]]; }, admit);
   if (sorted) std::sort_heap(heap.begin(), heap.end(), beats);
   std::ranges::copy(heap, best.begin());
+}
+
+void SelectTop(std::span<const int64_t> scores, std::span<int32_t> best) {
+  std::vector<int32_t> all(scores.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::ranges::partial_sort_copy(all, best, [&](int32_t a, int32_t b) {
+    return scores[a] != scores[b] ? scores[a] > scores[b] : a < b;
+  });
 }
 
 Philox::Philox(int64_t seed, int64_t other_seed, int64_t skipped) : key_{0x3ec8f720, 0x02461e29} {

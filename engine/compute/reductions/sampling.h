@@ -12,6 +12,7 @@ int64_t IndexOfMaximum(std::span<const float> scores);
 
 // Fills `best` with the indices of the highest scores. Of equals, the earlier ranks higher.
 void SelectTop(std::span<const float> scores, bool sorted, std::span<int32_t> best);
+void SelectTop(std::span<const int64_t> scores, std::span<int32_t> best);  // They come sorted.
 
 // Philox 4x32-10 (Salmon et al., 2011), keyed as TensorFlow's stateless ops key it.
 class Philox {

@@ -13,7 +13,7 @@ namespace zentf::compute {
 namespace {
 
 // Keys's cubic convolution, whose slope at a distance of 1 is `a`.
-float Keys(double a, float x) {
+float CubicWeight(double a, float x) {
   return static_cast<float>(x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1
                                    : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a);
 }
@@ -97,7 +97,7 @@ AxisFilter AxisFilter::Bicubic(int64_t inputs, int64_t outputs, bool align_corne
       const int64_t input = static_cast<int64_t>(whole) + tap;
       if (half_pixel_centers && (input < 0 || input >= inputs)) continue;
       weights[std::clamp<int64_t>(input - first, 0, std::min<int64_t>(count, 4) - 1)] +=
-          Keys(half_pixel_centers ? -0.5 : -0.75, std::abs(static_cast<float>(tap) - share));
+          CubicWeight(half_pixel_centers ? -0.5 : -0.75, std::abs(static_cast<float>(tap) - share));
     }
     if (half_pixel_centers) Normalise({weights, 4});
   }

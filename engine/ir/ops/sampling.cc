@@ -5,7 +5,7 @@ namespace zentf::ir {
 Types Infer(const schema::TopK& top, const Site& site) {
   MaybeShape shape = site.in[0]->rank() > 0 ? site.in[0]->shape : std::nullopt;
   if (shape) shape->back() = site.CountIn(site.in[1]);
-  return {{DType::kFloat, shape}, {top.dtype, shape}};
+  return {{site.in[0]->dtype, shape}, {top.dtype, shape}};
 }
 
 bool KeepsExamplesApart(const schema::TopK& /*top*/, const Batched& batched) {

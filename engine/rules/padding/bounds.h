@@ -33,8 +33,8 @@ class Bounds {
   struct Bound {
     ir::Value elements;
     ir::Value length = {};  // Along the last axis. Null if the elements' bound tells as much.
-    ir::Value peak =
-        {};  // As it was just after the value's node. A later one may depend on the value.
+    // The peak of all the nodes up to the value's own. Null if the value was measured instead.
+    ir::Value peak = {};
   };
 
   Bound OfNode(ir::Node& node);

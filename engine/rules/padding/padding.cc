@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 
 #include "engine/rules/padding/bounds.h"
@@ -37,6 +38,11 @@ struct RowChoice {
   std::map<Value, Value> packed = {};
 };
 
+// Equal for equal masks. Only whole programs have fingerprints.
+std::string FingerprintOf(const schema::RowMask& mask) {
+  return Fingerprint(schema::Program{0, {{{}, schema::FindRows{.attentions = {mask}}, {}}}, {}});
+}
+
 class GroupPacker {
  public:
   GroupPacker(Builder& builder, const RowWiseGroup& group)
@@ -47,7 +53,7 @@ class GroupPacker {
     }
   }
 
-  // False if the rows cannot be known before the group runs. The function is then as it was.
+  // False if the rows cannot be known before the group runs. Any new nodes are then unused.
   bool Run() {
     builder_.SetContext(group_.members.front().node->name, builder_.top());
     if (!ChooseRows()) return false;
@@ -107,8 +113,7 @@ class GroupPacker {
                                     attention.scores, attention.weights};
       const auto first = each.node->inputs.begin() + attention.operands();
       const Values own(first, first + attention.mask_inputs());
-      const schema::Program alone = {0, {{{}, schema::FindRows{.attentions = {mask}}, {}}}, {}};
-      if (!listed.emplace(Fingerprint(alone), own).second) continue;
+      if (!listed.emplace(FingerprintOf(mask), own).second) continue;
       find.attentions.push_back(mask);
       inputs.insert(inputs.end(), own.begin(), own.end());
     }
@@ -125,7 +130,8 @@ class GroupPacker {
     for (const RowWiseGroup::Member& member : group_.members) {
       for (const Value output : OutputsOf(member.node->output())) {
         Shape shape = *output->shape;
-        // Whoever asks for such a size later gets the node that is made now, and then replaced.
+        // A size that this node owns is computed by a Shape of its output. Making that Shape now
+        // gets it replaced below. One that a later rule made would keep the unpacked node alive.
         if (member.node->owns_dims) builder_.Integers(shape);
         std::copy_n(first->shape->begin(), 2, shape.begin());
         for (Node* reader : std::vector(output->users)) {
@@ -268,7 +274,7 @@ class GroupPacker {
   // the update has run. An update that leaves a gap adds none.
   Value FilledPositions(Node& loop, const Node& update) {
     const Dim length = update.inputs[1]->dim(1);
-    Value& filled = filled_[{update.inputs[2], length}];
+    Value& filled = filled_[{&loop, update.inputs[2], length}];
     if (filled) return filled;
     const int port = builder_.AddState(loop, attended_.leading, attended_.leading);
     const Value before = loop.bodies[0]->state->output(port);
@@ -300,7 +306,7 @@ class GroupPacker {
   RowChoice picked_;
   RowChoice attended_;               // With all the keys that are seen.
   std::map<Value, Cache> decoding_;  // By the Attentions.
-  std::map<std::pair<Value, Dim>, Value> filled_;
+  std::map<std::tuple<const Node*, Value, Dim>, Value> filled_;
   std::vector<std::pair<Node*, Node*>> heirs_;
 };
 

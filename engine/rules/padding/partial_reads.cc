@@ -11,6 +11,21 @@ namespace {
 using namespace ir;
 using Kind = PartialRead::Kind;
 
+// An open length leaves that of x[:, :2] or x[:, -1:] open too, but the slice's ends bound it.
+Dim MostPositionsTaken(const Node& node) {
+  const Type& result = node.outputs[0];
+  if (result.rank() < node.inputs[0]->rank()) return 1;
+  const auto* slice = As<schema::StridedSlice>(node);
+  if (!slice || result.dim(1).is_constant()) return result.dim(1);
+  const auto begins = IntegersOf(node.inputs[1]), ends = IntegersOf(node.inputs[2]);
+  if (!begins || !ends || std::min(begins->size(), ends->size()) < 2) return Dim::Unknown();
+  const bool is_open_ended = (slice->end_mask & 2) != 0;
+  const int64_t begin = (slice->begin_mask & 2) != 0 ? 0 : (*begins)[1];
+  const int64_t end = is_open_ended ? 0 : (*ends)[1];
+  const bool count_from_one_side = (begin < 0) == (is_open_ended || end < 0);
+  return count_from_one_side && begin <= end && begin > INT32_MIN ? end - begin : Dim::Unknown();
+}
+
 // Whether the node takes whole rows of its first input, and few enough to repay packing them.
 bool PicksFewRows(const Node& node) {
   const Value source = node.inputs[0];
@@ -21,7 +36,7 @@ bool PicksFewRows(const Node& node) {
                   result.shape->end() - row_rank)) {
     return false;
   }
-  const Dim taken = result.rank() == source->rank() ? result.dim(1) : 1;
+  const Dim taken = MostPositionsTaken(node);
   if (!taken.is_constant() ||
       (source->dim(1).is_constant() && 2 * taken.offset > source->dim(1).offset))
     return false;

@@ -10,14 +10,31 @@ namespace {
 using namespace ir;
 using Readings = std::vector<Reading>;
 
-// Sizes that are not provably equal mostly are, when one has been broadcast against a mask's, or
-// worked out for a -1. FindRows checks them.
+bool IsLoneSymbol(const Dim& dim) {
+  return dim.factor == 1 && dim.offset == 0 && dim.symbols[1] == 0;
+}
+
+// Adding a mask to a tensor gives its sizes new symbols, since either could have been 1. Such sizes
+// are nearly always equal, so the rule guesses that they are, and FindRows checks it at each call.
 bool SeemEqual(const Dim& a, const Dim& b) {
-  const auto is_plain = [](const Dim& dim) {
-    return dim.factor == 1 && dim.offset == 0 && dim.symbols[1] == 0;
+  const auto may_be_guessed = [](const Dim& dim) {
+    return IsLoneSymbol(dim) || (dim.is_constant() && dim != 1);
   };
-  return Same(a, b) || (a != 1 && b != 1 && (is_plain(a) || is_plain(b)) &&
-                        (is_plain(a) || a.is_constant()) && (is_plain(b) || b.is_constant()));
+  return Same(a, b) ||
+         ((IsLoneSymbol(a) || IsLoneSymbol(b)) && may_be_guessed(a) && may_be_guessed(b));
+}
+
+// With rows of one size, the same examples imply the same positions, and the other way round. But
+// a Reshape may well cut texts into windows, so only a size that is some tensor's is worth a guess.
+bool ReshapesWithinRows(const Symbols& symbols, Value input, Value result) {
+  if (!HasRows(input) || RowSize(input) != RowSize(result)) return false;
+  if (Same(input->dim(0), result->dim(0)) || Same(input->dim(1), result->dim(1))) return true;
+  const auto is_size_of_tensor = [&](const Dim& dim) {
+    const Symbol::Kind kind = symbols[dim.symbols[0]].kind;
+    return kind == Symbol::Kind::kAxis || kind == Symbol::Kind::kBroadcast;
+  };
+  const std::span sizes = std::span(*result->shape).first(2);
+  return std::ranges::all_of(sizes, IsLoneSymbol) && std::ranges::any_of(sizes, is_size_of_tensor);
 }
 
 std::optional<Readings> OfBroadcasting(const Node& node, Value result) {
@@ -48,8 +65,7 @@ bool LeavesFirstAxesWhole(const schema::StridedSlice& slice, const Node& node) {
          (slice.begin_mask & slice.end_mask & ~others & 3) == 3;
 }
 
-// A Reshape to [examples, -1, ...]. If its examples and its rows' size are its input's, so is the
-// -1.
+// Whether the node is a Reshape whose only new size is the one that it works out for a -1.
 bool WorksOutOneSize(const Node& node) {
   if (!Is(node, LayoutKind::kReshape) || !node.inputs[1]->elements) return false;
   const std::vector<Dim>& sizes = *node.inputs[1]->elements;
@@ -75,7 +91,7 @@ Range RowInputsOf(Builder& builder, const Node& node, Value result) {
   if (As<schema::Attention>(node)) return first_if(CanPackQueries(node, result));
   if (As<schema::Cast>(node)) return first_if(true);
   if (IsView(builder, node) || Is(node, LayoutKind::kReshape))
-    return first_if(HasRows(inputs[0]) && RowSize(inputs[0]) == RowSize(result));
+    return first_if(ReshapesWithinRows(builder.symbols(), inputs[0], result));
   if (const std::optional<Axes> axes = PermutationOf(node))
     return first_if((*axes)[0] == 0 && (*axes)[1] == 1);
   if (const auto* slice = As<schema::StridedSlice>(node))
