@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <mutex>
 #include <new>
@@ -153,6 +155,27 @@ Dims ShapeOf(const TF_Tensor* tensor) {
   Dims shape(TF_NumDims(tensor));
   for (int axis = 0; axis < std::ssize(shape); ++axis) shape[axis] = TF_Dim(tensor, axis);
   return shape;
+}
+
+// A small TensorShape starts with its sizes, in 16 or 32 bits each. The bytes from there up to its
+// type are left as they come, so assigning a value of the same shape may change them.
+std::array<uint64_t, 2> UsedBitsOfShape(const void* stored, const Dims& shape) {
+  constexpr size_t kTypeOffset = 13;
+  std::array<uint8_t, 16> used = {};
+  used.fill(UINT8_MAX);
+  for (const size_t width : {2, 4}) {
+    const size_t end = width * shape.size();
+    bool has_these_sizes = end < kTypeOffset;
+    for (size_t axis = 0; has_these_sizes && axis < shape.size(); ++axis) {
+      uint32_t size = 0;
+      std::memcpy(&size, static_cast<const char*>(stored) + axis * width, width);
+      has_these_sizes = size == shape[axis];
+    }
+    if (!has_these_sizes) continue;
+    std::fill(used.begin() + static_cast<int64_t>(end), used.begin() + kTypeOffset, 0);
+    break;
+  }
+  return std::bit_cast<std::array<uint64_t, 2>>(used);
 }
 
 // The C API makes a second handle on a buffer only by a cast, here to the same type and shape. If
@@ -313,7 +336,9 @@ std::optional<VariableWatch> VariableWatch::Of(const TF_Tensor* handle, const TF
     watch.variable_ = resource->variable;
     watch.tensor_ = reinterpret_cast<const uint64_t*>(tensor);
     for (int i = 0; i <= kBufferWord; ++i) watch.seen_[i] = watch.Word(i);
-    if (watch.seen_[kBufferWord] == reinterpret_cast<uintptr_t>(buffer)) return watch;
+    if (watch.seen_[kBufferWord] != reinterpret_cast<uintptr_t>(buffer)) continue;
+    watch.used_ = UsedBitsOfShape(watch.seen_.data(), ShapeOf(value));
+    return watch;
   }
   return std::nullopt;
 }

@@ -93,7 +93,8 @@ class VariableWatch {
   // An equal address means the same buffer only while the value that it was made from is held.
   bool IsUnchanged() const { return HasSameShape() && Word(kBufferWord) == seen_[kBufferWord]; }
   bool HasSameShape() const {
-    return Word(0) == seen_[0] && Word(1) == seen_[1] && Word(2) == seen_[2];
+    return ((Word(0) ^ seen_[0]) & used_[0]) == 0 && ((Word(1) ^ seen_[1]) & used_[1]) == 0 &&
+           Word(2) == seen_[2];
   }
 
   // Whether a sparse update would write to the buffer, even though it has other references.
@@ -115,6 +116,7 @@ class VariableWatch {
   char* variable_ = nullptr;
   const uint64_t* tensor_ = nullptr;
   std::array<uint64_t, 4> seen_ = {};
+  std::array<uint64_t, 2> used_ = {};  // The bits of the first two words that say anything.
 };
 
 // Reads or updates a variable for a kernel that has its handle. The handle's input must outlive it.

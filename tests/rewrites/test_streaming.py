@@ -269,7 +269,7 @@ def test_a_stateful_lstm_is_called_directly():
             for seed in range(5):
                 x = random(2, 3, 4, seed=seed)
                 assert_close(compiled(x), twin(x))
-        assert counts["tensorflow"] <= 2 * (1 - round_)  # Only the first calls of all.
+        assert counts["tensorflow"] == 1 - round_  # Only the first call of all.
         for each in (model, twin):
             each.get_layer("lstm").reset_states()
 
