@@ -89,11 +89,12 @@ void Canonicalise(Builder& builder) {
                {ZENTF_RULE(SimplifyCut), ZENTF_RULE(SimplifyUpdate), ZENTF_RULE(SimplifyLayout),
                 ZENTF_RULE(SplitState), ZENTF_RULE(TransposeInLowerRank)});
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(CancelTransposes)});
-  UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkBroadcast),
-                         ZENTF_RULE(SimplifyArithmetic), ZENTF_RULE(SimplifyProduct),
-                         ZENTF_RULE(TransposeProduct), ZENTF_RULE(CutBeforeProduct),
-                         ZENTF_RULE(UntransposeConv), ZENTF_RULE(FoldPad),
-                         ZENTF_RULE(PlacePointwise), ZENTF_RULE(SinkViewBelowNorm)});
+  UntilSettled(
+      builder,
+      {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SinkBroadcast), ZENTF_RULE(SimplifyArithmetic),
+       ZENTF_RULE(SimplifyProduct), ZENTF_RULE(TransposeProduct), ZENTF_RULE(CutBeforeProduct),
+       ZENTF_RULE(UntransposeConv), ZENTF_RULE(FoldPad), ZENTF_RULE(FoldPadIntoFourier),
+       ZENTF_RULE(PlacePointwise), ZENTF_RULE(SinkViewBelowNorm)});
   Whole(builder, "MergeDuplicates", MergeDuplicates);
 }
 

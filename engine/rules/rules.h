@@ -35,6 +35,9 @@ Rule ConvolveRoundedProduct, RaiseFakeQuant, StayInCodes, MultiplyCodes, DropOpt
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;
 
+// signal.cc
+Rule FoldPadIntoFourier;
+
 // depthwise.cc
 Rule ChainConvs, FuseRowMeans;
 

@@ -11,8 +11,10 @@ namespace zentf::schema {
 // spectrum. IRFFT, the inverse, takes those parts and that vector.
 struct Fourier {
   bool inverse = false;
-  ZENTF_FIELDS(inverse)
+  bool pads = false;  // RFFT appends zeros to a signal that is shorter than the length.
+  ZENTF_FIELDS(inverse, pads)
 
+  bool IsSound() const { return !(inverse && pads); }
   Traits traits() const {
     return {inverse ? 3 : 2,     inverse ? 1 : 2,  Work::kLayer,
             Reuse::kAcrossCalls, Fails::kOnValues, kPacksNothing};

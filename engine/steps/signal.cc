@@ -65,7 +65,7 @@ Operator Make(const schema::ToComplex& /*join*/) { return ToComplex; }
 Operator Make(const schema::FromComplex& /*split*/) { return FromComplex; }
 
 Operator Make(const schema::Fourier& fourier) {
-  return [inverse = fourier.inverse, latest = std::make_shared<LatestFft>()](
+  return [inverse = fourier.inverse, pads = fourier.pads, latest = std::make_shared<LatestFft>()](
              const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& input = inputs[0];
     RequireParts(input, inputs[inverse ? 1 : 0]);
@@ -74,7 +74,7 @@ Operator Make(const schema::Fourier& fourier) {
     const int64_t length = IntegerOf(inputs.back(), "fft_length");
     Require(length >= 0 && length <= INT32_MAX, "fft_length[0] must >= 0, but got: ", length);
     const int64_t needed = inverse ? length / 2 + 1 : length;
-    Require(input.shape.back() == 0 || input.shape.back() >= needed, "Input dimension ",
+    Require(pads || input.shape.back() == 0 || input.shape.back() >= needed, "Input dimension ",
             input.rank() - 1, " must have length of at least ", needed,
             " but got: ", input.shape.back());
 

@@ -26,7 +26,7 @@ struct Circle {
   std::vector<double> cosines, sines;
 };
 
-void CheckForward(int64_t length, const Array& signals) {
+std::vector<Array> SpectrumOf(int64_t length, const Array& signals) {
   const int64_t rows = signals.shape[0], frequencies = length / 2 + 1;
   const Circle circle(length);
   Array real({rows, frequencies}), imaginary = real;
@@ -43,7 +43,11 @@ void CheckForward(int64_t length, const Array& signals) {
       imaginary[row * frequencies + k] = {odd, std::isnan(error) ? kInf : error};
     }
   }
-  Check(schema::Fourier{false}, {signals, LengthOf(length)}, {real, imaginary});
+  return {real, imaginary};
+}
+
+void CheckForward(int64_t length, const Array& signals) {
+  Check(schema::Fourier{false}, {signals, LengthOf(length)}, SpectrumOf(length, signals));
 }
 
 void CheckInverse(int64_t length, int64_t rows) {
@@ -99,6 +103,15 @@ TEST(Fourier, SignalsTooLongToShareTheLanes) {
     const Array imaginary = real;
     real[frequencies + tone] = {length / 2.0, error};
     Check(schema::Fourier{false}, {signals, LengthOf(length)}, {real, imaginary});
+  }
+}
+
+TEST(Fourier, AShortSignalGoesOnWithZeros) {
+  for (int64_t length = 2; length <= 40; ++length) {
+    const Array signals = Uniform({length % 19 + 1, Between(1, length - 1)});
+    const Array zeros({signals.shape[0], length - signals.shape[1]});
+    Check(schema::Fourier{.pads = true}, {signals, LengthOf(length)},
+          SpectrumOf(length, Concatenate({signals, zeros}, 1)));
   }
 }
 

@@ -108,6 +108,7 @@ APART = {
     "nearest": lambda y: tf.image.resize(images(y), [6, 7], "nearest"),
     "antialiased": lambda y: tf.cast(tf.image.resize(images(y), [3, 2], antialias=True), y.dtype),
     "spectrum": lambda y: tf.abs(tf.signal.rfft(y)),
+    "frames": lambda y: tf.abs(tf.signal.stft(y, 24, 8, 32)),
     "norm": lambda y: norm(y, [2]),
     "norm_of_two_axes": lambda y: norm(y, [1, 2]),
     "sum": lambda y: tf.reduce_sum(y, [1, 2]),

@@ -46,6 +46,23 @@ def test_log_mel_features_and_their_layer_are_one_region(shapes, pad_end):
     assert not outcome.runs["ToComplex"]
 
 
+def test_frames_of_a_known_length_need_no_look_at_the_shape():
+    outcome = check(lambda wave: tf.abs(tf.signal.stft(wave, 200, 80, 256)), WAVE)
+    assert not outcome.runs["Shape"]
+
+
+@pytest.mark.parametrize(
+    ("pads", "stays"), [([0, 24], 0), ([1, 23], 1), ([0, 30], 1)], ids=["fills", "before", "beyond"]
+)
+def test_only_zeros_that_fill_a_frame_are_left_to_the_transform(pads, stays):
+    def spectrum(wave):
+        complex_type = tf.complex64 if wave.dtype == tf.float32 else tf.complex128
+        padded = tf.pad(wave, [[0, 0], pads])
+        return tf.abs(tf.raw_ops.RFFT(input=padded, fft_length=[2024], Tcomplex=complex_type))
+
+    assert check(spectrum, WAVE).runs["Layout"] == stays
+
+
 @pytest.mark.parametrize("kind", [1, 2, 3, 4])
 @pytest.mark.parametrize("shapes", ["static", "rank"])
 def test_every_dct(kind, shapes):

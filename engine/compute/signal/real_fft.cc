@@ -82,9 +82,11 @@ void RealFft::Run(const Context& context, int64_t rows, SignalRows samples, Sign
 void RealFft::Forward(Signals signals, SignalRows samples, SignalRows real,
                       SignalRows imaginary) const {
   const int64_t count = signals.signals, half = length_ / 2;
+  const int64_t given = std::min(length_, samples.stride);
   if (is_halved()) {
     float* const both = signals.spare.real;  // It runs on into the other plane.
-    ToColumns(samples, count, length_, both);
+    ToColumns(samples, count, given, both);
+    std::fill(both + given * count, both + length_ * count, 0.0F);
     CopyElements({both, 2 * count}, {signals.now.real, count, half, count});
     CopyElements({both + count, 2 * count}, {signals.now.imaginary, count, half, count});
     fft_.Transform(signals);
@@ -95,7 +97,7 @@ void RealFft::Forward(Signals signals, SignalRows samples, SignalRows real,
     signals.Swap();
   } else {
     signals.Clear(0, length_);
-    ToColumns(samples, count, length_, signals.now.real);
+    ToColumns(samples, count, given, signals.now.real);
     fft_.Transform(signals);
     std::fill_n(signals.now.imaginary, count, 0.0F);  // Bluestein's chirps leave a residue.
   }

@@ -6,6 +6,7 @@
 namespace zentf::compute {
 
 // Rows of floats. Only the first elements of each are read, if it has more than are needed.
+// A signal that has fewer goes on with zeros.
 struct SignalRows {
   float* data;
   int64_t stride;

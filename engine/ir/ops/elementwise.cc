@@ -92,9 +92,14 @@ Types Infer(const schema::Integer& integer, const Site& site) {
     case kFloorMod:
       return {
           Followed(site, [&](Dim a, Dim b) { return symbols.FloorMod(Unwrapped(site, a), b); })};
-    case kMaximum:  // As when a library broadcasts a batch against itself.
+    case kMaximum:
     case kMinimum:
-      return {Followed(site, [](Dim a, Dim b) { return a == b ? a : Dim::Unknown(); })};
+      return {Followed(site, [&](Dim a, Dim b) {
+        if (a == b) return a;  // As when a library broadcasts a batch against itself.
+        if (!Unwrapped(site, a).is_constant() || !Unwrapped(site, b).is_constant())
+          return Dim::Unknown();
+        return (a.offset > b.offset) == (integer.kind == kMaximum) ? a : b;
+      })};
     case kBitwiseAnd:
     case kBitwiseOr:
     case kBitwiseXor:

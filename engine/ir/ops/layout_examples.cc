@@ -86,8 +86,11 @@ bool KeepsExamplesApart(const schema::Squeeze& /*squeeze*/, const Batched& batch
 bool KeepsExamplesApart(const schema::StridedSlice& /*slice*/, const Batched& batched) {
   const auto strides = IntegersOf(batched.input(3));
   const auto forwards = [](int64_t stride) { return stride > 0; };
+  // tf.signal.frame names the batch size as the end of a slice.
+  const bool takes_all = batched.Has(0, Role::kExamples) && batched.Has(1, Role::kShared) &&
+                         batched.IsShape(2) && SameShape(batched.input(0), batched.value);
   return strides && std::all_of(strides->begin(), strides->end(), forwards) &&
-         batched.OnlyFirstIsSliced();
+         (takes_all || batched.OnlyFirstIsSliced());
 }
 
 bool KeepsExamplesApart(const schema::Shape& /*operation*/, const Batched& /*batched*/) {

@@ -17,7 +17,8 @@ struct Slicing {
 // The first index and the number of elements, as Python would take them.
 std::pair<int64_t, Dim> Resolve(Symbols& symbols, const Slicing& slicing, const Dim& size) {
   const auto& [begin, end, stride] = slicing;
-  if (!end && ((stride == 1 && (!begin || *begin == 0)) || (stride == -1 && !begin))) {
+  const bool is_all = stride == 1 && (!begin || *begin == 0) && (!end || Same(*end, size));
+  if (is_all || (stride == -1 && !begin && !end)) {
     return {stride == 1 ? 0 : size.offset - 1, size};
   }
   // [:-n] and [-n:], of an axis that is known to have n elements to spare.
@@ -256,6 +257,19 @@ class LayoutInference {
       const bool given = sizes && i < sizes->size() && symbols_.IsSize((*sizes)[i]);
       outputs_[i].shape = whole->shape;
       (*outputs_[i].shape)[*axis] = given ? (*sizes)[i] : Dim::Unknown();
+    }
+    if (whole->rank() == 1 && whole->elements) SplitElements(*whole->elements);
+  }
+
+  // tf.signal.frame takes a shape apart in this way.
+  void SplitElements(std::span<const Dim> rest) {
+    Dim total = 0;
+    for (const Type& part : outputs_)
+      total = part.dim(0).is_constant() ? symbols_.Add(total, part.dim(0)) : Dim::Unknown();
+    if (!Same(total, std::ssize(rest))) return;
+    for (Type& part : outputs_) {
+      part.elements.emplace(rest.begin(), rest.begin() + part.dim(0).offset);
+      rest = rest.subspan(part.dim(0).offset);
     }
   }
 
