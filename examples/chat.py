@@ -31,25 +31,26 @@ class Chat:
         heads = sizes.num_key_value_heads, sizes.hidden_dim // sizes.num_query_heads
         cache = tf.Variable(tf.zeros((1, sizes.num_layers, 2, length, *heads)))
 
-        # The open size lets one trace serve every length of prompt, and single tokens too.
-        @tf.function(
-            input_signature=[tf.TensorSpec((1, None), "int32"), tf.TensorSpec((), "int32")]
-        )
         def next_token(tokens: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
             logits, _, updated = model.call_with_cache(tokens, cache.read_value(), position)
             cache.assign(updated)
             return tf.argmax(logits[:, -1], -1)
 
-        self.next_token = zentf.compile(next_token)
+        # The open size lets one trace serve every length of prompt, and single tokens too.
+        signature = [tf.TensorSpec((1, None), "int32"), tf.TensorSpec((), "int32")]
+        self.next_token = zentf.compile(tf.function(next_token, input_signature=signature))
         self.length, self.stop = length, self.tokenizer.token_to_id(END_OF_TURN)
         self.position = 0  # How many tokens the cache holds.
         self.unread: list[int] = []  # Those of the chat that follow them.
-        self.next_token(np.int32([[self.stop]]), np.int32(0))  # Traces, and packs the weights.
+        self.next_token(
+            np.array([[self.stop]], np.int32), np.int32(0)
+        )  # Traces, and packs weights.
 
     def reply(self) -> Iterator[int]:
         """Yield the tokens that follow, up to the end of the turn or of the room."""
         while self.position + len(self.unread) < self.length:
-            token = int(self.next_token(np.int32([self.unread]), np.int32(self.position))[0])
+            tokens = np.array([self.unread], np.int32)
+            token = int(self.next_token(tokens, np.int32(self.position))[0])
             self.position += len(self.unread)
             self.unread = [token]
             if token == self.stop:

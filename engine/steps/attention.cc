@@ -12,7 +12,7 @@ namespace zentf::steps {
 namespace {
 
 Selection PartAt(const Dims& shape, std::span<const int64_t> subscript) {
-  const Selection all = Selection::All(shape);
+  Selection all = Selection::All(shape);
   if (subscript.empty()) return all;
   Require(subscript.size() == shape.size(), "The cache of shape ", shape, " has another rank");
   Selection part;

@@ -158,7 +158,7 @@ Values List(Call& call) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const DType dtype = call.inputs[i]->dtype;
     Need(i == 0 && !makes_list ? dtype == DType::kList : IsPlain(dtype), Code::kControlFlow,
-         "its list is not ours");
+         "it uses a tensor list that stays with TensorFlow");
   }
   const schema::List list = {kKind, call.node.Type("element_dtype"),
                              call.node.Int("num_elements", -1)};

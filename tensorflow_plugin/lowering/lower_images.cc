@@ -75,7 +75,7 @@ Values NonMaxSuppression(Call& call) {
   const float defaults[] = {call.node.Float("iou_threshold", 0.5F),
                             std::numeric_limits<float>::lowest(), 0};
   while (inputs.size() < 6) inputs.push_back(call.builder.Scalar(defaults[inputs.size() - 3]));
-  const Values outputs = OutputsOf(
+  Values outputs = OutputsOf(
       call.builder.Add(schema::Suppress{call.node.Bool("pad_to_max_output_size")}, inputs, 3));
   if (call.node.op == "NonMaxSuppressionV5") return outputs;
   return call.node.op == "NonMaxSuppressionV4" ? Values{outputs[0], outputs[2]}
