@@ -248,8 +248,7 @@ def test_a_reshape_into_windows_does_not_keep_its_rows():
 
 def hugging_face_bert():
     with mock.patch.dict(os.environ):  # transformers sets TF_USE_LEGACY_KERAS.
-        import transformers as hf
-
+        hf = pytest.importorskip("transformers")
         model = hf.TFBertModel(hf.BertConfig(50, 64, 2, 2, 128))
     model.build_in_name_scope()
     return lambda tokens, mask: model(tokens, mask).pooler_output

@@ -246,14 +246,18 @@ def test_the_caches_of_deleted_variables_are_freed_by_the_next_call():
     def resident_megabytes():
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE >> 20
 
-    caches, x = [tf.Variable(tf.ones((2 << 20, WIDTH))) for _ in range(4)], random(1, WIDTH)
+    def new_caches(count):
+        return [tf.Variable(tf.ones((2 << 20, WIDTH))) for _ in range(count)]  # Of 64 MiB each.
+
+    caches, x = new_caches(4), random(1, WIDTH)
     for cache in 3 * caches:
         step(cache, x)
     before = resident_megabytes()
     del caches[:3]
     gc.collect()
     step(cache, x)
-    assert resident_megabytes() < before - 64
+    caches += new_caches(3)  # With oneDNN, TensorFlow keeps freed memory for its next tensors.
+    assert resident_megabytes() < before + 128
 
 
 def test_a_stateful_lstm_is_called_directly():
