@@ -2,9 +2,9 @@
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from tests.differential.images import image_of
+from tests.support.caches import update
 
 WIDTH = 32
 
@@ -67,10 +67,7 @@ def stacked_cache(b, x):
     parts = tf.unstack(cache, layers, axis)
     for i in b.shuffled(range(layers)):
         old = parts[i]
-        if tf.executing_eagerly():
-            parts[i] = tf.concat([old[:, :at], y, old[:, at + 1 :]], 1)
-        else:
-            parts[i] = xla.dynamic_update_slice(old, y, [0, tf.cast(at, tf.int32), 0])
+        parts[i] = update(old, y, at)
         keys, values = (b.choice([parts[i], parts[i], old, parts[0]]) for _ in range(2))
         y = tf.nn.softmax(tf.matmul(y, keys, transpose_b=True)) @ values
     stack = tf.stack(parts[::-1] if b.chance(0.2) else parts, axis)

@@ -10,8 +10,7 @@ import pytest
 from benchmarks.language_models import Sizes, generate, generator, prompts
 from tests.support import run_snippet
 from tests.support.graphs import random, stock
-from tests.support.rewrites import watch
-from zentf import _library
+from tests.support.rewrites import watch, work_in_products
 
 samplers = pytest.importorskip("keras_hub", reason="it needs Python 3.11").samplers
 
@@ -70,9 +69,7 @@ def test_the_room_after_a_prompt_is_not_computed(family):
     def work_before_the_loop(length):
         inputs = prompts(family, TINY.vocabulary, [3, 6], length)
         stop = tuple(map(int, check(model, inputs).outputs[:, 7]))
-        with _library.rehearsal((1, 1, 1)) as forecast:
-            generate(model, inputs, stop)
-        return sum(step["cycles"] for step in forecast["steps"] if "MatMul" in step["op"])
+        return work_in_products(lambda: generate(model, inputs, stop))
 
     assert work_before_the_loop(100) == work_before_the_loop(25)
 

@@ -6,12 +6,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from tests.support import assert_close
+from tests.support.caches import update
 from tests.support.graphs import as_graph, random, stock
-from tests.support.rewrites import ids, in_float64, watch, weight
-from zentf import _library
+from tests.support.rewrites import ids, in_float64, watch, weight, work_in_products
 
 WIDTH, HEADS, POSITIONS = 32, 2, 40
 
@@ -107,10 +106,7 @@ class Encoder:
         return outcome
 
     def work(self, mask=MASK):
-        """The planners' estimate for a call on one core, which counts the rows that it computes."""
-        with _library.rehearsal((1, 1, 1)) as forecast:
-            self.graph(X, mask)
-        return sum(step["cycles"] for step in forecast["steps"] if "MatMul" in step["op"])
+        return work_in_products(lambda: self.graph(X, mask))
 
     def spares_padding(self):
         return self.work() < 0.5 * self.work(ODD_MASKS["full"])
@@ -271,9 +267,7 @@ def test_the_libraries_encoders_spare_their_padding(make):
         with stock():
             expected = model(tf.constant(tokens), tf.constant(mask, tf.int32))
         assert_close(graph(tokens, np.int32(mask)), expected, 2e-5)
-        with _library.rehearsal((1, 1, 1)) as forecast:
-            graph(tokens, np.int32(mask))
-        return sum(step["cycles"] for step in forecast["steps"] if "MatMul" in step["op"])
+        return work_in_products(lambda: graph(tokens, np.int32(mask)))
 
     assert work(MASK) < 0.5 * work(ODD_MASKS["full"])
     work(ODD_MASKS["a row that is all padding"])
@@ -309,11 +303,6 @@ def test_a_decoding_loop_spares_the_prompts_padding_only_if_it_fills_the_cache(s
 
         first = start, states @ w[14], states @ w[15], x[:, :1]
         return tf.while_loop(lambda at, *_: at < start + 6, body, first)[3]
-
-    def update(cache, row, at):
-        if tf.executing_eagerly():
-            return tf.concat([cache[:, :at], row, cache[:, at + 1 :]], 1)
-        return xla.dynamic_update_slice(cache, row, [0, at, 0])
 
     graph = as_graph(lambda *xs: generate(*xs, *weights), X, np.int32(5))
     outcome = watch(lambda: graph(X, np.int32(5)))

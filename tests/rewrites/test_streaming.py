@@ -14,18 +14,13 @@ from tensorflow.compiler.tf2xla.python import xla
 import zentf
 from tests.call.common import observing
 from tests.support import assert_close
+from tests.support.caches import update
 from tests.support.graphs import random
 from tests.support.rewrites import watch
 
 LAYERS, BATCH, ROOM, WIDTH = 2, 3, 300, 8
 TABLE = random(5, WIDTH)
 SPECS = [tf.TensorSpec((BATCH, 1, WIDTH)), tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.int32)]
-
-
-def update(cache, row, at):
-    if tf.executing_eagerly():
-        return tf.concat([cache[:, :at], row, cache[:, at + 1 :]], 1)
-    return xla.dynamic_update_slice(cache, row, [0, at, 0])
 
 
 def attend(x, keys, values, at):

@@ -65,6 +65,13 @@ def watch(call):
     )
 
 
+def work_in_products(call):
+    """The planners' estimate for a call on one core, which counts the rows that it computes."""
+    with _library.rehearsal((1, 1, 1)) as forecast:
+        call()
+    return sum(step["cycles"] for step in forecast["steps"] if "MatMul" in step["op"])
+
+
 def observe(function, *args, shapes="batch"):
     fed = [arg for arg in args if not isinstance(arg, tf.Variable)]
 
