@@ -42,9 +42,8 @@ class Chat:
         self.length, self.stop = length, self.tokenizer.token_to_id(END_OF_TURN)
         self.position = 0  # How many tokens the cache holds.
         self.unread: list[int] = []  # Those of the chat that follow them.
-        self.next_token(
-            np.array([[self.stop]], np.int32), np.int32(0)
-        )  # Traces, and packs weights.
+        # The first call traces the model and packs its weights, so that no reply waits for that.
+        self.next_token(np.array([[self.stop]], np.int32), np.int32(0))
 
     def reply(self) -> Iterator[int]:
         """Yield the tokens that follow, up to the end of the turn or of the room."""

@@ -58,17 +58,22 @@ Shape ShapeInRank(Value value, size_t rank) {
   return shape;
 }
 
+// A component's gain takes such a transpose to be free. A new one would not merge with it if the
+// model gave its permutation in another integer type than the builder does.
+Value ExistingTranspose(Builder& builder, Value value, const Axes& axes) {
+  if (PermutationOf(*value.node)) return {};  // The builder composes the two instead.
+  for (Node* user : value->users) {
+    if (user->scope == builder.scope() && user->inputs[0] == value && PermutationOf(*user) == axes)
+      return user->output();
+  }
+  return {};
+}
+
 Value Transposed(Builder& builder, Value value, const Axes& axes) {
   if (value->rank() == 0) return value;
+  if (const Value existing = ExistingTranspose(builder, value, axes)) return existing;
   const Shape shape = ShapeInRank(value, axes.size());
   const Value fill = FillValueOf(value);
-  // The gain counts on sharing it, though its permutation may have another type than ours.
-  for (Node* user : value->users) {
-    if (!PermutationOf(*value.node) && user->scope == builder.scope() && user->inputs[0] == value &&
-        PermutationOf(*user) == axes) {
-      return user->output();
-    }
-  }
   if (!fill) return builder.Transpose(builder.Reshape(value, shape), axes);
   Shape permuted;
   for (const int32_t axis : axes) permuted.push_back(shape[axis]);

@@ -5,8 +5,7 @@
 
 #include "engine/base/error.h"
 #include "engine/compute/reductions/reduce.h"
-#include "engine/steps/copy.h"
-#include "engine/steps/epilogue.h"
+#include "engine/schema/operands.h"
 
 namespace zentf::steps {
 namespace {
@@ -24,7 +23,7 @@ std::optional<KeptRows> RowsOfPacked(const Tensor& kept, Inputs packed) {
 }  // namespace
 
 PresentRows::PresentRows(const schema::Attention& schema, Inputs operands, Inputs inputs) {
-  if (schema.packs_queries) queries_ = RowsOfPacked(Take(inputs, 1)[0], operands.first(1));
+  if (schema.packs_queries) queries_ = RowsOfPacked(schema::Take(inputs, 1)[0], operands.first(1));
   if (schema.keys == schema::Attention::Keys::kAll) return;
   if (schema.keys == schema::Attention::Keys::kPacked) {
     keys_ = RowsOfPacked(inputs[0], operands.subspan(1));
