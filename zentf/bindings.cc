@@ -53,7 +53,7 @@ void* Checked(void* result) {
 class Model {
  public:
   explicit Model(const std::string& text)
-      : model_(Checked(ZENTF_CALL(zentf_private_compile)(text.c_str())),
+      : model_(Checked(ZENTF_CALL(zentf_private_compile)(text.c_str(), "", "", false)),
                ZENTF_CALL(zentf_private_free_model)) {}
 
   // An input's place is its id, so a weight's `version` must change if another array takes it.

@@ -1,13 +1,19 @@
 #include "engine/api/graph_api.h"
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
+#include <new>
+#include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "engine/api/engine.h"
 #include "engine/base/settings.h"
 #include "engine/microkernels/kernels.h"
+#include "engine/runtime/cpu_budget.h"
 #include "engine/schema/codec.h"
 
 namespace zentf {
@@ -16,6 +22,54 @@ namespace {
 using OutputList = std::vector<steps::Tensor>;
 
 thread_local std::string graph_error;
+
+struct CompiledModel {
+  explicit CompiledModel(compiler::Compiled compiled)
+      : inputs(compiled.module.inputs.size()),
+        steps(std::move(compiled.steps)),
+        model(std::move(compiled.module)) {
+    for (int32_t input = 0; std::cmp_less(input, inputs); ++input) {
+      if (model.RoleOf(input) == executor::Model::Role::kWeight) cached.push_back(input);
+    }
+  }
+
+  size_t inputs;
+  std::vector<compiler::FusedStep> steps;
+  executor::Model model;
+  std::vector<int32_t> cached;
+};
+
+std::vector<executor::Buffer> BuffersOf(const zentf_private_call& call, size_t count) {
+  std::vector<executor::Buffer> buffers;
+  buffers.reserve(count);
+  for (const int64_t* words = call.layouts; buffers.size() < count; words += 2 + 2 * words[1]) {
+    const int64_t *sizes = words + 2, *strides = sizes + words[1];
+    buffers.push_back({static_cast<DType>(words[0]),
+                       {sizes, strides},
+                       call.addresses[buffers.size()],
+                       {strides, strides + words[1]}});
+  }
+  return buffers;
+}
+
+void RunInto(CompiledModel& compiled, const zentf_private_call& call) {
+  const std::span states = compiled.model.states();
+  std::vector buffers = BuffersOf(call, compiled.inputs + compiled.model.outputs() - states.size());
+  for (size_t i = 0; i < compiled.cached.size(); ++i)
+    buffers[compiled.cached[i]].key = {call.keys[2 * i], call.keys[2 * i + 1]};
+  std::vector<std::optional<float>> magnitudes(states.size());
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (call.magnitudes[i] >= 0) magnitudes[i] = call.magnitudes[i];
+    buffers[states[i].input].magnitude = &magnitudes[i];
+  }
+  const IntraOp asked = {static_cast<int>(std::clamp<int64_t>(call.threads, 1, kMaxThreads)), true};
+  compiled.model.Run({.threads = BudgetFor(ProcessLimits(), asked).threads,
+                      .deterministic = call.deterministic != 0,
+                      .host_threads = reinterpret_cast<ParallelFor*>(call.parallel_for)},
+                     std::span(buffers).first(compiled.inputs),
+                     std::span(buffers).subspan(compiled.inputs));
+  for (size_t i = 0; i < states.size(); ++i) call.magnitudes[i] = magnitudes[i].value_or(-1);
+}
 
 void* NullIfItThrows(FunctionRef<void*()> work) {
   try {
@@ -37,15 +91,31 @@ void OnEachThread(int threads, FunctionRef<void(int64_t)> task) {
 
 const char* zentf_private_graph_error() { return zentf::graph_error.c_str(); }
 
-void* zentf_private_compile(const char* text) {
-  return zentf::NullIfItThrows([&] {
-    zentf::compiler::Graph graph;
+void* zentf_private_compile(const char* text, const char* weights, const char* activations,
+                            bool calibrated) {
+  using namespace zentf;
+  return NullIfItThrows([&] {
+    Precision precision = GetSettings().precision;
+    precision.Set(weights, activations);
+    precision.calibrated = calibrated;
+    compiler::Graph graph(compiler::Options::FromEnvironment(precision, true));
     Parse(text, graph);
-    return new zentf::executor::Model(Compile(graph).module);
+    return new CompiledModel(Compile(graph));
   });
 }
 
-void zentf_private_free_model(void* model) { delete static_cast<zentf::executor::Model*>(model); }
+const char* zentf_private_describe_model(const void* model) {
+  using namespace zentf;
+  const auto& compiled = *static_cast<const CompiledModel*>(model);
+  Json::List taken;
+  for (const compiler::FusedStep& step : compiled.steps) taken.push_back(ToJson(step));
+  const Json::List cached(compiled.cached.begin(), compiled.cached.end());
+  thread_local std::string json;
+  json = Json::Object({{"taken", taken}, {"cached", cached}}).Text();
+  return json.c_str();
+}
+
+void zentf_private_free_model(void* model) { delete static_cast<zentf::CompiledModel*>(model); }
 
 void* zentf_private_run_model(void* model, const zentf_private_buffer* inputs, int count,
                               int threads) {
@@ -60,7 +130,8 @@ void* zentf_private_run_model(void* model, const zentf_private_buffer* inputs, i
                          {input.strides, input.strides + input.rank},
                          {input.id, input.version}});
     }
-    return new OutputList(static_cast<executor::Model*>(model)->Run({.threads = threads}, buffers));
+    return new OutputList(
+        static_cast<CompiledModel*>(model)->model.Run({.threads = threads}, buffers));
   });
 }
 
@@ -73,6 +144,24 @@ bool zentf_private_output(const void* outputs, int index, zentf_private_buffer* 
 }
 
 void zentf_private_free_outputs(void* outputs) { delete static_cast<zentf::OutputList*>(outputs); }
+
+int zentf_private_run_into(void* model, const zentf_private_call* call) {
+  using namespace zentf;
+  try {
+    RunInto(*static_cast<CompiledModel*>(model), *call);
+    return 0;
+  } catch (const InvalidArgument& error) {
+    graph_error = error.what();
+    return 1;
+  } catch (const std::bad_alloc&) {
+    return 2;
+  } catch (const std::exception& error) {
+    graph_error = error.what();
+    return 3;
+  }
+}
+
+void zentf_private_forget_weight(uint64_t id) { zentf::executor::ForgetWeight(id); }
 
 const char* zentf_private_schema() { return zentf::schema::Description().c_str(); }
 

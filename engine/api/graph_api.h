@@ -1,4 +1,5 @@
-// The engine in C, for the Python module _zentf. It may change with any release.
+// The engine in C, for the front ends in Python and the module _zentf. It may change with any
+// release.
 #pragma once
 
 #include <cstdint>
@@ -19,11 +20,15 @@ struct zentf_private_buffer {
   uint64_t version;
 };
 
-// Each of the next two gives null if it fails. This then says why, until the thread's next call.
+// Why this thread's last call of those below has failed. One that gives a pointer then gives null.
 ZENTF_PRIVATE_EXPORT const char* zentf_private_graph_error();
 
-// A model, from the text of compiler/parse.h.
-ZENTF_PRIVATE_EXPORT void* zentf_private_compile(const char* text);
+// A model, from the text of compiler/parse.h. An empty name of a precision is the environment's.
+ZENTF_PRIVATE_EXPORT void* zentf_private_compile(const char* text, const char* weights,
+                                                 const char* activations, bool calibrated);
+// JSON, valid until the thread's next call: the steps "taken", as in reports, and the inputs that
+// are "cached". Only those need keys.
+ZENTF_PRIVATE_EXPORT const char* zentf_private_describe_model(const void* model);
 ZENTF_PRIVATE_EXPORT void zentf_private_free_model(void* model);
 
 // Gives the outputs.
@@ -33,6 +38,25 @@ ZENTF_PRIVATE_EXPORT void* zentf_private_run_model(void* model, const zentf_priv
 ZENTF_PRIVATE_EXPORT bool zentf_private_output(const void* outputs, int index,
                                                zentf_private_buffer* output);
 ZENTF_PRIVATE_EXPORT void zentf_private_free_outputs(void* outputs);
+
+// A call whose outputs the host has allocated. Python makes these flat lists far more quickly than
+// it would fill in buffers. The first two have the inputs, and then the outputs.
+struct zentf_private_call {
+  const int64_t* layouts;  // Each one's type, rank, sizes and strides.
+  void* const* addresses;
+  const uint64_t* keys;  // The id and the version of each input that is cached.
+  float* magnitudes;     // For each state; see executor::Buffer. Negative stands for none.
+  void* parallel_for;    // Null, or a zentf::ParallelFor.
+  int64_t threads;       // The process's limits may lower it.
+  int64_t deterministic;
+};
+
+// Gives 0 on success, 1 if the inputs were rejected and the states are as they were, 2 if memory
+// ran out, and 3 for a fault of ours.
+ZENTF_PRIVATE_EXPORT int zentf_private_run_into(void* model, const zentf_private_call* call);
+
+// executor::ForgetWeight
+ZENTF_PRIVATE_EXPORT void zentf_private_forget_weight(uint64_t id);
 
 // schema::Description() and schema::Header().
 ZENTF_PRIVATE_EXPORT const char* zentf_private_schema();

@@ -100,7 +100,10 @@ Value Graph::Add(schema::Operation operation, Values inputs, int outputs) {
        kUnhandledType);
   std::visit(
       [&](auto& each) {
-        if constexpr (requires { each.precision; }) each.precision = options_.precision;
+        if constexpr (requires { each.precision; }) {
+          const bool asks_bfloat16 = std::exchange(each.precision, options_.precision).bfloat16;
+          each.precision.bfloat16 |= asks_bfloat16;
+        }
       },
       operation);
   return Builder::Add(std::move(operation), std::move(inputs), outputs);

@@ -60,8 +60,9 @@ class Graph : public ir::Builder {
   // Of an input that has been added.
   ir::Dim SizeNamed(const std::string& name) const;
 
-  // Takes only operations that are not fused, and gives layers the graph's precision. The other
-  // outputs of the new node are value.node->output(port). Throws Refusal.
+  // Takes only operations that are not fused, and gives layers the graph's precision. A layer
+  // that comes with `bfloat16`, as the model has it in that type, keeps it. The other outputs of
+  // the new node are value.node->output(port). Throws Refusal.
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the rules add anything.
   ir::Value Add(schema::Operation operation, ir::Values inputs, int outputs = 1);
 

@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "engine/base/error.h"
+#include "engine/compose/activations.h"
 
 namespace zentf::compiler {
 namespace {
@@ -122,6 +124,18 @@ void Read(Tokens& tokens, T& value) {
   }
 }
 
+constexpr std::pair<std::string_view, compose::Activation*> kActivations[] = {
+    {"Ceil", compose::Ceil},
+    {"Tan", compose::Tan},
+    {"Sign", compose::Sign},
+    {"Reciprocal", compose::Reciprocal},
+    {"Selu", compose::Selu},
+    {"Softsign", compose::Softsign},
+    {"Mish", compose::Mish},
+    {"Gelu", compose::Gelu},
+    {"GeluByTanh", compose::GeluByTanh},
+    {"LogSoftmax", compose::LogSoftmax}};
+
 class Parser {
  public:
   explicit Parser(Graph& graph) : graph_(graph) {}
@@ -153,8 +167,9 @@ class Parser {
     Require(declares ? names.size() == 1 : !names.empty(), "it names the wrong number of values");
     Value value = declares ? ReadDeclaration(word) : ReadNode(word, static_cast<int>(names.size()));
     for (const std::string_view name : names) {
-      Require(name.starts_with('%') && values_.emplace(name, value).second, "'", name,
-              "' is not a new name that starts with %");
+      Require(name.starts_with('%') && name.find('.') == name.npos &&
+                  values_.emplace(name, value).second,
+              "'", name, "' is not a new name that starts with % and has no dot");
       ++value.port;
     }
   }
@@ -184,11 +199,22 @@ class Parser {
               " has the wrong number of operands or results");
       return graph_.Apply(*opcode, operands);
     }
+    for (const auto& [name, activation] : kActivations) {
+      if (name != word) continue;
+      const Values operands = ReadOperands();
+      Require(operands.size() == 1 && outputs == 1, word, " has one operand and one result");
+      return activation(graph_, operands[0]);
+    }
     const auto* known = std::ranges::find(schema::kOperationNames, word);
     Require(known != std::end(schema::kOperationNames), "there is no operation '", word, "'");
     schema::Operation operation = schema::BlankOperation(known - schema::kOperationNames);
     if (tokens_.Peek() == "{") std::visit([&](auto& each) { Read(tokens_, each); }, operation);
-    return graph_.Add(std::move(operation), ReadOperands(), outputs);
+    Values operands = ReadOperands();
+    // The builder folds the cast of a scalar, which is how the text has constants of every type.
+    const auto* cast = std::get_if<schema::Cast>(&operation);
+    if (cast != nullptr && cast->IsSound() && operands.size() == 1 && outputs == 1)
+      return graph_.Cast(operands[0], cast->dtype);
+    return graph_.Add(std::move(operation), std::move(operands), outputs);
   }
 
   Values ReadOperands() {
@@ -198,35 +224,57 @@ class Parser {
     return operands;
   }
 
+  Value ValueNamed(std::string_view name) const {
+    const auto found = values_.find(name);
+    Require(found != values_.end(), "'", name, "' is not defined");
+    return found->second;
+  }
+
+  // Unknown for a value that is an integer whose element the compiler does not follow.
   Dim SizeIn(std::string_view word) const {
-    const std::optional<int64_t> fixed = NumberIn<int64_t>(word);
-    return fixed ? *fixed : graph_.SizeNamed(std::string(word));
+    if (const std::optional<int64_t> fixed = NumberIn<int64_t>(word)) return *fixed;
+    if (!word.starts_with('%')) return graph_.SizeNamed(std::string(word));
+    const size_t dot = word.find('.');
+    const Value value = ValueNamed(word.substr(0, dot));
+    if (dot == word.npos) {
+      Require(value->dtype == DType::kInt64 && value->rank() == 0, "'", word, "' is no size");
+      return value->elements ? value->elements->front() : Dim::Unknown();
+    }
+    const Dim size = value->dim(NumberIn<int>(word.substr(dot + 1)).value_or(value->rank()));
+    Require(size.known, "there is no axis '", word, "'");
+    return size;
+  }
+
+  Value ListOf(const std::vector<std::string_view>& words) {
+    std::vector<Dim> sizes;
+    for (const std::string_view word : words) sizes.push_back(SizeIn(word));
+    if (std::ranges::all_of(sizes, &Dim::known)) return graph_.Integers(sizes);
+    Values scalars;
+    for (size_t i = 0; i < sizes.size(); ++i)
+      scalars.push_back(sizes[i].known ? graph_.Integer(sizes[i]) : ValueNamed(words[i]));
+    return graph_.Add(schema::Pack{0}, scalars);
   }
 
   // A list, or a list of lists of one length, as the amounts of a Pad are.
   Value RestOfList() {
-    std::vector<Dim> elements;
+    std::vector<std::string_view> words;
     int64_t rows = 0;
-    const auto read_size = [&] { elements.push_back(SizeIn(tokens_.Next())); };
+    const auto read_size = [&] { words.push_back(tokens_.Next()); };
     tokens_.List("]", [&] {
       if (!tokens_.Take("[")) return read_size();
       tokens_.List("]", read_size);
       ++rows;
     });
-    const Value list = graph_.Integers(elements);
+    const Value list = ListOf(words);
     if (rows == 0) return list;
-    Require(std::ssize(elements) % rows == 0, "its lists differ in length");
-    return graph_.Canonical(graph_.Reshape(list, {rows, std::ssize(elements) / rows}));
+    Require(std::ssize(words) % rows == 0, "its lists differ in length");
+    return graph_.Canonical(graph_.Reshape(list, {rows, std::ssize(words) / rows}));
   }
 
   Value ReadOperand() {
     if (tokens_.Take("[")) return RestOfList();
     const std::string_view word = tokens_.Next();
-    if (word.starts_with('%')) {
-      const auto found = values_.find(word);
-      Require(found != values_.end(), "'", word, "' is not defined");
-      return found->second;
-    }
+    if (word.starts_with('%') && word.find('.') == word.npos) return ValueNamed(word);
     const std::optional<float> real =
         NumberIn<int64_t>(word) ? std::nullopt : NumberIn<float>(word);
     return real ? graph_.Scalar(*real) : graph_.Integer(SizeIn(word));

@@ -12,9 +12,11 @@
 //   return %ids
 //
 // Operations and their fields are spelt as schema/print.h prints them, and an opcode such as Add
-// stands for the Elementwise that has only it. An operand may be a float such as 0.5, an integer,
-// or a list of integers and named sizes. What follows a # is the node's name in errors and
-// profiles. Loops and branches have no text.
+// stands for the Elementwise that has only it. The functions of compose/activations.h go by their
+// names too. An operand may be a float such as 0.5, a size, or a list of sizes. A size is an
+// integer, a name from a declaration, an axis of a value such as %rows.0, or a value that is one
+// int64. What follows a # is the node's name in errors and profiles. Loops and branches have no
+// text.
 #pragma once
 
 #include <string_view>

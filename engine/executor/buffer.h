@@ -26,7 +26,7 @@ struct Buffer {
 // is empty. They are copied only if they do not lie so already.
 steps::Tensor InOrder(const Context& context, const Buffer& buffer, std::span<const int32_t> order);
 
-// The reverse, for a tensor that InOrder has copied.
+// The reverse: it copies such a tensor to the buffer.
 void WriteBack(const Context& context, const steps::Tensor& tensor, const Buffer& buffer,
                std::span<const int32_t> order);
 

@@ -25,7 +25,7 @@ constexpr std::chrono::seconds kFalseAlarmMemory{1};
 struct Registry {
   std::recursive_mutex mutex;  // A search may drop the last reference to what it has looked at.
   std::multimap<const void*, const HeldWeight*> by_address;
-  std::multimap<uint64_t, const HeldWeight*> by_id;  // Those whose keys have versions.
+  std::multimap<uint64_t, const HeldWeight*> by_id;  // Those that have keys.
   std::map<const void*, HeldWeight::Clock::time_point> last_found_write;
 };
 
@@ -99,7 +99,7 @@ std::shared_ptr<const HeldWeight> HeldWeight::Of(const Context& context, const T
   const std::scoped_lock lock(registry.mutex);
   if (auto known = Find(tensor, key)) return known;
   registry.by_address.emplace(tensor.data, held.get());
-  if (key.is_versioned()) registry.by_id.emplace(key.id, held.get());
+  if (key.id != 0) registry.by_id.emplace(key.id, held.get());
   return held;
 }
 
@@ -110,6 +110,13 @@ void HeldWeight::NoteVersion(WeightKey key) {
   for (auto [entry, end] = registry.by_id.equal_range(key.id); entry != end; ++entry) {
     if (entry->second->key_ != key) entry->second->changed_ = true;
   }
+}
+
+void HeldWeight::NoteGone(uint64_t id) {
+  Registry& registry = GetRegistry();
+  const std::scoped_lock lock(registry.mutex);
+  for (auto [entry, end] = registry.by_id.equal_range(id); entry != end; ++entry)
+    entry->second->changed_ = true;
 }
 
 void HeldWeight::NoteWrite(const void* data, size_t bytes) {

@@ -52,6 +52,7 @@ class HeldWeight : public std::enable_shared_from_this<HeldWeight> {
 
   // Makes the weights that have the key's id and another version obsolete.
   static void NoteVersion(WeightKey key);
+  static void NoteGone(uint64_t id);  // The same for all its versions.
 
   // Call it after writing to memory that may be a weight's.
   static void NoteWrite(const void* data, size_t bytes);

@@ -1,12 +1,14 @@
 #include "engine/executor/model.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "engine/base/error.h"
 #include "engine/base/log.h"
 #include "engine/executor/shards.h"
 #include "engine/executor/states.h"
 #include "engine/executor/trace.h"
+#include "engine/runtime/job.h"
 #include "engine/schema/print.h"
 #include "engine/steps/copy.h"
 
@@ -53,6 +55,12 @@ Bound TimedBind(const Context& context, const Executable& executable, Binder& bi
 
 }  // namespace
 
+void ForgetWeight(uint64_t id) {
+  HeldWeight::NoteGone(id);
+  Sweeper::SweepAll();
+  ReleaseIdleWeightPages();
+}
+
 Model::Model(schema::Module module, const HostMemory& host)
     : inputs_(std::move(module.inputs)),
       views_(std::move(module.views)),
@@ -83,11 +91,44 @@ Model::Role Model::RoleOf(int32_t input) const {
 }
 
 std::vector<Tensor> Model::Run(const CallOptions& options, std::span<const Buffer> inputs) {
+  std::vector<Tensor> results;
+  AsCaller(options, [&](const Context& context) { results = RunOnBuffers(context, inputs); });
+  return results;
+}
+
+void Model::Run(const CallOptions& options, std::span<const Buffer> inputs,
+                std::span<const Buffer> outputs) {
+  Require(outputs.size() + states_.size() == static_cast<size_t>(this->outputs()),
+          "The model does not give ", outputs.size(), " outputs");
+  AsCaller(options, [&](const Context& context) {
+    const std::vector<Tensor> results = RunOnBuffers(context, inputs);
+    for (size_t i = 0; i < results.size(); ++i) {
+      // No InvalidArgument, which would promise that the states are as they were.
+      if (results[i].dtype != outputs[i].dtype || results[i].shape != outputs[i].shape) {
+        throw std::logic_error(StrCat("Output ", i, " is ", NameOf(results[i].dtype),
+                                      results[i].shape, ", and not ", NameOf(outputs[i].dtype),
+                                      outputs[i].shape));
+      }
+      WriteBack(context, results[i], outputs[i], {});
+    }
+  });
+}
+
+// Waking the host's threads would only delay a call that is too small to share.
+void Model::AsCaller(const CallOptions& options, FunctionRef<void(const Context&)> call) {
+  const bool had_help = last_call_had_help_.load(std::memory_order_relaxed);
+  const uint64_t jobs = JobsOfThisThread();
+  WithHostThreads(had_help ? options.host_threads : nullptr, options.threads, [&] {
+    Caller caller(options.threads, options.deterministic, &footprint_);
+    caller.CancelWhen(options.cancelled);
+    call(caller.context());
+  });
+  if (had_help != (JobsOfThisThread() != jobs)) last_call_had_help_ = !had_help;
+}
+
+std::vector<Tensor> Model::RunOnBuffers(const Context& context, std::span<const Buffer> inputs) {
   Require(inputs.size() == inputs_.size(), "The model takes ", inputs_.size(), " inputs, not ",
           inputs.size());
-  Caller caller(options.threads, options.deterministic, &footprint_);
-  caller.CancelWhen(options.cancelled);
-  const Context& context = caller.context();
   std::vector<Tensor> tensors;
   std::vector<WeightKey> keys;
   tensors.reserve(inputs.size());

@@ -8,6 +8,7 @@
 
 #include "engine/executor/binder.h"
 #include "engine/executor/buffer.h"
+#include "engine/runtime/host_threads.h"
 #include "engine/runtime/turns.h"
 #include "engine/schema/module.h"
 
@@ -17,7 +18,12 @@ struct CallOptions {
   int threads = 1;  // The most that this call and those beside it may keep busy.
   bool deterministic = false;
   const std::atomic<bool>* cancelled = nullptr;  // Loops look at it between iterations.
+  ParallelFor* host_threads = nullptr;  // If set, the call borrows those in place of our workers.
 };
+
+// Frees what all models have derived from the weight whose keys have this id. A host that gives its
+// weights no owners calls it when one has gone.
+void ForgetWeight(uint64_t id);
 
 // A module, ready to run. For each call it chooses the version that suits the inputs, binds that
 // version's weights and runs it. Many threads may call it at once, each with states of its own.
@@ -31,6 +37,9 @@ class Model {
 
   // Gives the outputs, each the caller's own, and updates the states.
   std::vector<Tensor> Run(const CallOptions& options, std::span<const Buffer> inputs);
+  // The same, for a host that must allocate the outputs itself. They may have any strides.
+  void Run(const CallOptions& options, std::span<const Buffer> inputs,
+           std::span<const Buffer> outputs);
 
   // For a host that is a Caller already, and whose inputs are dense and of the right types. Each
   // output is the caller's own, but for the views that the module lists. The states' next values
@@ -56,6 +65,8 @@ class Model {
     std::optional<Binder> binder;
   };
 
+  void AsCaller(const CallOptions& options, FunctionRef<void(const Context&)> call);
+  std::vector<Tensor> RunOnBuffers(const Context& context, std::span<const Buffer> inputs);
   void RunSparingPadding(const Context& context, Version& version, Arguments inputs,
                          Outputs outputs, std::span<const schema::State> written);
   void RunVersion(const Context& context, Version& version, Arguments inputs, Outputs outputs,
@@ -69,6 +80,7 @@ class Model {
   const HostMemory host_;
   UsualDuration duration_;
   std::atomic<int> calls_until_next_proof_ = 0;  // Those compute their padding.
+  std::atomic<bool> last_call_had_help_ = true;  // From other threads.
 };
 
 }  // namespace zentf::executor

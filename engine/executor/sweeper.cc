@@ -28,11 +28,11 @@ Sweeper::~Sweeper() {
   GetSweepers().all.erase(this);
 }
 
-void Sweeper::SweepOthers() const {
+void Sweeper::SweepAllBut(const Sweeper* spared) {
   Garbage garbage;
   const std::scoped_lock lock(GetSweepers().mutex);
   for (const Sweeper* other : GetSweepers().all) {
-    if (other != this) other->sweep_(garbage);
+    if (other != spared) other->sweep_(garbage);
   }
 }
 

@@ -21,9 +21,12 @@ class Sweeper {
   Sweeper(const Sweeper&) = delete;
   Sweeper& operator=(const Sweeper&) = delete;
 
-  void SweepOthers() const;
+  void SweepOthers() const { SweepAllBut(this); }
+  static void SweepAll() { SweepAllBut(nullptr); }
 
  private:
+  static void SweepAllBut(const Sweeper* spared);
+
   const std::function<void(Garbage&)> sweep_;
 };
 

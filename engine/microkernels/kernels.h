@@ -228,7 +228,7 @@ struct Moments {
 };
 
 // Some columns of a row of bytes or of nibbles, the lower first. Each stands for
-// (code - zero) * factor.
+// (code - zero) * factor + offset.
 struct CodeRun {
   const uint8_t* row;
   int64_t begin;
@@ -236,6 +236,7 @@ struct CodeRun {
   bool is_signed;
   float zero;
   float factor;
+  float offset = 0;
 };
 
 struct ReduceKernels {
@@ -245,8 +246,8 @@ struct ReduceKernels {
   float (*magnitude)(const float* values, int64_t count);  // The maximum of the absolute values.
   // out[i] = row i of `matrix` . `vector`
   void (*dots)(const Source& matrix, int64_t rows, const float* vector, int64_t depth, float* out);
-  // Along each row. The target may be the source.
-  void (*softmax)(const Source& from, const Target& to);
+  // Along each row. The target may be the source. For `safe`, see schema::Softmax.
+  void (*softmax)(const Source& from, const Target& to, bool safe);
   void (*normalize)(const float* row, const float* residual, int64_t count, bool centred,
                     float epsilon, float* out);
   // Its two halves. The second gives (value - mean) * scale + shift.

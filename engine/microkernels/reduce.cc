@@ -172,8 +172,17 @@ void Dots(const Source& matrix, int64_t rows, const float* vector, int64_t depth
 // Up to here, sums across lanes and half-empty vectors cost more than transposing.
 constexpr int kNarrowColumns = 2 * kLanes;
 
+// A safe softmax takes its peak to be finite, so a row of minus infinity has powers of 0. A trace
+// in the sum then keeps them from being divided by 0. Any other sum is at least 1, and absorbs it.
+struct Safeguards {
+  float least_peak;
+  float trace;
+};
+constexpr Safeguards kUnguarded = {-kInfinity, 0};
+constexpr Safeguards kGuarded = {-__FLT_MAX__, 0x1p-64F};
+
 // Up to kLanes rows, each in a lane of its own: the classes of a pixel, say.
-void SoftmaxInLanes(const Source& from, const Target& to) {
+void SoftmaxInLanes(const Source& from, const Target& to, Safeguards guards) {
   Vec columns[kNarrowColumns / kLanes][kLanes];
   const auto column = [&](int64_t i) -> Vec& { return columns[i / kLanes][i % kLanes]; };
   ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
@@ -185,9 +194,9 @@ void SoftmaxInLanes(const Source& from, const Target& to) {
     Transpose(block);
     ZENTF_UNROLL for (int c = 0; c < kLanes; ++c) columns[i / kLanes][c] = block[c];
   });
-  Vec peak = column(0);
-  Vec sum{};
-  for (int64_t i = 1; i < to.columns; ++i) peak = Max(peak, column(i));
+  Vec peak = Splat(guards.least_peak);
+  Vec sum = Splat(guards.trace);
+  for (int64_t i = 0; i < to.columns; ++i) peak = Max(peak, column(i));
   for (int64_t i = 0; i < to.columns; ++i) sum += column(i) = ExpBelowOverflow(column(i) - peak);
   const Vec scale = 1 / sum;
   ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
@@ -203,13 +212,15 @@ void SoftmaxInLanes(const Source& from, const Target& to) {
 
 // The three passes each go over several rows, so that one row's sum across lanes overlaps the next
 // row's loads. A NaN that the maximum drops still reaches every output through the sum.
-void Softmax(const Source& from, const Target& to) {
+void Softmax(const Source& from, const Target& to, bool safe) {
   constexpr int64_t kGroup = 4;
+  const Safeguards guards = safe ? kGuarded : kUnguarded;
   int64_t first = 0;
   for (; to.columns > 0 && to.columns <= kNarrowColumns && first < to.rows; first += kLanes) {
     SoftmaxInLanes(
         {from.data + first * from.stride, from.stride},
-        {to.data + first * to.stride, to.stride, Least(kLanes, to.rows - first), to.columns});
+        {to.data + first * to.stride, to.stride, Least(kLanes, to.rows - first), to.columns},
+        guards);
   }
   for (; first < to.rows; first += kGroup) {
     const int64_t rows = to.rows - first < kGroup ? to.rows - first : kGroup;
@@ -218,16 +229,16 @@ void Softmax(const Source& from, const Target& to) {
     Vec peaks[kGroup];
     Vec scales[kGroup];
     for (int64_t r = 0; r < rows; ++r) {
-      peaks[r] = Fold(to.columns, -kInfinity, kMax, Reading(in + r * from.stride));
+      peaks[r] = Fold(to.columns, guards.least_peak, kMax, Reading(in + r * from.stride));
     }
     for (int64_t r = 0; r < rows; ++r) {
       const Vec peak = peaks[r];
-      scales[r] = 1 / Fold(to.columns, 0, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-                    const Vec power =
-                        ExpBelowOverflow(Load(in + r * from.stride + i, lanes) - peak);
-                    Store(out + r * to.stride + i, power, lanes);
-                    return power;
-                  });
+      scales[r] =
+          1 / Fold(to.columns, guards.trace, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+            const Vec power = ExpBelowOverflow(Load(in + r * from.stride + i, lanes) - peak);
+            Store(out + r * to.stride + i, power, lanes);
+            return power;
+          });
     }
     for (int64_t r = 0; r < rows; ++r) {
       float* row = out + r * to.stride;
@@ -348,19 +359,19 @@ ZENTF_INLINE Words LoadCodes(const uint8_t* bytes) {
 template <int kBits>
 void AddCodes(const CodeRun& run, float* out) {
   constexpr uint32_t kMask = (1 << kBits) - 1;
-  const auto [row, begin, end, is_signed, zero, factor] = run;
+  const auto [row, begin, end, is_signed, zero, factor, offset] = run;
   const uint32_t flip = is_signed ? 1 << (kBits - 1) : 0;
   const auto bias = static_cast<float>(flip);
   for (int64_t i = begin; i < end;) {
     const uint8_t* bytes = row + i * kBits / 8;
     if (i * kBits % 8 == 0 && i + kLanes <= end) {
       const Vec levels = ToFloats((LoadCodes<kBits>(bytes) & kMask) ^ flip) - bias - zero;
-      Store(out + i, MulAdd(levels, Splat(factor), Load(out + i)));
+      Store(out + i, MulAdd(levels, Splat(factor), Load(out + i) + offset));
       i += kLanes;
     } else {
       const float level =
           static_cast<float>((*bytes >> i * kBits % 8 & kMask) ^ flip) - bias - zero;
-      out[i] = MulAdd(Splat(level), Splat(factor), Splat(out[i]))[0];
+      out[i] = MulAdd(Splat(level), Splat(factor), Splat(out[i] + offset))[0];
       ++i;
     }
   }

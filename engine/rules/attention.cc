@@ -197,6 +197,7 @@ Value FuseAttention(Builder& builder, Node& node) {
   k.SkipScale(builder);
   builder.SetContext(node.name, node.scope);
   schema::Attention attention;
+  attention.safe = As<schema::Softmax>(*softmax)->safe;
   SkipRepeats(builder, q, k, v, attention);
   for (Arranged* shared : {&k, &v}) {
     if (attention.kv_repeats == 1) shared->SkipBroadcast(q);

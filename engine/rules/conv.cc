@@ -118,7 +118,8 @@ Value UntransposeConv(Builder& builder, Node& node) {
 
 // Conv(Pad(x)) -> Conv(x), and likewise for pooling. Conv1D has a view between the two.
 Value FoldPad(Builder& builder, Node& node) {
-  if (!As<schema::Conv>(node) && !As<schema::Pool>(node)) return {};
+  const auto* pool = As<schema::Pool>(node);
+  if (pool ? pool->skips_pads : !As<schema::Conv>(node)) return {};
   const Value image = node.inputs[0];
   const std::optional<Axes> view = UnitViewAxes(builder, *image.node);
   const Axes axes = view.value_or(IdentityPermutation(4));

@@ -19,6 +19,8 @@ constexpr int kLargestGroup = 16;
 // The shares of more threads than this do not lie on the caller's stack, which may be small.
 constexpr int kSharesOnStack = 16;
 
+thread_local uint64_t jobs_of_this_thread = 0;
+
 class Job;
 
 // One thread's tasks. It takes them from the front and helpers from the back.
@@ -138,7 +140,10 @@ void RunJob(const Seating& seating, std::span<const uint16_t> seats, const Hold*
                            end};
     if (i > 0) StartWorker(seating, seats[i]);
   }
+  ++jobs_of_this_thread;
   job.RunAsCaller();
 }
+
+uint64_t JobsOfThisThread() { return jobs_of_this_thread; }
 
 }  // namespace zentf

@@ -18,4 +18,7 @@ namespace zentf {
 void RunJob(const Seating& seating, std::span<const uint16_t> seats, const Hold* hold,
             uint32_t tasks, FunctionRef<void(int64_t)> task);
 
+// How often this thread has called that.
+uint64_t JobsOfThisThread();
+
 }  // namespace zentf

@@ -51,6 +51,7 @@ class alignas(kCacheLine) Worker {
   void Post(Offer& offer) {
     Offer* none = nullptr;
     offer.posted = mailbox_.compare_exchange_strong(none, &offer);
+    if (ExpectsStandIn()) return;
     uint32_t was = state_.load();
     if (was == kAsleep && state_.compare_exchange_strong(was, kWaking))
       Wake(offer.seating->seats() <= kFewCpus);
@@ -61,6 +62,23 @@ class alignas(kCacheLine) Worker {
   bool Withdraw(Offer& offer) {
     Offer* posted = &offer;
     return Has(offer) && mailbox_.compare_exchange_strong(posted, nullptr);
+  }
+
+  bool ExpectsStandIn() const { return expects_stand_in_.load(std::memory_order_relaxed); }
+  void ExpectStandIn(bool expected) { expects_stand_in_ = expected; }
+
+  void StandIn(const std::atomic<bool>& dismissed) {
+    [[maybe_unused]] const FlushDenormals flush;
+    for (int round = 0; !dismissed.load(std::memory_order_relaxed); ++round) {
+      Offer* offer = mailbox_.load(std::memory_order_relaxed);
+      if (offer != nullptr && mailbox_.compare_exchange_strong(offer, nullptr)) {
+        Fulfil(*offer);
+        round = 0;
+      }
+      Spin(round);
+      if (round % 16 == 15 && CallerCount() > 1) break;
+    }
+    expects_stand_in_ = false;
   }
 
   void ForgetThread() {
@@ -114,9 +132,13 @@ class alignas(kCacheLine) Worker {
       Offer* offer = AwaitOffer(employer);
       if (!mailbox_.compare_exchange_strong(offer, nullptr)) continue;
       employer = {offer->hold, offer->seat, offer->seating->seats()};
-      offer->work(*offer);
-      offer->finished.store(true, std::memory_order_release);
+      Fulfil(*offer);
     }
+  }
+
+  static void Fulfil(Offer& offer) {
+    offer.work(offer);
+    offer.finished.store(true, std::memory_order_release);
   }
 
   Offer* AwaitOffer(const Employer& employer) {
@@ -141,6 +163,7 @@ class alignas(kCacheLine) Worker {
 
   std::atomic<Offer*> mailbox_ = nullptr;
   std::atomic<uint32_t> state_ = kAwake;
+  std::atomic<bool> expects_stand_in_ = false;
   int avoided_cpu_ = kNoCpu;  // The waker's to write while the state is kWaking.
   pid_t thread_id_ = 0;       // Set before it first sleeps.
 };
@@ -159,7 +182,7 @@ void ForgetWorkers() {
 }  // namespace
 
 void StartWorker(const Seating& seating, int seat) {
-  if (started[seat].load(std::memory_order_relaxed)) return;
+  if (started[seat].load(std::memory_order_relaxed) || workers[seat].ExpectsStandIn()) return;
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, ForgetWorkers);
   if (!started[seat].exchange(true)) workers[seat].Start(seating, seat);
 }
@@ -172,5 +195,9 @@ void WithdrawOrAwait(Offer& offer) {
   if (!offer.posted || workers[offer.seat].Withdraw(offer)) return;
   for (int round = 0; !offer.finished.load(std::memory_order_acquire); ++round) Spin(round);
 }
+
+void ExpectStandIn(int seat, bool expected) { workers[seat].ExpectStandIn(expected); }
+
+void StandIn(int seat, const std::atomic<bool>& dismissed) { workers[seat].StandIn(dismissed); }
 
 }  // namespace zentf

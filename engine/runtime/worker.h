@@ -30,4 +30,11 @@ bool IsAccepted(const Offer& offer);
 // Must follow Post, on the same thread.
 void WithdrawOrAwait(Offer& offer);
 
+// While a stand-in is expected, offers neither start nor wake the seat's own worker.
+void ExpectStandIn(int seat, bool expected);
+
+// This thread takes the offers to an expecting seat, until it is `dismissed` or there are several
+// callers. The seat then expects it no longer.
+void StandIn(int seat, const std::atomic<bool>& dismissed);
+
 }  // namespace zentf

@@ -31,8 +31,9 @@ struct Attention {
   // the number of the first positions that they have. Then come a bound on the keys, and a peak.
   ZENTF_ENUM(Keys, kAll, kPacked, kFirst)
   Keys keys = Keys::kAll;
+  bool safe = false;  // As in Softmax.
   ZENTF_FIELDS(q_axes, k_axes, v_axes, output_axes, past, kv_repeats, scores, weights, k_subscript,
-               v_subscript, packs_queries, keys)
+               v_subscript, packs_queries, keys, safe)
 
   static constexpr int64_t kWholeAxis = -1;
 

@@ -33,13 +33,20 @@ struct Lookup {
       kWeightedSegments,  // The same, then weights with n elements.
       // Inputs: table, ids [n], the bag of each in any order, the number of bags, and any weights.
       // Of bags [n, r] only the first column counts, and of the number only the first element.
-      kSparse)
+      kSparse,
+      // Inputs: table, ids [n], splits, and any weights. Bag i has the ids from splits[i] to
+      // splits[i + 1], and the splits go from 0 to n. Of `sparse`, only `weighted` counts.
+      kSplits)
   // With weights, the divisor is their sum or the root of their squares, and 0 gives zeros.
   ZENTF_ENUM(Pooling, kSum, kMean, kSqrtN)
   // A table of int8 or uint8 codes stands for (codes - zeros) * scales, or over the scales. Three
   // inputs follow it: float scales [rows, G]; zeros of that shape, or one for all; and the group of
   // each of the D columns. Nibbles are two columns to a byte, the lower first.
-  ZENTF_ENUM(Coding, kFloats, kBytes, kSignedNibbles, kUnsignedNibbles)
+  //
+  // A row-wise table, as FBGEMM makes it, is one input of uint8. Each row stands for codes * scale
+  // + offset, and ends in those two: as float32 after bytes, and as float16 after nibbles.
+  ZENTF_ENUM(Coding, kFloats, kBytes, kSignedNibbles, kUnsignedNibbles, kRowwiseBytes,
+             kRowwiseNibbles)
   Kind kind = Kind::kRows;
   Pooling pooling = Pooling::kSum;
   int64_t wrap = 0;  // Added to negative ids, as Keras does.
@@ -49,9 +56,21 @@ struct Lookup {
   ZENTF_FIELDS(kind, pooling, wrap, coding, divides, sparse)
 
   bool weighted() const {
-    return kind == Kind::kSparse ? sparse.weighted : kind == Kind::kWeightedSegments;
+    return kind == Kind::kSparse || kind == Kind::kSplits ? sparse.weighted
+                                                          : kind == Kind::kWeightedSegments;
   }
-  int64_t table_inputs() const { return coding == Coding::kFloats || kind == Kind::kGiven ? 1 : 4; }
+  bool is_rowwise() const {
+    return kind != Kind::kGiven &&
+           (coding == Coding::kRowwiseBytes || coding == Coding::kRowwiseNibbles);
+  }
+  int64_t table_inputs() const {
+    return coding == Coding::kFloats || kind == Kind::kGiven || is_rowwise() ? 1 : 4;
+  }
+  // The scale and the offset of a row-wise table take the room of so many codes.
+  static constexpr int64_t kRowwiseTail = 8;
+  int64_t codes_in_byte() const {
+    return coding == Coding::kBytes || coding == Coding::kRowwiseBytes ? 1 : 2;
+  }
   int64_t inputs() const {
     switch (kind) {
       case Kind::kGiven:
@@ -65,6 +84,8 @@ struct Lookup {
         return table_inputs() + 3;
       case Kind::kSparse:
         return table_inputs() + (sparse.weighted ? 4 : 3);
+      case Kind::kSplits:
+        return table_inputs() + (sparse.weighted ? 3 : 2);
     }
     __builtin_unreachable();
   }

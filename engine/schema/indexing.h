@@ -29,8 +29,12 @@ struct DynamicSlice {
 // TensorScatterUpdate or TensorScatterAdd(target, indices, updates), in place as Update is.
 struct Scatter {
   bool adds = false;  // For float32 and integers.
-  ZENTF_FIELDS(adds)
+  // The indices name places from this axis on. The updates start with the axes before it, and each
+  // index of those is updated alike, as the heads of a key/value cache are.
+  int32_t axis = 0;
+  ZENTF_FIELDS(adds, axis)
 
+  bool IsSound() const { return axis >= 0; }
   Traits traits() const {
     return {3, 1, Work::kGlue, Reuse::kInCall, Fails::kOnValues, kPacksNothing};
   }

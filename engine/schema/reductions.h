@@ -8,7 +8,8 @@ namespace zentf::schema {
 
 // Over the last axis.
 struct Softmax {
-  ZENTF_FIELDS()
+  bool safe = false;  // A row of nothing but minus infinity gives zeros, and not NaN.
+  ZENTF_FIELDS(safe)
 
   Traits traits() const {
     return {1, 1, Work::kLayer, Reuse::kAcrossCalls, Fails::kOnShapes, kPacksNothing};

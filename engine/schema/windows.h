@@ -106,11 +106,16 @@ struct Pool {
   std::array<int64_t, 2> size = {1, 1};
   Window window;
   Formula epilogue;
-  int32_t parts = 1;  // As in Conv.
-  ZENTF_FIELDS(average, size, window, epilogue, parts)
+  int32_t parts = 1;        // As in Conv.
+  bool skips_pads = false;  // Nor do `window.pads`, each of which is then less than the size.
+  ZENTF_FIELDS(average, size, window, epilogue, parts, skips_pads)
 
   bool KeepsCodes() const { return !average && parts == 1 && epilogue.empty(); }
-  bool IsSound() const { return parts >= 1 && size[0] >= 1 && size[1] >= 1; }
+  bool IsSound() const {
+    const auto [top, bottom, left, right] = window.pads;
+    return parts >= 1 && size[0] >= 1 && size[1] >= 1 &&
+           (!skips_pads || (std::max(top, bottom) < size[0] && std::max(left, right) < size[1]));
+  }
   Traits traits() const {
     return {parts + EpilogueInputs(epilogue),
             1,

@@ -185,7 +185,8 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
                    .scores = &before,
                    .weights = &after,
                    .reach = &reach,
-                   .attending = present.attending()});
+                   .attending = present.attending(),
+                   .safe = schema.safe});
 }
 
 }  // namespace

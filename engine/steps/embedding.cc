@@ -51,7 +51,7 @@ std::vector<int64_t> SegmentStarts(const Tensor& segments, int64_t count) {
 compute::CodedTable CodedTableOf(const schema::Lookup& lookup, const Tensor& codes, Inputs rest) {
   using enum schema::Lookup::Coding;
   const Tensor &scales = rest[0], &zeros = rest[1], &groups = rest[2];
-  const int bits = lookup.coding == kBytes ? 8 : 4;
+  const int64_t bits = 8 / lookup.codes_in_byte();
   Require(IsByte(codes.dtype) && scales.dtype == DType::kFloat && IsIntegral(groups.dtype) &&
               (zeros.dtype == DType::kFloat || IsByte(zeros.dtype)) && scales.rank() == 2 &&
               scales.shape[0] == codes.shape[0] &&
@@ -82,6 +82,24 @@ compute::CodedTable CodedTableOf(const schema::Lookup& lookup, const Tensor& cod
   return table;
 }
 
+compute::CodedTable RowwiseTableOf(const schema::Lookup& lookup, const Tensor& rows) {
+  const int64_t width = rows.shape[1] * lookup.codes_in_byte() - schema::Lookup::kRowwiseTail;
+  Require(rows.dtype == DType::kUInt8 && width >= 0, "The table of shape ", rows.shape,
+          " does not have rows of bytes that end in a scale and an offset");
+  return {.codes = rows.as<uint8_t>(),
+          .row_bytes = rows.shape[1],
+          .nibbles = lookup.codes_in_byte() == 2,
+          .runs = {{{0, width}, 0}}};
+}
+
+std::vector<int64_t> CheckedSplits(const Tensor& splits, const Tensor& ids) {
+  const Dims all = IntegersOf(splits);
+  Require(ids.rank() == 1 && splits.rank() == 1 && !all.empty() && all[0] == 0 &&
+              all.back() == ids.size() && std::ranges::is_sorted(all),
+          "The splits of the ids ", ids.shape, " must rise from 0 to their number");
+  return {all.begin(), all.end()};
+}
+
 // One part's bags, and the shape of its output without the last axis.
 struct Part {
   Part(const schema::Lookup& lookup, Inputs& inputs, bool is_alone) {
@@ -97,6 +115,11 @@ struct Part {
     if (lookup.table_inputs() > 1) {
       bags.width = inputs[2].size();
       bags.coded = &coded.emplace(CodedTableOf(lookup, table, Take(inputs, 3)));
+    } else if (lookup.is_rowwise()) {
+      bags.coded = &coded.emplace(RowwiseTableOf(lookup, table));
+      bags.width = coded->runs[0].columns.size();
+    } else {
+      Require(table.dtype == DType::kFloat, "Cannot pool rows of ", NameOf(table.dtype));
     }
     const Tensor& ids = Take(inputs, 1)[0];
     bags.ids = IndicesOf(ids);
@@ -120,6 +143,12 @@ struct Part {
               weights.shape, " do not fit the ids ", ids.shape);
       bags.weights = weights.as<float>();
     }
+    if (lookup.kind == Kind::kSplits) {
+      starts = CheckedSplits(segments, ids);
+      shape = {std::ssize(starts) - 1};
+      UseStarts(lookup, ids);
+      return;
+    }
     if (count.empty()) {
       Require(ids.rank() == 1 && segments.shape == ids.shape, "The ids ", ids.shape,
               " and the segment ids ", segments.shape, " must be vectors of the same size");
@@ -136,6 +165,10 @@ struct Part {
     } else {
       Sort(lookup.sparse);
     }
+    UseStarts(lookup, ids);
+  }
+
+  void UseStarts(const schema::Lookup& lookup, const Tensor& ids) {
     bags.starts = starts.data();
     bags.bag_size = ids.size() / std::ssize(starts);
     if (lookup.weighted() ? bags.pooling != Bags::Pooling::kSum

@@ -125,6 +125,25 @@ Dims SlicesToUpdate(const Tensor& target, const Tensor& indices, const Tensor& u
   return SlicesNamedBy(indices, target.shape);
 }
 
+// The same for the axes from `axis` on, at each index of those before it.
+Dims SlicesToUpdate(const Tensor& target, const Tensor& indices, const Tensor& updates, int axis) {
+  if (axis == 0) return SlicesToUpdate(target, indices, updates);
+  Require(axis < target.rank() && axis <= updates.rank() &&
+              std::equal(target.shape.begin(), target.shape.begin() + axis, updates.shape.begin()),
+          "The updates ", updates.shape, " do not start as their target ", target.shape, " does");
+  const auto inner = [&](const Tensor& whole) {
+    return Tensor(whole.dtype, {whole.shape.begin() + axis, whole.shape.end()}, nullptr);
+  };
+  const Tensor part = inner(target);
+  const Dims first = SlicesToUpdate(part, indices, inner(updates));
+  const int64_t step = ProductBefore(part.shape, indices.shape.back());
+  Dims slices;
+  for (int64_t outer = 0; outer < ProductBefore(target.shape, axis); ++outer) {
+    for (const int64_t slice : first) slices.push_back(outer * step + slice);
+  }
+  return slices;
+}
+
 template <typename T>
 void AddTo(void* target, const void* update, int64_t count) {
   T* sums = static_cast<T*>(target);
@@ -158,7 +177,7 @@ Operator Make(const schema::Where& /*where*/) { return Where; }
 Operator Make(const schema::Scatter& scatter) {
   return [scatter](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& updates = inputs[2];
-    const Dims slices = SlicesToUpdate(inputs[0], inputs[1], updates);
+    const Dims slices = SlicesToUpdate(inputs[0], inputs[1], updates, scatter.axis);
     const DType dtype = updates.dtype;
     Require(!scatter.adds || dtype == DType::kFloat || IsIntegral(dtype), "Cannot add ",
             NameOf(dtype));

@@ -19,14 +19,14 @@ size_t FirstAxis(int32_t axis, int32_t axes, const Dims& shape) {
 
 }  // namespace
 
-Operator Make(const schema::Softmax& /*softmax*/) {
-  return [](const Context& context, Inputs inputs, Outputs outputs) {
+Operator Make(const schema::Softmax& softmax) {
+  return [softmax](const Context& context, Inputs inputs, Outputs outputs) {
     const Tensor& logits = inputs[0];
     Require(logits.rank() >= 1, "logits must have >= 1 dimension, got ", logits.shape);
     outputs[0] = ReuseOrAllocate(context, logits.shape, inputs);
     if (logits.size() == 0) return;
     const int64_t columns = logits.shape.back();
-    compute::Softmax(context, logits.as<float>(), logits.size() / columns, columns,
+    compute::Softmax(context, logits.as<float>(), logits.size() / columns, columns, softmax.safe,
                      outputs[0].as<float>());
   };
 }

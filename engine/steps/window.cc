@@ -300,7 +300,7 @@ Operator Make(const schema::Pool& pool) {
     const auto operands = OperandsOf(pool, inputs);
     const Dims shape = JoinedShape(operands.image, operands.more_parts);
     const Geometry g = GeometryOf(pool.window, shape, pool.size[0], pool.size[1]);
-    const auto& zeros = pool.window.pads;
+    const auto zeros = pool.skips_pads ? schema::Window().pads : pool.window.pads;
     const compute::Pooling pooling = {
         g, pool.average, {-zeros[0], g.y.input + zeros[1]}, {-zeros[2], g.x.input + zeros[3]}};
     if (operands.image.dtype == DType::kCodes && pool.KeepsCodes()) {

@@ -73,7 +73,7 @@ class Head {
 
   // The tile starts at the key `first`.
   void Weigh(int64_t row, const Target& scores, int64_t first) const {
-    ActiveKernels().reduce.softmax({scores.data, scores.stride}, scores);
+    ActiveKernels().reduce.softmax({scores.data, scores.stride}, scores, attention_.safe);
     Apply(*attention_.weights, row, scores, first);
   }
 

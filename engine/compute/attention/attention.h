@@ -31,6 +31,7 @@ struct Attention {
   const Reach* reach = nullptr;
   // Empty if all attend. Otherwise those of each example, which is the first axis of the heads.
   std::span<const Range> attending = {};
+  bool safe = false;  // See schema::Softmax.
 };
 
 // Holds the scores of one block of queries at a time, so memory is linear in the length.

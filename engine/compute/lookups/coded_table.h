@@ -8,7 +8,8 @@
 
 namespace zentf::compute {
 
-// Each value is (code - zero) * scale, or over the scale.
+// Each value is (code - zero) * scale, or over the scale. Without `scales` it is code * scale +
+// offset, and each row ends in those two; see schema::Lookup.
 struct CodedTable {
   struct Run {
     Range columns;
@@ -18,13 +19,13 @@ struct CodedTable {
   const uint8_t* codes;
   int64_t row_bytes;
   bool nibbles;
-  bool is_signed;
-  const float* scales;  // [rows, groups]
-  int64_t groups;
-  bool divides;
-  const void* zeros;  // Likewise, or one for all.
-  DType zeros_dtype;
-  bool one_zero;
+  bool is_signed = false;
+  const float* scales = nullptr;  // [rows, groups]
+  int64_t groups = 0;
+  bool divides = false;
+  const void* zeros = nullptr;  // Likewise, or one for all.
+  DType zeros_dtype = DType::kFloat;
+  bool one_zero = true;
   SmallVector<Run> runs;
 
   void Prefetch(int64_t row) const;

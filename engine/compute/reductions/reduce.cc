@@ -92,7 +92,7 @@ void SoftmaxInChunks(const Context& context, const float* input, int64_t rows, i
   ForEachChunk(context, rows, columns, chunks, [&](int64_t index, int64_t at, int64_t count) {
     peaks[index] = kernels.maximum(input + at, count);
     if (peaks[index] == -INFINITY) return static_cast<void>(std::fill_n(output + at, count, 0.0F));
-    kernels.softmax({input + at, count}, {output + at, count, 1, count});
+    kernels.softmax({input + at, count}, {output + at, count, 1, count}, false);
     // The peak's own power is 1, so the largest output is 1 over the sum of the powers.
     shares[index] = 1 / kernels.maximum(output + at, count);
   });
@@ -202,14 +202,14 @@ float LongestColumn(const Context& context, const float* matrix, int64_t rows, i
   }));
 }
 
-void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
+void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns, bool safe,
              float* output) {
-  if (RowsAreTooFew(context, rows, columns))
+  if (!safe && RowsAreTooFew(context, rows, columns))
     return SoftmaxInChunks(context, input, rows, columns, output);
   context.ParallelRanges(rows, 50 + static_cast<double>(columns), [&](Range range) {
-    ActiveKernels().reduce.softmax(
-        {input + range.begin * columns, columns},
-        {output + range.begin * columns, columns, range.size(), columns});
+    ActiveKernels().reduce.softmax({input + range.begin * columns, columns},
+                                   {output + range.begin * columns, columns, range.size(), columns},
+                                   safe);
   });
 }
 

@@ -25,7 +25,7 @@ float LongestRow(const Context& context, const float* matrix, int64_t rows, int6
 float LongestColumn(const Context& context, const float* matrix, int64_t rows, int64_t columns);
 
 // `output` may be `input`.
-void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns,
+void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns, bool safe,
              float* output);
 
 struct Normalization {

@@ -4,7 +4,7 @@ namespace zentf::ir {
 namespace {
 
 // Of a part's output, without the last axis.
-MaybeShape RowsOf(const schema::Lookup& part, std::span<const Value> inputs) {
+MaybeShape RowsOf(Symbols& symbols, const schema::Lookup& part, std::span<const Value> inputs) {
   const auto without_last = [](Value value) {
     return value->rank() < 1 ? MaybeShape() : Shape(value->shape->begin(), value->shape->end() - 1);
   };
@@ -20,6 +20,8 @@ MaybeShape RowsOf(const schema::Lookup& part, std::span<const Value> inputs) {
       if (const auto& count = inputs[part.table_inputs() + 2]->elements; count && !count->empty())
         return Shape{count->front()};
       break;
+    case kSplits:
+      return Shape{symbols.Subtract(inputs[part.table_inputs() + 1]->dim(0), 1)};
     case kSegments:
     case kWeightedSegments:
       break;
@@ -30,13 +32,17 @@ MaybeShape RowsOf(const schema::Lookup& part, std::span<const Value> inputs) {
 }  // namespace
 
 Types Infer(const schema::Embedding& embedding, const Site& site) {
-  MaybeShape shape = RowsOf(embedding.parts[0], site.in);
+  MaybeShape shape = RowsOf(site.symbols, embedding.parts[0], site.in);
   if (!shape) return {Type()};
   Dim width = 0;
   size_t next = 0;
   for (const schema::Lookup& part : embedding.parts) {
-    const Value columns = site.in[next + part.table_inputs() - 1];
-    width = site.symbols.Add(embedding.stack ? 0 : width, columns->dim(-1));
+    Dim columns = site.in[next + part.table_inputs() - 1]->dim(-1);
+    if (part.is_rowwise()) {
+      columns = site.symbols.Subtract(site.symbols.Multiply(columns, part.codes_in_byte()),
+                                      schema::Lookup::kRowwiseTail);
+    }
+    width = site.symbols.Add(embedding.stack ? 0 : width, columns);
     next += part.inputs();
   }
   if (embedding.stack) shape->emplace_back(std::ssize(embedding.parts));
