@@ -1,0 +1,1 @@
+"""The backend for torch.compile. docs/architecture.md describes its parts."""
