@@ -30,7 +30,7 @@ std::string Obstacle() {
   if (const std::string_view missing = tf::FindFunctions(); !missing.empty()) {
     return StrCat("this TensorFlow lacks ", missing, "; the plugin needs release 2.16 or later");
   }
-  if (GetCpu().isa == Isa::kPortable && !GetSettings().isa_cap) {
+  if (!KernelsAreWanted()) {
     return "this CPU lacks AVX2 or FMA, so TensorFlow's own kernels are faster; "
            "ZENTF_ISA=portable uses ours regardless";
   }

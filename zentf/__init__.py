@@ -1,16 +1,18 @@
 """A TensorFlow plugin that runs ordinary models faster on AMD CPUs.
 
 TensorFlow finds the plugin by itself. This package makes calls cheaper too, exports models that run
-without TensorFlow, and reports on the plugin. Importing it imports no TensorFlow and patches
-nothing.
+without TensorFlow, is a backend for torch.compile, and reports on the plugin. Importing it imports
+no framework and patches nothing.
 """
 
 import functools
+import importlib.util
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from zentf import _library
+from zentf import _library, _precision
 
 if TYPE_CHECKING:
     from zentf._calibration.calibration import Calls
@@ -33,10 +35,6 @@ __all__ = [
 __version__: str
 __config__: str
 
-_PRECISIONS = {
-    "weights": ("float32", "bf16", "float16", "int8", "int4"),
-    "activations": ("float32", "bf16", "int8", "int16"),
-}
 _AS_DECORATOR = object()
 
 
@@ -53,13 +51,21 @@ def compile(
     functions or signatures, or the path of a saved model. NumPy in gives NumPy out, and tensors
     give tensors. Updates of the weights are followed; Python state is frozen, as by tf.function.
 
+    A torch.nn.Module, or one of its methods, is given to `torch.compile(model, backend="zentf")`. So
+    is any function, if PyTorch is imported and TensorFlow is not installed.
+
     `weights` is "float32", "bf16", "float16", "int8" or "int4", and `activations` is "float32",
     "bf16", "int16" or "int8". The defaults come from ZENTF_WEIGHTS and ZENTF_ACTIVATIONS.
 
     `calibration` is a list of example calls, each an input or a tuple of arguments. With "int8" it
     fixes the ranges of a convolutional network's tensors, so that bytes pass between its layers.
     """
-    precision = _precision(weights=weights, activations=activations)
+    precision = _precision.checked(weights=weights, activations=activations)
+    if _is_for_pytorch(model):
+        from zentf._torch.backend import compiler
+
+        decorator = compiler(precision, calibration)
+        return decorator if model is _AS_DECORATOR else decorator(model)
     from zentf._call.compiled import Compiled
 
     examples = _calls(calibration)
@@ -85,7 +91,7 @@ def export(
     Sizes stay open wherever the model allows. Raises ValueError if the model has an op that we
     lack.
     """
-    precision = _precision(weights=weights, activations=activations)
+    precision = _precision.checked(weights=weights, activations=activations)
     from zentf._exported.export import export
 
     export(model, path, examples, precision, calibration=_calls(calibration))
@@ -107,12 +113,11 @@ def _calls(calibration: Iterable[Any] | None) -> "Calls | None":
     return None if calibration is None else as_calls(calibration)
 
 
-def _precision(**asked: str | None) -> dict[str, str]:
-    precision = {name: value for name, value in asked.items() if value is not None}
-    for name, value in precision.items():
-        if value not in _PRECISIONS[name]:
-            raise ValueError(f"{name}={value!r} is unknown; valid: {', '.join(_PRECISIONS[name])}")
-    return precision
+def _is_for_pytorch(model: Any) -> bool:
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    is_module = isinstance(getattr(model, "__self__", model), torch.nn.Module)
+    return is_module or not ("tensorflow" in sys.modules or importlib.util.find_spec("tensorflow"))
 
 
 def explain(function: Callable[..., Any], /, *inputs: Any, **options: Any) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """The report of `zentf explain`, for a function in this process."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+import zentf
 from zentf import _fallbacks, _library
 from zentf._cli import display, explain, profiling
-from zentf._exported.loaded import Loaded
+
+if TYPE_CHECKING:
+    from zentf._torch.profiling import Observer
 
 _ROWS = 20
 _SECONDS = 1  # A slow function is timed in fewer calls.
@@ -33,29 +35,57 @@ class Report(dict[str, Any]):
 def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     if not callable(function):
         raise TypeError(f"zentf.explain takes a callable, not {type(function).__name__}")
-    tf = sys.modules.get("tensorflow")  # An exported model runs without it.
+    tf = sys.modules.get("tensorflow")  # An exported model runs without it, and so does PyTorch.
     if tf and not tf.executing_eagerly():
         raise RuntimeError("zentf.explain runs its function, so it cannot be part of a graph")
-    if tf and not isinstance(function, Loaded) and not _library.active():
-        raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
+    torch = sys.modules.get("torch")
+    is_module = torch is not None and isinstance(function, torch.nn.Module)
+    name = getattr(function, "__qualname__", None) or getattr(function, "name", None)
+    name = type(getattr(function, "_orig_mod", function)).__name__ if is_module else name
+    leaves = enumerate(_leaves((args, kwargs)))
+    shapes = {str(i): list(x.shape) for i, x in leaves if _is_array(x)}
 
     def run() -> None:
         function(*args, **kwargs)
 
-    with _library.recording() as record:
-        run()
-    with _fallbacks.collecting() as fallbacks:  # Not the first call's, which may build the model.
-        start = time.perf_counter()
-        run()
-    calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
-    profile = profiling.profile(run, calls)
-    graphs = _those_that_ran([*_library.recent_graphs(), *record["graphs"]], profile["times"])
-    leaves = enumerate(_leaves((args, kwargs)))
-    is_array = (np.ndarray, *([tf.Tensor] if tf else []))
-    shapes = {str(i): list(x.shape) for i, x in leaves if isinstance(x, is_array)}
-    name = getattr(function, "__qualname__", None) or getattr(function, "name", repr(function))
-    report = explain.compose(name, shapes, graphs, profile, profiling.rehearse(run, None))
+    observer = _pytorch_observer() if torch else None
+    with observer.watching() if observer else contextlib.nullcontext():
+        with _library.recording() as record, _fallbacks.collecting() as notes:
+            run()
+        is_compiled = observer and (observer.programs or any(x == "torch.compile" for x, _ in notes))
+        if is_module and not is_compiled:
+            function = zentf.compile(function)
+            run()
+        in_pytorch = is_module or is_compiled or (torch and not tf and not _is_exported(function))
+        if tf and not in_pytorch and not _is_exported(function) and not _library.active():
+            raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
+        with _fallbacks.collecting() as fallbacks:  # Not the first call's, which may build the model.
+            start = time.perf_counter()
+            run()
+        calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
+        if observer and in_pytorch:
+            profile, graphs = profiling.profile(run, calls, observer.trace), observer.graphs()
+        else:
+            profile = profiling.profile(run, calls)
+            graphs = _those_that_ran([*_library.recent_graphs(), *record["graphs"]], profile["times"])
+    forecast = profiling.rehearse(run, None)
+    report = explain.compose(name or repr(function), shapes, graphs, profile, forecast)
     return Report(report, fallbacks=[{"call": call, "reason": why} for call, why in fallbacks])
+
+
+def _pytorch_observer() -> "Observer":
+    from zentf._torch.profiling import Observer
+
+    return Observer()
+
+
+def _is_array(value: Any) -> bool:
+    kinds = {"numpy": "ndarray", "tensorflow": "Tensor", "torch": "Tensor"}
+    return any(isinstance(value, getattr(sys.modules.get(x), kind, ())) for x, kind in kinds.items())
+
+
+def _is_exported(function: Any) -> bool:
+    return isinstance(function, getattr(sys.modules.get("zentf._exported.loaded"), "Loaded", ()))
 
 
 def _leaves(nest: Any) -> list[Any]:

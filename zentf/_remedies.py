@@ -91,6 +91,17 @@ _VERDICTS = (
     _Remedy("Nothing to do, unless you can change that"),
 )
 
+_FOR_PYTORCH = (
+    _Remedy("Move the model and its inputs to the CPU", "placement"),
+    _Remedy("Call model.eval()", "training"),
+    _Remedy("If it is dropout or a batch norm, call model.eval()", op=".*(dropout|batch_norm).*"),
+    _Remedy("Nothing to do", "too_cheap"),
+    _Remedy("Nothing to do: writes that we cannot make stay with PyTorch", op="aten.copy_"),
+    _Remedy("If you can, use float32 in this part of the model", "type"),
+    _Remedy("Nothing to do, unless you can write it in ops from docs/pytorch.md", "unknown_op"),
+    _Remedy("Nothing to do, unless you can change that"),
+)
+
 
 def remedy(node: Mapping[str, Any]) -> str | None:
     """`node` is from a report of the library's; see tensorflow_plugin/lowering/refusals.h."""
@@ -100,6 +111,10 @@ def remedy(node: Mapping[str, Any]) -> str | None:
 def advice(node: Mapping[str, Any]) -> str:
     """Return the remedy for a node that stays with TensorFlow, or say that there is none."""
     return remedy(node) or next(each.advice for each in _VERDICTS if _applies(each, node))
+
+
+def advice_for_pytorch(node: Mapping[str, Any]) -> str:
+    return next(each.advice for each in _FOR_PYTORCH if _applies(each, node))
 
 
 def _applies(each: _Remedy, node: Mapping[str, Any]) -> bool:

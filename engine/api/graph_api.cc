@@ -62,8 +62,9 @@ void RunInto(CompiledModel& compiled, const zentf_private_call& call) {
     if (call.magnitudes[i] >= 0) magnitudes[i] = call.magnitudes[i];
     buffers[states[i].input].magnitude = &magnitudes[i];
   }
-  const IntraOp asked = {static_cast<int>(std::clamp<int64_t>(call.threads, 1, kMaxThreads)), true};
-  compiled.model.Run({.threads = BudgetFor(ProcessLimits(), asked).threads,
+  // The affinity mask is no limit here. OpenMP may have bound each of its threads to one CPU.
+  const int most = std::min(ProcessLimits().quota.value_or(kMaxThreads), kMaxThreads);
+  compiled.model.Run({.threads = static_cast<int>(std::clamp<int64_t>(call.threads, 1, most)),
                       .deterministic = call.deterministic != 0,
                       .host_threads = reinterpret_cast<ParallelFor*>(call.parallel_for)},
                      std::span(buffers).first(compiled.inputs),
@@ -160,6 +161,8 @@ int zentf_private_run_into(void* model, const zentf_private_call* call) {
     return 3;
   }
 }
+
+bool zentf_private_kernels_are_wanted() { return zentf::KernelsAreWanted(); }
 
 void zentf_private_forget_weight(uint64_t id) { zentf::executor::ForgetWeight(id); }
 

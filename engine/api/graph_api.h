@@ -47,13 +47,16 @@ struct zentf_private_call {
   const uint64_t* keys;  // The id and the version of each input that is cached.
   float* magnitudes;     // For each state; see executor::Buffer. Negative stands for none.
   void* parallel_for;    // Null, or a zentf::ParallelFor.
-  int64_t threads;       // The process's limits may lower it.
+  int64_t threads;       // A cgroup's quota may lower it.
   int64_t deterministic;
 };
 
 // Gives 0 on success, 1 if the inputs were rejected and the states are as they were, 2 if memory
 // ran out, and 3 for a fault of ours.
 ZENTF_PRIVATE_EXPORT int zentf_private_run_into(void* model, const zentf_private_call* call);
+
+// zentf::KernelsAreWanted
+ZENTF_PRIVATE_EXPORT bool zentf_private_kernels_are_wanted();
 
 // executor::ForgetWeight
 ZENTF_PRIVATE_EXPORT void zentf_private_forget_weight(uint64_t id);

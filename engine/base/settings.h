@@ -70,4 +70,7 @@ CacheSettings ReadCacheSettings();
 // The best instruction set that both the CPU and ZENTF_ISA allow.
 Isa ActiveIsa();
 
+// A host's own kernels are faster than our portable ones, which run only if the user asks for them.
+inline bool KernelsAreWanted() { return GetCpu().isa != Isa::kPortable || GetSettings().isa_cap; }
+
 }  // namespace zentf

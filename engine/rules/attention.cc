@@ -226,4 +226,19 @@ Value FuseAttention(Builder& builder, Node& node) {
   return {};
 }
 
+// Attention(q, Cast(k), Cast(v)) -> Attention(q, k, v). The casts would read all of a 16-bit cache
+// for each token, however few of its keys are in use.
+Value ReadNarrowCaches(Builder& builder, Node& node) {
+  const auto* attention = As<schema::Attention>(node);
+  for (size_t i = 1; attention && attention->MayReadNarrowCaches() && i <= 2; ++i) {
+    const Value operand = node.inputs[i];
+    Value wide = operand;
+    while (IsView(builder, *wide.node)) wide = wide.node->inputs[0];
+    if (!As<schema::Cast>(wide) || wide.node->scope != node.scope) continue;
+    if (const Value cache = wide.node->inputs[0]; IsNarrowFloat(cache->dtype))
+      builder.SetInput(node, i, builder.Reshape(cache, *operand->shape));
+  }
+  return {};
+}
+
 }  // namespace zentf::rules

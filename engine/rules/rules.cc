@@ -115,7 +115,7 @@ void RecogniseLayers(Builder& builder) {
     Once(builder, {ZENTF_RULE(FuseRepeat), ZENTF_RULE(FuseAverage)});
     Once(builder, {ZENTF_RULE(FuseFilling), ZENTF_RULE(FuseEmptying)});
     UntilSettled(builder, {ZENTF_RULE(FusePruning), ZENTF_RULE(LookUpTallies)});
-    Once(builder, {ZENTF_RULE(JoinLookups)});
+    Once(builder, {ZENTF_RULE(LookUpCodes), ZENTF_RULE(JoinLookups)});
   }
   if (UsesCodes(builder)) Once(builder, {ZENTF_RULE(ConvolveRoundedProduct)});
   // Only now, since views that moved through those layers would have hidden them.
@@ -161,7 +161,7 @@ void JoinLayers(Builder& builder) {
     Once(builder, {ZENTF_RULE(FuseImage), ZENTF_RULE(PoolParts)});
     Once(builder, {ZENTF_RULE(FuseRowMeans)});
   }
-  Once(builder, {ZENTF_RULE(ReadCodes)});
+  Once(builder, {ZENTF_RULE(ReadCodes), ZENTF_RULE(ReadNarrowCaches)});
   Once(builder, {ZENTF_RULE(FlattenChannels)});
 }
 

@@ -48,7 +48,7 @@ Rule FuseImage, PoolParts, FlattenChannels;
 Rule FuseNorm, FuseResidual;
 
 // attention.cc
-Rule FuseAttention;
+Rule FuseAttention, ReadNarrowCaches;
 
 // rotary.cc
 Rule FuseRotary;
@@ -63,7 +63,7 @@ void SkipPadding(ir::Builder& builder);
 void UpdateStacksInPlace(ir::Builder& builder);
 
 // embedding.cc
-Rule FuseCodedLookup, FuseLookup, PoolLookup, JoinLookups;
+Rule FuseCodedLookup, LookUpCodes, FuseLookup, PoolLookup, JoinLookups;
 
 // sparse.cc
 Rule FuseRepeat, FuseAverage, FuseFilling, FuseEmptying, FusePruning;

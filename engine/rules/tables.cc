@@ -2,6 +2,7 @@
 #include "engine/rules/tables.h"
 
 #include "engine/rules/affine.h"
+#include "engine/rules/embedding.h"
 #include "engine/rules/nibbles.h"
 #include "engine/rules/rules.h"
 
@@ -117,6 +118,45 @@ Value FuseCodedLookup(Builder& builder, Node& node) {
       .AddLike(schema::Embedding{{part}}, {codes->table, scales->table, zeros, groups, codes->ids},
                {rows})
       .output();
+}
+
+// Rows((codes - zeros) * scales, ids) -> Rows(codes, scales, zeros, ids), and likewise for bags.
+// The codes may be [rows, groups, columns of a group], under a view that makes a matrix of them.
+Value LookUpCodes(Builder& builder, Node& node) {
+  const Lookup* old = node.outputs.empty() ? nullptr : LookupOf(node.output());
+  if (!old || old->kind == Lookup::Kind::kGiven || old->coding != Lookup::Coding::kFloats)
+    return {};
+  const Value table = node.inputs[0];
+  const Value floats = IsView(builder, *table.node) ? table.node->inputs[0] : table;
+  const std::optional<Affine> affine = MatchScaled(floats);
+  const Dim rows = table->dim(0), columns = table->dim(1), in_group = floats->dim(-1);
+  if (!affine || !SameShape(affine->codes, floats) || table->rank() != 2 || floats->rank() < 2 ||
+      !Same(floats->dim(0), rows) || !columns.is_constant() || !in_group.is_constant() ||
+      in_group == 0) {
+    return {};
+  }
+  Shape each_group = *floats->shape;
+  each_group.back() = 1;
+  const Value zeros = !affine->zeros               ? builder.Scalar(0)
+                      : BytesBehind(affine->zeros) ? BytesBehind(affine->zeros)
+                                                   : affine->zeros;
+  if (affine->scales->shape != each_group || affine->scales->dtype != DType::kFloat ||
+      (zeros->rank() != 0 && zeros->shape != each_group) ||
+      (zeros->dtype != DType::kFloat && !IsByte(zeros->dtype))) {
+    return {};
+  }
+  const Shape by_group = {rows, columns.offset / in_group.offset};
+  std::vector<Dim> groups;
+  for (int64_t column = 0; column < columns.offset; ++column)
+    groups.emplace_back(column / in_group.offset);
+  Values inputs = {
+      builder.Reshape(affine->codes, *table->shape), builder.Reshape(affine->scales, by_group),
+      zeros->rank() == 0 ? zeros : builder.Reshape(zeros, by_group), builder.Integers(groups)};
+  inputs.insert(inputs.end(), node.inputs.begin() + 1, node.inputs.end());
+  Lookup part = *old;
+  part.coding = Lookup::Coding::kBytes;
+  part.divides = affine->divides;
+  return builder.AddLike(schema::Embedding{{part}}, inputs, {node.output()}).output();
 }
 
 }  // namespace zentf::rules

@@ -40,6 +40,10 @@ struct Attention {
   int64_t operands() const { return past ? 5 : 3; }
   int64_t mask_inputs() const { return EpilogueInputs(scores) + EpilogueInputs(weights); }
   bool lacks_rows() const { return packs_queries || keys != Keys::kAll; }
+  // Then k and v may be 16-bit floats, of which only the keys that matter are read.
+  bool MayReadNarrowCaches() const {
+    return !past && keys == Keys::kAll && k_subscript.empty() && v_subscript.empty();
+  }
 
   bool IsSound() const {
     std::vector<int32_t> all(q_axes.size());

@@ -96,6 +96,30 @@ struct Sequence {
   Transposed past;
 };
 
+// For a cache of 16-bit floats: room for it in float32, where only the live keys will be put.
+Tensor RoomToWiden(const Context& context, const schema::Attention& schema, const Tensor& cache) {
+  if (cache.dtype == DType::kFloat) return cache.Borrowed();
+  Require(IsNarrowFloat(cache.dtype) && schema.MayReadNarrowCaches(), "Cannot attend to ",
+          NameOf(cache.dtype));
+  return Tensor::Allocate(context, DType::kFloat, cache.shape);
+}
+
+void WidenLiveKeys(const Context& context, const Tensor& cache, std::span<const int32_t> axes,
+                   Range live, const Tensor& room) {
+  if (cache.dtype == DType::kFloat) return;
+  const int axis = axes.end()[-2];
+  const int64_t width = Product(std::span(cache.shape).subspan(axis + 1));
+  const Dims run = {live.size() * width};
+  context.ParallelRanges(Product(std::span(cache.shape).first(axis)), static_cast<double>(run[0]),
+                         [&](const Context& context, Range some) {
+                           for (int64_t outer = some.begin; outer < some.end; ++outer) {
+                             const int64_t first = (outer * cache.shape[axis] + live.begin) * width;
+                             ConvertInto(context, cache.Borrowed().View(run, first),
+                                         room.Borrowed().View(run, first));
+                           }
+                         });
+}
+
 // Of q x k, or infinity if a value may not be finite or if finding out would cost too much.
 float ScoreBound(const Context& context, Tensors operands, int64_t depth, double products) {
   constexpr double kProductsForEachMeasured = 16;
@@ -117,8 +141,10 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
   const Dims packed_queries = operands[0].shape;
   const PresentRows present(schema, operands, inputs.subspan(schema.mask_inputs()));
   Transposed q(operands[0], schema.q_axes);
-  Sequence k(operands[1], schema.past ? &operands[3] : nullptr, schema.k_axes, schema.k_subscript);
-  Sequence v(operands[2], schema.past ? &operands[4] : nullptr, schema.v_axes, schema.v_subscript);
+  const Tensor keys = RoomToWiden(context, schema, operands[1]);
+  const Tensor values = RoomToWiden(context, schema, operands[2]);
+  Sequence k(keys, schema.past ? &operands[3] : nullptr, schema.k_axes, schema.k_subscript);
+  Sequence v(values, schema.past ? &operands[4] : nullptr, schema.v_axes, schema.v_subscript);
   q.Unpack(present.queries());
   k.present.Unpack(present.keys());
   v.present.Unpack(present.keys());
@@ -176,6 +202,8 @@ void Attend(const Context& context, const schema::Attention& schema, Inputs inpu
   const compute::Reach reach =
       present.lacks_keys() ? present.ProveReach(context, masking, operands, q.matrix)
                            : compute::Reach(context, masking, present.attending(), score_bound);
+  WidenLiveKeys(context, operands[1], schema.k_axes, reach.OfAll()[1], keys);
+  WidenLiveKeys(context, operands[2], schema.v_axes, reach.OfAll()[1], values);
   compute::Attend(context,
                   {.heads = heads,
                    .queries = q.Grouped(repeats, false),

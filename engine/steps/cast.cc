@@ -48,15 +48,19 @@ To Converted(From value) {
 
 }  // namespace
 
+void ConvertInto(const Context& context, const Tensor& source, const Tensor& target) {
+  WithCastable(source.dtype, [&]<typename From>(From) {
+    WithCastable(target.dtype, [&]<typename To>(To) {
+      Map(context, target, [](From value) { return Converted<To>(value); }, Blocks<From>(source));
+    });
+  });
+}
+
 Tensor Convert(const Context& context, const Tensor& tensor, DType dtype) {
   if (tensor.dtype == dtype) return tensor;
   if (tensor.dtype == DType::kCodes) return Convert(context, Dequantised(context, tensor), dtype);
   Tensor result = Tensor::Allocate(context, dtype, tensor.shape);
-  WithCastable(tensor.dtype, [&]<typename From>(From) {
-    WithCastable(dtype, [&]<typename To>(To) {
-      Map(context, result, [](From value) { return Converted<To>(value); }, Blocks<From>(tensor));
-    });
-  });
+  ConvertInto(context, tensor, result);
   return result;
 }
 

@@ -43,7 +43,7 @@ Selection WindowOf(const Tensor& tensor, const Tensor& starts, const Dims& sizes
 
 void KeepUpMagnitude(const Context& context, std::optional<float> before, const Tensor& update,
                      Tensor& target) {
-  if (target.dtype != DType::kFloat) return;
+  if (!IsFloating(target.dtype)) return;
   target.NoteMagnitude(before ? std::max(*before, MagnitudeOf(context, update))
                               : MagnitudeOf(context, target));
 }

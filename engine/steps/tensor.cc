@@ -36,7 +36,7 @@ int64_t IntegerOf(const Tensor& tensor, const char* role) {
 
 float MagnitudeOf(const Context& context, const Tensor& floats) {
   if (const std::optional<float> known = floats.magnitude()) return *known;
-  return compute::Magnitude(context, floats.as<float>(), floats.size());
+  return compute::Magnitude(context, ToFloat(context, floats).as<float>(), floats.size());
 }
 
 }  // namespace zentf::steps

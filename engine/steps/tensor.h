@@ -143,6 +143,7 @@ float MagnitudeOf(const Context& context, const Tensor& floats);
 
 // `tensor` itself if it is of that type, or else a converted copy. See schema::Cast.
 Tensor Convert(const Context& context, const Tensor& tensor, DType dtype);
+void ConvertInto(const Context& context, const Tensor& source, const Tensor& target);
 inline Tensor ToFloat(const Context& context, const Tensor& tensor) {
   return Convert(context, tensor, DType::kFloat);
 }

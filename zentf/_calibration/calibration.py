@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from zentf import _library
 from zentf._calibration import measure
-from zentf._calibration.flat import Flat
+from zentf._calibration.flat import Flat, round_to
 from zentf._calibration.ranges import Ranges
 from zentf._calibration.weights import Weights
 from zentf._call import private
@@ -22,13 +22,12 @@ from zentf._call.function import Function, private_fault
 from zentf._call.structure import Structure
 from zentf._call.tracing import Trace
 from zentf._fallbacks import NeedsOriginal
+from zentf._precision import CALIBRATED
 
 if TYPE_CHECKING:
     from zentf._call.planner import Planner
 
 Calls = Sequence[tuple[Any, ...]]  # The positional arguments of each.
-
-_CALIBRATED = {"calibrated": "true"}  # Joins the precision of a trace that has its ranges.
 
 _IN_FLOATS = {"weights": "float32", "activations": "float32"}
 
@@ -76,12 +75,12 @@ class Calibration:
             return None
         changes = {
             each.image: functools.partial(
-                self.ranges[each.key].round, channel_axis=each.channel_axis
+                round_to, self.ranges[each.key], channel_axis=each.channel_axis
             )
             for each in flat.convolutions
             if each.key in self.ranges
         }
-        return flat.rebuilt(changes) if changes else trace.concrete, {**precision, **_CALIBRATED}
+        return flat.rebuilt(changes) if changes else trace.concrete, {**precision, **CALIBRATED}
 
 
 def calibrate(planner: "Planner", calls: Calls) -> Calibration:

@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from zentf._calibration.ranges import Ranges
 from zentf._call import private, rewrite, xla
 from zentf._exported.folding import data_inputs, node_of, walk
 
@@ -44,6 +45,19 @@ class Twin:
 
     change: Change
     choose: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # From its result and the original's.
+
+
+def round_to(
+    ranges: Ranges, x: tf.Tensor, channel_axis: int, name: str | None = OPTIONAL
+) -> tf.Tensor:
+    if ranges.lows.ndim == 0:
+        low, high = float(ranges.lows), float(ranges.highs)
+        return tf.quantization.fake_quant_with_min_max_args(x, low, high, name=name)
+    x = tf.transpose(x, (0, 2, 3, 1)) if channel_axis == 1 else x
+    x = tf.quantization.fake_quant_with_min_max_vars_per_channel(
+        x, ranges.lows, ranges.highs, name=name
+    )
+    return tf.transpose(x, (0, 3, 1, 2)) if channel_axis == 1 else x
 
 
 class Flat:

@@ -1,9 +1,14 @@
 """How much rounding a tensor changes the model's answers, and which tensors to spare."""
 
+import itertools
 import statistics
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+
+# Each tensor's harm takes a call on each of so many examples. More hardly change which are worst.
+_MOST_EXAMPLES = 8
 
 # Harm is the mean square change of the outputs, over their variance. The tensors' harms add up,
 # since their errors are independent. The first total changes a classifier's answer on about 1% of
@@ -17,6 +22,14 @@ _OUTSTANDING_SHARE = 1 / 3
 _OUTSTANDING_FACTOR = 4
 _NEIGHBOURS_EACH_WAY = 4
 _LEAST_SHARE = 0.03  # To spare a tensor with less would change nothing.
+
+
+def spread(calls: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+    """Return calls from all over the list, whose batches have about enough examples."""
+    shapes = (list(getattr(x, "shape", ())) for x in itertools.chain.from_iterable(calls))
+    batch = max((shape[0] or 1 for shape in shapes if len(shape) > 2), default=1)
+    count = min(len(calls), -(-_MOST_EXAMPLES // batch))
+    return [calls[i * len(calls) // count] for i in range(count)]
 
 
 def of_results(

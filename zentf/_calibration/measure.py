@@ -14,13 +14,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from zentf._calibration import harm, ranges
-from zentf._calibration.flat import Convolution, Flat, Twin
+from zentf._calibration.flat import Convolution, Flat, Twin, round_to
 from zentf._calibration.ranges import Extremes, Ranges
-
-# Each tensor's harm takes a call on each of so many examples. More hardly change which are worst.
-_MOST_EXAMPLES_FOR_HARM = 8
-# With fewer, as in a squeeze-and-excite gate, a layer takes no time that integers could save.
-_LEAST_PIXELS = 4
 
 Run = Callable[[Sequence[Any]], list[np.ndarray]]  # From a call's flat inputs to its outputs.
 
@@ -74,7 +69,7 @@ def _find_ranges(groups: Sequence[Examples], advance: Callable[[], None]) -> dic
                 firsts, *(results[i::3] for i in range(3)), strict=True
             ):
                 pixels = math.prod(shape[1:]) // max(shape[each.channel_axis], 1)
-                if low.size and pixels >= _LEAST_PIXELS:
+                if low.size and pixels >= ranges.LEAST_PIXELS:
                     _check_finite(each, low, high)
                     extremes[each.key].lows.extend(low)
                     extremes[each.key].highs.extend(high)
@@ -115,7 +110,7 @@ def _harms(group: Examples, found: Mapping[Hashable, Ranges]) -> Iterator[tuple[
         return tf.where(switches[key] > 0, rounded, exact)
 
     def rounded_if_on(key: Hashable, channel_axis: int, x: tf.Tensor) -> tf.Tensor:
-        return either(key, found[key].round(x, channel_axis, name=None), x)
+        return either(key, round_to(found[key], x, channel_axis, name=None), x)
 
     if not readers:
         return
@@ -123,20 +118,12 @@ def _harms(group: Examples, found: Mapping[Hashable, Ranges]) -> Iterator[tuple[
     for key, some in readers.items():
         images[some[0].image] = functools.partial(rounded_if_on, key, some[0].channel_axis)
         for each in (x for x in some if x.rounds_filter):
-            with_range = functools.partial(found[key].round, channel_axis=each.channel_axis)
+            with_range = functools.partial(round_to, found[key], channel_axis=each.channel_axis)
             twins[each.name] = Twin(with_range, functools.partial(either, key))
     run = group.runner(group.flat.rebuilt(images, twins))
-    calls = _spread(group.calls)
+    calls = harm.spread(group.calls)
     exact = list(map(run, calls))
     for key, switch in switches.items():
         switch.assign(1)
         yield key, harm.of_results(list(map(run, calls)), exact)
         switch.assign(0)
-
-
-def _spread(calls: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
-    """Return calls from all over the list, whose batches have about enough examples."""
-    shapes = (list(getattr(x, "shape", ())) for x in itertools.chain.from_iterable(calls))
-    batch = max((shape[0] or 1 for shape in shapes if len(shape) > 2), default=1)
-    count = min(len(calls), -(-_MOST_EXAMPLES_FOR_HARM // batch))
-    return [calls[i * len(calls) // count] for i in range(count)]

@@ -4,10 +4,9 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from zentf._calibration.flat import OPTIONAL
-
+# With fewer, as in a squeeze-and-excite gate, a layer takes no time that integers could save.
+LEAST_PIXELS = 4
 # With fewer, as in a photo, the channels are alike, and one range for all is quantised faster.
 _LEAST_CHANNELS_FOR_OWN_RANGES = 8
 _LEAST_SHARE = 1e-3  # Of the widest channel's range, for one that the examples left silent.
@@ -22,16 +21,6 @@ _CLIPPED_WEIGHT = 30
 class Ranges:
     lows: Any  # Scalars of float32, or one for each channel.
     highs: Any
-
-    def round(self, x: tf.Tensor, channel_axis: int, name: str | None = OPTIONAL) -> tf.Tensor:
-        if self.lows.ndim == 0:
-            low, high = float(self.lows), float(self.highs)
-            return tf.quantization.fake_quant_with_min_max_args(x, low, high, name=name)
-        x = tf.transpose(x, (0, 2, 3, 1)) if channel_axis == 1 else x
-        x = tf.quantization.fake_quant_with_min_max_vars_per_channel(
-            x, self.lows, self.highs, name=name
-        )
-        return tf.transpose(x, (0, 3, 1, 2)) if channel_axis == 1 else x
 
 
 @dataclasses.dataclass

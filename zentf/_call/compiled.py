@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zentf import _arrays, _fallbacks, _library
+from zentf import _arrays, _fallbacks, _library, _precision
 from zentf._calibration import calibration
 from zentf._calibration.calibration import Calibration, Calls
 from zentf._call import arguments, pickling, planner, private, private_keras, sources
@@ -44,7 +44,7 @@ class Compiled:
             functools.update_wrapper(self, model, updated=())
         self._model, self._precision, self._examples = model, precision, examples
         if examples:
-            _check_activations(precision)
+            _precision.check_for_calibration(precision)
         self._lock = threading.RLock()
         self._kept_alive = sources.variables_of(model), private.method_behind(model)
         self._start()
@@ -159,12 +159,6 @@ class _Methods:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Methods, ()
-
-
-def _check_activations(precision: dict[str, str]) -> None:
-    activations = precision.get("activations") or _library.text("private_activations")
-    if activations != "int8":
-        raise ValueError(f"calibration is for activations='int8', but they are {activations!r}")
 
 
 def _load(path: Path) -> Any:

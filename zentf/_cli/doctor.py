@@ -1,10 +1,11 @@
 """Is the plugin on?"""
 
+from importlib.util import find_spec
 from typing import Any
 
 from zentf import _library
 from zentf._cli import display, precision
-from zentf._cli.process import start_runner
+from zentf._cli.process import start_runner, start_torch_runner
 from zentf._failure import Failure
 
 _TOLERANCE = 1e-4
@@ -12,7 +13,7 @@ _TOLERANCE = 1e-4
 
 def examine() -> dict[str, Any]:
     report: dict[str, Any] = {"tensorflow": None, "active": False, "reason": None, "proof": None}
-    report["compile"] = None
+    report |= {"compile": None, "pytorch": None}
     try:
         report |= {
             "version": _library.text("version"),
@@ -22,21 +23,64 @@ def examine() -> dict[str, Any]:
             "threads": _library.thread_budget(),
             "threads_from": _library.text("private_budget_source"),
         }
-        # The test is of the installation, and not of what the user has traded for speed.
-        with start_runner(precision.FULL.env()) as runner:
-            report |= runner.call("status")
-            if report["active"]:
-                report["proof"] = runner.call("proof")
-                report |= {key: report["proof"].pop(key) for key in ("threads", "threads_from")}
-            report["compile"] = runner.call("compiled_call")
+        if find_spec("torch"):
+            report["pytorch"] = _examine_pytorch()
+        if find_spec("tensorflow") or not report["pytorch"]:
+            _examine_tensorflow(report)
     except (Failure, OSError) as error:
         report |= {"active": False, "reason": str(error)}
+    if report["pytorch"] and report["pytorch"]["reason"] and not report["reason"]:
+        report["reason"] = f"in PyTorch, {report['pytorch']['reason']}"
+    return report
+
+
+def _examine_tensorflow(report: dict[str, Any]) -> None:
+    # The test is of the installation, and not of what the user has traded for speed.
+    with start_runner(precision.FULL.env()) as runner:
+        report |= runner.call("status")
+        if report["active"]:
+            report["proof"] = runner.call("proof")
+            report |= {key: report["proof"].pop(key) for key in ("threads", "threads_from")}
+        report["compile"] = runner.call("compiled_call")
     if proof := report["proof"]:
         if not proof["kernel_calls"]:
             report["reason"] = "the test model stayed with TensorFlow; look at ZENTF_DISABLE"
         elif not proof["difference"] <= _TOLERANCE:
             report["reason"] = "the test model's answer is wrong; set TF_ENABLE_ZENDNN_OPTS=0"
+
+
+def _examine_pytorch() -> dict[str, Any]:
+    try:
+        with start_torch_runner(precision.FULL.env()) as runner:
+            report: dict[str, Any] = runner.call("proof")
+    except Failure as error:
+        return {"version": None, "reason": str(error)}
+    if report["reason"]:
+        return report
+    if not report["kernel_calls"]:
+        report["reason"] = "the test model did not reach us; look at TORCHDYNAMO_DISABLE"
+    elif not report["difference"] <= _TOLERANCE:
+        report["reason"] = "the test model's answer is wrong; use another backend"
     return report
+
+
+def _outcome(proof: dict[str, Any]) -> str:
+    kernels = ", ".join(proof["kernel_calls"]) or "no kernel of ours"
+    return f"ran {kernels}; error {proof['difference']:.0e}"
+
+
+def _pytorch_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [("PyTorch", report["version"] or "unknown")]
+    if "kernel_calls" not in report:
+        return rows
+    threads = "which we share" if report["shares_threads"] else "beside which ours are slower"
+    weights = "writes are seen" if report["sees_writes"] else "each call compares them, slowly"
+    return [
+        *rows,
+        ("torch.compile", _outcome(report)),
+        ("PyTorch's threads", f"{report['threads']}, {threads}"),
+        ("PyTorch's weights", weights),
+    ]
 
 
 def show(report: dict[str, Any]) -> None:
@@ -48,20 +92,26 @@ def show(report: dict[str, Any]) -> None:
         "isa": "Instruction set",
     }
     rows = [(label, report.get(key) or "unknown") for key, label in labels.items()]
+    if report["pytorch"] and not find_spec("tensorflow"):
+        rows = [row for row in rows if row[0] != "TensorFlow"]
+    else:
+        rows += _tensorflow_rows(report)
+    display.table(["", ""], rows + (_pytorch_rows(report["pytorch"]) if report["pytorch"] else []))
+    if report["reason"]:
+        display.say("")
+        display.say(f"Problem: {report['reason']}")
+
+
+def _tensorflow_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     budget = (
         f"{report['threads']}, from {report['threads_from']}" if "threads" in report else "unknown"
     )
     if report.get("threads_from") == "OMP_NUM_THREADS":
         budget += "; TF_NUM_INTRAOP_THREADS overrides that"
-    rows.append(("Thread budget", budget))
-    rows.append(("Plugin", "active" if report["active"] else "not active"))
+    rows = [("Thread budget", budget), ("Plugin", "active" if report["active"] else "not active")]
     if proof := report["proof"]:
-        kernels = ", ".join(proof["kernel_calls"]) or "no kernel of ours"
-        rows.append(("Test model", f"ran {kernels}; error {proof['difference']:.0e}"))
+        rows.append(("Test model", _outcome(proof)))
     if call := report.get("compile"):
         slow = f"takes the ordinary call, which is slower: {call['reason']}"
         rows.append(("zentf.compile", "takes the fast call" if call["fast"] else slow))
-    display.table(["", ""], rows)
-    if report["reason"]:
-        display.say("")
-        display.say(f"Problem: {report['reason']}")
+    return rows

@@ -7,7 +7,7 @@ from typing import Any
 from zentf._cli import display, plan
 from zentf._cli.process import start_loaded_runner, start_runner
 from zentf._cli.request import Request
-from zentf._remedies import EAGER, UNSEEN, XLA, advice
+from zentf._remedies import EAGER, UNSEEN, XLA, advice, advice_for_pytorch
 
 TIMED_CALLS = 5
 
@@ -22,6 +22,7 @@ _PLUMBING = (
 _PARTS = {
     "zentf": ("Our steps", ""),
     "tensorflow": ("TensorFlow's ops", ""),
+    "pytorch": ("PyTorch's ops", ""),
     "executor": (
         "Running graphs",
         "TensorFlow schedules nodes, and runs those too quick to time, as in a loop that it keeps. "
@@ -40,6 +41,13 @@ _PARTS = {
         "Not attributed",
         "Code outside any graph: yours, Keras's, or the passing of inputs and results. "
         "zentf.compile lowers only what is spent on calling the model",
+    ),
+}
+_PYTORCH_PARTS = _PARTS | {
+    "unattributed": (
+        "Not attributed",
+        "Code outside any graph: yours, the model's at a graph break, or the guards and the "
+        "wrappers of torch.compile",
     ),
 }
 
@@ -71,11 +79,12 @@ def compose(model: str, inputs: Row, graphs: list[Row], profile: Row, forecast: 
     for row in ran:
         idle.pop(row["node"], None)
     left += [node | {"xla_function": None, "ms": 0.0} for node in idle.values()]
+    advise = advice_for_pytorch if "pytorch" in profile["parts_ms"] else advice
     return {
         "model": model,
         "inputs": inputs,
         "taken": [step for graph in graphs for step in graph["taken"]],
-        "left": [node | {"remedy": advice(node)} for node in left],
+        "left": [node | {"remedy": advise(node)} for node in left],
         **profile,
         "plan": plan.summarise(forecast),
         "fallbacks": [],  # Only zentf.explain runs calls that can have any.
@@ -97,6 +106,7 @@ def _with_reason(timed: Row, reported: Row | None) -> Row:
 
 def show(report: Row, top: int | None) -> None:
     times, parts = report["times"], report["parts_ms"]
+    host, meanings = ("PyTorch", _PYTORCH_PARTS) if "pytorch" in parts else ("TensorFlow", _PARTS)
 
     def share(ms: float) -> str:
         fraction = ms / (report["call_ms"] or 1)
@@ -115,8 +125,8 @@ def show(report: Row, top: int | None) -> None:
         ["Part", ">ms", ">Share", "What it is"],
         [
             (name, f"{parts[part]:.3f}", share(parts[part]), meaning)
-            for part, (name, meaning) in _PARTS.items()
-            if parts[part]
+            for part, (name, meaning) in meanings.items()
+            if parts.get(part)
         ],
         "Where the call's time goes",
     )
@@ -128,7 +138,7 @@ def show(report: Row, top: int | None) -> None:
         return len(rows), f"{_ms(rows):.3f}", share(_ms(rows))
 
     kinds = _grouped(report["left"], lambda row: (row["op"], _advice(row)))
-    title, groups = display.longest("Left with TensorFlow", list(kinds.values()), _ms, top)
+    title, groups = display.longest(f"Left with {host}", list(kinds.values()), _ms, top)
     display.table(
         ["Op", "Longest node", ">Nodes", ">ms", ">Share", "Reason"],
         [(rows[0]["op"], _name(rows[0]), *figures(rows), _advice(rows[0])) for rows in groups],

@@ -94,6 +94,10 @@ def start_loaded_runner(cpus: Sequence[int] = ()) -> Remote:
     return Remote("zentf._cli.loaded_runner:LoadedRunner", {}, cpus=cpus)
 
 
+def start_torch_runner(env: Mapping[str, str]) -> Remote:
+    return Remote("zentf._cli.torch_runner:TorchRunner", env)
+
+
 def serve(target: str) -> None:
     """Answer a Remote."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Never be left behind, stopped.

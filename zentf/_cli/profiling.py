@@ -11,15 +11,20 @@ from zentf._cli.timeline import UNATTRIBUTED, Owner, Spent
 _OVERHEADS = ("executor", "dispatch", "tracing", UNATTRIBUTED.part)
 
 
-def profile(run: Callable[[], object], calls: int) -> dict[str, Any]:
+Trace = Callable[[Callable[[], object], int], dict[Owner, Spent]]
+
+
+def profile(
+    run: Callable[[], object], calls: int, trace_pytorch: Trace | None = None
+) -> dict[str, Any]:
     """Return means for one call: the time of each part of it, and of each node, longest first."""
     regions = _library.kernel_calls()["_ZentfRegion"]
     with _library.recording() as record:
-        spent = _trace(run, calls)
+        spent = (trace_pytorch or _trace)(run, calls)
     regions = _library.kernel_calls()["_ZentfRegion"] - regions
     if not any(owner.part == "zentf" for owner in spent):
         spent |= _steps_by_our_clock(record["steps"], spent[UNATTRIBUTED], run)
-    parts = dict.fromkeys(("zentf", "tensorflow", *_OVERHEADS), 0.0)
+    parts = dict.fromkeys(("zentf", "pytorch" if trace_pytorch else "tensorflow", *_OVERHEADS), 0.0)
     for owner, seconds in spent.items():
         parts[owner.part] += 1e3 * seconds.wall / calls
     return {

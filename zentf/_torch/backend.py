@@ -1,6 +1,7 @@
 """What `torch.compile(model, backend="zentf")` finds through our entry point."""
 
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -9,13 +10,31 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 
-import zentf
-from zentf import _fallbacks
+from zentf import _fallbacks, _precision
+from zentf._torch import engine
 from zentf._torch.program import Program
 from zentf._torch.resizing import keep_resizing_whole
 
+OLDEST_RELEASE = "2.14"
+
 _OPTIONS = ("weights", "activations", "calibration")
 _TRAINS = "autograd records it, so it stays with PyTorch. For inference, use torch.no_grad()"
+_NO_AVX2 = (
+    "this CPU lacks AVX2 or FMA, so PyTorch's own kernels are faster; ZENTF_ISA=portable uses ours "
+    "regardless"
+)
+
+# By the id of the examples, which each keeps alive.
+_calibrators: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def compiler(precision: Mapping[str, str], calibration: Iterable[Any] | None) -> Callable[..., Any]:
+    """Return the decorator for zentf.compile, which reports bad options before the first call."""
+    options: dict[str, Any] = dict(precision)
+    if calibration is not None:
+        options["calibration"] = _calibrator(precision, calibration)
+    decorator: Callable[..., Any] = torch.compile(backend=backend, options=options)
+    return decorator
 
 
 def backend(
@@ -27,36 +46,53 @@ def backend(
     """Return what runs a graph of Dynamo's. The modes are Inductor's, and change nothing here."""
     if unknown := options.keys() - _OPTIONS:
         raise ValueError(f"options has the unknown {sorted(unknown)}; valid: {', '.join(_OPTIONS)}")
-    precision = zentf._precision(
-        weights=options.get("weights"), activations=options.get("activations")
-    )
-    if _needs_gradients(module):
-        return _in_pytorch(module)
+    precision = _precision.checked(**{name: options.get(name) for name in _OPTIONS[:2]})
+    examples = options.get("calibration")
+    calibrator = None if examples is None else _calibrator(precision, examples)
+    if torch.__version__ < OLDEST_RELEASE:
+        raise RuntimeError(f"zentf needs PyTorch {OLDEST_RELEASE} or later, not {torch.__version__}")
+    if reason := inactive_reason() or (_needs_gradients(module) and _TRAINS):
+        return _in_pytorch(module, reason)
 
     def for_inference(graph: fx.GraphModule, _inputs: list[Any]) -> Any:
         parameters = TracingContext.get().fw_metadata.static_input_indices
+        if calibrator:
+            return calibrator.program(graph, parameters, precision)
         return Program(graph, parameters, precision)
 
+    def for_training(graph: fx.GraphModule, _inputs: list[Any]) -> Any:
+        return make_boxed_func(_in_pytorch(graph, _TRAINS))
+
     keep_resizing_whole(module)
-    compiler = aot_autograd(
+    compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=for_inference,
-        fw_compiler=lambda graph, _inputs: make_boxed_func(graph.forward),
+        fw_compiler=for_training,
         keep_inference_input_mutations=True,
-    )
-    compiled: Callable[..., Any] = compiler(module, example_inputs)
+    )(module, example_inputs)
     return compiled
 
 
+def inactive_reason() -> str | None:
+    return None if engine.is_wanted() else _NO_AVX2
+
+
+def _calibrator(precision: Mapping[str, str], examples: Any) -> Any:
+    from zentf._torch.calibrated import Calibrator  # It needs NumPy, which PyTorch does not.
+
+    _precision.check_for_calibration(precision)
+    if isinstance(examples, Calibrator):
+        return examples
+    return _calibrators.setdefault(id(examples), Calibrator(examples))
+
+
 def _needs_gradients(module: fx.GraphModule) -> bool:
-    results = (
-        node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes
-    )
+    results = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
     return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in results)
 
 
-def _in_pytorch(module: fx.GraphModule) -> Callable[..., Any]:
+def _in_pytorch(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
-        _fallbacks.note("torch.compile", _TRAINS)
+        _fallbacks.note("torch.compile", reason)
         return module.forward(*arguments)
 
     return call

@@ -35,18 +35,6 @@ def _addmm(g: Builder, bias: Value, a: Value, b: Value, beta: Any = 1, alpha: An
     return product if beta == 0 else g.add("Add", product, scaled(g, g.operand(bias), beta))
 
 
-@lowers("_int_mm")
-def _int_mm(g: Builder, a: Value, b: Value) -> Value:
-    """The rules find the bytes behind the casts, and multiply them as integers."""
-    for user in g.node.users:  # Floats may not hold every sum.
-        is_cast = user.target is torch.ops.aten._to_copy.default
-        need(
-            is_cast and user.meta["val"].is_floating_point(), "type", "its result stays an integer"
-        )
-    product = g.add("MatMul", g.operand(a, torch.float32), g.operand(b, torch.float32))
-    return Value(product, torch.float32, g.result)
-
-
 def _for_each_query_head(g: Builder, x: Value, query: Value) -> str:
     batch, heads, *rest = x.shape
     if heads == query.shape[1]:

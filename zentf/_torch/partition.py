@@ -25,6 +25,7 @@ from zentf._torch import (  # noqa: F401 (They register their ops.)
     lower_indexing,
     lower_moves,
     lower_products,
+    lower_quantised,
     lower_reductions,
     lower_windows,
 )

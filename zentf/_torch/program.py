@@ -97,6 +97,8 @@ class Program:
 
 def _name(node: fx.Node, prefix: str) -> str:
     """Return one such as "layer1.0.conv1/convolution_2", which is a single line of text."""
+    if not node.op.startswith("call") and node.users:  # An argument goes by its first reader.
+        return _name(next(iter(node.users)), prefix)
     stack = list(node.meta.get("nn_module_stack", {}).values())
     path = stack[-1][0] if stack else ""
     path = (

@@ -35,8 +35,9 @@ class Region:
         self.model = engine.Model(text, precision)
         self._count = len(part.inputs)
         self._symbol_inputs = [(symbols.index(x), x.is_nonnegative) for x in symbol_inputs]
-        self.cached_of = _getter(self.model.cached)
-        self._keys = weights.Keys()
+        self._cached_of = _getter(self.model.cached)
+        self._keys = weights.Keys([names[node] for node in self._cached_of(part.inputs)])
+        self.uncached = [names[x] for x in part.inputs if x in fixed and not is_dense(x.meta["val"])]
         self._states_of = _getter([part.inputs.index(state) for state in part.states])
 
         # Dynamo checks that the graph's arguments have the sizes and strides that were traced.
@@ -74,7 +75,7 @@ class Region:
             magnitudes[index] = weights.magnitude_of(states[index])
         for state in states:
             state.data_ptr()  # Tells PyTorch of the write, which ends any sharing by a lazy clone.
-        keys = self._keys.of(self.cached_of(inputs))
+        keys = self._keys.of(self._cached_of(inputs))
         addresses = list(map(torch.Tensor.const_data_ptr, (*inputs, *extras, *outputs)))
         try:
             self.model.run(b"".join(layouts), addresses, keys, magnitudes)

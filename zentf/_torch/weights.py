@@ -27,6 +27,7 @@ from typing import Any
 
 import torch
 
+from zentf import _fallbacks
 from zentf._torch import engine
 
 _UNKNOWN_VERSION = 2**64 - 1  # executor::WeightKey's
@@ -66,7 +67,9 @@ _new_versions = 0  # While this stays the same, a mark that is set is the one th
 class Keys:
     """The keys of one region's weights."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Sequence[str] = ()) -> None:
+        """With `names`, zentf.explain is told of each weight that gets no version."""
+        self._names = names
         self._last: tuple[Any, bytes] = (None, b"")
 
     def of(self, weights: Sequence[torch.Tensor]) -> bytes:
@@ -78,13 +81,15 @@ class Keys:
             found = [_key(weight) for weight in weights]
             words = [word for number, version, _ in found for word in (number, version)]
             keys = struct.pack(f"{len(words)}Q", *words)
-            self._last = _appearance(weights), keys
+            self._last = (_appearance(weights), keys) if have_versions(keys) else (None, b"")
+        for name, (_, _, obstacle) in zip(self._names, found, strict=False):
+            if obstacle:
+                _fallbacks.note(name, f"each call compares its weight, as {obstacle}")
         return keys
 
 
-def why_compared(weight: torch.Tensor) -> str | None:
-    with _lock:
-        return _key(weight)[2]
+def have_versions(keys: bytes) -> bool:
+    return _UNKNOWN_VERSION not in memoryview(keys).cast("Q")
 
 
 def _appearance(weights: Sequence[torch.Tensor]) -> Any:
