@@ -26,6 +26,7 @@ thread_local std::string graph_error;
 struct CompiledModel {
   explicit CompiledModel(compiler::Compiled compiled)
       : inputs(compiled.module.inputs.size()),
+        can_split_batch(!compiled.module.versions[0].program.batching.inputs.empty()),
         steps(std::move(compiled.steps)),
         model(std::move(compiled.module)) {
     for (int32_t input = 0; std::cmp_less(input, inputs); ++input) {
@@ -34,6 +35,7 @@ struct CompiledModel {
   }
 
   size_t inputs;
+  bool can_split_batch;
   std::vector<compiler::FusedStep> steps;
   executor::Model model;
   std::vector<int32_t> cached;
@@ -112,7 +114,7 @@ const char* zentf_private_describe_model(const void* model) {
   for (const compiler::FusedStep& step : compiled.steps) taken.push_back(ToJson(step));
   const Json::List cached(compiled.cached.begin(), compiled.cached.end());
   thread_local std::string json;
-  json = Json::Object({{"taken", taken}, {"cached", cached}}).Text();
+  json = Json::Object({{"taken", taken}, {"cached", cached}, {"can_split_batch", compiled.can_split_batch}}).Text();
   return json.c_str();
 }
 

@@ -26,8 +26,8 @@ ZENTF_PRIVATE_EXPORT const char* zentf_private_graph_error();
 // A model, from the text of compiler/parse.h. An empty name of a precision is the environment's.
 ZENTF_PRIVATE_EXPORT void* zentf_private_compile(const char* text, const char* weights,
                                                  const char* activations, bool calibrated);
-// JSON, valid until the thread's next call: the steps "taken", as in reports, and the inputs that
-// are "cached". Only those need keys.
+// JSON, valid until the thread's next call: the steps "taken", as in reports; the inputs that are
+// "cached", which alone need keys; and whether it "can_split_batch" into shards.
 ZENTF_PRIVATE_EXPORT const char* zentf_private_describe_model(const void* model);
 ZENTF_PRIVATE_EXPORT void zentf_private_free_model(void* model);
 

@@ -39,6 +39,8 @@ bool MovesWindow(const Node& node) {
          As<schema::ConvTranspose3D>(node) || As<schema::Pool3D>(node);
 }
 
+double CostAfter(Value value) { return MovesWindow(*value.node) ? kCostAfterWindow : 1; }
+
 // Products and attention read a transposed operand in place, so moving its transpose gains nothing.
 std::optional<Axes> CostlyPermutationOf(const Node& node) {
   const auto is_product = [](const Node* user) { return As<schema::MatMul>(*user) != nullptr; };
@@ -297,9 +299,9 @@ class Component {
   }
   double GainForOperand(Value value) const {
     const std::optional<Axes> made_by = PermutationOf(*value.node);
-    if (!made_by || !HasAllAxes(value)) return IsReadTransposed(value) ? 0 : -1;
+    if (!made_by || !HasAllAxes(value)) return IsReadTransposed(value) ? 0 : -CostAfter(value);
     const bool cancels = made_by == Inverse(axes_), stays = IsReadAsItIs(value);
-    if (cancels && !stays) return MovesWindow(*value.node->inputs[0].node) ? kCostAfterWindow : 1;
+    if (cancels && !stays) return CostAfter(value.node->inputs[0]);
     return !cancels && stays ? -1 : 0;
   }
 

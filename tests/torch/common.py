@@ -68,16 +68,18 @@ def watching():
         program.observers.remove(run)
 
 
-def assert_same(actual, expected, tolerance=None, strides=True):
+def assert_same(actual, expected, tolerance=None, least_scale=0, strides=True):
     """Types, shapes, strides, integers, NaNs and infinities must be equal."""
     pairs = zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True)
     for ours, right in pairs:
         if not isinstance(right, torch.Tensor):
             assert ours == right
             continue
-        finite = right[right.isfinite()].double() if right.is_floating_point() else right[None][:0]
-        allowed = (tolerance or TOLERANCES[right.dtype]) * finite.abs().max() if len(finite) else 0
-        torch.testing.assert_close(ours, right, rtol=0, atol=float(allowed), equal_nan=True)
+        allowed = 0
+        if right.is_floating_point() and right.numel():
+            scale = float(right.double().nan_to_num(0, 0, 0).abs().max())
+            allowed = (tolerance or TOLERANCES[right.dtype]) * max(scale, least_scale)
+        torch.testing.assert_close(ours, right, rtol=0, atol=allowed, equal_nan=True)
         if strides and right.numel():
             assert _strides(ours) == _strides(right)
 
@@ -94,7 +96,7 @@ def check(function, *args, fast=None, left=(), tolerance=None, **options):
     """Only the ops in `left` may stay with PyTorch, and the arguments must end up as eager's do."""
     twins = copy.deepcopy(args)
     with watching() as seen:
-        actual = (fast or compiled(function, **options))(*args)
+        actual = (compiled(function, **options) if fast is None else fast)(*args)
     assert_same((actual, args), (function(*twins), twins), tolerance)
     assert not seen.notes
     assert seen.calls["_ZentfRegion"] > 0

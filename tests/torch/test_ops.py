@@ -58,7 +58,7 @@ def test_names_are_pytorchs():
 def samples_of(info, dtype, most, **options):
     if dtype not in info.supported_dtypes("cpu"):
         return []
-    if info.name.endswith("instance_norm") and dtype.itemsize == 2:
+    if info.name.endswith(("instance_norm", "batch_norm")) and dtype.itemsize == 2:
         return []  # PyTorch traces its new statistics in the wrong type, so it makes these calls.
     samples = [
         (sample.input, *sample.args, sample.kwargs)
@@ -104,7 +104,7 @@ def test_every_op_has_had_samples():
     if not taken:
         pytest.skip("it needs test_samples to run first")
     ours = lowering.LOWERINGS.keys() | lowering.DECOMPOSITIONS.keys()
-    assert ours - taken == set(map(lowering.full_name, WITHOUT_SAMPLES.split()))
+    assert sorted(ours - taken) == sorted(map(lowering.full_name, WITHOUT_SAMPLES.split())), str(ours-taken)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """What `torch.compile(model, backend="zentf")` finds through our entry point."""
 
-import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -24,9 +23,6 @@ _NO_AVX2 = (
     "regardless"
 )
 
-# By the id of the examples, which each keeps alive.
-_calibrators: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
-
 
 def compiler(precision: Mapping[str, str], calibration: Iterable[Any] | None) -> Callable[..., Any]:
     """Return the decorator for zentf.compile, which reports bad options before the first call."""
@@ -40,15 +36,18 @@ def compiler(precision: Mapping[str, str], calibration: Iterable[Any] | None) ->
 def backend(
     module: fx.GraphModule,
     example_inputs: list[Any],
-    options: Mapping[str, Any] = {},
+    options: dict[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """Return what runs a graph of Dynamo's. The modes are Inductor's, and change nothing here."""
+    options = options or {}
     if unknown := options.keys() - _OPTIONS:
         raise ValueError(f"options has the unknown {sorted(unknown)}; valid: {', '.join(_OPTIONS)}")
     precision = _precision.checked(**{name: options.get(name) for name in _OPTIONS[:2]})
-    examples = options.get("calibration")
-    calibrator = None if examples is None else _calibrator(precision, examples)
+    if (calibrator := options.get("calibration")) is not None:
+        # All the model's graphs get this dictionary. And Dynamo compares it with the next model's,
+        # which would raise if both still had lists of tensors.
+        calibrator = options["calibration"] = _calibrator(precision, calibrator)
     if torch.__version__ < OLDEST_RELEASE:
         raise RuntimeError(f"zentf needs PyTorch {OLDEST_RELEASE} or later, not {torch.__version__}")
     if reason := inactive_reason() or (_needs_gradients(module) and _TRAINS):
@@ -80,9 +79,7 @@ def _calibrator(precision: Mapping[str, str], examples: Any) -> Any:
     from zentf._torch.calibrated import Calibrator  # It needs NumPy, which PyTorch does not.
 
     _precision.check_for_calibration(precision)
-    if isinstance(examples, Calibrator):
-        return examples
-    return _calibrators.setdefault(id(examples), Calibrator(examples))
+    return examples if isinstance(examples, Calibrator) else Calibrator(examples)
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:

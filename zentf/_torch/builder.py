@@ -78,7 +78,12 @@ class Value:
 class Builder:
     """Its methods give operands of the text: names, or numbers written out."""
 
-    def __init__(self) -> None:
+    def __init__(self, batch: int | None = None) -> None:
+        """The engine can split a batch only if its size is open. So a `batch` that the trace has
+        fixed is written as a size of the inputs, and of what seems to follow them. A wrong guess
+        about that does no harm, as the number is the same, and the engine then finds no proof.
+        """
+        self._batch = batch
         self.lines: list[str] = []
         # The node that is being lowered, its name in reports, and its results in the trace.
         self.node: Any = None
@@ -107,6 +112,7 @@ class Builder:
         for size in shape:
             if not isinstance(size, int):
                 self._sizes.setdefault(size, f"size{len(self._sizes)}")
+        shape = shape if kind != "input" else self.with_batch(shape)
         layout = "" if list(order) == sorted(order) else f" order {self.text(order)}"
         return self._define(f"{kind} : {TYPES[dtype].name}{self.text(shape)}{layout}")
 
@@ -123,6 +129,8 @@ class Builder:
             return operand.name
         if isinstance(operand, list | tuple):
             return f"[{','.join(map(self.text, operand))}]"
+        if isinstance(operand, bool):
+            return str(int(operand))
         if isinstance(operand, float):
             return _float32(operand)
         return operand if isinstance(operand, str) else self.size(operand)
@@ -139,9 +147,13 @@ class Builder:
         own = _axes_by_size(like)
         return [self.size(size, own) for size in shape]
 
+    def with_batch(self, shape: Sequence[Size]) -> list[Size]:
+        has_batch = self._batch and shape and shape[0] in (self._batch, str(self._batch))
+        return ["batch", *shape[1:]] if has_batch else list(shape)
+
     def size(self, size: Size, preferred: Mapping[Size, str] = {}) -> str:
-        if isinstance(size, int | sympy.Integer):
-            return str(int(size))
+        if isinstance(size, int | sympy.Integer | str):
+            return str(size)
         if known := preferred.get(size) or self._sizes.get(size):
             return known
         if isinstance(size, sympy.Symbol):
@@ -207,7 +219,11 @@ class Builder:
     # Moves
 
     def reshape(self, operand: Any, shape: Sequence[Size]) -> str:
-        sizes = self.sizes(shape, operand) if isinstance(operand, Value) else shape
+        sizes = self.sizes(shape, operand) if isinstance(operand, Value) else list(shape)
+        if self._batch and not {-1, 0} & set(shape) and all(isinstance(x, int) for x in shape):
+            holders = [axis for axis, size in enumerate(shape) if size % self._batch == 0]
+            for axis in holders[:1]:
+                sizes[axis] = -1
         return self.add("Layout{Reshape}", operand, sizes)
 
     def transpose(self, operand: Any, axes: Sequence[int]) -> str:
@@ -220,7 +236,7 @@ class Builder:
 
     def broadcast(self, operand: Any, shape: Sequence[Size]) -> str:
         sizes = self.sizes(shape, operand) if isinstance(operand, Value) else shape
-        return self.add("Layout{BroadcastTo}", operand, sizes)
+        return self.add("Layout{BroadcastTo}", operand, self.with_batch(sizes))
 
     def moved(self, name: str, source: Value) -> Value:
         """Return the result of a node that has only moved the elements of `source`."""

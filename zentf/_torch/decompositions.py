@@ -10,7 +10,7 @@ from zentf._torch.lowering import DECOMPOSITIONS, full_name, lowers
 
 _BY_PYTORCH = """
     addcdiv addcmul channel_shuffle glu lerp.Scalar lerp.Tensor mv nan_to_num pixel_shuffle
-    pixel_unshuffle reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d roll
+    pixel_unshuffle reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
     tril triu _weight_norm_interface
 """
 

@@ -84,6 +84,7 @@ class Model:
         description = _library.json_of("private_describe_model", ctypes.c_void_p(self._handle))
         self.taken: list[dict[str, Any]] = description["taken"]
         self.cached: list[int] = description["cached"]  # The inputs that need keys.
+        self.can_split_batch: bool = description["can_split_batch"]
         self._run = _function("run_into", ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(_Call))
 
     def run(

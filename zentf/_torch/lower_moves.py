@@ -1,6 +1,7 @@
 """Views, and the other ops that move elements to places that follow from the shapes."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
@@ -8,7 +9,7 @@ from torch.utils._sympy.functions import Min
 
 from zentf._torch.builder import Builder, Value, need, wide
 from zentf._torch.lowering import lowers
-from zentf._torch.sizes import Size, at_least_zero, size_of
+from zentf._torch.sizes import Size, at_least_zero, size_of, sizes_of
 
 
 @lowers("alias", "detach", "clone", "lift_fresh_copy")
@@ -19,6 +20,18 @@ def _same(_g: Builder, x: Value) -> Value:
 @lowers("view", "_unsafe_view", "unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims")
 def _view(g: Builder, x: Value, *_arguments: Any) -> Value:
     return g.moved(g.reshape(x, g.shape), x)
+
+
+@lowers("as_strided")
+def _as_strided(g: Builder, x: Value, *_arguments: Any) -> Value:
+    """A global average ends in one, which changes only the strides of its axes of size 1."""
+
+    def places(tensor: Any) -> list[Any]:
+        axes = zip(sizes_of(tensor.shape), sizes_of(tensor.stride()), strict=True)
+        return [size_of(tensor.storage_offset()), *(axis for axis in axes if axis[0] != 1)]
+
+    need(places(x.example) == places(g.result), "attribute", "it rearranges memory")
+    return _view(g, x)
 
 
 @lowers("permute")
@@ -122,6 +135,17 @@ def _cat(g: Builder, parts: list[Value], dim: int = 0) -> Value:
     # An empty vector may join tensors of any rank.
     parts = [part for part in parts if part.shape != [0]] or parts[:1]
     return _joined(g, parts, "Layout{Concat}", parts[0].axis(dim))
+
+
+@lowers("roll")
+def _roll(g: Builder, x: Value, shifts: list[Size], dims: Sequence[int] = ()) -> Value:
+    need(dims and x.rank, "attribute", "it rolls the flattened tensor")
+    for shift, dim in zip(shifts, dims, strict=True):
+        axis, size = x.axis(dim), x.shape[dim]
+        if size != 0 and (moved := shift % size) != 0:
+            parts = _cut(g, x, axis, size - moved, moved), _cut(g, x, axis, 0, size - moved)
+            x = g.moved(g.add("Layout{Concat}", *parts, axis), x)
+    return x
 
 
 @lowers("stack")

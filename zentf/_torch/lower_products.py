@@ -44,7 +44,7 @@ def _for_each_query_head(g: Builder, x: Value, query: Value) -> str:
     repeats = query.shape[1] // heads
     once = g.add("Layout{ExpandDims}", g.operand(x), 2)
     repeated = g.broadcast(once, g.sizes([batch, heads, repeats, *rest], x))
-    return g.reshape(repeated, g.sizes([batch, heads * repeats, *rest], x))
+    return g.reshape(repeated, g.with_batch(g.sizes([batch, heads * repeats, *rest], x)))
 
 
 @lowers("_scaled_dot_product_flash_attention_for_cpu")

@@ -74,7 +74,7 @@ def _convolution(
         need(fits, "attribute", "its output_padding is not less than its stride")
         need(groups == 1 or axes < 3, "attribute", "it has groups")
         batch, channels, *sides = g.shape
-        shape = g.cast([batch, *[1] * (axes == 1), *sides, channels], torch.int32)
+        shape = g.cast(g.with_batch([batch, *[1] * (axes == 1), *sides, channels]), torch.int32)
         result = g.add(f"ConvTranspose{suffix}{{{fields}}}", shape, taps, image)
     elif axes < 3 and weight.shape[1] == 1 and groups != 1:
         taps = g.reshape(taps, [*_per_axis(weight.shape[2:], axes, 1), groups, -1])
@@ -176,6 +176,8 @@ lowers("max_pool3d_with_indices")(functools.partial(_volume_pool, False))
 
 @lowers("zentf::resize")
 def _resize(g: Builder, x: Value, size: list[Size], mode: str, align_corners: bool) -> str:
+    need(g.dtype.is_floating_point, "type", "it resizes integers")
+    need(mode != "bicubic", "attribute", "it is bicubic")
     centres = mode != "nearest" and not align_corners
     fields = f"nearest={mode != 'bilinear':d} align_corners={align_corners:d}"
     operands = _enter(g, g.operand(x), 4), g.cast(size, torch.int32)

@@ -1,6 +1,7 @@
 """A group of nodes that the engine runs in one call."""
 
 import array
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -31,8 +32,12 @@ class Region:
         """`fixed` are the parameters, buffers and constants. Raises engine.Rejected."""
         self.__name__ = "region"
         self.part, self._symbols, self.name = part, symbols, names[part.nodes[-1]]
-        text, symbol_inputs = _write(part, fixed, names)
+        text, symbol_inputs = _write(part, fixed, names, None)
         self.model = engine.Model(text, precision)
+        if batch := _fixed_batch(part, fixed):
+            with contextlib.suppress(engine.Rejected):
+                model = engine.Model(_write(part, fixed, names, batch)[0], precision)
+                self.model = model if model.can_split_batch else self.model
         self._count = len(part.inputs)
         self._symbol_inputs = [(symbols.index(x), x.is_nonnegative) for x in symbol_inputs]
         self._cached_of = _getter(self.model.cached)
@@ -117,11 +122,21 @@ class Region:
         return [values[node] for node in self.part.outputs]
 
 
+def _fixed_batch(part: Part, fixed: Container[fx.Node]) -> int | None:
+    """Return the number of examples, if it is a constant and the outputs and an input agree."""
+    firsts = [sizes_of(node.meta["val"].shape[:1]) for node in part.inputs if node not in fixed]
+    results = [sizes_of(node.meta["val"].shape[:1]) for node in part.outputs]
+    for [size] in filter(None, firsts):
+        if isinstance(size, int) and size > 1 and not part.states and all(x == [size] for x in results):
+            return size
+    return None
+
+
 def _write(
-    part: Part, fixed: Container[fx.Node], names: Mapping[fx.Node, str]
+    part: Part, fixed: Container[fx.Node], names: Mapping[fx.Node, str], batch: int | None
 ) -> tuple[str, list[Any]]:
     """Return the part's text, and the symbols that follow its inputs."""
-    g = Builder()
+    g = Builder(batch)
     values: dict[fx.Node, Any] = {}
     for node in part.inputs:
         example = node.meta["val"]

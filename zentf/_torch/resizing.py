@@ -44,9 +44,8 @@ def keep_resizing_whole(module: fx.GraphModule) -> None:
         if (
             type(example) is torch._subclasses.FakeTensor
             and (example.dim(), example.device.type) == (4, "cpu")
-            and example.dtype in (torch.float32, torch.bfloat16, torch.float16)
             and not node.meta["example_value"].requires_grad
-            and mode in ("nearest", "bilinear")
+            and mode in ("nearest", "nearest-exact", "bilinear", "bicubic")
             and not antialias
             and (is_whole if size is None else has_sizes)
         ):

@@ -39,6 +39,7 @@ def evaluator(sizes: Sequence[Any], symbols: Sequence[sympy.Symbol]) -> Callable
     """Return a function from the symbols' values to the sizes', which may be in nested lists."""
     scope = {"math": math, "torch": torch}
     function: Callable[..., Any] = sympy.lambdify(symbols, sizes, scope, PythonPrinter())
+    function.__module__ = __name__  # An FX graph can call only a function that has one.
     return function
 
 

@@ -158,7 +158,7 @@ def _mark(tensor: torch.Tensor, record: _Record, may_move: bool = True) -> str |
         return _UNTESTED
     if record.is_foreign:
         return _FOREIGN
-    if _references(tensor) != _references(torch.empty(1, device="cpu")):
+    if not _is_alone(tensor):
         return _SHARED
     try:
         torch._lazy_clone(tensor)
@@ -177,8 +177,22 @@ def _mark(tensor: torch.Tensor, record: _Record, may_move: bool = True) -> str |
     return None
 
 
-def _references(tensor: torch.Tensor) -> tuple[int, int]:
-    return tensor._use_count(), torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+def _is_alone(tensor: torch.Tensor) -> bool:
+    """Whether it has only the references of a new tensor, or of the one view of a new tensor."""
+    with torch.inference_mode(False):
+        new = torch.empty(1, device="cpu")
+        new = new if _base_of(tensor) is None else new.view(1)
+    return _references(tensor) == _references(new)
+
+
+def _base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    base = tensor._base  # It outlasts an assignment to `data`.
+    return base if base is not None and base.untyped_storage() is tensor.untyped_storage() else None
+
+
+def _references(tensor: torch.Tensor) -> tuple[int, ...]:
+    owners = (each._use_count() for each in (tensor, _base_of(tensor)) if each is not None)
+    return *owners, torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
 
 
 def _is_in_private_checkpoint(storage: torch.UntypedStorage) -> bool:
