@@ -2,8 +2,10 @@
 
 PYTHON ?= python3
 TENSORFLOW ?= 2.21.0
+TORCH ?= 2.16.0
 JOBS ?= 2
 WHEEL ?= build/local-wheel/*.whl
+TESTS ?= tests/torch
 
 # uv installs no bytecode, and without it every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,6 +19,8 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/$(BIN)
 PIP := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
+TORCH_BIN := build/torch-$(TORCH)/bin
+TORCH_PIP := $(BIN)/uv pip install --quiet --python $(TORCH_BIN)/python
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
 PACKAGE_FILES := $(shell find engine tensorflow_plugin zentf tools -type f -not -name '*.pyc')
 CPP_FILES = $(shell find engine tensorflow_plugin zentf tests examples java/src \
@@ -38,7 +42,7 @@ JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
 .PHONY: demo test test-cpp test-python test-slow test-sanitizers test-sanitizers-quick test-matrix \
 	test-wheel fuzz lint format tools java-tools environment plugin install local-wheel wheel peers \
-	llama-peer cpp-package java-package test-java benchmark-hosts
+	llama-peer test-torch torch-environment torch-peers cpp-package java-package test-java benchmark-hosts
 
 demo: .venv/zentf.stamp
 	$(BIN)/python -m benchmarks.export resnet50 build/demo 2> build/demo.log || \
@@ -80,6 +84,11 @@ test-wheel: wheel
 # RELEASES may name some, as in RELEASES="oldest 2.19".
 test-matrix: local-wheel
 	BAZEL="$(BAZEL)" $(BIN)/python -m tools.matrix --jobs $(JOBS) $(WHEEL) $(RELEASES)
+
+# TESTS may name some, as in TESTS="tests/torch/test_ops.py -m slow". pytest's logging would turn on
+# PyTorch's own, which is slow.
+test-torch: torch-environment
+	$(TORCH_BIN)/pytest --numprocesses $(JOBS) --dist loadfile -p no:logging $(TESTS)
 
 lint: environment
 	$(BIN)/ruff format --check
@@ -170,6 +179,11 @@ environment: .venv/environment.stamp
 .bazelrc.configured: .venv/environment.stamp configure.py
 	$(BIN)/python configure.py
 
+# It has no TensorFlow.
+torch-environment: local-wheel
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(dir $(TORCH_BIN))
+	$(TORCH_PIP) --reinstall-package zentf $(WHEEL) --group torch torch==$(TORCH)
+
 tools: $(if $(CONDA_PACKAGES),$(TOOLS)/conda-meta/history)
 
 $(TOOLS)/conda-meta/history:
@@ -191,6 +205,11 @@ peers: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python build/peers/bin/python \
 		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW) onnxruntime onnx-ir openvino tf2onnx
 	$(BIN)/uv pip uninstall --quiet --python build/peers/bin/python openvino-telemetry
+
+# For benchmarks.pytorch --peers. AMD's wheel runs with only this release.
+torch-peers:
+	$(MAKE) torch-environment TORCH=2.14.0
+	$(BIN)/uv pip install --quiet --python build/torch-2.14.0/bin/python zentorch==2.14.0.1
 
 # For benchmarks.generation --llama. llama.cpp is compiled for this CPU, which takes some minutes.
 llama-peer: | $(BIN)/uv

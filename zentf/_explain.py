@@ -52,14 +52,18 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     with observer.watching() if observer else contextlib.nullcontext():
         with _library.recording() as record, _fallbacks.collecting() as notes:
             run()
-        is_compiled = observer and (observer.programs or any(x == "torch.compile" for x, _ in notes))
+        is_compiled = observer and (
+            observer.programs or any(x == "torch.compile" for x, _ in notes)
+        )
         if is_module and not is_compiled:
             function = zentf.compile(function)
             run()
         in_pytorch = is_module or is_compiled or (torch and not tf and not _is_exported(function))
         if tf and not in_pytorch and not _is_exported(function) and not _library.active():
             raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
-        with _fallbacks.collecting() as fallbacks:  # Not the first call's, which may build the model.
+        with (
+            _fallbacks.collecting() as fallbacks
+        ):  # Not the first call's, which may build the model.
             start = time.perf_counter()
             run()
         calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
@@ -67,7 +71,9 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
             profile, graphs = profiling.profile(run, calls, observer.trace), observer.graphs()
         else:
             profile = profiling.profile(run, calls)
-            graphs = _those_that_ran([*_library.recent_graphs(), *record["graphs"]], profile["times"])
+            graphs = _those_that_ran(
+                [*_library.recent_graphs(), *record["graphs"]], profile["times"]
+            )
     forecast = profiling.rehearse(run, None)
     report = explain.compose(name or repr(function), shapes, graphs, profile, forecast)
     return Report(report, fallbacks=[{"call": call, "reason": why} for call, why in fallbacks])
@@ -81,7 +87,9 @@ def _pytorch_observer() -> "Observer":
 
 def _is_array(value: Any) -> bool:
     kinds = {"numpy": "ndarray", "tensorflow": "Tensor", "torch": "Tensor"}
-    return any(isinstance(value, getattr(sys.modules.get(x), kind, ())) for x, kind in kinds.items())
+    return any(
+        isinstance(value, getattr(sys.modules.get(x), kind, ())) for x, kind in kinds.items()
+    )
 
 
 def _is_exported(function: Any) -> bool:

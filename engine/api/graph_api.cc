@@ -41,37 +41,35 @@ struct CompiledModel {
   std::vector<int32_t> cached;
 };
 
-std::vector<executor::Buffer> BuffersOf(const zentf_private_call& call, size_t count) {
+std::vector<executor::Buffer> BuffersOf(const int64_t* layouts, void* const* addresses,
+                                        size_t count) {
   std::vector<executor::Buffer> buffers;
   buffers.reserve(count);
-  for (const int64_t* words = call.layouts; buffers.size() < count; words += 2 + 2 * words[1]) {
+  for (const int64_t* words = layouts; buffers.size() < count; words += 2 + 2 * words[1]) {
     const int64_t *sizes = words + 2, *strides = sizes + words[1];
     buffers.push_back({static_cast<DType>(words[0]),
                        {sizes, strides},
-                       call.addresses[buffers.size()],
+                       addresses[buffers.size()],
                        {strides, strides + words[1]}});
   }
   return buffers;
 }
 
-void RunInto(CompiledModel& compiled, const zentf_private_call& call) {
+void RunInto(CompiledModel& compiled, const executor::CallOptions& options, const int64_t* layouts,
+             void* const* addresses, const uint64_t* keys, float* known_magnitudes) {
   const std::span states = compiled.model.states();
-  std::vector buffers = BuffersOf(call, compiled.inputs + compiled.model.outputs() - states.size());
+  std::vector buffers =
+      BuffersOf(layouts, addresses, compiled.inputs + compiled.model.outputs() - states.size());
   for (size_t i = 0; i < compiled.cached.size(); ++i)
-    buffers[compiled.cached[i]].key = {call.keys[2 * i], call.keys[2 * i + 1]};
+    buffers[compiled.cached[i]].key = {keys[2 * i], keys[2 * i + 1]};
   std::vector<std::optional<float>> magnitudes(states.size());
   for (size_t i = 0; i < states.size(); ++i) {
-    if (call.magnitudes[i] >= 0) magnitudes[i] = call.magnitudes[i];
+    if (known_magnitudes[i] >= 0) magnitudes[i] = known_magnitudes[i];
     buffers[states[i].input].magnitude = &magnitudes[i];
   }
-  // The affinity mask is no limit here. OpenMP may have bound each of its threads to one CPU.
-  const int most = std::min(ProcessLimits().quota.value_or(kMaxThreads), kMaxThreads);
-  compiled.model.Run({.threads = static_cast<int>(std::clamp<int64_t>(call.threads, 1, most)),
-                      .deterministic = call.deterministic != 0,
-                      .host_threads = reinterpret_cast<ParallelFor*>(call.parallel_for)},
-                     std::span(buffers).first(compiled.inputs),
+  compiled.model.Run(options, std::span(buffers).first(compiled.inputs),
                      std::span(buffers).subspan(compiled.inputs));
-  for (size_t i = 0; i < states.size(); ++i) call.magnitudes[i] = magnitudes[i].value_or(-1);
+  for (size_t i = 0; i < states.size(); ++i) known_magnitudes[i] = magnitudes[i].value_or(-1);
 }
 
 void* NullIfItThrows(FunctionRef<void*()> work) {
@@ -114,7 +112,9 @@ const char* zentf_private_describe_model(const void* model) {
   for (const compiler::FusedStep& step : compiled.steps) taken.push_back(ToJson(step));
   const Json::List cached(compiled.cached.begin(), compiled.cached.end());
   thread_local std::string json;
-  json = Json::Object({{"taken", taken}, {"cached", cached}, {"can_split_batch", compiled.can_split_batch}}).Text();
+  json = Json::Object(
+             {{"taken", taken}, {"cached", cached}, {"can_split_batch", compiled.can_split_batch}})
+             .Text();
   return json.c_str();
 }
 
@@ -148,10 +148,18 @@ bool zentf_private_output(const void* outputs, int index, zentf_private_buffer* 
 
 void zentf_private_free_outputs(void* outputs) { delete static_cast<zentf::OutputList*>(outputs); }
 
-int zentf_private_run_into(void* model, const zentf_private_call* call) {
+int zentf_private_run_into(void* model, const int64_t* layouts, void* const* addresses,
+                           const uint64_t* keys, float* magnitudes, void* parallel_for, int threads,
+                           bool deterministic) {
   using namespace zentf;
+  // The affinity mask is no limit here. OpenMP may have bound each of its threads to one CPU.
+  const int most = std::min(ProcessLimits().quota.value_or(kMaxThreads), kMaxThreads);
+  const executor::CallOptions options = {
+      .threads = std::clamp(threads, 1, most),
+      .deterministic = deterministic,
+      .host_threads = reinterpret_cast<ParallelFor*>(parallel_for)};
   try {
-    RunInto(*static_cast<CompiledModel*>(model), *call);
+    RunInto(*static_cast<CompiledModel*>(model), options, layouts, addresses, keys, magnitudes);
     return 0;
   } catch (const InvalidArgument& error) {
     graph_error = error.what();

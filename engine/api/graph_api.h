@@ -40,20 +40,20 @@ ZENTF_PRIVATE_EXPORT bool zentf_private_output(const void* outputs, int index,
 ZENTF_PRIVATE_EXPORT void zentf_private_free_outputs(void* outputs);
 
 // A call whose outputs the host has allocated. Python makes these flat lists far more quickly than
-// it would fill in buffers. The first two have the inputs, and then the outputs.
-struct zentf_private_call {
-  const int64_t* layouts;  // Each one's type, rank, sizes and strides.
-  void* const* addresses;
-  const uint64_t* keys;  // The id and the version of each input that is cached.
-  float* magnitudes;     // For each state; see executor::Buffer. Negative stands for none.
-  void* parallel_for;    // Null, or a zentf::ParallelFor.
-  int64_t threads;       // A cgroup's quota may lower it.
-  int64_t deterministic;
-};
-
+// it would fill in buffers:
+//
+//   layouts       The type, rank, sizes and strides of each input, and then of each output.
+//   addresses     Likewise.
+//   keys          The id and the version of each input that is cached.
+//   magnitudes    For each state; see executor::Buffer. A negative one stands for none.
+//   parallel_for  Null, or a zentf::ParallelFor.
+//
 // Gives 0 on success, 1 if the inputs were rejected and the states are as they were, 2 if memory
 // ran out, and 3 for a fault of ours.
-ZENTF_PRIVATE_EXPORT int zentf_private_run_into(void* model, const zentf_private_call* call);
+ZENTF_PRIVATE_EXPORT int zentf_private_run_into(void* model, const int64_t* layouts,
+                                                void* const* addresses, const uint64_t* keys,
+                                                float* magnitudes, void* parallel_for, int threads,
+                                                bool deterministic);
 
 // zentf::KernelsAreWanted
 ZENTF_PRIVATE_EXPORT bool zentf_private_kernels_are_wanted();

@@ -27,13 +27,23 @@ ZENTF_INLINE void WritePixels(const CodedDepthwiseRow& row, int64_t x, int64_t c
 // integer instructions gain only where several products meet in one lane.
 struct Floats {
   using Row = DepthwiseRow;
-  ZENTF_INLINE Floats(const Row& /*row*/, int64_t /*channel*/) {}
+  ZENTF_INLINE Floats(const Row& /*row*/, int64_t /*channel*/, int64_t /*filter_row*/) {}
   ZENTF_INLINE Vec operator()(const float* at, auto lanes) const { return Load(at, lanes); }
+};
+
+struct Neighbours {
+  using Row = GroupedRow;
+  ZENTF_INLINE Neighbours(const Row& row, int64_t /*channel*/, int64_t filter_row)
+      : from(LaneNumbers() ^ static_cast<int32_t>(filter_row & (row.group_channels - 1))) {}
+  ZENTF_INLINE Vec operator()(const float* at, auto lanes) const {
+    return Permute(Load(at, lanes), from);
+  }
+  Ints from;
 };
 
 struct Codes {
   using Row = CodedDepthwiseRow;
-  ZENTF_INLINE Codes(const Row& /*row*/, int64_t /*channel*/) {}
+  ZENTF_INLINE Codes(const Row& /*row*/, int64_t /*channel*/, int64_t /*filter_row*/) {}
   ZENTF_INLINE Vec operator()(const uint8_t* at, auto /*lanes*/) const {
     return ToFloats(LoadBytes(at));
   }
@@ -41,7 +51,7 @@ struct Codes {
 
 struct ShiftedCodes {
   using Row = CodedDepthwiseRow;
-  ZENTF_INLINE ShiftedCodes(const Row& row, int64_t channel)
+  ZENTF_INLINE ShiftedCodes(const Row& row, int64_t channel, int64_t /*filter_row*/)
       : zero_point(Load(row.zero_points + channel)) {}
   ZENTF_INLINE Vec operator()(const uint8_t* at, auto /*lanes*/) const {
     return ToFloats(LoadBytes(at)) - zero_point;
@@ -61,9 +71,9 @@ void SlidingTile(const typename Reader::Row& shared, int64_t x) {
     const int64_t channel = next + kLanes <= row.channels ? next : row.channels - kLanes;
     Vec sums[kPixels][1];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
-    const Reader read(row, channel);
     const float* filter = row.filter + channel;
     for (int64_t y = 0; y < row.filter_rows; ++y) {
+      const Reader read(row, channel, y);
       Vec taps[kTaps];
       ZENTF_UNROLL for (int t = 0; t < kTaps; ++t, Advance(filter, row.channels)) taps[t] =
           Load(filter);
@@ -116,9 +126,9 @@ void GeneralTile(const typename Reader::Row& shared, int64_t x) {
   ForEachVector(row.channels, [&](int64_t channel, auto lanes) {
     Vec sums[kPixels][1];
     ForTile(sums, [](Vec& sum, int, int) ZENTF_INLINE_LAMBDA { sum = Vec{}; });
-    const Reader read(row, channel);
     const float* filter = row.filter + channel;
     for (int64_t y = 0; y < row.filter_rows; ++y) {
+      const Reader read(row, channel, y);
       for (int64_t t = 0, shift = 0; t < row.filter_width;
            ++t, shift += row.dilation, filter += row.channels) {
         const Vec tap = Load(filter, lanes);
@@ -140,12 +150,10 @@ void GeneralTile(const typename Reader::Row& shared, int64_t x) {
   });
 }
 
+// It takes any filter, but slides only one that is three taps wide.
 template <typename Reader>
-void Filter(const typename Reader::Row& row) {
-  if (Sliding<Reader, 3, 1>(row) || Sliding<Reader, 3, 2>(row) || Sliding<Reader, 5, 1>(row) ||
-      Sliding<Reader, 5, 2>(row) || Sliding<Reader, 7, 1>(row)) {
-    return;
-  }
+void FilterNarrow(const typename Reader::Row& row) {
+  if (Sliding<Reader, 3, 1>(row) || Sliding<Reader, 3, 2>(row)) return;
   int64_t x = 0;
   for (; x + kMostPixels <= row.output_width; x += kMostPixels)
     GeneralTile<Reader, kMostPixels>(row, x);
@@ -153,9 +161,18 @@ void Filter(const typename Reader::Row& row) {
   for (; x < row.output_width; ++x) GeneralTile<Reader, 1>(row, x);
 }
 
+template <typename Reader>
+void Filter(const typename Reader::Row& row) {
+  if (Sliding<Reader, 5, 1>(row) || Sliding<Reader, 5, 2>(row) || Sliding<Reader, 7, 1>(row))
+    return;
+  FilterNarrow<Reader>(row);
+}
+
 }  // namespace
 
 void Depthwise(const DepthwiseRow& row) { Filter<Floats>(row); }
+
+void Grouped(const GroupedRow& row) { FilterNarrow<Neighbours>(row); }
 
 void CodedDepthwise(const CodedDepthwiseRow& row) {
   row.zero_points != nullptr ? Filter<ShiftedCodes>(row) : Filter<Codes>(row);

@@ -26,6 +26,7 @@ extern const FourierKernels kFourier;
 extern const ProbeKernels kProbe;
 void Overlaps(const float* box, const BoxColumns& others, float* out);
 void Depthwise(const DepthwiseRow& row);
+void Grouped(const GroupedRow& row);
 void CodedDepthwise(const CodedDepthwiseRow& row);
 
 // The second of each pair exists only for AVX-512 without BF16, which may or may not have VNNI.

@@ -282,6 +282,13 @@ struct DepthwiseRow : DepthwiseWindows<float> {
   Finish finish;
 };
 
+// A convolution whose groups are narrower than a vector, as a depthwise one with more filter rows.
+// In filter row r, channel c reads the input channel c ^ (r % group_channels), which is in its
+// group.
+struct GroupedRow : DepthwiseRow {
+  int64_t group_channels = 1;  // A power of two.
+};
+
 // Winograd's F(m x m, 3 x 3) on one tile. A transformed tile has (m + 2)^2 positions, `stride`
 // apart, each with all the channels.
 struct WinogradKernels {
@@ -372,6 +379,7 @@ struct Kernels {
   const ElementwiseKernels& elementwise;
   const ReduceKernels& reduce;
   void (&depthwise)(const DepthwiseRow& row);
+  void (&grouped)(const GroupedRow& row);
   void (&coded_depthwise)(const CodedDepthwiseRow& row);
   const WinogradKernels (&winograd)[2];  // For m = 2 and m = 4.
   const FilterKernels& filter;

@@ -5,9 +5,9 @@ namespace zentf::ZENTF_ISA {
 namespace {
 
 constexpr Kernels KernelsWith(const IntegerKernels& integers, const SymmetricKernels& symmetric) {
-  return {kLanes,  kGemm,        kWeights, integers,  symmetric,      kCodes,
-          kPack,   kElementwise, kReduce,  Depthwise, CodedDepthwise, kWinograd,
-          kFilter, kFourier,     Overlaps, kProbe};
+  return {kLanes,    kGemm,        kWeights, integers,  symmetric, kCodes,
+          kPack,     kElementwise, kReduce,  Depthwise, Grouped,   CodedDepthwise,
+          kWinograd, kFilter,      kFourier, Overlaps,  kProbe};
 }
 
 }  // namespace

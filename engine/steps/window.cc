@@ -9,6 +9,7 @@
 #include "engine/compute/integers/integer_conv.h"
 #include "engine/compute/windows/conv_chain.h"
 #include "engine/compute/windows/conv_transpose.h"
+#include "engine/compute/windows/narrow_groups.h"
 #include "engine/compute/windows/pool.h"
 #include "engine/steps/codes.h"
 #include "engine/steps/copy.h"
@@ -94,7 +95,8 @@ compute::Convolution ConvolutionOf(const Context& context, const schema::Conv& c
             image, " and the filter ", shape, " do not divide into groups");
     result.geometry.output_channels = shape[3];
   }
-  if (result.IsDepthwise() && filter.dtype != DType::kFloat) filter = ToFloat(context, filter);
+  if ((result.IsDepthwise() || HasNarrowGroups(result)) && filter.dtype != DType::kFloat)
+    filter = ToFloat(context, filter);
   result.filter = WeightsOf(context, filter, conv.precision);
   return result;
 }

@@ -168,6 +168,54 @@ TEST(Api, ACacheTakesOneRowAtEachCall) {
   EXPECT_EQ(cache, (Floats{1, 2, 1, 2, 1, 2}));
 }
 
+TEST(Api, SizesMayComeFromAxesAndFromValues) {
+  executor::Model model = ModelOf(R"(
+    %x = input : Float[n,2]
+    %first = input : Int64[]
+    %all = Integer{Mul}(%x.0, 2)
+    %flat = Layout{Reshape}(%x, [%all])
+    %some = Layout{Slice}(%flat, [%first], [%x.0])
+    %y = Ceil(%some)
+    return %y
+  )");
+  Floats x = {0.5, 1.5, 2.5, 3.5, 4.5, 5.5};
+  int64_t first = 2;
+  EXPECT_EQ(FirstOutput(model, {{DType::kFloat, {3, 2}, x.data()}, {DType::kInt64, {}, &first}}),
+            (Floats{3, 4, 5}));
+}
+
+TEST(Api, OutputsMayGoToTheHostsMemoryWithAnyStrides) {
+  executor::Model model = ModelOf(kDenseLayer);
+  Floats x = {1, 0, 0, 1}, w = {1, 2, 3, 4}, y(5, -1);
+  const Buffer inputs[] = {{DType::kFloat, {2, 2}, x.data()},
+                           {DType::kFloat, {2, 2}, w.data(), {}, {1, 0}}};
+  const Buffer transposed[] = {{DType::kFloat, {2, 2}, y.data(), {1, 3}}};
+  const Buffer too_small[] = {{DType::kFloat, {1, 2}, y.data()}};
+  model.Run({}, inputs, transposed);
+  EXPECT_EQ(y, (Floats{1, 3, -1, 2, 4}));
+  EXPECT_THROW(model.Run({}, inputs, too_small), std::logic_error);
+}
+
+TEST(Api, WhatIsDerivedFromAWeightGoesWhenTheHostSaysThatItHasGone) {
+  executor::Model model = ModelOf(R"(
+    %x = input : Float[1,2]
+    %w = weight : Float[2,2]
+    %derived = Exp(%w)
+    %y = Mul(%x, %derived)
+    return %y
+  )");
+  Floats x = {1, 1}, w = {1, 2, 3, 4};
+  const size_t before = LiveWeightBytes();
+  for (const uint64_t version : {uint64_t{0}, executor::WeightKey::kUnknownVersion}) {
+    FirstOutput(model, {{DType::kFloat, {1, 2}, x.data()},
+                        {DType::kFloat, {2, 2}, w.data(), {}, {77, version}}});
+    executor::ForgetWeight(78);
+    EXPECT_GT(LiveWeightBytes(), before);
+    executor::ForgetWeight(77);
+    EXPECT_EQ(LiveWeightBytes(), before);
+  }
+}
+
 TEST(Api, InputsOfTheWrongNumberTypeOrShapeAreRejected) {
   executor::Model model = ModelOf(kDenseLayer);
   Floats memory(6);
@@ -200,7 +248,9 @@ TEST(Api, ARefusalHasACode) {
 
 TEST(Api, MalformedTextIsRejectedWithItsLine) {
   for (const char* line : {"%y = Relu(%z)", "%y = Nothing(%x)", "%x = Relu(%x)", "%y = Add(%x)",
-                           "%y = Relu(%x", "%y = Pool{depth=2}(%x)", "return %x %x"}) {
+                           "%y = Relu(%x", "%y = Pool{depth=2}(%x)", "return %x %x",
+                           "%y.0 = Relu(%x)", "%y = Layout{Reshape}(%x, [%x.1])",
+                           "%y = Layout{Reshape}(%x, [%x])", "%y = Gelu(%x, %x)"}) {
     try {
       ModelOf(StrCat("%x = input : Float[2]\n", line));
       ADD_FAILURE() << line;

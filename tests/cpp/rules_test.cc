@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "engine/base/text.h"
 #include "engine/compiler/compile.h"
 #include "engine/compiler/parse.h"
 #include "engine/schema/print.h"
@@ -329,6 +330,64 @@ return %y
 %3 = Conv{Ordinary prologue=[Relu(x0)]}(%0, %2)
 return %3
 )");
+}
+
+bool Has(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
+
+TEST(Rules, ZerosAroundPadsThatAPoolSkipsStayApart) {
+  const auto pooled = [](std::string_view fields) {
+    return Rewritten(StrCat(R"(
+%x = input : Float[1,6,6,4]
+%padded = Layout{Pad}(%x, [[0,0],[1,1],[1,1],[0,0]])
+%y = Pool{average size=[3,3] window={pads=[0,1,0,1]} )",
+                            fields, "}(%padded)\nreturn %y"));
+  };
+  EXPECT_FALSE(Has(pooled(""), "Layout{Pad}"));
+  EXPECT_TRUE(Has(pooled("skips_pads"), "Layout{Pad}"));
+}
+
+TEST(Rules, AttentionReadsASixteenBitCacheButNotBytes) {
+  const auto attending = [](std::string_view type) {
+    return Rewritten(StrCat("%cache = input : ", type, R"([2,64,8]
+%q = input : Float[2,1,8]
+%wide = Cast{Float}(%cache)
+%scores = MatMul{transpose_b}(%q, %wide)
+%weights = Softmax{safe}(%scores)
+%y = MatMul(%weights, %wide)
+return %y)"));
+  };
+  EXPECT_TRUE(Has(attending("BFloat16"), "safe}(%1, %0, %0)"));
+  EXPECT_TRUE(Has(attending("Int8"), "safe}(%1, %2, %2)"));
+}
+
+TEST(Rules, ADequantisedTableIsLookedUpInItsCodesIfItsScalesAreByGroups) {
+  const auto looked_up = [](std::string_view scales) {
+    return Rewritten(StrCat("%scales = weight : Float", scales, R"(
+%codes = weight : Int8[10,2,16]
+%ids = input : Int64[n]
+%levels = Cast{Float}(%codes)
+%groups = Mul(%levels, %scales)
+%table = Layout{Reshape}(%groups, [10,32])
+%y = Layout{Gather}(%table, %ids, 0)
+return %y)"));
+  };
+  EXPECT_TRUE(Has(looked_up("[10,2,1]"), "Bytes"));
+  EXPECT_FALSE(Has(looked_up("[10,2,1]"), "Weights"));
+  EXPECT_FALSE(Has(looked_up("[10,1,16]"), "Bytes"));
+}
+
+TEST(Rules, TransposesAfterAConvolutionWithTwoReadersSettle) {
+  EXPECT_TRUE(Has(Rewritten(R"(
+%image = input : Float[2,6,8,4]
+%w = weight : Float[1,1,4,8]
+%conv = Conv(%image, %w)
+%biased = Add(%conv, 1.0)
+%first = Layout{Transpose}(%biased, [0,3,1,2])
+%most = Reduce{Max first_axis=-2 keep_dims}(%first)
+%scaled = Mul(%first, 2.0)
+return %most, %scaled
+)"),
+                  "Conv{Ordinary epilogue="));
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 
 #include "engine/runtime/affinity.h"
 #include "engine/runtime/context.h"
+#include "engine/runtime/host_threads.h"
 #include "engine/runtime/memory.h"
 #include "tests/cpp/machines.h"
 
@@ -271,6 +272,56 @@ TEST(Threads, AForkedChildGetsWorkersOfItsOwn) {
   EXPECT_EQ(status, 0);
 }
 #endif
+
+thread_local bool is_hosts_thread = false;
+
+// As OpenMP's loop, on at most so many threads.
+template <int kMostThreads>
+int32_t HostsLoop(int64_t begin, int64_t end, int64_t /*grain*/,
+                  void (*task)(int64_t, int64_t, void*), void* data) {
+  const int64_t step = CeilDiv(end - begin, kMostThreads);
+  const auto run = [=](int64_t first) {
+    is_hosts_thread = true;
+    task(first, std::min(end, first + step), data);
+    is_hosts_thread = false;
+  };
+  std::vector<std::jthread> threads;
+  for (int64_t first = begin + step; first < end; first += step) threads.emplace_back(run, first);
+  run(begin);
+  return 0;
+}
+
+TEST(HostThreads, StandInForTheWorkersDuringOneCall) {
+  usleep(20'000);  // The workers of earlier tests go to sleep.
+  std::atomic<int> on_hosts = 0;
+  const auto call = [&] {
+    const Caller caller(4);
+    EXPECT_TRUE(
+        OnEachThread(caller.context(), 4, [&](const Context&) { on_hosts += is_hosts_thread; }));
+  };
+  WithHostThreads(HostsLoop<4>, 4, call);
+  EXPECT_EQ(on_hosts, 4);
+  call();
+  EXPECT_EQ(on_hosts, 4);
+}
+
+TEST(HostThreads, MayBeTooFewOrFailAndCallersMayOverlap) {
+  ParallelFor* const failing = [](int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void*),
+                                  void*) { return 1; };
+  std::vector<std::jthread> callers;
+  for (ParallelFor* loop : {HostsLoop<1>, HostsLoop<2>, HostsLoop<4>, failing}) {
+    callers.emplace_back([loop] {
+      for (int round = 0; round < 20; ++round) {
+        std::atomic<int> tasks = 0;
+        WithHostThreads(loop, 4,
+                        [&] { RunOnAll(Caller(4).context(), 50, [&](int64_t) { ++tasks; }); });
+        EXPECT_EQ(tasks, 50);
+        EXPECT_THROW(WithHostThreads(loop, 4, [] { throw std::range_error(""); }),
+                     std::range_error);
+      }
+    });
+  }
+}
 
 }  // namespace
 }  // namespace zentf::test

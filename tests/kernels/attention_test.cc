@@ -15,6 +15,7 @@ struct Problem {
   int32_t kv_repeats = 1;
   Tail scores = Tail().Then(Opcode::kMul, 0.5F);
   Tail weights = {};
+  bool safe = false;
 };
 
 Axes RandomAxes(int64_t rank) {
@@ -46,20 +47,21 @@ Array Rows(const Array& array, Range rows) {
 
 void CheckAttention(const Problem& p, int least_threads = 0) {
   const int64_t rank = p.q.rank();
-  const schema::Attention attention = {RandomAxes(rank), RandomAxes(rank), RandomAxes(rank),
-                                       RandomAxes(rank), p.past >= 0,      p.kv_repeats,
-                                       p.scores.formula, p.weights.formula};
+  schema::Attention attention = {RandomAxes(rank), RandomAxes(rank), RandomAxes(rank),
+                                 RandomAxes(rank), p.past >= 0,      p.kv_repeats,
+                                 p.scores.formula, p.weights.formula};
+  attention.safe = p.safe;
   const auto repeated = [&](const Array& array) {
     return p.kv_repeats == 1 ? array : Repeat(array, p.kv_repeats, rank - 3);
   };
   const Array scores = p.scores.After(reference::MatMul(p.q, SwapLastAxes(repeated(p.k))));
   const Array output =
-      reference::MatMul(p.weights.After(reference::Softmax(scores)), repeated(p.v));
+      reference::MatMul(p.weights.After(reference::Softmax(scores, p.safe)), repeated(p.v));
 
   std::vector<Array> inputs = {Stored(p.q, attention.q_axes)};
   const auto add = [&](Range rows) {
-    inputs.push_back(Stored(Rows(p.k, rows), attention.k_axes));
-    inputs.push_back(Stored(Rows(p.v, rows), attention.v_axes));
+    inputs.push_back(Stored(Rows(p.k, rows), attention.k_axes).As(p.k.dtype));
+    inputs.push_back(Stored(Rows(p.v, rows), attention.v_axes).As(p.v.dtype));
   };
   add({std::max<int64_t>(0, p.past), p.k.shape.end()[-2]});
   if (attention.past) add({0, p.past});
@@ -122,6 +124,33 @@ TEST(Attention, RandomLayoutsMasksCachesAndGroups) {
           {Opcode::kSelect, {shown, p.scores.Last(), Operand::Constant(-3e38F)}});
     }
     if (Between(0, 3) == 0) p.weights.Then(Opcode::kMul, Mask(mask, 1, 0));
+    CheckAttention(p);
+  }
+}
+
+TEST(Attention, ASafeOneGivesZerosForAQueryWithoutKeys) {
+  for (const int64_t keys : {3, 40, 4200}) {
+    for (const int64_t queries : {2, 9}) {
+      Problem p = Heads(2, queries, keys, 8, 5);
+      Array mask = Mask({queries, keys}, 0, -kInf);
+      for (int64_t i = 0; i < keys; ++i) mask[keys + i] = -kInf;
+      p.scores.Then(Opcode::kAdd, mask);
+      p.safe = true;
+      CheckAttention(p);
+    }
+  }
+}
+
+// Memory that nothing has written is NaN, so this fails if a key is read that was not widened.
+TEST(Attention, CachesOfSixteenBitsWithOnlySomeKeysInUse) {
+  for (int64_t width = 1; width <= 40; ++width) {
+    const int64_t keys = Between(32, 200), first = Between(0, 9), end = Between(10, keys);
+    Problem p = Heads(2, OneOf({1, 3, 40}), keys, 41 - width, width);
+    p.k = p.k.As(OneOf({DType::kBFloat16, DType::kHalf}));
+    p.v = p.v.As(OneOf({DType::kBFloat16, DType::kHalf, DType::kFloat}));
+    Array mask({keys}, -kInf);
+    for (int64_t i = first; i < end; ++i) mask[i] = 0;
+    p.scores.Then(Opcode::kAdd, mask);
     CheckAttention(p);
   }
 }

@@ -45,6 +45,17 @@ TEST(Conv, Groups) {
   CheckConv(Kind::kOrdinary, kSame, Integers({2, 15, 14, 64}), Integers({3, 3, 8, 64}));
 }
 
+TEST(Conv, GroupsNarrowerThanAVector) {
+  for (int64_t round = 0; round < 90; ++round) {
+    const int64_t in_group = int64_t{2} << round % 3, channels = (round / 3 % 10 + 2) * in_group;
+    CheckRandomConv(Kind::kOrdinary, channels, in_group, channels);
+    Array image = Uniform({1, Between(1, 4), round / 3 + 1, channels});
+    image[Between(0, image.size() - 1)] = OneOf({kNan, kInf});  // It must stay in its group.
+    CheckConv(Kind::kOrdinary, Strided(Between(1, 2)), image,
+              Uniform({3, 3, in_group, channels}).As(OneOf({DType::kFloat, DType::kBFloat16})));
+  }
+}
+
 TEST(Conv, LayersOfRealNetworks) {
   CheckConv(Kind::kOrdinary, {{2, 2}, {1, 1}, {3, 3, 3, 3}, false}, Integers({1, 38, 35, 3}),
             Integers({7, 7, 3, 64}));

@@ -82,6 +82,18 @@ TEST(Update, WritesInPlaceAndFollowsTheLargestValue) {
   });
 }
 
+TEST(Scatter, FromALaterAxisUpdatesEachHeadAlike) {
+  const auto places = [](double first) { return Array({2, 1}, {first, 0}).As(DType::kInt64); };
+  const Array cache({2, 3, 1}, {1, 2, 3, 4, 5, 6}), rows({2, 2, 1}, {10, 20, 30, 40});
+  Check(schema::Scatter{false, 1}, {cache, places(2), rows},
+        {Array({2, 3, 1}, {20, 2, 10, 40, 5, 30})});
+  Check(schema::Scatter{true, 1}, {cache, places(0), rows},
+        {Array({2, 3, 1}, {31, 2, 3, 74, 5, 6})});
+  CheckRejects(schema::Scatter{false, 1}, {cache, places(3), rows}, {"[3]"});
+  CheckRejects(schema::Scatter{false, 1}, {cache, places(0), Array({3, 2, 1})}, {"[3,2,1]"});
+  CheckRejects(schema::Scatter{false, 3}, {cache, places(0), rows}, {"[2,3,1]"});
+}
+
 TEST(Multinomial, DrawsInProportionAndNeverWhatIsMasked) {
   const float logits[] = {0, -INFINITY, std::log(3.0F), NAN};
   std::vector<int64_t> drawn(40000);

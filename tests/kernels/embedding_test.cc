@@ -9,9 +9,31 @@ using Coding = schema::Lookup::Coding;
 
 constexpr int64_t kTableRows = 11;
 
+// Each row is its codes, and then a scale and an offset. Those leave the values exact.
+Array AddRowwiseTable(const schema::Lookup& lookup, int64_t width, std::vector<Array>& inputs) {
+  const int64_t in_byte = lookup.codes_in_byte(), bits = 8 / in_byte;
+  const int64_t row_bytes = (width + schema::Lookup::kRowwiseTail) / in_byte;
+  Array bytes = Integers({kTableRows, row_bytes}, 0, 255), table({kTableRows, width});
+  for (int64_t row = 0; row < kTableRows; ++row) {
+    const float pair[] = {OneOf({0.0F, 0.25F, 2.0F}), static_cast<float>(Between(0, 9))};
+    const Half narrow_pair[] = {Half::From(pair[0]), Half::From(pair[1])};
+    const auto tail = in_byte == 1 ? std::as_bytes(std::span<const float>(pair))
+                                   : std::as_bytes(std::span<const Half>(narrow_pair));
+    for (int64_t i = 0; i < std::ssize(tail); ++i)
+      bytes[row * row_bytes + width / in_byte + i] = static_cast<int>(tail[i]);
+    for (int64_t k = 0; k < width; ++k) {
+      const auto byte = static_cast<int64_t>(bytes[row * row_bytes + k / in_byte].value);
+      table[row * width + k] = (byte >> k * bits % 8 & ((1 << bits) - 1)) * pair[0] + pair[1];
+    }
+  }
+  inputs.push_back(bytes.As(DType::kUInt8));
+  return table;
+}
+
 // Appends a table's inputs, and gives the values that it stands for. Those are exact.
 Array AddTable(const schema::Lookup& lookup, int64_t width, std::vector<Array>& inputs) {
   if (lookup.coding == Coding::kFloats) return inputs.emplace_back(Uniform({kTableRows, width}));
+  if (lookup.is_rowwise()) return AddRowwiseTable(lookup, width, inputs);
   const int64_t bits = lookup.coding == Coding::kBytes ? 8 : 4,
                 row_bytes = CeilDiv(width * bits, 8);
   const bool signed_bytes = Coin(),
@@ -45,21 +67,22 @@ Array AddPart(const schema::Lookup& lookup, int64_t rows, int64_t width, Range b
   const bool segmented = lookup.kind >= LookupKind::kSegments;
   const int64_t bag =
       lookup.kind == LookupKind::kRows ? 1 : Between(bag_sizes.begin, bag_sizes.end);
-  std::vector<double> segments;
+  std::vector<double> segments, splits = {0};
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t size = segmented ? Between(row + 1 == rows ? 1 : 0, bag) : bag;
     segments.insert(segments.end(), size, row);
+    splits.push_back(std::ssize(segments));
   }
   const int64_t count = std::ssize(segments);
   const Array table = AddTable(lookup, width, inputs);
   const Array ids = Integers(lookup.kind == LookupKind::kBags ? Dims{rows, bag} : Dims{count},
                              -lookup.wrap, kTableRows - 1);
-  const Array weights =
-      lookup.kind == LookupKind::kWeightedSegments ? Uniform({count}) : Array({count}, 1);
+  const Array weights = lookup.weighted() ? Uniform({count}) : Array({count}, 1);
   inputs.push_back(ids.As(OneOf({DType::kInt32, DType::kInt64})));
-  if (segmented)
-    inputs.push_back(Array({count}, segments).As(OneOf({DType::kInt32, DType::kInt64})));
-  if (lookup.kind == LookupKind::kWeightedSegments) inputs.push_back(weights);
+  const Array bags =
+      lookup.kind == LookupKind::kSplits ? Array({rows + 1}, splits) : Array({count}, segments);
+  if (segmented) inputs.push_back(bags.As(OneOf({DType::kInt32, DType::kInt64})));
+  if (lookup.weighted()) inputs.push_back(weights);
 
   std::vector<Sum> sums(rows * width);
   std::vector<double> sizes(rows);
@@ -115,6 +138,32 @@ TEST(Embedding, EveryWidthOfCodes) {
       Check(schema::Embedding{{lookup}}, inputs, {expected});
     }
   }
+}
+
+TEST(Embedding, EveryWidthOfBagsBySplits) {
+  for (const Coding coding : {Coding::kFloats, Coding::kRowwiseBytes, Coding::kRowwiseNibbles}) {
+    for (int64_t count = 1; count <= 40; ++count) {
+      schema::Lookup lookup = {LookupKind::kSplits, OneOf({Pooling::kSum, Pooling::kMean}), 0,
+                               coding};
+      lookup.sparse.weighted = lookup.pooling == Pooling::kSum && Coin();
+      std::vector<Array> inputs;
+      const int64_t width = coding == Coding::kRowwiseNibbles ? 2 * count : count;
+      const Array expected = AddPart(lookup, 9, width, {1, 6}, inputs);
+      Check(schema::Embedding{{lookup}}, inputs, {expected});
+    }
+  }
+}
+
+TEST(Embedding, RejectsSplitsThatDoNotCoverTheIds) {
+  const Array ids = Array({3}).As(DType::kInt64);
+  for (const std::vector<double>& splits :
+       {std::vector<double>{}, {1, 3}, {0, 2}, {0, 4, 3}, {0, -1, 3}}) {
+    CheckRejects(schema::Embedding{{{LookupKind::kSplits}}},
+                 {Array({4, 2}), ids, Array({std::ssize(splits)}, splits).As(DType::kInt32)},
+                 {"must rise from 0"});
+  }
+  CheckRejects(schema::Embedding{{{LookupKind::kRows, Pooling::kSum, 0, Coding::kRowwiseBytes}}},
+               {Array({4, 7}).As(DType::kUInt8), ids}, {"[4,7]"});
 }
 
 TEST(Embedding, RejectsCodesThatDoNotFit) {

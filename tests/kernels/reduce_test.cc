@@ -42,6 +42,18 @@ TEST(Softmax, ExtremeScores) {
   }
 }
 
+TEST(Softmax, ASafeOneGivesZerosOnlyForARowOfMinusInfinity) {
+  for (int64_t length = 1; length <= 70; ++length) {
+    Array logits = Uniform({Between(5, 20), length}, -9, 9);
+    for (int64_t i = 0; i < 4 * length; ++i) logits[i] = -kInf;
+    logits[length + Between(0, length - 1)] = kNan;
+    logits[2 * length + Between(0, length - 1)] = std::numeric_limits<float>::lowest();
+    logits[3 * length + Between(0, length - 1)] = kInf;
+    Check(schema::Softmax{true}, {logits}, {reference::Softmax(logits, true)});
+  }
+  Check(schema::Softmax{true}, {Array({50257}, -kInf)}, {Array({50257})});
+}
+
 TEST(Softmax, RejectsAScalar) { CheckRejects(schema::Softmax(), {Array({})}, {"[]"}); }
 
 void CheckReductions(const Array& input, int32_t first_axis, int32_t axes) {

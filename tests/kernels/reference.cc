@@ -148,12 +148,13 @@ Array Spread(const auto& sweep, const Dims& shape, const Array& filter, const Ar
   return Totals(shape, sums);
 }
 
-Array Pooled(const auto& sweep, bool average, const Array& image) {
+Array Pooled(const auto& sweep, bool average, const Array& image, bool skips_pads = false) {
   const int64_t channels = image.shape.back();
   Array result(sweep.Shape(channels), -kInf);
   std::vector<Sum> sums(result.size());
   std::vector<double> counts(result.size());
   sweep.ForEachTap([&](int64_t pixel, int64_t /*tap*/, int64_t from) {
+    if (skips_pads && from < 0) return;
     for (int64_t channel = 0; channel < channels; ++channel) {
       const double x = from >= 0 ? image[from * channels + channel].value : 0;
       const int64_t i = pixel * channels + channel;
@@ -217,7 +218,8 @@ Array ConvTranspose3D(const schema::ConvTranspose3D& conv, const Dims& shape, co
 }
 
 Array Pool(const schema::Pool& pool, const Array& image) {
-  return Pooled(Sweep(pool.window, image.shape, pool.size[0], pool.size[1]), pool.average, image);
+  return Pooled(Sweep(pool.window, image.shape, pool.size[0], pool.size[1]), pool.average, image,
+                pool.skips_pads);
 }
 
 Array Pool3D(const schema::Pool3D& pool, const Array& volume) {
@@ -256,13 +258,14 @@ Array Resize(const schema::Resize& resize, const Array& image, int64_t height, i
   return result;
 }
 
-Array Softmax(const Array& logits) {
+Array Softmax(const Array& logits, bool safe) {
   Array result(logits.shape);
   const int64_t count = logits.shape.back();
   for (int64_t first = 0; first < result.size(); first += count) {
     const std::span row(&logits[first], count);
     double most = -kInf, sum = 0, sum_error = 0;
     for (const Number& x : row) most = Value(Opcode::kMax, most, x.value);
+    if (safe && most == -kInf) continue;
     const auto power = [&](const Number& x) {
       if (x.value - most < -1e4) return Number(0);
       const double shift = x.error + kRoundoff * (most - x.value + 4);

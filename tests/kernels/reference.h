@@ -24,7 +24,7 @@ Array ConvTranspose3D(const schema::ConvTranspose3D& conv, const Dims& shape, co
                       const Array& volume);
 Array Pool3D(const schema::Pool3D& pool, const Array& volume);
 Array Resize(const schema::Resize& resize, const Array& image, int64_t height, int64_t width);
-Array Softmax(const Array& logits);
+Array Softmax(const Array& logits, bool safe = false);
 Array Reduce(const schema::Reduce& reduce, const Array& input);
 Array Norm(const schema::Norm& norm, const Array& input);
 Array GroupNorm(const schema::GroupNorm& norm, const Array& input);

@@ -21,6 +21,17 @@ TEST(Pool, RandomWindows) {
   }
 }
 
+TEST(Pool, PadsThatTakeNoPart) {
+  for (int round = 0; round < 120; ++round) {
+    const int64_t height = Between(1, 4), width = round % 6 == 0 ? Between(17, 40) : Between(1, 4);
+    const schema::Window window = {.strides = {Between(1, 3), Between(1, 3)},
+                                   .pads = {Between(0, height - 1), Between(0, height - 1),
+                                            Between(0, width - 1), Between(0, width - 1)}};
+    const Dims image = {2, height + Between(0, 6), width + Between(0, 9), round % 70 + 1};
+    CheckPool({Coin(), {height, width}, window, {}, 1, true}, Uniform(image, -2, -1));
+  }
+}
+
 TEST(Pool, WideWindows) {
   for (int round = 0; round < 80; ++round) {
     schema::Pool pool = {Coin(), {Between(1, 3), Between(17, 90)}, RandomWindow(), {}};

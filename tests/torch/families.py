@@ -49,7 +49,9 @@ def _speech():
 _models = torchvision.models
 for _name, _build in {
     "resnet": lambda: _models.ResNet(_models.resnet.BasicBlock, [1] * 4),
-    "resnext": lambda: _models.ResNet(_models.resnet.Bottleneck, [1] * 4, groups=4, width_per_group=4),
+    "resnext": lambda: _models.ResNet(
+        _models.resnet.Bottleneck, [1] * 4, groups=4, width_per_group=4
+    ),
     "densenet": lambda: _models.DenseNet(8, (2, 2), 16),
     "squeezenet": _models.squeezenet1_1,
     "shufflenet": lambda: _models.ShuffleNetV2([2, 1, 1], [8, 16, 32, 64, 64]),
@@ -84,7 +86,12 @@ for _name, _options in {
         _from_timm, _name, **_options
     )
 
-_SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 64}
+_SMALL = {
+    "hidden_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "intermediate_size": 64,
+}
 _ENCODER = _SMALL | {"vocab_size": 100}
 _DECODER = _ENCODER | {"num_key_value_heads": 2, "head": "ForCausalLM", "pad_token_id": 0}
 _BOTH = {"d_model": 32, "vocab_size": 100, "pad_token_id": 0} | {

@@ -24,6 +24,8 @@ EXACT = """
     a.slice_scatter(b.narrow(d, 0, 1), d, 1, 2) | a.select_scatter(b.select(d, 1), d, 0)
     a.amax(d) | a.amin(d, True) | a.maximum(b) | a.clamp(-1, 1) | a.relu() | a.sort(d).values
     f.max_pool2d(a, 3, 2, 1) | f.max_pool2d(a, 2, ceil_mode=True) | f.interpolate(a, scale_factor=2)
+    a[torch.arange(a.shape[0])[:, None, None], torch.arange(a.shape[1])[:, None], torch.arange(8)]
+    a[torch.arange(a.shape[0]), torch.arange(a.shape[1])[:, None, None], torch.arange(8)[:, None]]
     f.embedding(ids, w(9, 8)) | a.masked_fill(torch.arange(a.shape[-1]) % 3 == 1, -2)
 """
 # These would turn a difference in the last digit into a large one, so `a` and `b` must be exact.
@@ -57,7 +59,7 @@ TEMPLATES = [
     for kind, text in KINDS.items()
     for each in re.split(r"[|\n]", text)
     if each.strip()
-] 
+]
 _MOST_ELEMENTS = 20_000
 _SIZES = ((2, 6), (3, 8), (5, 10))  # Of the batch, and of one more axis.
 
@@ -109,7 +111,9 @@ class Function:
             results = [eval(text, self._scope | values) for values in self._values]
         except (RuntimeError, IndexError, ValueError, AssertionError, TypeError, ZeroDivisionError):
             return None
-        if not all(x.dim() and 0 < x.numel() <= _MOST_ELEMENTS and x.abs().max() < 50 for x in results):
+        if not all(
+            x.dim() and 0 < x.numel() <= _MOST_ELEMENTS and x.abs().max() < 50 for x in results
+        ):
             return None
         name = f"v{len(names)}"
         self._is_exact[name] = are_exact and kind == "exact"

@@ -22,7 +22,9 @@ def test_one_graph_serves_all_sizes():
 
     fast = compiled(function, dynamic=True)
     shapes = [(2, 3, 16, 20), (5, 3, 31, 17), (3, 3, 40, 40)]
-    assert len({x for s in shapes for x in check(function, torch.randn(s), fast=fast).programs}) == 1
+    assert (
+        len({x for s in shapes for x in check(function, torch.randn(s), fast=fast).programs}) == 1
+    )
 
 
 def test_an_integer_argument_may_change():

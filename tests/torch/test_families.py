@@ -17,7 +17,10 @@ def tensors(result):
 
 def check_family(name, prepare=lambda x: x, tolerance=1e-4, **options):
     model, inputs = FAMILIES[name]()
-    model, inputs = prepare(model), {key: prepare(x) if x.is_floating_point() else x for key, x in inputs.items()}
+    model, inputs = (
+        prepare(model),
+        {key: prepare(x) if x.is_floating_point() else x for key, x in inputs.items()},
+    )
     args = [inputs.pop("x")] if "x" in inputs else []
     with watching() as seen:
         result = compiled(model, **options)(*args, **inputs)

@@ -27,7 +27,9 @@ def llama():
 
 
 def generate(model, ids, **options):
-    result = model.generate(ids, output_logits=True, return_dict_in_generate=True, **GREEDY, **options)
+    result = model.generate(
+        ids, output_logits=True, return_dict_in_generate=True, **GREEDY, **options
+    )
     return result.sequences, result.logits
 
 

@@ -104,7 +104,9 @@ def test_every_op_has_had_samples():
     if not taken:
         pytest.skip("it needs test_samples to run first")
     ours = lowering.LOWERINGS.keys() | lowering.DECOMPOSITIONS.keys()
-    assert sorted(ours - taken) == sorted(map(lowering.full_name, WITHOUT_SAMPLES.split())), str(ours-taken)
+    assert sorted(ours - taken) == sorted(map(lowering.full_name, WITHOUT_SAMPLES.split())), str(
+        ours - taken
+    )
 
 
 @pytest.mark.slow

@@ -65,7 +65,9 @@ def test_torchaos_models_run_on_their_codes(name, dtype):
     layer = nn.Sequential(nn.Linear(256, 512)).to(dtype)
     quantization.quantize_(layer, CONFIGS[name])
     fast = compiled(layer)
-    assert check(layer, torch.randn(2, 20, 256, dtype=dtype), fast=fast).calls["_ZentfPackCodes"] == 1
+    assert (
+        check(layer, torch.randn(2, 20, 256, dtype=dtype), fast=fast).calls["_ZentfPackCodes"] == 1
+    )
     x = torch.randn(1, 256, dtype=dtype)
     check(layer, x, fast=fast)
     fast(x)
@@ -192,6 +194,8 @@ def test_a_nan_in_a_calibrated_model_is_kept():
 )
 def test_bad_examples_are_named(examples, kind, message):
     with pytest.raises(kind, match=message):
-        zentf.compile(Residual(), activations="int8", calibration=examples)(torch.ones(1, 3, 32, 32))
+        zentf.compile(Residual(), activations="int8", calibration=examples)(
+            torch.ones(1, 3, 32, 32)
+        )
     with pytest.raises(ValueError, match="calibration is for activations='int8'"):
         zentf.compile(Residual(), calibration=examples)

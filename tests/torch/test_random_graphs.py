@@ -5,7 +5,6 @@ import os
 import re
 
 import pytest
-import torch
 
 from tests.torch.common import assert_same, compiled, watching
 from tests.torch.random_graphs import Function
@@ -25,6 +24,8 @@ def test_random_function(seed):
         with watching() as seen:
             results = fast(*ours)
         # A result may be what is left of far larger values, so the error is against their size.
-        assert_same((results, ours), (made.function(*right), right), 1e-4, least_scale=1, strides=strides)
+        assert_same(
+            (results, ours), (made.function(*right), right), 1e-4, least_scale=1, strides=strides
+        )
         assert not seen.notes
         assert "malformed" not in {why.code for x in seen.programs for _, why in x.left.values()}

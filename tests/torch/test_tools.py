@@ -1,6 +1,6 @@
 """The entry point, zentf.explain and zentf doctor, where there is no TensorFlow."""
 
-import importlib.util
+import importlib.metadata
 import json
 
 import pytest
@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 import zentf
+from examples import pytorch_search
 from tests.support import run_python, run_snippet
-from tests.torch.common import compiled
+from tests.torch.common import compiled, watching
 
 
 class Ranker(nn.Module):
@@ -35,7 +36,8 @@ def test_the_backend_needs_no_import_no_compiler_and_no_numpy():
         assert "tensorflow" not in sys.modules
     """
     run_snippet(script, env={"PATH": "", "CXX": "none"})
-    assert importlib.util.find_spec("zentorch") is None  # vLLM would take it for AMD's.
+    # vLLM would take such a module for AMD's.
+    assert not [file for file in importlib.metadata.files("zentf") if "zentorch" in file.parts[0]]
 
 
 @pytest.mark.parametrize("wrap", [compiled, lambda model: model])
@@ -68,10 +70,24 @@ def test_explain_says_that_no_grad_is_missing():
     assert not report["taken"] and "torch.no_grad()" in report["fallbacks"][0]["reason"]
 
 
+def test_the_example_gives_eagers_ranking_with_cached_weights(capsys):
+    with torch.compiler.set_stance("force_eager"):
+        expected = pytorch_search.search(["How do I bake bread?"])
+    with watching() as seen:
+        pytorch_search.main(["How do I bake bread?", "Where does my journey start?"])
+        [ranking] = pytorch_search.search(["How do I bake bread?"])
+    assert list(ranking) == list(expected[0]) and ranking == pytest.approx(expected[0], abs=1e-5)
+    printed = capsys.readouterr().out.splitlines()
+    assert "dough" in printed[1] and "train" in printed[6]
+    assert seen.share == 1 and seen.calls["_ZentfPackRows"] and not seen.notes
+
+
 def test_doctor():
     printed = run_python("-m", "zentf", "doctor").stdout
     assert torch.__version__ in printed and "_ZentfMatMul" in printed and "Problem" not in printed
-    broken = run_python("-m", "zentf", "doctor", "--json", env={"TORCHDYNAMO_DISABLE": "1"}, check=False)
+    broken = run_python(
+        "-m", "zentf", "doctor", "--json", env={"TORCHDYNAMO_DISABLE": "1"}, check=False
+    )
     report = json.loads(broken.stdout)
     assert broken.returncode == 1 and "TORCHDYNAMO_DISABLE" in report["reason"]
     assert report["pytorch"]["sees_writes"] and report["pytorch"]["shares_threads"]

@@ -124,7 +124,9 @@ def test_memory_that_others_can_write_is_compared_and_never_moved(kind, x, tmp_p
     model[4].weight.data = torch.from_numpy(array)
     if kind == "shared_memory":
         address = model[4].weight.share_memory_().data_ptr()
-        array = np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_float)), (16, 288))
+        array = np.ctypeslib.as_array(
+            ctypes.cast(address, ctypes.POINTER(ctypes.c_float)), (16, 288)
+        )
     fast = compiled(model)
     for step in range(3):
         [reason] = obstacles(model, fast, x)

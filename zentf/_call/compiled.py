@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from zentf import _arrays, _fallbacks, _library, _precision
+from zentf import _arrays, _fallbacks, _precision
 from zentf._calibration import calibration
 from zentf._calibration.calibration import Calibration, Calls
 from zentf._call import arguments, pickling, planner, private, private_keras, sources

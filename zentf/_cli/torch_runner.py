@@ -15,7 +15,9 @@ class TorchRunner:
         if report["reason"]:
             return report
         torch.manual_seed(0)
-        network = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.ReLU(), torch.nn.Linear(96, 10))
+        network = torch.nn.Sequential(
+            torch.nn.Linear(64, 96), torch.nn.ReLU(), torch.nn.Linear(96, 10)
+        )
         x = torch.randn(8, 64)
         with torch.no_grad():
             output = torch.compile(network, backend="zentf")(x)

@@ -49,7 +49,9 @@ def backend(
         # which would raise if both still had lists of tensors.
         calibrator = options["calibration"] = _calibrator(precision, calibrator)
     if torch.__version__ < OLDEST_RELEASE:
-        raise RuntimeError(f"zentf needs PyTorch {OLDEST_RELEASE} or later, not {torch.__version__}")
+        raise RuntimeError(
+            f"zentf needs PyTorch {OLDEST_RELEASE} or later, not {torch.__version__}"
+        )
     if reason := inactive_reason() or (_needs_gradients(module) and _TRAINS):
         return _in_pytorch(module, reason)
 
@@ -83,7 +85,9 @@ def _calibrator(precision: Mapping[str, str], examples: Any) -> Any:
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:
-    results = (node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes)
+    results = (
+        node.meta.get("example_value") for node in module.graph.output_node().all_input_nodes
+    )
     return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in results)
 
 

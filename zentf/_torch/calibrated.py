@@ -63,7 +63,11 @@ class _Calibration:
         if self._is_stale:
             return False
         # One that has gone was made in the call, or has been replaced along with its graph.
-        pairs = [(x, y) for ref, y in zip(self._sources, self._copies, strict=True) if (x := ref()) is not None]
+        pairs = [
+            (x, y)
+            for ref, y in zip(self._sources, self._copies, strict=True)
+            if (x := ref()) is not None
+        ]
         keys = self._keys.of([source for source, _ in pairs])
         if keys != self._last_keys or not weights.have_versions(keys):
             self._is_stale = not all(source.equal(copy) for source, copy in pairs)
@@ -96,7 +100,9 @@ class Calibrator:
                 self._calls = self._calls or calibration.as_calls(self._examples)
                 fresh = _Calibration(_compiled_callable(), self._calls)
                 self._by_filter[filters[0]] = None
-                self._by_filter.update((taps(), fresh) for taps in fresh.filters if taps() is not None)
+                self._by_filter.update(
+                    (taps(), fresh) for taps in fresh.filters if taps() is not None
+                )
             known = self._by_filter[filters[0]]
             return list(map(known.ranges.get, filters)) if known and known.is_current() else None
 
@@ -142,7 +148,9 @@ class _CalibratedProgram:
         ranks = tuple(each and each[0].dim() for each in ranges)
         if ranks not in self._programs:
             self._programs[ranks] = self._with_ranges(ranges)
-        return self._programs[ranks]([*arguments, *(end for each in ranges if each for end in each)])
+        return self._programs[ranks](
+            [*arguments, *(end for each in ranges if each for end in each)]
+        )
 
     def _with_ranges(self, ranges: Sequence[Range | None]) -> Program:
         graph = fx.Graph()
@@ -169,7 +177,9 @@ class _CalibratedProgram:
             for reader in readers:
                 reader.replace_input_with(image, rounded)
         parameters = {*self._parameters, *range(count, len(arguments))}
-        return Program(fx.GraphModule(self._module, graph), parameters, {**self._precision, **CALIBRATED})
+        return Program(
+            fx.GraphModule(self._module, graph), parameters, {**self._precision, **CALIBRATED}
+        )
 
 
 def _convolutions(graph: fx.Graph, parameters: Collection[int]) -> list[tuple[fx.Node, int]]:

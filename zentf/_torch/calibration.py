@@ -60,7 +60,9 @@ class Survey(TorchFunctionMode):
         self.needed = 0  # How many of the weights come before the last convolution.
         self.made = WeakIdKeyDictionary()  # In a call. One that has been convolved has its key.
 
-    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if _is_calibrated(function, args) and args[1] not in self.made:
             self._see_convolution(*args[:2])
@@ -99,7 +101,9 @@ class _Rounding(TorchFunctionMode):
         self._step = ((high - low) / 255).clamp(min=torch.finfo().tiny)
         self._least = (low / self._step).round()
 
-    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if _is_calibrated(function, args) and id(args[1]) in self._filters:
             image, taps, *rest = args
             codes = (image / self._step).round().clamp(self._least, self._least + 255)

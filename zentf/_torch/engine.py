@@ -38,14 +38,6 @@ class Rejected(Exception):
     """The engine cannot take a graph, or the inputs of a call. It has changed nothing."""
 
 
-class _Call(ctypes.Structure):
-    _fields_ = (
-        *[(name, ctypes.c_char_p) for name in ("layouts", "addresses", "keys")],
-        *[(name, ctypes.c_void_p) for name in ("magnitudes", "parallel_for")],
-        *[(name, ctypes.c_int64) for name in ("threads", "deterministic")],
-    )
-
-
 @functools.cache
 def _function(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *parameters)((f"zentf_private_{name}", _library.load()))
@@ -85,21 +77,28 @@ class Model:
         self.taken: list[dict[str, Any]] = description["taken"]
         self.cached: list[int] = description["cached"]  # The inputs that need keys.
         self.can_split_batch: bool = description["can_split_batch"]
-        self._run = _function("run_into", ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(_Call))
+        self._run = _function(
+            "run_into", ctypes.c_int, *[ctypes.c_void_p] * 6, ctypes.c_int, ctypes.c_bool
+        )
+        self._parallel_for = parallel_for()
 
     def run(
-        self, layouts: bytes, addresses: list[int], keys: bytes, magnitudes: "array.array[float]"
+        self,
+        layouts: bytes,
+        addresses: list[int],
+        keys: bytes,
+        magnitudes: "array.array[float] | None",
     ) -> None:
-        call = _Call(
+        status = self._run(
+            self._handle,
             layouts,
             struct.pack(f"{len(addresses)}P", *addresses),
             keys,
-            magnitudes.buffer_info()[0],
-            parallel_for(),
+            magnitudes and magnitudes.buffer_info()[0],
+            self._parallel_for,
             torch.get_num_threads(),
             torch.are_deterministic_algorithms_enabled(),
         )
-        status = self._run(self._handle, call)
         if status == _OUT_OF_MEMORY:  # PyTorch's allocator raises this class too.
             raise RuntimeError("zentf: can't allocate memory")
         if status:

@@ -8,10 +8,13 @@ import functools
 from typing import Any
 
 import torch
+from torch import fx
 
 from zentf._torch.builder import Builder, Refusal, Value, need
 from zentf._torch.lowering import lowers
 from zentf._torch.sizes import Size
+
+aten = torch.ops.aten
 
 _POOLINGS = {0: "Sum", 1: "Mean"}  # By the modes of an EmbeddingBag.
 
@@ -77,10 +80,33 @@ def _tuples(g: Builder, x: Value, by_axis: dict[int, Value]) -> tuple[str, list[
     return g.add("Pack{axis=-1}", *columns), shape
 
 
+def _is_arange(node: fx.Node) -> bool:
+    """Whether its elements are 0, 1, 2 and so on."""
+    if node.target in (aten.unsqueeze.default, aten.view.default, aten.alias.default):
+        return _is_arange(node.all_input_nodes[0])
+    if node.target is aten.add.Tensor and node.args[1] == 0:
+        return _is_arange(node.all_input_nodes[0])
+    return node.target is aten.arange.default
+
+
+def _takes_all_in_order(g: Builder, x: Value, by_axis: dict[int, Value]) -> bool:
+    """Transformers reads its masks so. As a view, that lets the engine split the batch."""
+    places = []
+    for axis, index in by_axis.items():
+        spans = [(at - index.rank, size) for at, size in enumerate(index.shape) if size != 1]
+        if [size for _, size in spans] != [x.shape[axis]] * (x.shape[axis] != 1):
+            return False
+        places += [at for at, _ in spans]
+    is_whole = len(by_axis) == x.rank and places == sorted(set(places))
+    return is_whole and all(map(_is_arange, g.node.args[1]))
+
+
 @lowers("index.Tensor", "_unsafe_index.Tensor")
 def _index(g: Builder, x: Value, indices: list[Value | None]) -> Value:
     by_axis = _subscripts(x, indices)
     axes = list(by_axis)
+    if _takes_all_in_order(g, x, by_axis):
+        return g.moved(g.reshape(x, g.shape), x)
     if len(axes) == 1:
         ids = _wrapped(g, by_axis[axes[0]], x.shape[axes[0]])
         return g.moved(g.add("Layout{Gather}", x, ids, axes[0]), x)

@@ -1,6 +1,5 @@
 """A group of nodes that the engine runs in one call."""
 
-import array
 import contextlib
 import functools
 import operator
@@ -16,6 +15,8 @@ from zentf._torch.builder import Builder, Value
 from zentf._torch.lowering import lower
 from zentf._torch.partition import Part, is_integer
 from zentf._torch.sizes import evaluator, is_dense, memory_order, size_of, sizes_of, symbols_in
+
+_CPU = torch.device("cpu")
 
 
 class Region:
@@ -42,7 +43,9 @@ class Region:
         self._symbol_inputs = [(symbols.index(x), x.is_nonnegative) for x in symbol_inputs]
         self._cached_of = _getter(self.model.cached)
         self._keys = weights.Keys([names[node] for node in self._cached_of(part.inputs)])
-        self.uncached = [names[x] for x in part.inputs if x in fixed and not is_dense(x.meta["val"])]
+        self.uncached = [
+            names[x] for x in part.inputs if x in fixed and not is_dense(x.meta["val"])
+        ]
         self._states_of = _getter([part.inputs.index(state) for state in part.states])
 
         # Dynamo checks that the graph's arguments have the sizes and strides that were traced.
@@ -55,56 +58,48 @@ class Region:
                 self._layouts[index] = _layout_of(node.meta["val"])
 
         examples = [node.meta["val"] for node in part.outputs]
-        self._dtypes = [each.dtype for each in examples]
-        self._orders = [_getter(memory_order(each)) for each in examples]
+        self._results = [(each.dtype, _getter(memory_order(each))) for each in examples]
         shapes = [[sizes_of(each.shape), sizes_of(each.stride())] for each in examples]
         self._shapes = evaluator(shapes, symbols)
-        self._plan_outputs = functools.lru_cache(1)(self._plan_outputs)
+        self._plan = functools.lru_cache(1)(self._make_plan)
 
     def __call__(self, *arguments: Any) -> list[torch.Tensor]:
         inputs, symbols = arguments[: self._count], arguments[self._count :]
-        shapes, output_layouts = self._plan_outputs(*symbols)
-        outputs = [
-            torch.empty_strided(*shape, dtype=dtype, device="cpu") for shape, dtype in shapes
-        ]
+        allocators, extras, later_layouts = self._plan(*symbols)
+        outputs = [allocate() for allocate in allocators]
         layouts = self._layouts.copy()
         for index in self._varying:
             layouts[index] = _layout_of(inputs[index])
-        extras = [_bring(symbols[index], is_size) for index, is_size in self._symbol_inputs]
-        layouts += [*map(_layout_of, extras), output_layouts]
-
         states = self._states_of(inputs)
-        magnitudes = array.array("f", [-1] * len(states))
-        large = [i for i, x in enumerate(states) if x.nbytes >= weights.LEAST_MARKED_STATE_BYTES]
-        for index in large:
-            magnitudes[index] = weights.magnitude_of(states[index])
-        for state in states:
-            state.data_ptr()  # Tells PyTorch of the write, which ends any sharing by a lazy clone.
+        magnitudes = weights.before_writing(states) if states else None
         keys = self._keys.of(self._cached_of(inputs))
-        addresses = list(map(torch.Tensor.const_data_ptr, (*inputs, *extras, *outputs)))
+        addresses = [*map(torch.Tensor.const_data_ptr, (*inputs, *extras, *outputs))]
         try:
-            self.model.run(b"".join(layouts), addresses, keys, magnitudes)
+            self.model.run(b"".join(layouts) + later_layouts, addresses, keys, magnitudes)
         except engine.Rejected as error:
             reason = str(error)
         else:
-            for index in large:
-                weights.note_magnitude(states[index], magnitudes[index])
+            if magnitudes:
+                weights.after_writing(states, magnitudes)
             return outputs
         # So an error is PyTorch's own, and what only we cannot take still gets its answer.
         results = self._run_in_pytorch(inputs, symbols)
         _fallbacks.note(self.name, f"PyTorch ran its region, as we rejected the inputs: {reason}")
         return results
 
-    def _plan_outputs(self, *symbols: int) -> tuple[list[Any], bytes]:
-        """The engine gives each output with its axes in the order in which they lie in memory."""
-        shapes = self._shapes(*symbols)
-        layouts = [
-            engine.layout(dtype, in_order(shape), in_order(strides))
-            for (shape, strides), dtype, in_order in zip(
-                shapes, self._dtypes, self._orders, strict=True
+    def _make_plan(self, *symbols: int) -> tuple[list[Any], list[torch.Tensor], bytes]:
+        """Return a function for each output, the inputs that bring symbols, and the layouts of both."""
+        extras = [_bring(symbols[index], is_size) for index, is_size in self._symbol_inputs]
+        allocators, layouts = [], list(map(_layout_of, extras))
+        for (shape, strides), (dtype, in_order) in zip(
+            self._shapes(*symbols), self._results, strict=True
+        ):
+            allocators.append(
+                functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=_CPU)
             )
-        ]
-        return list(zip(shapes, self._dtypes, strict=True)), b"".join(layouts)
+            # The engine gives each output with its axes in the order in which they lie in memory.
+            layouts.append(engine.layout(dtype, in_order(shape), in_order(strides)))
+        return allocators, extras, b"".join(layouts)
 
     def _run_in_pytorch(self, inputs: Sequence[Any], symbols: Sequence[int]) -> list[torch.Tensor]:
         values = dict(zip(self.part.inputs, inputs, strict=True))
@@ -127,7 +122,12 @@ def _fixed_batch(part: Part, fixed: Container[fx.Node]) -> int | None:
     firsts = [sizes_of(node.meta["val"].shape[:1]) for node in part.inputs if node not in fixed]
     results = [sizes_of(node.meta["val"].shape[:1]) for node in part.outputs]
     for [size] in filter(None, firsts):
-        if isinstance(size, int) and size > 1 and not part.states and all(x == [size] for x in results):
+        if (
+            isinstance(size, int)
+            and size > 1
+            and not part.states
+            and all(x == [size] for x in results)
+        ):
             return size
     return None
 

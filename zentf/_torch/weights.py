@@ -13,6 +13,7 @@ them at each call. A weight in a checkpoint that PyTorch has mapped, as after `f
 moved once to memory that can be marked.
 """
 
+import array
 import ctypes
 import dataclasses
 import functools
@@ -33,7 +34,7 @@ from zentf._torch import engine
 _UNKNOWN_VERSION = 2**64 - 1  # executor::WeightKey's
 
 # For a smaller cache, to measure it again takes the engine less time than a mark takes us.
-LEAST_MARKED_STATE_BYTES = 256 << 10
+_LEAST_MARKED_STATE_BYTES = 256 << 10
 
 _SHARED = "another tensor or an array shares its memory, and may write to it unseen"
 _FOREIGN = "its memory belongs to NumPy, to another library or to several processes"
@@ -113,22 +114,32 @@ def _key(weight: torch.Tensor) -> tuple[int, int, str | None]:
     return record.id, record.version, None
 
 
-def magnitude_of(state: torch.Tensor) -> float:
-    """Return what `note_magnitude` was told, or -1 if the state may have been written since."""
-    record = _records.get(state.untyped_storage())
-    return record.magnitude if record and _is_intact(state, record) else -1
+def before_writing(states: Sequence[torch.Tensor]) -> "array.array[float]":
+    """Return the magnitude that each had after our last write, or -1 if another may have followed."""
+    magnitudes = array.array("f", [-1]) * len(states)
+    for index, state in enumerate(states):
+        if _is_marked(state):
+            record = _records.get(state.untyped_storage())
+            if record and _is_intact(state, record) and _fills_storage(state):
+                magnitudes[index] = record.magnitude
+            state.data_ptr()  # As for any write, it clears the mark and parts it from lazy clones.
+    return magnitudes
 
 
-def note_magnitude(state: torch.Tensor, magnitude: float) -> None:
+def after_writing(states: Sequence[torch.Tensor], magnitudes: Sequence[float]) -> None:
     global _new_versions
-    if magnitude < 0 or state.nbytes != state.untyped_storage().nbytes():
-        return
-    with _lock:
-        record = _record_of(state)
-        _new_versions += record.is_weight
-        if not record.is_foreign and _mark(state, record, may_move=False) is None:
-            # PyTorch raises the counter around our call, for the write that the call makes.
-            record.magnitude, record.counter = magnitude, None
+    for state, magnitude in zip(states, magnitudes, strict=True):
+        if magnitude >= 0 and state.nbytes >= _LEAST_MARKED_STATE_BYTES and _fills_storage(state):
+            with _lock:
+                record = _record_of(state)
+                _new_versions += record.is_weight
+                if _mark(state, record, may_move=False) is None:
+                    # PyTorch raises the counter around our call, for the write that the call makes.
+                    record.magnitude, record.counter = magnitude, None
+
+
+def _fills_storage(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes())
 
 
 def _record_of(tensor: torch.Tensor) -> _Record:

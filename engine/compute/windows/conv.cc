@@ -6,6 +6,7 @@
 #include "engine/compute/products/matmul.h"
 #include "engine/compute/weights/scheme.h"
 #include "engine/compute/windows/depthwise.h"
+#include "engine/compute/windows/narrow_groups.h"
 #include "engine/compute/windows/winograd.h"
 #include "engine/runtime/context.h"
 
@@ -172,14 +173,17 @@ void Convolve(const Context& context, const Convolution& conv, const Image& inpu
     return;
   }
   const int side = WinogradSideFor(conv);
-  // These two read each pixel several times, so a formula is applied once, beforehand.
-  if (conv.IsDepthwise() ? input.Whole() == nullptr : side > 0 && input.prologue != nullptr) {
+  // These read each pixel several times, so a formula is applied once, beforehand.
+  const bool is_narrow = HasNarrowGroups(conv);
+  if (conv.IsDepthwise() || is_narrow ? input.Whole() == nullptr
+                                      : side > 0 && input.prologue != nullptr) {
     const int64_t size = g.images * g.y.input * g.input_row();
     const Scratch whole(size, context.workspace());
     input.ReadAll(context, size, whole.data());
     return Convolve(context, conv, Image(whole.data(), g.input_channels), output);
   }
   if (conv.IsDepthwise()) return ConvolveDepthwise(context, conv, input.Whole(), output);
+  if (is_narrow) return ConvolveNarrowGroups(context, conv, input.Whole(), output);
   if (side > 0) return ConvolveWinograd(context, conv, side, input, output);
   ConvolveDirectly(context, conv, input, output);
 }

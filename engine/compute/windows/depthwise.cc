@@ -47,7 +47,7 @@ void FilterPixels(const Convolution& conv, int64_t row, Range pixels,
 
 double DepthwiseRowCycles(const Convolution& conv) {
   const Geometry& g = conv.geometry;
-  const double each = static_cast<double>(g.taps() + 4) / microkernels::ActiveKernels().lanes;
+  const double each = static_cast<double>(conv.depth() + 4) / microkernels::ActiveKernels().lanes;
   return static_cast<double>(g.output_row()) * (each + conv.epilogue->CyclesPerElement());
 }
 
