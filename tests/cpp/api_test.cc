@@ -198,17 +198,17 @@ TEST(Api, OutputsMayGoToTheHostsMemoryWithAnyStrides) {
 
 TEST(Api, WhatIsDerivedFromAWeightGoesWhenTheHostSaysThatItHasGone) {
   executor::Model model = ModelOf(R"(
-    %x = input : Float[1,2]
-    %w = weight : Float[2,2]
+    %x = input : Float[]
+    %w = weight : Float[65536]
     %derived = Exp(%w)
     %y = Mul(%x, %derived)
     return %y
   )");
-  Floats x = {1, 1}, w = {1, 2, 3, 4};
+  Floats x = {1}, w(65536);
   const size_t before = LiveWeightBytes();
   for (const uint64_t version : {uint64_t{0}, executor::WeightKey::kUnknownVersion}) {
-    FirstOutput(model, {{DType::kFloat, {1, 2}, x.data()},
-                        {DType::kFloat, {2, 2}, w.data(), {}, {77, version}}});
+    FirstOutput(model, {{DType::kFloat, {}, x.data()},
+                        {DType::kFloat, {65536}, w.data(), {}, {77, version}}});
     executor::ForgetWeight(78);
     EXPECT_GT(LiveWeightBytes(), before);
     executor::ForgetWeight(77);

@@ -80,7 +80,7 @@ for _name, _options in {
     "test_vit": {"img_size": 64},
     "mixer_s32_224": {"side": 224},
     "eva02_tiny_patch14_224": {"img_size": 56, "side": 56, "depth": 2},
-    "poolformer_s12": {"depths": (1, 1, 1, 1)},
+    "poolformer_s12": {},
 }.items():
     FAMILIES[f"timm.{_name.removeprefix('test_').split('_')[0]}"] = functools.partial(
         _from_timm, _name, **_options

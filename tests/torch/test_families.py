@@ -1,4 +1,4 @@
-"""Whole models are right, and nearly all ours. With -s it prints each one's share."""
+"""Whole models are right, and wholly ours. With -s it prints each one's share."""
 
 import pytest
 import torch
@@ -6,9 +6,7 @@ from torch.utils import _pytree as pytree
 
 from tests.torch.common import assert_same, compiled, watching
 from tests.torch.families import FAMILIES
-
-# Of the nodes that are no views. All the other families are wholly ours.
-SHARES = {}
+from zentf._torch import partition
 
 
 def tensors(result):
@@ -32,10 +30,12 @@ def check_family(name, prepare=lambda x: x, tolerance=1e-4, **options):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_family(name):
-    assert check_family(name).share >= SHARES.get(name, 1)
+    assert check_family(name).share == 1
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_family_with_open_sizes(name):
-    assert check_family(name, dynamic=True).share >= 0.9
+    # The floats among a model's attributes are then arguments, which PyTorch converts.
+    seen = check_family(name, dynamic=True)
+    assert len(seen.regions) <= 3 and not any(map(partition._LAYER.search, seen.left))

@@ -12,7 +12,18 @@ from tests.torch.common import assert_same, check, compiled, watching
 
 def steps(seen):
     """The steps of one call, without those that only move elements or count."""
-    glue = ("Layout", "Integer", "Cast", "Weights", "Region", "Slice", "Shape", "Pack", "pack")
+    glue = (
+        "Layout",
+        "Integer",
+        "Cast",
+        "Weights",
+        "Region",
+        "Slice",
+        "Shape",
+        "Pack",
+        "pack",
+        "Squeeze",
+    )
     names = {op.removeprefix("_Zentf"): count for op, count in seen.calls.items()}
     return {op: count for op, count in names.items() if not op.endswith((*glue, "Constant"))}
 
@@ -76,6 +87,21 @@ def test_multihead_attention():
     assert seen.calls["_ZentfAttention"] == 1
 
 
+def test_a_layers_epsilon_stays_a_constant_among_open_sizes():
+    class Norm(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.epsilon = 1e-6
+
+        def forward(self, x):
+            return x * (x.pow(2).mean(-1, True) + self.epsilon).rsqrt()
+
+    norm, x = Norm(), torch.randn(3, 32) / 1000
+    fast = compiled(norm, dynamic=True)
+    for norm.epsilon in (1e-6, 1e-5):
+        assert steps(check(norm, x, fast=fast)) == {"Norm": 1}
+
+
 def test_rms_norm_and_swiglu():
     norm, gate, up = nn.RMSNorm(32), nn.Linear(32, 64, bias=False), nn.Linear(32, 64, bias=False)
     seen = settled(lambda x: functional.silu(gate(y := norm(x))) * up(y), torch.randn(2, 5, 32))
@@ -105,6 +131,24 @@ def test_interpolation(options, is_whole, dynamic):
     with watching() as seen:
         assert_same(fast(x), layer(x))
     assert seen.calls["_ZentfResize"] == is_whole and not seen.notes
+
+
+def test_a_global_average_of_channels_last_images_stays_in_the_region():
+    layer = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 4, 1))
+    x = torch.randn(2, 8, 5, 6).contiguous(memory_format=torch.channels_last)
+    assert len(check(layer, x).regions) == 1
+    left = ["as_strided.default", "add.Tensor"]
+    check(lambda x: layer(x).as_strided((2, 3), (1, 2)) + 1, x, left=left)
+
+
+def test_a_float_that_changes_between_calls():
+    def function(x, factor):
+        return x.detach().exp() * factor
+
+    fast = compiled(function, dynamic=True)
+    for factor in (0.5, 1.5):
+        x = torch.randn(3, 4)
+        assert_same(fast(x, factor), function(x, factor))
 
 
 def test_bags_of_several_tables_are_one_step():

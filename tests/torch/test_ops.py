@@ -44,9 +44,18 @@ INFOS = [
     and not info.variant_test_name.startswith(("decimals", "triton"))
 ]
 
-# PyTorch has no samples that reach these, so test_layers.py and test_quantised.py do.
+# No sample reaches these in a form that we take. test_layers.py and test_precision.py do.
 WITHOUT_SAMPLES = """
+    _embedding_bag _int_mm _transformer_encoder_layer_fwd _weight_int4pack_mm_for_cpu
+    _weight_norm_interface as_strided convert_element_type detach
+    embedding_bag_4bit_rowwise_offsets embedding_bag_byte_rowwise_offsets
 """
+VIEWS = """
+    chunk expand permute reshape select slice split split_with_sizes squeeze t transpose unbind
+    unsqueeze view
+"""
+# Most samples of these have an option that leads elsewhere.
+NEEDS_MANY_SAMPLES = ("scaled_dot_product_attention", "adaptive_max_pool2d")
 
 taken = set()
 
@@ -65,15 +74,20 @@ def samples_of(info, dtype, most, **options):
         for sample in info.sample_inputs("cpu", dtype, **options)
         if not sample.kwargs.get("dropout_p") and sample.kwargs.get("max_norm") is None
     ]
-    return random.Random(0).sample(samples, min(most, len(samples)))
+    samples = random.Random(0).sample(samples, min(most, len(samples)))
+    if getattr(info, "supports_rhs_python_scalar", False):
+        samples += [(first, 3, kwargs) for first, _, kwargs in samples[:1] if dtype != torch.bool]
+    return samples
 
 
 def check_samples(info, samples, monkeypatch, **options):
     monkeypatch.setattr(partition, "_LEAST_NODES_WITHOUT_LAYER", 0)
-    op = info.op
+    op, gives_views = info.op, info.name in VIEWS.split()
 
     def run(samples):
-        return [op(*args, **kwargs) for *args, kwargs in samples]
+        results = [op(*args, **kwargs) for *args, kwargs in samples]
+        # We make a view only for an op that reads it.
+        return results + [x.clone() for x in pytree.tree_leaves(results) if gives_views]
 
     def copied():  # Some ops write to their inputs.
         return pytree.tree_map_only(torch.Tensor, _clone_with_strides, samples)
@@ -95,7 +109,8 @@ def _clone_with_strides(tensor):
 
 @pytest.mark.parametrize("info", INFOS, ids=lambda info: info.formatted_name)
 def test_samples(info, monkeypatch):
-    counts = {torch.float32: 8, torch.bfloat16: 1, torch.int64: 2, torch.bool: 1}
+    floats = 80 if info.name.endswith(NEEDS_MANY_SAMPLES) else 8
+    counts = {torch.float32: floats, torch.bfloat16: 1, torch.int64: 2, torch.bool: 1}
     samples = [x for dtype, most in counts.items() for x in samples_of(info, dtype, most)]
     taken.update(check_samples(info, samples, monkeypatch).taken)
 
@@ -104,9 +119,8 @@ def test_every_op_has_had_samples():
     if not taken:
         pytest.skip("it needs test_samples to run first")
     ours = lowering.LOWERINGS.keys() | lowering.DECOMPOSITIONS.keys()
-    assert sorted(ours - taken) == sorted(map(lowering.full_name, WITHOUT_SAMPLES.split())), str(
-        ours - taken
-    )
+    missing = {op.split(".")[1] for op in ours} - {op.split(".")[1] for op in taken}
+    assert missing == set(WITHOUT_SAMPLES.split())
 
 
 @pytest.mark.slow

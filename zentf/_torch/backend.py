@@ -7,6 +7,7 @@ import torch
 from functorch.compile import make_boxed_func
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.source import AttrSource
 from torch._guards import TracingContext
 
 from zentf import _fallbacks, _precision
@@ -17,6 +18,7 @@ from zentf._torch.resizing import keep_resizing_whole
 OLDEST_RELEASE = "2.14"
 
 _OPTIONS = ("weights", "activations", "calibration")
+_LARGEST_EPSILON = 1e-3
 _TRAINS = "autograd records it, so it stays with PyTorch. For inference, use torch.no_grad()"
 _NO_AVX2 = (
     "this CPU lacks AVX2 or FMA, so PyTorch's own kernels are faster; ZENTF_ISA=portable uses ours "
@@ -65,6 +67,7 @@ def backend(
         return make_boxed_func(_in_pytorch(graph, _TRAINS))
 
     keep_resizing_whole(module)
+    _fix_epsilons(module)
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=for_training,
@@ -82,6 +85,19 @@ def _calibrator(precision: Mapping[str, str], examples: Any) -> Any:
 
     _precision.check_for_calibration(precision)
     return examples if isinstance(examples, Calibrator) else Calibrator(examples)
+
+
+def _fix_epsilons(module: fx.GraphModule) -> None:
+    """With dynamic=True, a layer's floats become arguments. Only a constant lets a norm be fused."""
+    for node in module.graph.find_nodes(op="call_method", target="item"):
+        number, argument = node.meta.get("example_value"), node.args[0].meta.get("grapharg")
+        is_attribute = argument is not None and isinstance(argument.source, AttrSource)
+        if (
+            is_attribute
+            and isinstance(number, torch.SymFloat)
+            and 0 < number.node.hint <= _LARGEST_EPSILON
+        ):
+            float(number)  # PyTorch then traces again, with a guard on its value.
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:

@@ -119,7 +119,7 @@ def _index(g: Builder, x: Value, indices: list[Value | None]) -> Value:
     return g.moved(g.transpose(taken, rest[:before] + own + rest[before:]), x)
 
 
-@lowers("index_put", "_unsafe_index_put")
+@lowers("index_put")
 def _index_put(
     g: Builder, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
 ) -> Value:
