@@ -20,8 +20,8 @@ from zentf._cli import timing
 from zentf._cli.process import Remote
 
 CASES = (
-    "resnet50:1 mobilenet_v2:1 mobilenet_v2:8 efficientnet_b0:1 convnext_tiny:1 swin_t:1 vit_base:1 "
-    "bert_base:1 t5_small:1 whisper_tiny:1 dlrm:256 llama_decode:32"
+    "resnet50:1 mobilenet_v2:1 mobilenet_v2:8 efficientnet_b0:1 convnext_tiny:1 swin_t:1 "
+    "vit_base:1 bert_base:1 t5_small:1 whisper_tiny:1 dlrm:256 llama_decode:32"
 )
 _GENERATION = "llama_decode"  # Its size is the number of new tokens.
 _PROMPT_TOKENS = 8
@@ -88,12 +88,10 @@ def report(case: str, args: argparse.Namespace) -> None:
     for engine, own in bursts.items():
         ms = 1e3 * statistics.median(map(statistics.median, own))
         error = timing.largest_difference([results[engine]], [results["eager"]])
-        print(
-            f"{case:18} {engine:10} {ms:9.2f} ms  zentf's lead {timing.speedup(bursts['zentf'], own):5.2f}  "
-            f"first call {firsts[engine]:5.1f} s  "
-            + ("" if engine == "llama.cpp" else f"error {error:.0e}"),
-            flush=True,
-        )
+        line = f"{case:18} {engine:10} {ms:9.2f} ms  first call {firsts[engine]:5.1f} s"
+        line += f"  zentf's lead {timing.speedup(bursts['zentf'], own):5.2f}"
+        # llama.cpp has other weights.
+        print(line if engine == "llama.cpp" else f"{line}  error {error:.0e}", flush=True)
 
 
 def main() -> None:

@@ -51,8 +51,8 @@ def compile(
     functions or signatures, or the path of a saved model. NumPy in gives NumPy out, and tensors
     give tensors. Updates of the weights are followed; Python state is frozen, as by tf.function.
 
-    A torch.nn.Module, or one of its methods, is given to `torch.compile(model, backend="zentf")`. So
-    is any function, if PyTorch is imported and TensorFlow is not installed.
+    A torch.nn.Module, or one of its methods, is given to `torch.compile(model, backend="zentf")`.
+    So is any function, if PyTorch is imported and TensorFlow is not installed.
 
     `weights` is "float32", "bf16", "float16", "int8" or "int4", and `activations` is "float32",
     "bf16", "int16" or "int8". The defaults come from ZENTF_WEIGHTS and ZENTF_ACTIVATIONS.

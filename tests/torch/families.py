@@ -1,4 +1,4 @@
-"""Small models of many families, with seeded weights. Each builder gives a module and its inputs."""
+"""Small models of many families, with seeded weights. Each gives a module and its inputs."""
 
 import functools
 

@@ -21,8 +21,8 @@ EXACT = """
     f.pad(a, (1, -1, 0, 1), value=2) | f.pad(a, (1, 1, 1, 0), "reflect") | f.pixel_shuffle(a, 2)
     a.index_select(d, ids % a.shape[d]) | a[:, ids % a.shape[1] - 1] | a[ids % 2, ids % a.shape[1]]
     a.gather(d, (b.abs() > 1).long()) | a.index_copy(d, ids[:1] % 2, b.narrow(d, 0, 1))
-    a.slice_scatter(b.narrow(d, 0, 1), d, 1, 2) | a.select_scatter(b.select(d, 1), d, 0)
-    a.amax(d) | a.amin(d, True) | a.maximum(b) | a.clamp(-1, 1) | a.relu() | a.sort(d).values
+    a.slice_scatter(b.narrow(d, 0, 1), d, 1, 2) | a.select_scatter(b.select(d, 1), d, 0) | a.amax(d)
+    a.amin(d, True) | a.maximum(b) | a.clamp(-1, 1) | a.relu() | a.sort(d).values
     f.max_pool2d(a, 3, 2, 1) | f.max_pool2d(a, 2, ceil_mode=True) | f.interpolate(a, scale_factor=2)
     a[torch.arange(a.shape[0])[:, None, None], torch.arange(a.shape[1])[:, None], torch.arange(8)]
     a[torch.arange(a.shape[0]), torch.arange(a.shape[1])[:, None, None], torch.arange(8)[:, None]]
@@ -39,19 +39,22 @@ ROUNDING = """
     a.tanh() | a.sigmoid() | f.gelu(a) | f.gelu(a, approximate="tanh") | f.silu(a) | f.hardswish(a)
     f.leaky_relu(a) | f.elu(a) | f.softplus(a) | a.sin() | (a * a + 1).rsqrt() | a / a.shape[d]
     a.sum(d) | a.mean(d, True) | a.mean((-1, -2)) | a.softmax(d) | a.log_softmax(d) | a.cumsum(d)
-    f.layer_norm(a, a.shape[-1:], w(a.shape[-1]), w(a.shape[-1]), 0.1) | f.normalize(a, dim=d, eps=1)
-    f.rms_norm(a, a.shape[-1:], w(a.shape[-1]), 0.1) | f.group_norm(a, 2, w(a.shape[1]), None, 0.1)
+    f.layer_norm(a, a.shape[-1:], w(a.shape[-1]), w(a.shape[-1]), 0.1)
+    f.normalize(a, dim=d, eps=1) | f.rms_norm(a, a.shape[-1:], w(a.shape[-1]), 0.1)
+    f.group_norm(a, 2, w(a.shape[1]), None, 0.1)
     f.batch_norm(a, w(a.shape[1]), w(a.shape[1]).abs() + 1, w(a.shape[1])) | a.var(d, correction=0)
     f.linear(a, w(8, a.shape[-1]), w(8)) | a @ w(a.shape[-1], 6) | a @ b.mT | a.softmax(-1) @ b
-    f.linear(a, (w(32, a.shape[-1]) * 99).char().float() / 99) | f.conv1d(a, w(8, a.shape[1], 3), None, 1, 1)
-    f.conv2d(a, w(8, a.shape[1], 3, 3), w(8), 1, 1) | f.conv2d(a, w(4, a.shape[1], 1, 1), None, 2)
+    f.linear(a, (w(32, a.shape[-1]) * 99).char().float() / 99)
+    f.conv1d(a, w(8, a.shape[1], 3), None, 1, 1) | f.conv2d(a, w(8, a.shape[1], 3, 3), w(8), 1, 1)
+    f.conv2d(a, w(4, a.shape[1], 1, 1), None, 2)
     f.conv2d(a, w(a.shape[1], 1, 3, 3), None, 1, 2, 2, a.shape[1]) | f.avg_pool2d(a, 3, 2, 1)
+    f.conv2d(a, w(a.shape[1], 2, 3, 3), None, 1, 1, 1, a.shape[1] // 2)
     f.conv_transpose2d(a, w(a.shape[1], 4, 3, 3), None, 2, 1, 1) | f.adaptive_avg_pool2d(a, 1)
     f.avg_pool2d(a, 3, 2, 1, True, False) | f.interpolate(a, (5, 6), mode="bilinear")
-    f.scaled_dot_product_attention(a, b, b) | f.scaled_dot_product_attention(a, a, b, is_causal=True)
-    f.scaled_dot_product_attention(a, b, b, torch.arange(a.shape[-2])[:, None] > torch.arange(b.shape[-2]))
-    f.embedding_bag(ids, w(9, 8), torch.arange(len(ids)) // 2, mode="mean") | a.double().exp2().log1p().float()
-    torch.ops.quantized.embedding_bag_byte_rowwise_offsets(rowwise, ids, torch.arange(len(ids)) // 2)
+    attend(a, b, b) | attend(a, a, b, is_causal=True)
+    attend(a, b, b, torch.arange(a.shape[-2])[:, None] > torch.arange(b.shape[-2]))
+    f.embedding_bag(ids, w(9, 8), torch.arange(len(ids)) // 2, mode="mean")
+    a.double().exp2().log1p().float() | coded_bags(rowwise, ids, torch.arange(len(ids)) // 2)
 """
 KINDS = {"exact": EXACT, "jumping": JUMPING, "rounding": ROUNDING}
 TEMPLATES = [
@@ -70,6 +73,8 @@ class Function:
         torch.manual_seed(seed)
         rowwise = torch.ops.quantized.embedding_bag_byte_prepack(torch.randn(9, 8))
         self._scope = {"torch": torch, "f": functional, "rowwise": rowwise}
+        self._scope["attend"] = functional.scaled_dot_product_attention
+        self._scope["coded_bags"] = torch.ops.quantized.embedding_bag_byte_rowwise_offsets
         layout = self._random.choice([torch.contiguous_format, torch.channels_last])
         self.calls = [
             (

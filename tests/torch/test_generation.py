@@ -73,7 +73,8 @@ def test_a_static_cache_is_neither_copied_nor_repeated():
         for dtype in (torch.float32, torch.bfloat16):
             model = llama().to(dtype)
             model.forward = compiled(model.forward)
-            generate(model, torch.ones(1, 4, dtype=torch.long), cache_implementation="static", max_cache_len=777)
+            ids = torch.ones(1, 4, dtype=torch.long)
+            generate(model, ids, cache_implementation="static", max_cache_len=777)
     """
     log = run_snippet(script, env={"ZENTF_LOG": "debug"}).stderr
     steps = [text for text in log.split("a version of the program")[1:] if "= 777" in text]

@@ -15,23 +15,24 @@ from zentf._torch import lowering, partition
 
 # "f." is short for "nn.functional.".
 OPS = """
-    abs add addcdiv addcmul addmm all amax amin any arange argmax argmin baddbmm bfloat16 bitwise_and
-    bitwise_not bitwise_or bitwise_xor bmm bool byte cat ceil char chunk clamp clamp_max clamp_min
-    clone constant_pad_nd cos cumsum div empty empty_like eq erf erfc exp expand expm1 fill flip float
-    floor floor_divide full full_like gather ge gt half index_copy index_put index_select int isinf
-    isnan le lerp linalg.vector_norm log log10 log1p log2 log_softmax logical_and logical_not
-    logical_or logical_xor long lt masked_fill matmul max maximum mean min minimum mm mul mv
-    nan_to_num native_group_norm native_layer_norm ne neg new_empty new_full new_ones new_zeros ones
-    ones_like permute pow reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor
-    select select_scatter sigmoid sign sin slice slice_scatter softmax split split_with_sizes sqrt
-    squeeze stack std sub sum t tan tanh transpose tril triu unbind unsqueeze var var_mean view where
-    zero_ zeros zeros_like __getitem__ __rpow__ __rsub__ torch.ops.aten._safe_softmax.default
-    f.adaptive_avg_pool2d f.adaptive_max_pool2d f.avg_pool1d f.avg_pool2d f.avg_pool3d f.batch_norm
-    f.channel_shuffle f.conv1d f.conv2d f.conv3d f.conv_transpose1d f.conv_transpose2d
-    f.conv_transpose3d f.elu f.embedding f.embedding_bag f.gelu f.glu f.group_norm f.hardsigmoid
-    f.hardswish f.hardtanh f.instance_norm f.interpolate f.layer_norm f.leaky_relu f.linear
-    f.max_pool1d f.max_pool2d f.max_pool3d f.mish f.pad f.pixel_shuffle f.pixel_unshuffle f.prelu
-    f.relu f.relu6 f.rms_norm f.scaled_dot_product_attention f.selu f.silu f.softplus
+    abs add addcdiv addcmul addmm all amax amin any arange argmax argmin baddbmm bfloat16
+    bitwise_and bitwise_not bitwise_or bitwise_xor bmm bool byte cat ceil char chunk clamp clamp_max
+    clamp_min clone constant_pad_nd cos cumsum div empty empty_like eq erf erfc exp expand expm1
+    fill flip float floor floor_divide full full_like gather ge gt half index_copy index_put
+    index_select int isinf isnan le lerp linalg.vector_norm log log10 log1p log2 log_softmax
+    logical_and logical_not logical_or logical_xor long lt masked_fill matmul max maximum mean min
+    minimum mm mul mv nan_to_num native_group_norm native_layer_norm ne neg new_empty new_full
+    new_ones new_zeros ones ones_like permute pow reciprocal remainder repeat reshape roll round
+    rsqrt rsub scalar_tensor select select_scatter sigmoid sign sin slice slice_scatter softmax
+    split split_with_sizes sqrt squeeze stack std sub sum t tan tanh transpose tril triu unbind
+    unsqueeze var var_mean view where zero_ zeros zeros_like __getitem__ __rpow__ __rsub__
+    torch.ops.aten._safe_softmax.default f.adaptive_avg_pool2d f.adaptive_max_pool2d f.avg_pool1d
+    f.avg_pool2d f.avg_pool3d f.batch_norm f.channel_shuffle f.conv1d f.conv2d f.conv3d
+    f.conv_transpose1d f.conv_transpose2d f.conv_transpose3d f.elu f.embedding f.embedding_bag
+    f.gelu f.glu f.group_norm f.hardsigmoid f.hardswish f.hardtanh f.instance_norm f.interpolate
+    f.layer_norm f.leaky_relu f.linear f.max_pool1d f.max_pool2d f.max_pool3d f.mish f.pad
+    f.pixel_shuffle f.pixel_unshuffle f.prelu f.relu f.relu6 f.rms_norm
+    f.scaled_dot_product_attention f.selu f.silu f.softplus
 """
 NAMES = {name.replace("f.", "nn.functional.", name.startswith("f.")) for name in OPS.split()}
 # Of these we take nothing but the arithmetic that PyTorch has taken them apart into.

@@ -14,9 +14,10 @@ BUSY_THREADS = """
     import json, sys, time, torch
     from pathlib import Path
 
-    def cpu_seconds():
+    def nanoseconds():
         tasks = Path("/proc/self/task").iterdir()
-        return {(x.name, (x / "comm").read_text().strip()): int((x / "schedstat").read_text().split()[0]) for x in tasks}
+        first_word = lambda path: path.read_text().split()[0]
+        return {(x.name, first_word(x / "comm")): int(first_word(x / "schedstat")) for x in tasks}
 
     torch.set_grad_enabled(False)
     fast, x = torch.compile(torch.nn.Linear(1024, 1024), backend="zentf"), torch.ones(512, 1024)
@@ -24,10 +25,10 @@ BUSY_THREADS = """
         torch.set_num_threads(threads)
         fast(x)
         time.sleep(0.3)
-        before = cpu_seconds()
+        before = nanoseconds()
         for _ in range(20):
             fast(x)
-        spent = {task: ns - before.get(task, 0) for task, ns in cpu_seconds().items()}
+        spent = {task: ns - before.get(task, 0) for task, ns in nanoseconds().items()}
         busy = sum(ns > max(spent.values()) / 20 for ns in spent.values())
         print(json.dumps([threads, busy, any("zentf" in name for _, name in spent)]))
 """

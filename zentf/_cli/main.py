@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-import zentf
+from zentf import _precision
 from zentf._cli import (
     bench,
     display,
@@ -217,7 +217,7 @@ def run_export(
     shapes = dict(map(parse_shape, shape or ()))
     request = Request(model, signature, inputs, batch, shapes, calibration)
     try:
-        precision = zentf._precision(weights=weights, activations=activations)
+        precision = _precision.checked(weights=weights, activations=activations)
     except ValueError as error:
         raise Failure(f"--{error}") from None
     _print(export.write(request, path, precision), as_json, export.show)

@@ -10,7 +10,7 @@ from zentf._torch import backend, engine, weights
 
 class TorchRunner:
     def proof(self) -> dict[str, Any]:
-        """Compile a small network as a user would, and hold it to the same arithmetic in float64."""
+        """Compile a small network as a user would, and hold it to the same in float64."""
         report = {"version": str(torch.__version__), "reason": backend.inactive_reason()}
         if report["reason"]:
             return report

@@ -88,7 +88,7 @@ def _calibrator(precision: Mapping[str, str], examples: Any) -> Any:
 
 
 def _fix_epsilons(module: fx.GraphModule) -> None:
-    """With dynamic=True, a layer's floats become arguments. Only a constant lets a norm be fused."""
+    """With dynamic=True, a layer's floats are arguments. Only a constant lets a norm be fused."""
     for node in module.graph.find_nodes(op="call_method", target="item"):
         number, argument = node.meta.get("example_value"), node.args[0].meta.get("grapharg")
         is_attribute = argument is not None and isinstance(argument.source, AttrSource)

@@ -65,7 +65,7 @@ class Value:
 
     @property
     def rank(self) -> int:
-        return self.example.dim()
+        return len(self.example.shape)
 
     @functools.cached_property
     def shape(self) -> list[Size]:
@@ -223,7 +223,7 @@ class Builder:
         if self._batch and not {-1, 0} & set(shape) and all(isinstance(x, int) for x in shape):
             holders = [axis for axis, size in enumerate(shape) if size % self._batch == 0]
             for axis in holders[:1]:
-                sizes[axis] = -1
+                sizes[axis] = "-1"
         return self.add("Layout{Reshape}", operand, sizes)
 
     def transpose(self, operand: Any, axes: Sequence[int]) -> str:

@@ -24,8 +24,8 @@ from zentf._torch.program import Program
 Range = tuple[torch.Tensor, torch.Tensor]  # Its low and its high end.
 
 _STALE = (
-    "zentf: the model's weights have changed since the calibration, so it now takes its ranges from "
-    "each call, which is slower. Compile it again to calibrate the new weights"
+    "zentf: the model's weights have changed since the calibration, so it now takes its ranges "
+    "from each call, which is slower. Compile it again to calibrate the new weights"
 )
 
 
@@ -79,7 +79,7 @@ class _Calibration:
 
 
 class Calibrator:
-    """What one `calibration=` gives, for all the graphs and the models that are compiled with it."""
+    """What one `calibration=` gives, for all the graphs and models that are compiled with it."""
 
     def __init__(self, examples: Iterable[Any]) -> None:
         calibration.check_examples(examples)
@@ -136,8 +136,9 @@ class _CalibratedProgram:
         arguments = module.graph.find_nodes(op="placeholder")
         if any(arguments.index(node.args[0]) in parameters for node in writes):
             raise ValueError(
-                "calibration calls the model many times, so it needs one that changes no buffer, as "
-                "in eval mode. Without calibration, activations='int8' takes its ranges from each call"
+                "calibration calls the model many times, so it needs one that changes no buffer, "
+                "as in eval mode. Without calibration, activations='int8' takes its ranges from "
+                "each call"
             )
 
     def __call__(self, arguments: list[Any]) -> Any:
@@ -167,7 +168,7 @@ class _CalibratedProgram:
             image = node.args[0]
             if each is None or image.target is torch.ops.zentf.may_round.default:
                 continue
-            # A tensor that the caller sees is in floats anyway, so only convolutions read its codes.
+            # A tensor that the caller sees is in floats anyway, so only convolutions read codes.
             is_seen = image.op == "placeholder" or image in results
             readers = [x for x in image.users if x in convolutions or not is_seen]
             with graph.inserting_before(min(readers)):

@@ -7,7 +7,7 @@ model, at any size. So they run outside any graph, and a convolution is known ag
 import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,7 +135,7 @@ def measure(model: Callable[..., Any], calls: Calls) -> tuple[Survey, dict[int, 
     found = {key: each for key, seen in survey.extremes.items() if (each := ranges.choose(seen))}
     some = harm.spread(calls)
     exact = [run(call, contextlib.nullcontext()) for call in some]
-    harms = {}
+    harms: dict[Hashable, float] = {}
     for key, each in found.items():
         filters = {taps for taps, image in survey.image_of.items() if image == key}
         harms[key] = harm.of_results([run(call, _Rounding(filters, each)) for call in some], exact)

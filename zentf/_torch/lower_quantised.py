@@ -33,8 +33,8 @@ def _int_mm(g: Builder, a: Value, b: Value) -> Value:
 def _int4_layout(columns: int) -> tuple[int, bool]:
     """Find how this CPU's PyTorch packs so many columns.
 
-    A block of columns is [depth, block / 2] bytes. Return the block, and whether the high nibbles are
-    its second half, rather than its odd columns.
+    A block of columns is [depth, block / 2] bytes. Return the block, and whether the high nibbles
+    are its second half, rather than its odd columns.
     """
     with _disable_current_modes():
         seeded = torch.Generator().manual_seed(0)

@@ -75,8 +75,8 @@ class Partition:
                 self.refused[node] = refusal.with_traceback(None)
         self._assign_levels()
         if cheap := self._too_cheap():
-            refusal = Refusal("too_cheap", "it is too cheap to gain alone")
-            self.refused.update(dict.fromkeys(cheap, refusal))
+            reason = Refusal("too_cheap", "it is too cheap to gain alone")
+            self.refused.update(dict.fromkeys(cheap, reason))
             self._assign_levels()
         self._states = self._find_states()
 

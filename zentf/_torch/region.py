@@ -88,7 +88,7 @@ class Region:
         return results
 
     def _make_plan(self, *symbols: int) -> tuple[list[Any], list[torch.Tensor], bytes]:
-        """Return a function for each output, the inputs that bring symbols, and the layouts of both."""
+        """Return each output's allocator, the inputs that bring symbols, and their layouts."""
         extras = [_bring(symbols[index], is_size) for index, is_size in self._symbol_inputs]
         allocators, layouts = [], list(map(_layout_of, extras))
         for (shape, strides), (dtype, in_order) in zip(

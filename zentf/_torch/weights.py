@@ -2,9 +2,9 @@
 
 PyTorch updates in place, so an equal address proves nothing, and its version counter misses the
 writes through `.data` and those of fused optimisers. But a storage can be marked as copy-on-write,
-and whatever then asks for a pointer through which to write clears that *mark*. We set it by making a
-lazy clone and dropping that, so nothing is ever copied. While the mark lasts, the weight keeps its
-version.
+and whatever then asks for a pointer through which to write clears that *mark*. We set it by making
+a lazy clone and dropping that, so nothing is ever copied. While the mark lasts, the weight keeps
+its version.
 
 That leaves the pointers which were taken before the mark. A NumPy or DLPack view holds a reference
 to the storage, so we mark only a storage that its tensor has to itself. And memory that PyTorch did
@@ -115,7 +115,7 @@ def _key(weight: torch.Tensor) -> tuple[int, int, str | None]:
 
 
 def before_writing(states: Sequence[torch.Tensor]) -> "array.array[float]":
-    """Return the magnitude that each had after our last write, or -1 if another may have followed."""
+    """Return each one's magnitude after our last write, or -1 if another may have followed."""
     magnitudes = array.array("f", [-1]) * len(states)
     for index, state in enumerate(states):
         if _is_marked(state):
