@@ -61,7 +61,7 @@ class Service:
         reply = await self.answer(example)
         return JSONResponse(reply, 422 if "error" in reply else 200)
 
-    @serve.batch(max_batch_size=64, batch_wait_timeout_s=0.002)  # type: ignore[untyped-decorator]
+    @serve.batch(max_batch_size=64, batch_wait_timeout_s=0.002)
     async def answer(self, examples: list[Example]) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self.score, examples)  # The next batch gathers meanwhile.
 

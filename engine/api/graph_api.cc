@@ -51,6 +51,9 @@ std::vector<executor::Buffer> BuffersOf(const int64_t* layouts, void* const* add
                        {sizes, strides},
                        addresses[buffers.size()],
                        {strides, strides + words[1]}});
+    // As in a PyTorch tensor whose storage has been freed, or which stands for zeros.
+    if (!addresses[buffers.size() - 1] && std::find(sizes, strides, 0) == strides)
+      throw InvalidArgument("A tensor has elements, but no memory");
   }
   return buffers;
 }

@@ -1,11 +1,13 @@
 """Sizes, strides, writes to arguments, errors, and what stays with PyTorch."""
 
+import contextlib
 import copy
 import math
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 import zentf
@@ -34,6 +36,70 @@ def test_an_integer_argument_may_change():
     fast = compiled(function)
     for start, shift in [(0, 4), (2, 5), (3, -7), (-5, 9), (-6, -2)]:
         check(function, torch.randn(2, 8), start, shift, fast=fast)
+
+
+def _write_every_other(x, start):
+    y = x * 1
+    y[start::2] = 7
+    return y
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_slice_may_begin_before_the_start(step):
+    def function(x, start):
+        return (
+            x[-8::step].sum(),
+            x[-8:-4:step] * 1,
+            x[start::step] * 1,
+            _write_every_other(x, start),
+        )
+
+    fast = compiled(function, dynamic=True)
+    for size, start in [(12, -3), (10, -9), (5, -4), (6, -9), (7, 20)]:
+        x = torch.arange(float(size))
+        assert_same(fast(x, start), function(x, start))
+
+
+def test_a_size_that_the_trace_hides():
+    dense, x = nn.Linear(4, 6), torch.randn(5, 4)
+    torch._dynamo.decorators.mark_unbacked(x, 0)
+    fast = compiled(dense)
+    for given in (x, torch.randn(1, 4), torch.randn(9, 4)):
+        with watching() as seen:
+            assert_same(fast(given), dense(given))
+        assert seen.taken["aten.addmm.default"] and not seen.notes
+
+
+def test_a_number_that_is_read_from_a_buffer():
+    class Scale(nn.Module):
+        def forward(self, x):
+            return x * self.factor.item()
+
+    model, x = Scale(), torch.randn(3)
+    model.factor = nn.Buffer(torch.tensor(0.5))
+    assert_same(compiled(model, fullgraph=True)(x), x * 0.5)
+
+
+def test_a_tensor_without_memory_is_not_read():
+    zeros = torch._efficientzerotensor(3)
+    with contextlib.suppress(RuntimeError), watching() as seen:  # Whatever PyTorch makes of it.
+        assert compiled(lambda x: x + 1)(zeros).tolist() == [1] * 3
+    assert seen.regions
+
+
+COUNTS = {
+    "tenths": lambda: (torch.arange(0, 100, 0.1) * 10).long(),
+    "quarters": lambda: torch.arange(-3.5, 1e3, 0.25),
+    "bfloat16": lambda: torch.arange(2048, dtype=torch.bfloat16).float(),
+    "promoted": lambda: (torch.arange(2048) * torch.full((1,), 3, dtype=torch.bfloat16)).float(),
+    "long_sum": lambda: torch.full((3_000_000,), 7).cumsum(0, dtype=torch.float32),
+    "long_count": lambda: (torch.arange(9000) % 3 == 0).cumsum(0, dtype=torch.float32),
+}
+
+
+@pytest.mark.parametrize("function", COUNTS.values(), ids=COUNTS)
+def test_counts_are_exactly_eagers(function):
+    assert compiled(function)().equal(function())
 
 
 LAYOUTS = {
@@ -130,6 +196,39 @@ def test_errors_are_eagers(function, bad):
     check(function, good, fast=fast)
 
 
+def _put(x, index, values):
+    return x.index_put((index,), values)
+
+
+IDS, NARROW = torch.arange(8).view(2, 4), torch.ones(4, dtype=torch.bfloat16)
+ACTIVATIONS = "gelu silu mish softplus hardswish hardsigmoid elu leaky_relu glu"
+# Tracing lets these pass, and only PyTorch's kernels object.
+BAD_OPERANDS = {
+    **{name: (getattr(functional, name), IDS) for name in ACTIVATIONS.split()},
+    **{name: (getattr(torch, name), IDS > 2) for name in ("relu", "abs", "floor")},
+    "log_softmax": (torch.log_softmax, IDS, 1),
+    "short_mask": (_put, TABLE, torch.tensor([True]), torch.tensor(1.0)),
+    "other_values": (_put, TABLE, torch.tensor([1, 2]), IDS),
+    "layer_norm": (functional.layer_norm, TABLE, [4], NARROW),
+    "group_norm": (functional.group_norm, TABLE, 2, NARROW),
+    "batch_norm": (functional.batch_norm, TABLE, NARROW, NARROW),
+    "bound": (torch.clamp, TABLE.half(), None, 1e5),
+    "empty_source": (torch.index_select, torch.randn(3, 0), 0, torch.tensor([7])),
+}
+
+
+@pytest.mark.parametrize("call", BAD_OPERANDS.values(), ids=BAD_OPERANDS)
+def test_operands_that_pytorch_refuses_are_refused(call):
+    op, *operands = call
+    with pytest.raises((IndexError, RuntimeError)) as eagers:
+        op(*operands)
+    with pytest.raises(Exception) as ours:
+        compiled(lambda: op(*operands))()
+    # Dynamo has a class of its own for what it finds while it traces.
+    assert ours.type in (eagers.type, torch._dynamo.exc.TorchRuntimeError)
+    assert "zentf" not in str(ours.value).splitlines()[0]
+
+
 def test_a_call_that_fails_leaves_its_cache_alone():
     def step(cache, position, ids):
         return cache.index_copy_(0, position, TABLE[:1] + 1).sum() + TABLE[ids].sum()
@@ -178,6 +277,28 @@ def test_random_draws_keep_their_order():
     assert_same(*results)
 
 
+@torch.library.custom_op("tests::noise", mutates_args=())
+def noise(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
+noise.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize(
+    "draw", [noise, lambda x: torch.cond(x.sum() > 0, torch.rand_like, torch.randn_like, (x,))]
+)
+def test_hidden_draws_keep_their_order(draw):
+    def function(x):
+        return draw(x), torch.rand(4, 4) @ x
+
+    x, results = torch.ones(4, 4), []
+    for each in (function, compiled(function)):
+        torch.manual_seed(1)
+        results.append(each(x))
+    assert_same(*results)
+
+
 def test_sizes_that_depend_on_the_data():
     dense = nn.Linear(4, 4)
 
@@ -202,6 +323,15 @@ def test_training_stays_with_pytorch():
             gradients.append(torch.autograd.grad(each(x).sum(), list(model.parameters())))
     assert all(map(torch.equal, *gradients))
     assert not seen.calls and "no_grad" in seen.reasons[0]
+
+
+def test_tangents_stay_with_pytorch():
+    model, x, tangent = nn.Linear(4, 8), torch.randn(3, 4), torch.randn(3, 4)
+    fast = compiled(model)
+    check(model, x, fast=fast)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, tangent)
+        assert_same(*(tuple(forward_ad.unpack_dual(each(dual))) for each in (fast, model)))
 
 
 def test_a_model_that_needs_no_gradients_is_ours_without_no_grad():

@@ -56,7 +56,7 @@ VIEWS = """
     unsqueeze view
 """
 # Most samples of these have an option that leads elsewhere.
-NEEDS_MANY_SAMPLES = ("scaled_dot_product_attention", "adaptive_max_pool2d")
+NEEDS_MANY_SAMPLES = ("scaled_dot_product_attention", "adaptive_max_pool2d", "max_pool3d")
 
 taken = set()
 
@@ -84,6 +84,8 @@ def samples_of(info, dtype, most, **options):
 def check_samples(info, samples, monkeypatch, **options):
     monkeypatch.setattr(partition, "_LEAST_NODES_WITHOUT_LAYER", 0)
     op, gives_views = info.op, info.name in VIEWS.split()
+    if info.name.endswith("attention"):  # Its own sets a seed first, which Dynamo may not trace.
+        op = torch.nn.functional.scaled_dot_product_attention
 
     def run(samples):
         results = [op(*args, **kwargs) for *args, kwargs in samples]

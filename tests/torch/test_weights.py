@@ -232,3 +232,14 @@ def test_packed_weights_go_with_their_model():
         use_one()
         gc.collect()
     assert memory_mb("VmRSS") - before < 48
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="PyTorch cannot resize a marked storage")
+def test_a_weight_may_be_resized():
+    model, x = nn.Linear(64, 64, bias=False), torch.randn(2, 64)
+    fast = compiled(model)
+    check(model, x, fast=fast)
+    model.weight.untyped_storage().resize_(0)  # As offloading does.
+    model.weight.untyped_storage().resize_(model.weight.nbytes)
+    model.weight.normal_()
+    check(model, x, fast=fast)

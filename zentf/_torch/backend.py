@@ -95,7 +95,7 @@ def _fix_epsilons(module: fx.GraphModule) -> None:
         if (
             is_attribute
             and isinstance(number, torch.SymFloat)
-            and 0 < number.node.hint <= _LARGEST_EPSILON
+            and 0 < (number.node.hint or 0) <= _LARGEST_EPSILON
         ):
             float(number)  # PyTorch then traces again, with a guard on its value.
 

@@ -187,7 +187,15 @@ class Builder:
         name = x.name if x.stored == x.dtype or x.dtype == dtype else self.rounded(x, x.dtype)
         if x.stored.is_floating_point and dtype in (torch.int8, torch.uint8):
             name = self.cast(name, torch.int64)  # From floats, the engine would saturate.
-        return name if x.stored == wide(dtype) else self.cast(name, wide(dtype))
+        if x.stored == wide(dtype):
+            return name
+        name = self.cast(name, wide(dtype))
+        # In 16 bits a count is rounded so coarsely that a sine of it would be another.
+        return (
+            name
+            if x.stored.is_floating_point or x.dtype.itemsize == 1
+            else self.rounded(name, dtype)
+        )
 
     def rounded(self, operand: Any, dtype: torch.dtype) -> str:
         return self.add(_ROUNDINGS[dtype], operand) if dtype in _ROUNDINGS else self.text(operand)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from zentf._torch.lowering import DECOMPOSITIONS, full_name, lowers
 
 _BY_PYTORCH = """
-    addcdiv addcmul channel_shuffle glu lerp.Scalar lerp.Tensor mv nan_to_num pixel_shuffle
+    addcdiv addcmul channel_shuffle lerp.Scalar lerp.Tensor mv nan_to_num pixel_shuffle
     pixel_unshuffle reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d
     tril triu _weight_norm_interface
 """
@@ -22,6 +22,12 @@ DECOMPOSITIONS.update(
 
 def _decomposes(*ops: str) -> Any:
     return lowers(*ops, table=DECOMPOSITIONS)
+
+
+@_decomposes("glu")
+def _glu(x: torch.Tensor, dim: int = -1) -> Any:
+    values, gates = x.tensor_split(2, dim)
+    return values * gates.sigmoid() if x.is_floating_point() else NotImplemented
 
 
 @_decomposes("var_mean.correction")

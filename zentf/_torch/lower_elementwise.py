@@ -56,8 +56,18 @@ def scaled(g: Builder, operand: str, factor: Any) -> str:
     return operand if factor == 1 else apply(g, "mul", operand, g.operand(factor))
 
 
+def _floats(g: Builder, x: Value) -> str:
+    """Tracing lets an activation of integers pass, for which PyTorch then raises."""
+    need(g.dtype.is_floating_point, "type", f"we do not have it for {g.dtype}")
+    return g.operand(x)
+
+
+def _need_numbers(g: Builder) -> None:
+    need(g.dtype != torch.bool, "type", "it is arithmetic on truth values")
+
+
 def _smooth(name: str, g: Builder, x: Value) -> str:
-    return g.add(name, g.operand(x))
+    return g.add(name, _floats(g, x))
 
 
 def _sensitive(name: str, g: Builder, x: Value) -> str:
@@ -65,6 +75,7 @@ def _sensitive(name: str, g: Builder, x: Value) -> str:
 
 
 def _rounding(name: str, g: Builder, x: Value) -> str | Value:
+    _need_numbers(g)
     return g.add(name, g.exact(x)) if x.dtype.is_floating_point else x
 
 
@@ -103,6 +114,7 @@ def _neg(g: Builder, x: Value) -> str:
 
 @lowers("abs")
 def _abs(g: Builder, x: Value) -> str | Value:
+    _need_numbers(g)
     if g.dtype.is_floating_point:
         return g.add("Abs", g.operand(x))
     return apply(g, "maximum", x.name, _neg(g, x)) if g.dtype.is_signed else x
@@ -125,6 +137,7 @@ def _log10(g: Builder, x: Value) -> str:
 
 @lowers("pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
 def _pow(g: Builder, base: Any, exponent: Any) -> str:
+    need(not isinstance(exponent, bool), "type", "its exponent is a truth value")
     x = g.operand(base)
     match exponent if isinstance(exponent, int | float) else None:
         case 1:
@@ -143,11 +156,13 @@ def _pow(g: Builder, base: Any, exponent: Any) -> str:
 
 @lowers("clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor")
 def _clamp(g: Builder, x: Value, min: Any = None, max: Any = None) -> str:
+    _need_numbers(g)
     if g.dtype.is_floating_point and (min, max) == (0, 6):
         return g.add("Relu6", g.operand(x))
     result = g.operand(x)
     for op, bound in (("maximum", min), ("minimum", max)):
         if bound is not None:
+            _need_in_range(g, bound)
             result = apply(g, op, result, g.operand(bound))
     return result
 
@@ -169,23 +184,23 @@ def _relu(g: Builder, x: Value) -> str:
 
 @lowers("leaky_relu", "_prelu_kernel")
 def _leaky_relu(g: Builder, x: Value, negative_slope: Any = 0.01) -> str:
-    return g.add("LeakyRelu", g.operand(x), g.operand(negative_slope))
+    return g.add("LeakyRelu", _floats(g, x), g.operand(negative_slope))
 
 
 @lowers("gelu")
 def _gelu(g: Builder, x: Value, approximate: str = "none") -> str:
-    return g.add("Gelu" if approximate == "none" else "GeluByTanh", g.operand(x))
+    return g.add("Gelu" if approximate == "none" else "GeluByTanh", _floats(g, x))
 
 
 @lowers("elu")
 def _elu(g: Builder, x: Value, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> str:
     need(input_scale == 1, "attribute", "it scales its input")
-    return scaled(g, g.add("LeakyRelu", g.add("Elu", g.operand(x)), g.operand(alpha)), scale)
+    return scaled(g, g.add("LeakyRelu", g.add("Elu", _floats(g, x)), g.operand(alpha)), scale)
 
 
 @lowers("softplus")
 def _softplus(g: Builder, x: Value, beta: Any = 1, threshold: Any = 20) -> str:
-    given = g.operand(x)
+    given = _floats(g, x)
     steeper = scaled(g, given, beta)
     curve = g.add("Softplus", steeper)
     curve = curve if beta == 1 else g.add("Div", curve, g.operand(beta))
@@ -194,12 +209,12 @@ def _softplus(g: Builder, x: Value, beta: Any = 1, threshold: Any = 20) -> str:
 
 @lowers("hardsigmoid")
 def _hardsigmoid(g: Builder, x: Value) -> str:
-    return g.add("Mul", g.add("Relu6", g.add("Add", g.operand(x), 3.0)), 1 / 6)
+    return g.add("Mul", g.add("Relu6", g.add("Add", _floats(g, x), 3.0)), 1 / 6)
 
 
 @lowers("hardswish")
 def _hardswish(g: Builder, x: Value) -> str:
-    return g.add("HardSwish", g.operand(x), 1 / 6, 1.0)
+    return g.add("HardSwish", _floats(g, x), 1 / 6, 1.0)
 
 
 # Truth values
@@ -282,6 +297,8 @@ def _copy(g: Builder, _target: Value, source: Value, _non_blocking: bool = False
 
 
 def _need_in_range(g: Builder, number: Any) -> None:
+    is_open = not isinstance(number, Value | int | float)
+    need(not (is_open and g.dtype.itemsize == 1), "type", "a number may not fit its type")
     if g.dtype.is_floating_point and isinstance(number, int | float):
         overflows = torch.finfo(g.dtype).max < abs(number) < math.inf
         need(not overflows, "type", "a number does not fit its type")
@@ -311,13 +328,14 @@ def _ones(g: Builder, *_arguments: Any) -> str:
 
 @lowers("arange.start", "arange.start_step")
 def _arange(g: Builder, start: Any, _end: Any = None, step: Any = 1) -> str:
-    is_whole = not isinstance(start, float) and not isinstance(step, float)
-    need(is_whole or g.dtype.is_floating_point, "type", "it counts integers in fractions")
-    if is_whole:
-        end = start + step * g.shape[0]
-        return g.cast(g.add("Integer{Range}", start, end, step), wide(g.dtype))
-    counts = g.cast(g.add("Integer{Range}", 0, g.shape[0], 1), torch.float32)
-    return g.add("Add", scaled(g, counts, step), g.operand(start))
+    """PyTorch counts in float64. We take the steps that are exact, as multiples of 1 / `unit`."""
+    unit = max(x.as_integer_ratio()[1] if isinstance(x, float) else 1 for x in (start, step))
+    need(unit == 1 or g.dtype.is_floating_point, "type", "it counts integers in fractions")
+    start, step = (int(x * unit) if isinstance(x, float) else x * unit for x in (start, step))
+    is_small = all(abs(x) < 2**31 for x in (start, step) if isinstance(x, int))
+    need(is_small or not g.dtype.is_floating_point, "rounding", "its steps need float64")
+    counts = g.add("Integer{Range}", start, start + step * g.shape[0], step)
+    return g.rounded(scaled(g, g.cast(counts, wide(g.dtype)), 1 / unit), g.dtype)
 
 
 @lowers("arange")

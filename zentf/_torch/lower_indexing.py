@@ -33,6 +33,7 @@ def _embedding(g: Builder, table: Value, ids: Value, *_gradient_options: Any) ->
 def _index_select(g: Builder, x: Value, dim: int, index: Value) -> Value:
     _need_ids(index)
     need(x.rank > 0, "attribute", "it indexes a scalar")
+    need(0 not in x.shape, "attribute", "it indexes an empty tensor")
     ids = index if index.rank else g.reshape(index, [1])
     return g.moved(g.add("Layout{Gather}", x, ids, x.axis(dim)), x)
 
@@ -123,8 +124,10 @@ def _index(g: Builder, x: Value, indices: list[Value | None]) -> Value:
 def _index_put(
     g: Builder, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
 ) -> Value:
+    need(values.dtype == x.dtype, "type", "its values have another type")
     if len(indices) == 1 and indices[0] and indices[0].dtype == torch.bool and not values.rank:
         need(not accumulate, "attribute", "it adds under a mask")
+        need(indices[0].shape == x.shape[: indices[0].rank], "attribute", "its mask does not fit")
         mask = g.reshape(indices[0], indices[0].shape + [1] * (x.rank - indices[0].rank))
         return g.moved(g.add("Integer{Select}", mask, g.stored_as(values, x.stored), x), x)
     by_axis = _subscripts(x, indices)

@@ -68,11 +68,18 @@ def _from_start(index: Size, size: Size) -> Size:
     """Return a slice's bound as a place from 0 to `size`, as Python takes it."""
     if isinstance(index, int) and isinstance(size, int):
         return min(max(index + size * (index < 0), 0), size)
-    if isinstance(index, int):  # A place out of range is rejected, and PyTorch then makes the call.
+    # A place out of range is rejected, and PyTorch then makes the call.
+    if isinstance(index, int):
         return index + size if index < 0 else index
     if index.is_nonnegative or index.is_negative:
         return index + size if index.is_negative else index
     return index + size * Min(at_least_zero(-index), 1)
+
+
+def _slice_begin(start: Size | None, size: Size, step: Size) -> Size:
+    """With a step, the engine would not reject a negative place, but count it from the end."""
+    begin = 0 if start is None else _from_start(start, size)
+    return begin if step == 1 else at_least_zero(begin)
 
 
 def _at(x: Value, axis: int, own: Any, others: Any) -> list[Any]:
@@ -96,7 +103,7 @@ def _slice(
     g: Builder, x: Value, dim: int = 0, start: Size = None, _end: Size = None, step: Size = 1
 ) -> Value:
     axis = x.axis(dim)
-    begin = 0 if start is None or g.shape[axis] == 0 else _from_start(start, x.shape[axis])
+    begin = 0 if g.shape[axis] == 0 else _slice_begin(start, x.shape[axis], step)
     return g.moved(_cut(g, x, axis, begin, g.shape[axis], step), x)
 
 
@@ -183,7 +190,7 @@ def _slice_scatter(
     step: Size = 1,
 ) -> Value:
     axis = x.axis(dim)
-    begin = 0 if start is None else _from_start(start, x.shape[axis])
+    begin = _slice_begin(start, x.shape[axis], step)
     update = g.stored_as(source, x.stored)
     if step == 1:
         return g.moved(g.add("Update", x, update, _at(x, axis, begin, 0)), x)

@@ -79,13 +79,17 @@ def _cumsum(g: Builder, x: Value, dim: int) -> str:
         return g.operand(x)
     length = x.shape[dim]
     is_short = isinstance(length, int) and length <= _LONGEST_FLOAT_CUMSUM
-    is_exact = not (g.dtype.is_floating_point and x.dtype.is_floating_point)
-    need(is_short or is_exact, "rounding", "its sum may be too long for float32")
+    if g.dtype.is_floating_point and x.dtype == torch.bool:  # A count is exact in integers.
+        return g.cast(g.add("Cumsum", g.operand(x, torch.int64), dim), torch.float32)
+    need(
+        is_short or not g.dtype.is_floating_point, "rounding", "its sum may be too long for float32"
+    )
     return g.add("Cumsum", g.operand(x), dim)
 
 
 def _along(operation: str, g: Builder, x: Value, dim: int, _wider: Any = None) -> str:
     need(x.rank > 0, "attribute", "it is of a scalar")
+    need(x.dtype.is_floating_point, "type", f"we do not have it for {x.dtype}")
     axis, last = x.axis(dim), x.rank - 1
     result = g.add(operation, g.move_axis(g.operand(x), x.rank, axis, last))
     return g.move_axis(result, x.rank, last, axis)
@@ -94,6 +98,13 @@ def _along(operation: str, g: Builder, x: Value, dim: int, _wider: Any = None) -
 lowers("_softmax")(functools.partial(_along, "Softmax"))
 lowers("_safe_softmax")(functools.partial(_along, "Softmax{safe}"))
 lowers("_log_softmax")(functools.partial(_along, "LogSoftmax"))
+
+
+def _need_matching_types(x: Value, *parameters: Value | None) -> None:
+    """PyTorch's norms take parameters that all have the input's type, or all float32."""
+    types = {each.dtype for each in parameters if each is not None}
+    match = x.dtype.is_floating_point and (types <= {x.dtype} or types == {torch.float32})
+    need(match, "type", "its parameters have other types")
 
 
 def _affine(g: Builder, operand: str, weight: Value | None, bias: Value | None) -> str:
@@ -107,6 +118,7 @@ def _affine(g: Builder, operand: str, weight: Value | None, bias: Value | None) 
 def _layer_norm(
     g: Builder, x: Value, shape: list[Size], weight: Value | None, bias: Value | None, eps: float
 ) -> list[str]:
+    _need_matching_types(x, weight, bias)
     fields = f"first_axis={-len(shape)} axes={len(shape)} epsilon={g.operand(eps)}"
     return [_affine(g, g.add(f"Norm{{{fields}}}", g.operand(x)), weight, bias)]
 
@@ -118,6 +130,7 @@ def _channels_last(g: Builder, x: Value) -> str:
 def _group_norm(
     g: Builder, x: Value, weight: Value | None, bias: Value | None, groups: Size, eps: float
 ) -> list[str]:
+    _need_matching_types(x, weight, bias)
     need(isinstance(groups, int), "unknown_shape", "its number of groups is not a constant")
     normal = g.add(f"GroupNorm{{groups={groups} epsilon={g.operand(eps)}}}", _channels_last(g, x))
     return [g.move_axis(_affine(g, normal, weight, bias), x.rank, x.rank - 1, 1)]
@@ -156,6 +169,7 @@ def _batch_norm(
     _momentum: float,
     eps: float,
 ) -> list[str]:
+    _need_matching_types(x, weight, bias, mean, variance)
     scale = _affine(
         g, g.add("Rsqrt", g.add("Add", g.operand(variance), g.operand(eps))), weight, None
     )

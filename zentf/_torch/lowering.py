@@ -44,6 +44,10 @@ def lowers(*ops: str, table: dict[str, Any] = LOWERINGS) -> Callable[[Function],
     return register
 
 
+def is_known(node: fx.Node) -> bool:
+    return str(node.target) in LOWERINGS or str(node.target) in DECOMPOSITIONS
+
+
 def check_tensor(example: torch.Tensor) -> None:
     need(example.device.type == "cpu", "placement", "it is not on the CPU")
     need(example.dtype in TYPES, "type", f"we do not handle {example.dtype}")
@@ -56,7 +60,7 @@ def lower(g: Builder, node: fx.Node, value_of: Callable[[fx.Node], Any]) -> Any:
     if node.target is operator.getitem:
         return value_of(node.all_input_nodes[0])[node.args[1]]
     op, examples = str(node.target), pytree.tree_leaves(node.meta.get("val"))
-    need(op in LOWERINGS or op in DECOMPOSITIONS, "unknown_op", "we do not have this op")
+    need(is_known(node), "unknown_op", "we do not have this op")
     need(examples and isinstance(examples[0], torch.Tensor), "unknown_shape", "it was not traced")
     check_tensor(examples[0])
     inputs = {each: _argument(each, value_of) for each in node.all_input_nodes}

@@ -30,7 +30,7 @@ from zentf._torch import (  # noqa: F401 (They register their ops.)
     lower_windows,
 )
 from zentf._torch.builder import Builder, Refusal, Value, need
-from zentf._torch.lowering import lower
+from zentf._torch.lowering import is_known, lower
 from zentf._torch.sizes import sizes_of, symbols_in
 
 aten = torch.ops.aten
@@ -128,7 +128,7 @@ class Partition:
                 continue
             readers = self._readers(node, self.is_free)
             level = max((self._levels.get(reader, _LAST) for reader in readers), default=_LAST)
-            has_effect = node.is_impure()
+            has_effect = _may_have_effect(node)
             level = max(level, next_effect) if has_effect else level
             self._levels[node] = level + (level % 2 != (node in self.refused))
             next_effect = self._levels[node] if has_effect else next_effect
@@ -205,6 +205,12 @@ class Partition:
             )
 
         return Part(sorted(nodes), sorted(inputs), list(filter(is_read_outside, members)), states)
+
+
+def _may_have_effect(node: fx.Node) -> bool:
+    """A custom op, or the branch of a torch.cond, can draw random numbers without saying so."""
+    is_opaque = getattr(node.target, "namespace", "aten") != "aten" and not is_known(node)
+    return is_opaque or node.is_impure()
 
 
 def _is_write(node: fx.Node) -> bool:

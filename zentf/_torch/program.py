@@ -9,6 +9,7 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
+from torch.autograd import forward_ad
 
 from zentf import _fallbacks
 from zentf._torch import engine
@@ -54,9 +55,12 @@ class Program:
                 self._leave(step, self._partition.refused[step])
         self._graph.node_copy(module.graph.output_node(), self._copy_of)
         self.module = fx.GraphModule(module, self._graph)
-        self._forward = self.module.forward
+        self._forward, self._original = self.module.forward, module
 
     def __call__(self, arguments: list[Any]) -> Any:
+        if forward_ad._current_level >= 0:  # Dynamo has no guard for this.
+            _fallbacks.note("torch.compile", "its tensors may have tangents, which we would lose")
+            return self._original.forward(*arguments)
         return observers[-1](self, arguments) if observers else self._forward(*arguments)
 
     def _copy_of(self, node: fx.Node) -> fx.Node:

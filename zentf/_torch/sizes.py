@@ -6,10 +6,13 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._sympy.functions import Max
 from torch.utils._sympy.printers import PythonPrinter
 
 Size = Any  # An int, or an expression.
+
+_STAND_IN = 8  # For a size whose value the trace hides, as after mark_unbacked. Any above 1 does.
 
 
 def size_of(number: int | torch.SymInt) -> Size:
@@ -45,7 +48,7 @@ def evaluator(sizes: Sequence[Any], symbols: Sequence[sympy.Symbol]) -> Callable
 
 def _in_trace(number: Any) -> int:
     """Return what it was in the call that was traced, without making the graph depend on that."""
-    return int(number.node.hint if isinstance(number, torch.SymInt) else number)
+    return int(optimization_hint(number, _STAND_IN))
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
