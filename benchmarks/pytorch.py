@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES.split(), help=CASES)
     parser.add_argument(
         "--peers",
-        type=lambda names: names.split(","),
+        type=lambda names: list(filter(None, names.split(","))),
         default=["inductor"],
         help="inductor,zentorch",
     )

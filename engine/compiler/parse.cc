@@ -247,6 +247,7 @@ class Parser {
 
   Value ListOf(const std::vector<std::string_view>& words) {
     std::vector<Dim> sizes;
+    sizes.reserve(words.size());
     for (const std::string_view word : words) sizes.push_back(SizeIn(word));
     if (std::ranges::all_of(sizes, &Dim::known)) return graph_.Integers(sizes);
     Values scalars;

@@ -147,6 +147,7 @@ Value LookUpCodes(Builder& builder, Node& node) {
   }
   const Shape by_group = {rows, columns.offset / in_group.offset};
   std::vector<Dim> groups;
+  groups.reserve(columns.offset);
   for (int64_t column = 0; column < columns.offset; ++column)
     groups.emplace_back(column / in_group.offset);
   Values inputs = {
