@@ -61,9 +61,8 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
         in_pytorch = is_module or is_compiled or (torch and not tf and not _is_exported(function))
         if tf and not in_pytorch and not _is_exported(function) and not _library.active():
             raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
-        with (
-            _fallbacks.collecting() as fallbacks
-        ):  # Not the first call's, which may build the model.
+        # Not the first call's, which may build the model.
+        with _fallbacks.collecting() as fallbacks:
             start = time.perf_counter()
             run()
         calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
