@@ -1,10 +1,11 @@
 """The report of `zentf explain`, for a function in this process."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import zentf
 from zentf import _fallbacks, _library
@@ -38,50 +39,80 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     tf = sys.modules.get("tensorflow")  # An exported model runs without it, and so does PyTorch.
     if tf and not tf.executing_eagerly():
         raise RuntimeError("zentf.explain runs its function, so it cannot be part of a graph")
-    torch = sys.modules.get("torch")
-    is_module = torch is not None and isinstance(function, torch.nn.Module)
-    name = getattr(function, "__qualname__", None) or getattr(function, "name", None)
-    name = type(getattr(function, "_orig_mod", function)).__name__ if is_module else name
     leaves = enumerate(_leaves((args, kwargs)))
     shapes = {str(i): list(x.shape) for i, x in leaves if _is_array(x)}
+    call = functools.partial(function, *args, **kwargs)
 
-    def run() -> None:
-        function(*args, **kwargs)
+    # The first call shows whose function it is.
+    observer = _pytorch_observer() if "torch" in sys.modules else None
+    watching = observer.watching() if observer else contextlib.nullcontext()
+    with watching, _library.recording() as record, _fallbacks.collecting() as notes:
+        call()
+    if observer and (observer.programs or any(name == "torch.compile" for name, _ in notes)):
+        findings = _in_pytorch(call, observer)
+    elif observer and _is_module(function):
+        fast = functools.partial(zentf.compile(function), *args, **kwargs)
+        fast()
+        findings = _in_pytorch(fast, observer)
+    elif _is_exported(function):
+        findings = _in_graphs(call, record["graphs"])
+    elif observer and not tf:
+        findings = _in_pytorch(call, observer)
+    elif tf and not _library.active():
+        raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
+    else:
+        findings = _in_graphs(call, record["graphs"])
+    graphs, profile, forecast, fallbacks = findings
+    report = explain.compose(_name_of(function), shapes, graphs, profile, forecast)
+    return Report(report, fallbacks=fallbacks)
 
-    observer = _pytorch_observer() if torch else None
-    with observer.watching() if observer else contextlib.nullcontext():
-        with _library.recording() as record, _fallbacks.collecting() as notes:
-            run()
-        is_compiled = observer and (
-            observer.programs or any(x == "torch.compile" for x, _ in notes)
-        )
-        if is_module and not is_compiled:
-            function = zentf.compile(function)
-            run()
-        in_pytorch = is_module or is_compiled or (torch and not tf and not _is_exported(function))
-        if tf and not in_pytorch and not _is_exported(function) and not _library.active():
-            raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
-        # Not the first call's, which may build the model.
-        with _fallbacks.collecting() as fallbacks:
-            start = time.perf_counter()
-            run()
-        calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
-        if observer and in_pytorch:
-            profile, graphs = profiling.profile(run, calls, observer.trace), observer.graphs()
-        else:
-            profile = profiling.profile(run, calls)
-            graphs = _those_that_ran(
-                [*_library.recent_graphs(), *record["graphs"]], profile["times"]
-            )
-    forecast = profiling.rehearse(run, None)
-    report = explain.compose(name or repr(function), shapes, graphs, profile, forecast)
-    return Report(report, fallbacks=[{"call": call, "reason": why} for call, why in fallbacks])
+
+class _Findings(NamedTuple):
+    graphs: list[dict[str, Any]]
+    profile: dict[str, Any]
+    forecast: Any
+    fallbacks: list[dict[str, str]]
+
+
+def _in_pytorch(call: Callable[[], object], observer: "Observer") -> _Findings:
+    with observer.watching():
+        calls, fallbacks = _try_out(call)
+        profile = profiling.profile(call, calls, observer.trace)
+    return _Findings(observer.graphs(), profile, profiling.rehearse(call, None), fallbacks)
+
+
+def _in_graphs(call: Callable[[], object], new_graphs: list[dict[str, Any]]) -> _Findings:
+    """For TensorFlow's functions and for exported models."""
+    calls, fallbacks = _try_out(call)
+    profile = profiling.profile(call, calls)
+    graphs = _those_that_ran([*_library.recent_graphs(), *new_graphs], profile["times"])
+    return _Findings(graphs, profile, profiling.rehearse(call, None), fallbacks)
+
+
+def _try_out(call: Callable[[], object]) -> tuple[int, list[dict[str, str]]]:
+    """Return how many calls to time, and the fallbacks. The first call's may not recur."""
+    with _fallbacks.collecting() as fallbacks:
+        start = time.perf_counter()
+        call()
+    calls = min(explain.TIMED_CALLS, 1 + int(_SECONDS / (time.perf_counter() - start)))
+    return calls, [{"call": name, "reason": reason} for name, reason in fallbacks]
 
 
 def _pytorch_observer() -> "Observer":
     from zentf._torch.profiling import Observer
 
     return Observer()
+
+
+def _name_of(function: Any) -> str:
+    if _is_module(function):
+        return type(getattr(function, "_orig_mod", function)).__name__
+    name = getattr(function, "__qualname__", None) or getattr(function, "name", None)
+    return name or repr(function)
+
+
+def _is_module(function: Any) -> bool:
+    return isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
 def _is_array(value: Any) -> bool:
