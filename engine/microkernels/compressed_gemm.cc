@@ -138,6 +138,17 @@ void StreamPanels(const Panels& panels, int64_t apart, const float* a, const flo
   }
 }
 
+// Fewer panels than a full set of streams, still side by side.
+template <typename Format, int kRows, int kStreams>
+void StreamRest(const Panels& panels, int64_t count, const float* a, const float* a_sums,
+                float* out, int64_t out_stride) {
+  if constexpr (kStreams > 0) {
+    if (count < kStreams)
+      return StreamRest<Format, kRows, kStreams - 1>(panels, count, a, a_sums, out, out_stride);
+    StreamPanels<Format, kRows, kStreams>(panels, 1, a, a_sums, out, out_stride);
+  }
+}
+
 template <typename Format, int kRows = kFewRows>
 void Stream(const Panels& panels, int64_t count, const float* a, const float* a_sums, int rows,
             float* out, int64_t out_stride) {
@@ -166,10 +177,9 @@ void Stream(const Panels& panels, int64_t count, const float* a, const float* a_
     StreamPanels<Format, kRows, kStreams>(from(panel), apart, a, a_sums, out + panel * kPanelWidth,
                                           out_stride);
   }
-  for (int64_t panel = apart * kStreams; panel < count; ++panel) {
-    StreamPanels<Format, kRows, 1>(from(panel), 0, a, a_sums, out + panel * kPanelWidth,
-                                   out_stride);
-  }
+  const int64_t done = apart * kStreams;
+  StreamRest<Format, kRows, kStreams - 1>(from(done), count - done, a, a_sums,
+                                          out + done * kPanelWidth, out_stride);
 }
 
 template <typename Format>

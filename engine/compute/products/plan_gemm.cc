@@ -58,6 +58,17 @@ Choice Weigh(const Team& team, int threads, const GemmSizes& s, double bytes, co
           team.Spread(s.rows * s.panels(), each * static_cast<double>(s.panel_width)).elapsed};
 }
 
+// For few rows. Threads get their weights at uneven rates, and with short runs of panels the faster
+// ones take over from the slower. But a run should fill the streaming kernel's four streams, and
+// repay its own copy of A.
+int64_t StreamedRuns(int threads, const GemmSizes& s) {
+  constexpr int64_t kStreams = 4, kMostRunsEach = 16;
+  constexpr double kLeastRunBytes = 64 << 10;
+  const int64_t each = std::min(CeilDiv(s.panels(), kStreams * threads),
+                                static_cast<int64_t>(s.far_bytes / kLeastRunBytes) / threads);
+  return std::min(s.panels(), threads * std::clamp<int64_t>(each, 1, kMostRunsEach));
+}
+
 // Finer grids balance better, and read the operands more often. This tries a few and estimates.
 Choice ChooseGrid(const Team& team, int threads, const GemmSizes& s) {
   if (s.rows == 0 || s.columns == 0) return {{0, 0}, {}};
@@ -65,10 +76,8 @@ Choice ChooseGrid(const Team& team, int threads, const GemmSizes& s) {
   const double bytes = BytesFromMemory(team, s);
   const int64_t tiles = s.tiles();
   const int64_t panels = s.panels();
-  // Long runs of panels let the streaming kernel read from several places at once.
-  const int64_t runs = threads * std::clamp<int64_t>(panels / (int64_t{8} * threads), 1, 4);
   Choice best =
-      Weigh(team, threads, s, bytes, {1, s.rows <= kFewRows ? std::min(panels, runs) : 1});
+      Weigh(team, threads, s, bytes, {1, s.rows <= kFewRows ? StreamedRuns(threads, s) : 1});
   const auto consider = [&](const Grid& grid) {
     if (const Choice other = Weigh(team, threads, s, bytes, grid); other.cycles() < best.cycles())
       best = other;
