@@ -14,6 +14,7 @@
 #include "engine/base/settings.h"
 #include "engine/microkernels/kernels.h"
 #include "engine/runtime/cpu_budget.h"
+#include "engine/runtime/float_mode.h"
 #include "engine/schema/codec.h"
 
 namespace zentf {
@@ -103,6 +104,7 @@ void* zentf_private_compile(const char* text, const char* weights, const char* a
     precision.Set(weights, activations);
     precision.calibrated = calibrated;
     compiler::Graph graph(compiler::Options::FromEnvironment(precision, true));
+    graph.KeepSignedZeros();
     Parse(text, graph);
     return new CompiledModel(Compile(graph));
   });
@@ -160,6 +162,7 @@ int zentf_private_run_into(void* model, const int64_t* layouts, void* const* add
   const executor::CallOptions options = {
       .threads = std::clamp(threads, 1, most),
       .deterministic = deterministic,
+      .flush_denormals = DenormalMode::Flushes(),
       .host_threads = reinterpret_cast<ParallelFor*>(parallel_for)};
   try {
     RunInto(*static_cast<CompiledModel*>(model), options, layouts, addresses, keys, magnitudes);

@@ -8,6 +8,7 @@
 #include "engine/executor/shards.h"
 #include "engine/executor/states.h"
 #include "engine/executor/trace.h"
+#include "engine/runtime/float_mode.h"
 #include "engine/runtime/job.h"
 #include "engine/schema/print.h"
 #include "engine/steps/copy.h"
@@ -121,6 +122,7 @@ void Model::AsCaller(const CallOptions& options, FunctionRef<void(const Context&
   WithHostThreads(had_help ? options.host_threads : nullptr, options.threads, [&] {
     Caller caller(options.threads, options.deterministic, &footprint_);
     caller.CancelWhen(options.cancelled);
+    const DenormalMode mode(options.flush_denormals);
     call(caller.context());
   });
   if (had_help != (JobsOfThisThread() != jobs)) last_call_had_help_ = !had_help;

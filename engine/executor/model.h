@@ -17,6 +17,7 @@ namespace zentf::executor {
 struct CallOptions {
   int threads = 1;  // The most that this call and those beside it may keep busy.
   bool deterministic = false;
+  bool flush_denormals = true;
   const std::atomic<bool>* cancelled = nullptr;  // Loops look at it between iterations.
   ParallelFor* host_threads = nullptr;  // If set, the call borrows those in place of our workers.
 };

@@ -144,6 +144,10 @@ class Function {
   void set_byte_speed_up(double factor) { byte_speed_up_ = factor; }
   double byte_speed_up() const { return byte_speed_up_; }
 
+  // -0 + 0 is +0. TensorFlow drops such an addition regardless, and PyTorch does not.
+  void KeepSignedZeros() { keeps_signed_zeros_ = true; }
+  bool keeps_signed_zeros() const { return keeps_signed_zeros_; }
+
   // From now on nothing that could fail leaves its loop.
   void StopSpeculating() { speculates_ = false; }
 
@@ -195,6 +199,7 @@ class Function {
   Scope* scope_ = nullptr;
   uint32_t disabled_ = 0;
   double byte_speed_up_ = 1;
+  bool keeps_signed_zeros_ = false;
   bool speculates_ = true;
   int visits_ = 0;
   int replacements_ = 0;

@@ -197,7 +197,7 @@ void SoftmaxInLanes(const Source& from, const Target& to, Safeguards guards) {
   Vec peak = Splat(guards.least_peak);
   Vec sum = Splat(guards.trace);
   for (int64_t i = 0; i < to.columns; ++i) peak = Max(peak, column(i));
-  for (int64_t i = 0; i < to.columns; ++i) sum += column(i) = ExpBelowOverflow(column(i) - peak);
+  for (int64_t i = 0; i < to.columns; ++i) sum += column(i) = ScaledExp(column(i) - peak);
   const Vec scale = 1 / sum;
   ForEachVector(to.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
     Vec block[kLanes];
@@ -212,6 +212,7 @@ void SoftmaxInLanes(const Source& from, const Target& to, Safeguards guards) {
 
 // The three passes each go over several rows, so that one row's sum across lanes overlaps the next
 // row's loads. A NaN that the maximum drops still reaches every output through the sum.
+// The powers' common scale cancels, and lets an output be denormal.
 void Softmax(const Source& from, const Target& to, bool safe) {
   constexpr int64_t kGroup = 4;
   const Safeguards guards = safe ? kGuarded : kUnguarded;
@@ -235,7 +236,7 @@ void Softmax(const Source& from, const Target& to, bool safe) {
       const Vec peak = peaks[r];
       scales[r] =
           1 / Fold(to.columns, guards.trace, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-            const Vec power = ExpBelowOverflow(Load(in + r * from.stride + i, lanes) - peak);
+            const Vec power = ScaledExp(Load(in + r * from.stride + i, lanes) - peak);
             Store(out + r * to.stride + i, power, lanes);
             return power;
           });

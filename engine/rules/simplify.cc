@@ -183,7 +183,8 @@ Value SimplifyArithmetic(Builder& builder, Node& node) {
     return ReturnToParts(builder, node, *opcode);
   }
   if (Is(node, kMul)) return SimplifyMul(builder, node);
-  if (Is(node, kAdd) || Is(node, IntegerKind::kLogicalOr)) return BesideScalar(node, 0);
+  if ((Is(node, kAdd) && !builder.keeps_signed_zeros()) || Is(node, IntegerKind::kLogicalOr))
+    return BesideScalar(node, 0);
   if (Is(node, IntegerKind::kLogicalAnd)) return BesideScalar(node, 1);
   if (Value x; Matches(node.output(), Op(kDiv, Scalar(1), Op(kSqrt, Capture(x)))))
     return builder.Apply(kRsqrt, {x});

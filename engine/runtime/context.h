@@ -126,7 +126,7 @@ class Caller {
  private:
   struct Rehearsed;
 
-  [[maybe_unused]] FlushDenormals flush_;
+  DenormalMode denormal_mode_{true};
   Membership membership_;
   WorkspaceLease lease_;
   std::unique_ptr<Rehearsed> rehearsed_;

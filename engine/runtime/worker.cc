@@ -50,6 +50,7 @@ class alignas(kCacheLine) Worker {
 
   void Post(Offer& offer) {
     Offer* none = nullptr;
+    offer.flushes_denormals = DenormalMode::Flushes();
     offer.posted = mailbox_.compare_exchange_strong(none, &offer);
     if (ExpectsStandIn()) return;
     uint32_t was = state_.load();
@@ -68,7 +69,6 @@ class alignas(kCacheLine) Worker {
   void ExpectStandIn(bool expected) { expects_stand_in_ = expected; }
 
   void StandIn(const std::atomic<bool>& dismissed) {
-    [[maybe_unused]] const FlushDenormals flush;
     for (int round = 0; !dismissed.load(std::memory_order_relaxed); ++round) {
       Offer* offer = mailbox_.load(std::memory_order_relaxed);
       if (offer != nullptr && mailbox_.compare_exchange_strong(offer, nullptr)) {
@@ -126,7 +126,6 @@ class alignas(kCacheLine) Worker {
 
   [[noreturn]] void Serve() {
     thread_id_ = static_cast<pid_t>(syscall(SYS_gettid));
-    [[maybe_unused]] const FlushDenormals flush;
     Employer employer;
     while (true) {
       Offer* offer = AwaitOffer(employer);
@@ -137,6 +136,7 @@ class alignas(kCacheLine) Worker {
   }
 
   static void Fulfil(Offer& offer) {
+    const DenormalMode mode(offer.flushes_denormals);
     offer.work(offer);
     offer.finished.store(true, std::memory_order_release);
   }

@@ -16,6 +16,7 @@ struct Offer {
   const Hold* hold = nullptr;  // Of the caller for whom it is.
   int seat = 0;
   bool posted = false;
+  bool flushes_denormals = false;  // The worker does as the thread that has posted it.
   std::atomic<bool> finished = false;
 };
 

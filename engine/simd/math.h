@@ -1,5 +1,6 @@
 // Elementary functions on vectors. Each keeps NaN and has the right limits at infinity. Results
-// below the smallest normal float may become zero. Polynomials are minimax fits of relative error.
+// below the smallest normal float may become zero, except Exp's. Polynomials are minimax fits of
+// relative error.
 #pragma once
 
 #include "engine/simd/vec.h"
@@ -39,18 +40,18 @@ ZENTF_INLINE Vec Polynomial(Vec x, float leading, Floats... others) {
   return sum;
 }
 
-// e^x = power * (1 + fraction), for x in [-88, 88.8]. The power is 0 below -87.7, and infinite
-// above 88.3.
+// e^x 2^shift = power * (1 + fraction). With no shift, x must be in [-88, 88.8], and the power is 0
+// below -87.7 and infinite above 88.3. A shift moves those bounds down by as many times ln 2.
 struct ExpParts {
   Vec power;
   Vec fraction;
 };
 
-ZENTF_INLINE ExpParts SplitExp(Vec x) {
+ZENTF_INLINE ExpParts SplitExp(Vec x, Vec shift = Vec{}) {
   // Adding this rounds to an integer, and leaves it in the low bits with the exponent's bias.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  const Vec biased = MulAdd(x, Splat(1.44269504F), Splat(kRounder));
-  const Vec n = biased - kRounder;
+  const Vec rounder = shift + (0x1.8p23F + 127);
+  const Vec biased = MulAdd(x, Splat(1.44269504F), rounder);
+  const Vec n = biased - rounder;
   // ln 2 in two pieces, of which the first multiplies exactly.
   const Vec r = MulAdd(n, Splat(2.12194440e-4F), MulAdd(n, Splat(-0.693359375F), x));
   const Vec higher =
@@ -64,10 +65,22 @@ ZENTF_INLINE Vec ExpBelowOverflow(Vec x) {
   return parts.power * (parts.fraction + 1);
 }
 
+// Times 2^24, every denormal is normal. And from this x down, e^x rounds to 0.
+inline constexpr int kDenormalShift = 24;
+inline constexpr float kDenormalScale = 1 << kDenormalShift;
+inline constexpr float kLeastExponent = -104.7F;
+
+// e^x times kDenormalScale, for x up to 71. Within 2 ULP.
+ZENTF_INLINE Vec ScaledExp(Vec x) {
+  const ExpParts parts = SplitExp(Max(Splat(kLeastExponent), x), Splat(kDenormalShift));
+  return parts.power * (parts.fraction + 1);
+}
+
+// The shifts let the results just below overflow come out finite, and the denormal ones not as 0.
 ZENTF_INLINE Vec Exp(Vec x) {
-  // Taking 1 from a large x is exact, and lets the results just below overflow come out finite.
-  const Vec reduced = ExpBelowOverflow(Min(Splat(88), x > 64 ? x - 1 : x));
-  return x > 64 ? reduced * 2.71828183F : reduced;
+  const ExpParts parts =
+      SplitExp(Clamp(x, kLeastExponent, 89), x > 0 ? Splat(-1) : Splat(kDenormalShift));
+  return parts.power * (parts.fraction + 1) * (x > 0 ? Splat(2) : Splat(1 / kDenormalScale));
 }
 
 // e^x - 1 for x up to 88, accurate near zero.
@@ -161,13 +174,14 @@ ZENTF_INLINE LogParts SplitLog(Vec x) {
 
 // ln f = 2 atanh((f - 1) / (f + 1)). Within 3 ULP.
 ZENTF_INLINE Vec Log(Vec x) {
-  const auto [exponent, fraction] = SplitLog(x);
+  const auto [shifted, fraction] = SplitLog(x < kLeastNormal ? x * kDenormalScale : x);
+  const Vec exponent = x < kLeastNormal ? shifted - kDenormalShift : shifted;
   const Vec z = (fraction - 1) / (fraction + 1);
   const Vec higher = Polynomial(z * z, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3) * (z * z);
   const Vec small = MulAdd(z, higher, exponent * -2.12194440e-4F) + 2 * z;
   const Vec ordinary = MulAdd(exponent, Splat(0.693359375F), small);
-  const Vec special = x < 0 ? Splat(__builtin_nanf("")) : x < kLeastNormal ? Splat(-kInfinity) : x;
-  return (x >= kLeastNormal) & (x < kInfinity) ? ordinary : special;
+  const Vec special = x < 0 ? Splat(__builtin_nanf("")) : x == 0 ? Splat(-kInfinity) : x;
+  return (x > 0) & (x < kInfinity) ? ordinary : special;
 }
 
 // The quotient makes up for the rounding of 1 + x (Goldberg, 1991, theorem 4). Within 4 ULP.

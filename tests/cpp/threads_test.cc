@@ -243,6 +243,14 @@ TEST(Threads, DenormalsAreFlushedOnlyInsideAScope) {
   };
   EXPECT_TRUE(OnEachThread(3, [&](const Context&) { EXPECT_TRUE(flushes()); }));
   EXPECT_FALSE(flushes());
+
+  const Caller caller(3);
+  const DenormalMode keep(false);
+  const Team team = caller.context().TeamFor(kUnboundedCycles);
+  caller.context().Run(team.Estimate(3, 30, kUnboundedCycles), [&](int64_t /*task*/) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));  // So that the workers take some.
+    EXPECT_FALSE(flushes());
+  });
 }
 #endif
 

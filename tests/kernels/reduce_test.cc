@@ -51,7 +51,11 @@ TEST(Softmax, ASafeOneGivesZerosOnlyForARowOfMinusInfinity) {
     logits[3 * length + Between(0, length - 1)] = kInf;
     Check(schema::Softmax{true}, {logits}, {reference::Softmax(logits, true)});
   }
-  Check(schema::Softmax{true}, {Array({50257}, -kInf)}, {Array({50257})});
+  for (const double odd : {-kInf, kNan, kInf, -1e30}) {  // A long row is cut into chunks.
+    Array logits({50257}, -kInf);
+    logits[Between(0, 50256)] = odd;
+    Check(schema::Softmax{true}, {logits}, {reference::Softmax(logits, true)});
+  }
 }
 
 TEST(Softmax, RejectsAScalar) { CheckRejects(schema::Softmax(), {Array({})}, {"[]"}); }

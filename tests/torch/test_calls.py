@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import platform
 
 import pytest
 import torch
@@ -350,6 +351,34 @@ def test_values_that_are_not_finite():
         return x.relu(), x.clamp(-1, 1), x.sign(), x.softmax(1), x != x, x.bool(), pooled, extremes
 
     check(function, x)
+
+
+def test_denormals_count():
+    def function(x, logits):
+        flags = x > 0, x.bool(), x.sign(), x == x.flip(0)
+        sizes = x.log(), x.sqrt().log(), x.rsqrt().log(), x.pow(0.25).log(), x * 1e30 * 1e10
+        return flags, sizes, logits.exp().log(), logits.softmax(1).log()
+
+    # Enough for several threads. Each power keeps at least ten bits.
+    x = torch.rand(300, 1000).round(decimals=2) * 1e-39
+    check(function, x, torch.linspace(0, -93, 1000).repeat(300, 1))
+    check(lambda x: x.softmax(1).log(), torch.tensor([[0, -95, -110, -math.inf]]))
+
+
+def test_denormals_are_flushed_if_the_user_asks():
+    x, fast = torch.full((300, 1000), 1e-39), compiled(lambda x: x > 0)
+    if not torch.set_flush_denormal(True) or platform.machine() != "x86_64":
+        torch.set_flush_denormal(False)
+        pytest.skip("we flush only on x86")
+    try:
+        assert not fast(x).any()
+    finally:
+        torch.set_flush_denormal(False)
+    assert fast(x).all()
+
+
+def test_adding_zero_clears_the_sign_of_zero():
+    check(lambda x: (1 / (x + 0), 1 / (torch.zeros_like(x) + x), 1 / x), torch.tensor([-0.0, 0, 2]))
 
 
 def test_zentf_compile_takes_modules_methods_and_functions():

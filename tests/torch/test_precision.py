@@ -199,3 +199,22 @@ def test_bad_examples_are_named(examples, kind, message):
         )
     with pytest.raises(ValueError, match="calibration is for activations='int8'"):
         zentf.compile(Residual(), calibration=examples)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"weights": x} for x in ("bf16", "int8", "int4")]
+    + [{"activations": x} for x in ("bf16", "int16", "int8")],
+    ids=str,
+)
+def test_scales_survive_denormals(options):
+    """TensorFlow flushes those, so only PyTorch brings them to the quantisers."""
+    conv, dense = nn.Conv2d(64, 64, 3, bias=False), nn.Linear(64 * 36, 256, bias=False)
+    for layer in (conv, dense):
+        layer.weight[:3].flatten(1).mul_(torch.tensor([[1e-36], [1e-39], [1e-43]]))
+    model = nn.Sequential(conv, nn.Flatten(), dense)
+    sizes = torch.tensor([1, 1, 1e-36, 1e-38, 1e-41, 1e-44])
+    x = torch.randn(6, 64, 8, 8) * sizes.view(6, 1, 1, 1)
+    ours = compiled(model, options=options)(x)
+    assert error(ours, model(x)) < 0.2
+    assert ours[2:].abs().max() < 1e-30 and ours[:, :3].abs().max() < 1e-30

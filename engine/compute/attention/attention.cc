@@ -5,6 +5,7 @@
 #include "engine/compute/attention/plan_attention.h"
 #include "engine/compute/products/matmul.h"
 #include "engine/runtime/context.h"
+#include "engine/runtime/float_mode.h"
 #include "engine/runtime/memory.h"
 
 namespace zentf::compute {
@@ -276,6 +277,8 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
 }  // namespace
 
 void Attend(const Context& context, const Attention& attention) {
+  // A sharp softmax has denormal weights, which add nothing and slow Intel's FMAs a hundredfold.
+  const DenormalMode flush(true);
   const int64_t queries = attention.output.first.rows;
   int64_t attending = 0;
   for (const Range some : attention.attending) attending += some.size();

@@ -85,7 +85,7 @@ bool RowsAreTooFew(const Context& context, int64_t rows, int64_t columns) {
 
 // Each chunk's own softmax is scaled by its share.
 void SoftmaxInChunks(const Context& context, const float* input, int64_t rows, int64_t columns,
-                     float* output) {
+                     bool safe, float* output) {
   const microkernels::ReduceKernels& kernels = ActiveKernels().reduce;
   const int64_t chunks = columns / kChunkValues;
   std::vector<float> peaks(rows * chunks), shares(rows * chunks);
@@ -98,6 +98,7 @@ void SoftmaxInChunks(const Context& context, const float* input, int64_t rows, i
   });
   for (int64_t first = 0; first < rows * chunks; first += chunks) {
     const float peak = kernels.maximum(&peaks[first], chunks);
+    if (safe && peak == -INFINITY) continue;  // Its outputs are zeros already.
     for (int64_t i = first; i < first + chunks; ++i) shares[i] *= std::exp(peaks[i] - peak);
     const float total = kernels.sum(&shares[first], chunks);
     for (int64_t i = first; i < first + chunks; ++i) shares[i] /= total;
@@ -204,8 +205,8 @@ float LongestColumn(const Context& context, const float* matrix, int64_t rows, i
 
 void Softmax(const Context& context, const float* input, int64_t rows, int64_t columns, bool safe,
              float* output) {
-  if (!safe && RowsAreTooFew(context, rows, columns))
-    return SoftmaxInChunks(context, input, rows, columns, output);
+  if (RowsAreTooFew(context, rows, columns))
+    return SoftmaxInChunks(context, input, rows, columns, safe, output);
   context.ParallelRanges(rows, 50 + static_cast<double>(columns), [&](Range range) {
     ActiveKernels().reduce.softmax({input + range.begin * columns, columns},
                                    {output + range.begin * columns, columns, range.size(), columns},
