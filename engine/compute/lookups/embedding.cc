@@ -24,6 +24,9 @@ constexpr int64_t kPrefetchedFloats = 128;
 // Bags whose ids are turned into addresses at one time.
 constexpr int64_t kBagsAtOnce = 256;
 
+// So that a thread which runs slowly can be helped.
+constexpr int64_t kLeastTasksPerThread = 4;
+
 // A smaller row does not repay listing its pieces.
 constexpr double kLargeRowCycles = 4 * kCyclesPerThread;
 
@@ -212,7 +215,9 @@ void Scatter(const Context& context, const Bags bags, std::span<const int64_t> b
 void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, float* output) {
   int64_t stride = 0;
   double cycles = 0;
+  SmallVector<int64_t, 32> columns;
   for (const Bags& part : parts) {
+    columns.push_back(stride);
     stride += part.width;
     cycles += static_cast<double>(part.bag_size + 1) * CyclesPerId(part);
   }
@@ -221,13 +226,20 @@ void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, f
       rows < context.TeamFor(all).ThreadsFor(all)) {
     return LookUpInPieces(context, parts, rows, all, output);
   }
-  context.ParallelRanges(rows, cycles, [&](Range range) {
-    for (int64_t row = range.begin; row < range.end; row += kBagsAtOnce) {
-      float* out = output;
-      for (const Bags& part : parts) {
-        PoolBags(part, {row, std::min(range.end, row + kBagsAtOnce)}, out, stride);
-        out += part.width;
-      }
+  // A thread's block of rows goes table by table, since the prefetches start afresh at each change
+  // of table. With 26 tables, that is a tenth faster than blocks a quarter as long (Zen 3).
+  const int64_t threads = context.TeamFor(all).ThreadsFor(all);
+  const int64_t tables = std::ssize(parts);
+  const int64_t turns = CeilDiv(kLeastTasksPerThread, tables);
+  const int64_t blocks =
+      std::min(rows, RoundUp(CeilDiv(rows, kBagsAtOnce), threads == 1 ? 1 : threads * turns));
+  if (blocks == 0) return;
+  const double each = all / static_cast<double>(blocks * tables);
+  context.ParallelRanges(blocks * tables, each, [&](Range some) {
+    for (int64_t task = some.begin; task < some.end; ++task) {
+      const int64_t table = task % tables;
+      PoolBags(parts[table], EvenShare(rows, blocks, task / tables), output + columns[table],
+               stride);
     }
   });
 }
