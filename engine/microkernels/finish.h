@@ -30,8 +30,6 @@ struct TileRow {
   }
 };
 
-#define ZENTF_INLINE_LAMBDA __attribute__((always_inline))
-
 // Rows that are evenly spaced.
 template <typename T>
 struct RowWalker {

@@ -4,7 +4,10 @@
 namespace zentf::ZENTF_ISA {
 namespace {
 
-void CopyPadded(const Source& from, const Target& to) {
+// These copy their arguments, which then cannot alias the stores.
+void CopyPadded(const Source& source, const Target& target) {
+  const Source from = source;
+  const Target to = target;
   for (int64_t row = 0; row < to.rows; ++row) {
     const float* in = from.data + row * from.stride;
     float* out = to.data + row * to.stride;
@@ -12,26 +15,24 @@ void CopyPadded(const Source& from, const Target& to) {
   }
 }
 
-int UpToLanes(int64_t count) { return static_cast<int>(count < kLanes ? count : kLanes); }
-
 template <bool kPadded>
-void TransposeBlock(const Source& from, const Target& to) {
-  for (int64_t column = 0; column < to.columns; column += kLanes) {
-    const int columns = UpToLanes(to.columns - column);
-    for (int64_t row = 0; row < to.rows; row += kLanes) {
-      const Part rows(UpToLanes(to.rows - row));
+void TransposeBlock(const Source& source, const Target& target) {
+  const Source from = source;
+  const Target to = target;
+  ForEachVector(to.columns, [&](int64_t column, auto columns) ZENTF_INLINE_LAMBDA {
+    ForEachVector(to.rows, [&](int64_t row, auto rows) ZENTF_INLINE_LAMBDA {
       Vec block[kLanes];
-      ZENTF_UNROLL for (int i = 0; i < kLanes; ++i) {
-        block[i] = i < columns ? Load(from.data + (column + i) * from.stride + row, rows) : Vec{};
+      const float* in = from.data + column * from.stride + row;
+      ZENTF_UNROLL for (int i = 0; i < kLanes; ++i, Advance(in, from.stride)) {
+        block[i] = i < columns.count ? Load(in, rows) : Vec{};
       }
       Transpose(block);
-      ZENTF_UNROLL for (int i = 0; i < kLanes; ++i) {
-        if (i >= rows.count) break;
-        float* out = to.data + (row + i) * to.stride + column;
-        kPadded ? Store(out, block[i]) : Store(out, block[i], Part(columns));
+      float* out = to.data + row * to.stride + column;
+      ZENTF_UNROLL for (int i = 0; i < kLanes; ++i, Advance(out, to.stride)) {
+        if (i < rows.count) kPadded ? Store(out, block[i]) : Store(out, block[i], columns);
       }
-    }
-  }
+    });
+  });
 }
 
 }  // namespace

@@ -213,7 +213,10 @@ void SoftmaxInLanes(const Source& from, const Target& to, Safeguards guards) {
 // The three passes each go over several rows, so that one row's sum across lanes overlaps the next
 // row's loads. A NaN that the maximum drops still reaches every output through the sum.
 // The powers' common scale cancels, and lets an output be denormal.
-void Softmax(const Source& from, const Target& to, bool safe) {
+void Softmax(const Source& source, const Target& target, bool safe) {
+  // Copies cannot alias the stores.
+  const Source from = source;
+  const Target to = target;
   constexpr int64_t kGroup = 4;
   const Safeguards guards = safe ? kGuarded : kUnguarded;
   int64_t first = 0;
@@ -234,10 +237,12 @@ void Softmax(const Source& from, const Target& to, bool safe) {
     }
     for (int64_t r = 0; r < rows; ++r) {
       const Vec peak = peaks[r];
+      const float* logits = in + r * from.stride;
+      float* powers = out + r * to.stride;
       scales[r] =
           1 / Fold(to.columns, guards.trace, kAdd, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-            const Vec power = ScaledExp(Load(in + r * from.stride + i, lanes) - peak);
-            Store(out + r * to.stride + i, power, lanes);
+            const Vec power = ScaledExp(Load(logits + i, lanes) - peak);
+            Store(powers + i, power, lanes);
             return power;
           });
     }

@@ -62,7 +62,7 @@ ZENTF_INLINE ExpParts SplitExp(Vec x, Vec shift = Vec{}) {
 // For x up to 88. Within 2 ULP.
 ZENTF_INLINE Vec ExpBelowOverflow(Vec x) {
   const ExpParts parts = SplitExp(Max(Splat(-88), x));
-  return parts.power * (parts.fraction + 1);
+  return MulAdd(parts.power, parts.fraction, parts.power);
 }
 
 // Times 2^24, every denormal is normal. And from this x down, e^x rounds to 0.
@@ -73,7 +73,7 @@ inline constexpr float kLeastExponent = -104.7F;
 // e^x times kDenormalScale, for x up to 71. Within 2 ULP.
 ZENTF_INLINE Vec ScaledExp(Vec x) {
   const ExpParts parts = SplitExp(Max(Splat(kLeastExponent), x), Splat(kDenormalShift));
-  return parts.power * (parts.fraction + 1);
+  return MulAdd(parts.power, parts.fraction, parts.power);
 }
 
 // The shifts let the results just below overflow come out finite, and the denormal ones not as 0.

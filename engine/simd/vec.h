@@ -20,6 +20,7 @@
 // Tiles are arrays of vectors, which stay in registers only if every loop over them is unrolled.
 #define ZENTF_UNROLL _Pragma("GCC unroll 64")
 #define ZENTF_INLINE [[gnu::always_inline]] inline
+#define ZENTF_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace zentf::ZENTF_ISA {
 
