@@ -24,6 +24,7 @@ struct zentf_private_buffer {
 ZENTF_PRIVATE_EXPORT const char* zentf_private_graph_error();
 
 // A model, from the text of compiler/parse.h. An empty name of a precision is the environment's.
+// As in PyTorch, adding 0 clears the sign of a -0.
 ZENTF_PRIVATE_EXPORT void* zentf_private_compile(const char* text, const char* weights,
                                                  const char* activations, bool calibrated);
 // JSON, valid until the thread's next call: the steps "taken", as in reports; the inputs that are
@@ -47,6 +48,8 @@ ZENTF_PRIVATE_EXPORT void zentf_private_free_outputs(void* outputs);
 //   keys          The id and the version of each input that is cached.
 //   magnitudes    For each state; see executor::Buffer. A negative one stands for none.
 //   parallel_for  Null, or a zentf::ParallelFor.
+//
+// It flushes denormals only if the calling thread does.
 //
 // Gives 0 on success, 1 if the inputs were rejected and the states are as they were, 2 if memory
 // ran out, and 3 for a fault of ours.
