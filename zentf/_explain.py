@@ -48,19 +48,17 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     watching = observer.watching() if observer else contextlib.nullcontext()
     with watching, _library.recording() as record, _fallbacks.collecting() as notes:
         call()
-    if observer and (observer.programs or any(name == "torch.compile" for name, _ in notes)):
+    is_compiled = observer and (
+        observer.programs or any(name == "torch.compile" for name, _ in notes)
+    )
+    if _is_module(function) and not is_compiled:
+        call, is_compiled = functools.partial(zentf.compile(function), *args, **kwargs), True
+        call()
+    if observer and (is_compiled or not (tf or _is_exported(function))):
         findings = _in_pytorch(call, observer)
-    elif observer and _is_module(function):
-        fast = functools.partial(zentf.compile(function), *args, **kwargs)
-        fast()
-        findings = _in_pytorch(fast, observer)
-    elif _is_exported(function):
-        findings = _in_graphs(call, record["graphs"])
-    elif observer and not tf:
-        findings = _in_pytorch(call, observer)
-    elif tf and not _library.active():
-        raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
     else:
+        if tf and not _is_exported(function) and not _library.active():
+            raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
         findings = _in_graphs(call, record["graphs"])
     graphs, profile, forecast, fallbacks = findings
     report = explain.compose(_name_of(function), shapes, graphs, profile, forecast)
@@ -90,7 +88,10 @@ def _in_graphs(call: Callable[[], object], new_graphs: list[dict[str, Any]]) -> 
 
 
 def _try_out(call: Callable[[], object]) -> tuple[int, list[dict[str, str]]]:
-    """Return how many calls to time, and the fallbacks. The first call's may not recur."""
+    """Return how many calls to time, and this call's fallbacks.
+
+    Those of the first call would mislead, since it may build the model.
+    """
     with _fallbacks.collecting() as fallbacks:
         start = time.perf_counter()
         call()

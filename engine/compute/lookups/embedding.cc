@@ -222,17 +222,15 @@ void LookUp(const Context& context, std::span<const Bags> parts, int64_t rows, f
     cycles += static_cast<double>(part.bag_size + 1) * CyclesPerId(part);
   }
   const double all = cycles * static_cast<double>(rows);
-  if (cycles > kLargeRowCycles && !context.deterministic() &&
-      rows < context.TeamFor(all).ThreadsFor(all)) {
+  const int64_t threads = context.TeamFor(all).ThreadsFor(all);
+  if (cycles > kLargeRowCycles && !context.deterministic() && rows < threads)
     return LookUpInPieces(context, parts, rows, all, output);
-  }
+
   // A thread's block of rows goes table by table, since the prefetches start afresh at each change
   // of table. With 26 tables, that is a tenth faster than blocks a quarter as long (Zen 3).
-  const int64_t threads = context.TeamFor(all).ThreadsFor(all);
   const int64_t tables = std::ssize(parts);
-  const int64_t turns = CeilDiv(kLeastTasksPerThread, tables);
-  const int64_t blocks =
-      std::min(rows, RoundUp(CeilDiv(rows, kBagsAtOnce), threads == 1 ? 1 : threads * turns));
+  const int64_t least_blocks = threads == 1 ? 1 : threads * CeilDiv(kLeastTasksPerThread, tables);
+  const int64_t blocks = std::min(rows, RoundUp(CeilDiv(rows, kBagsAtOnce), least_blocks));
   if (blocks == 0) return;
   const double each = all / static_cast<double>(blocks * tables);
   context.ParallelRanges(blocks * tables, each, [&](Range some) {
