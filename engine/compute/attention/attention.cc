@@ -277,7 +277,7 @@ void AttendByKeys(const Context& context, const Attention& attention, const Atte
 }  // namespace
 
 void Attend(const Context& context, const Attention& attention) {
-  // A sharp softmax has denormal weights, which add nothing and slow Intel's FMAs a hundredfold.
+  // A sharp softmax has denormal weights, which add next to nothing and are slow on some CPUs.
   const DenormalMode flush(true);
   const int64_t queries = attention.output.first.rows;
   int64_t attending = 0;
