@@ -22,8 +22,8 @@ PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 TORCH_BIN := build/torch-$(TORCH)/bin
 TORCH_PIP := $(BIN)/uv pip install --quiet --python $(TORCH_BIN)/python
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
-PACKAGE_FILES := $(shell find engine tensorflow_plugin zentf tools -type f -not -name '*.pyc')
-CPP_FILES = $(shell find engine tensorflow_plugin zentf tests examples java/src \
+PACKAGE_FILES := $(shell find engine tensorflow_plugin onnxruntime_plugin zentf tools -type f -not -name '*.pyc')
+CPP_FILES = $(shell find engine tensorflow_plugin onnxruntime_plugin zentf tests examples java/src \
 	-name '*.c' -o -name '*.cc' -o -name '*.h' -o -name '*.java')
 
 # What the system lacks comes from conda-forge.

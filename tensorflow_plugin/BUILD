@@ -52,5 +52,8 @@ cc_binary(
     additional_linker_inputs = ["exports.lds"],
     linkopts = LINKOPTS + ["-Wl,--version-script=$(location exports.lds)"],
     linkshared = True,
-    deps = [":plugin"],
+    deps = [
+        ":plugin",
+        "//onnxruntime_plugin:plugin",
+    ],
 )

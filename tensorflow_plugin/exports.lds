@@ -1,4 +1,4 @@
 {
-  global: TF_Init*; zentf_*;
+  global: TF_Init*; zentf_*; CreateEpFactories; ReleaseEpFactory;
   local: *;
 };

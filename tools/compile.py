@@ -14,7 +14,7 @@ from typing import Any
 
 PLUGIN = Path("tensorflow_plugin", "libzentf.so")
 MODULE = Path("zentf", "_zentf.so")
-SOURCE_FOLDERS = ("engine", "tensorflow_plugin")
+SOURCE_FOLDERS = ("engine", "tensorflow_plugin", "onnxruntime_plugin")
 
 
 class BuildError(Exception):

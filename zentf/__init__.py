@@ -1,8 +1,8 @@
 """A TensorFlow plugin that runs ordinary models faster on AMD CPUs.
 
 TensorFlow finds the plugin by itself. This package makes calls cheaper too, exports models that run
-without TensorFlow, is a backend for torch.compile, and reports on the plugin. Importing it imports
-no framework and patches nothing.
+without TensorFlow, serves torch.compile and ONNX Runtime, and reports on the plugin. Importing it
+imports no framework and patches nothing.
 """
 
 import functools
@@ -27,6 +27,7 @@ __all__ = [
     "kernel_calls",
     "library_path",
     "load",
+    "onnx_session",
     "patch_keras",
     "show_config",
     "unpatch_keras",
@@ -105,6 +106,24 @@ def load(path: str | os.PathLike[str]) -> "Loaded":
     from zentf._exported.loaded import Loaded
 
     return Loaded(path)
+
+
+def onnx_session(
+    model: str | os.PathLike[str] | bytes,
+    session_options: Any = None,
+    *,
+    weights: str | None = None,
+    activations: str | None = None,
+) -> Any:
+    """Return an onnxruntime.InferenceSession that has our execution provider first.
+
+    `model` is a path or the bytes of a file. `session_options` is an onnxruntime.SessionOptions,
+    to which the provider is added. The precisions are those that `compile` takes.
+    """
+    precision = _precision.checked(weights=weights, activations=activations)
+    from zentf._onnx import session
+
+    return session(model, session_options, precision)
 
 
 def _calls(calibration: Iterable[Any] | None) -> "Calls | None":

@@ -62,6 +62,19 @@ inline constexpr int64_t kMostSymmetricDepth = 1 << 15;
 enum class Activations : uint8_t { kFloat, kBFloat16, kInt8, kInt16 };
 inline constexpr std::string_view kActivationsNames[] = {"float32", "bf16", "int8", "int16"};
 
+// What the model says of the rows that a matrix multiplies.
+enum class RowValues : uint8_t {
+  kAny,
+  kCast,   // They are first cast to int8.
+  kWhole,  // They are codes less their zero point: whole numbers from -255 to 255.
+};
+
+constexpr std::string_view NameOf(RowValues values) {
+  constexpr std::string_view kNames[] = {"Any", "Cast", "Whole"};
+  const auto index = static_cast<size_t>(values);
+  return index < std::size(kNames) ? kNames[index] : "";
+}
+
 // What a layer may do. compute/weights/scheme.h decides what it does.
 struct Precision {
   WeightFormat weights = WeightFormat::kFloat;  // For a large dense layer.

@@ -14,7 +14,8 @@ struct Quantisation {
              kNudged,          // FakeQuant: the range is moved a little, so that 0 is a level.
              kNudgedDividing,  // The same, but it divides by the scale, not by its inverse.
              kCalibrated,      // Nudged too, by the quickest arithmetic: no tie matters.
-             kSymmetric        // QuantizeAndDequantize: 0 is the integer 0, and the range grows.
+             kSymmetric,       // QuantizeAndDequantize: 0 is the integer 0, and the range grows.
+             kAffine           // ONNX's: both are given in place of a range. Ties go to even.
   )
   Kind kind = Kind::kNudged;
   int32_t least = 0;  // Of the integers, as the framework counts them.
@@ -28,7 +29,7 @@ struct Quantisation {
 
   bool IsSound() const {
     return least < most && least >= -(1 << kMostBits) && most <= 1 << kMostBits &&
-           (kind == Kind::kSymmetric || (clamps && !ties_to_even));
+           (kind == Kind::kSymmetric || (clamps && ties_to_even == (kind == Kind::kAffine)));
   }
 
   // The model itself does not round to such a range.

@@ -31,7 +31,7 @@ bool TakesOnlyFloats(const schema::Operation& operation) {
   };
   using namespace schema;
   return is_one_of(MatMul(), Conv(), Conv3D(), Pool(), Pool3D(), Softmax(), Reduce(), Norm(),
-                   GroupNorm());
+                   GroupNorm(), Span());
 }
 
 }  // namespace
@@ -101,8 +101,9 @@ Value Graph::Add(schema::Operation operation, Values inputs, int outputs) {
   std::visit(
       [&](auto& each) {
         if constexpr (requires { each.precision; }) {
-          const bool asks_bfloat16 = std::exchange(each.precision, options_.precision).bfloat16;
-          each.precision.bfloat16 |= asks_bfloat16;
+          const Precision own = std::exchange(each.precision, options_.precision);
+          each.precision.bfloat16 |= own.bfloat16;
+          each.precision.integers |= own.integers;
         }
       },
       operation);

@@ -61,8 +61,8 @@ class Graph : public ir::Builder {
   ir::Dim SizeNamed(const std::string& name) const;
 
   // Takes only operations that are not fused, and gives layers the graph's precision. A layer
-  // that comes with `bfloat16`, as the model has it in that type, keeps it. The other outputs of
-  // the new node are value.node->output(port). Throws Refusal.
+  // that comes with `bfloat16` or `integers`, as the model asks for that, keeps it. The other
+  // outputs of the new node are value.node->output(port). Throws Refusal.
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the rules add anything.
   ir::Value Add(schema::Operation operation, ir::Values inputs, int outputs = 1);
 

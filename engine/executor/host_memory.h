@@ -47,6 +47,10 @@ struct HostMemory {
   // Where to keep what is derived from weights whose keys have versions. Those keys must then mean
   // the same elements in every process that uses the cache.
   std::shared_ptr<storage::DiskCache> cache = nullptr;
+
+  // Without a cache: where to put what is derived from such weights only to be packed, as a
+  // transposed filter is. It then takes no memory afterwards; see DiskCache::Spill.
+  std::shared_ptr<storage::DiskCache> spill = nullptr;
 };
 
 }  // namespace zentf::executor

@@ -101,17 +101,21 @@ void Model::Run(const CallOptions& options, std::span<const Buffer> inputs,
                 std::span<const Buffer> outputs) {
   Require(outputs.size() + states_.size() == static_cast<size_t>(this->outputs()),
           "The model does not give ", outputs.size(), " outputs");
+  Run(options, inputs, [&](size_t i, const Tensor& result) {
+    // No InvalidArgument, which would promise that the states are as they were.
+    if (result.dtype != outputs[i].dtype || result.shape != outputs[i].shape) {
+      throw std::logic_error(StrCat("Output ", i, " is ", NameOf(result.dtype), result.shape,
+                                    ", and not ", NameOf(outputs[i].dtype), outputs[i].shape));
+    }
+    return outputs[i];
+  });
+}
+
+void Model::Run(const CallOptions& options, std::span<const Buffer> inputs, Allocator allocate) {
   AsCaller(options, [&](const Context& context) {
     const std::vector<Tensor> results = RunOnBuffers(context, inputs);
-    for (size_t i = 0; i < results.size(); ++i) {
-      // No InvalidArgument, which would promise that the states are as they were.
-      if (results[i].dtype != outputs[i].dtype || results[i].shape != outputs[i].shape) {
-        throw std::logic_error(StrCat("Output ", i, " is ", NameOf(results[i].dtype),
-                                      results[i].shape, ", and not ", NameOf(outputs[i].dtype),
-                                      outputs[i].shape));
-      }
-      WriteBack(context, results[i], outputs[i], {});
-    }
+    for (size_t i = 0; i < results.size(); ++i)
+      WriteBack(context, results[i], allocate(i, results[i]), {});
   });
 }
 

@@ -41,6 +41,9 @@ class Model {
   // The same, for a host that must allocate the outputs itself. They may have any strides.
   void Run(const CallOptions& options, std::span<const Buffer> inputs,
            std::span<const Buffer> outputs);
+  // The same, for a host that allocates each output once it knows the shape.
+  using Allocator = FunctionRef<Buffer(size_t index, const Tensor& result)>;
+  void Run(const CallOptions& options, std::span<const Buffer> inputs, Allocator allocate);
 
   // For a host that is a Caller already, and whose inputs are dense and of the right types. Each
   // output is the caller's own, but for the views that the module lists. The states' next values

@@ -41,15 +41,19 @@ class Table {
   size_t next_sweep_ = 0;
 };
 
+bool HasVersions(const Recipe& recipe, Arguments inputs) {
+  return std::ranges::all_of(recipe.inputs,
+                             [&](int32_t input) { return inputs.KeyOf(input).is_versioned(); });
+}
+
 // Null unless the host has a cache, and every source has a key that means the same in all
 // processes.
 std::optional<StoredWeights> StoredFor(const Recipe& recipe, Arguments inputs,
                                        const HostMemory& host) {
-  if (host.cache == nullptr) return std::nullopt;
+  if (host.cache == nullptr || !HasVersions(recipe, inputs)) return std::nullopt;
   std::string description = recipe.fingerprint;
   for (const int32_t input : recipe.inputs) {
     const WeightKey key = inputs.KeyOf(input);
-    if (!key.is_versioned()) return std::nullopt;
     description +=
         StrCat(" ", key.id, ".", key.version, NameOf(inputs[input].dtype), inputs[input].shape);
   }
@@ -57,12 +61,38 @@ std::optional<StoredWeights> StoredFor(const Recipe& recipe, Arguments inputs,
 }
 
 // A result that stayed where the recipe made it would pin a piece of the activations' workspace.
-void MoveToWeightMemory(Tensor& result, std::span<const Tensor> sources) {
+void MoveToWeightMemory(Tensor& result, std::span<const Tensor> sources,
+                        const storage::DiskCache* spill) {
   const auto holds = [&](const Tensor& source) { return result.LiesIn(source); };
   if (result.bytes() == 0 || (!result.ours && std::ranges::any_of(sources, holds))) return;
+  if (const auto file =
+          spill != nullptr ? spill->Spill({result.as<char>(), result.bytes()}) : nullptr) {
+    result = {result.dtype, result.shape, const_cast<char*>(file->bytes().data()),
+              std::const_pointer_cast<storage::Mapping>(file)};
+    return;
+  }
   const std::shared_ptr<void> copy = AllocateWeights(result.bytes());
   result = {result.dtype, result.shape, std::memcpy(copy.get(), result.data, result.bytes()), copy};
 }
+
+// The forms of a tensor that may lie in a file stay in memory, and the tensor does not.
+class ReleasingStore : public compute::PackedForms::Store {
+ public:
+  explicit ReleasingStore(const Tensor& original) : original_(original.Borrowed()) {}
+
+  compute::PackedForms::Matrices Get(const Context& /*context*/,
+                                     const compute::PackedForms::Key& /*key*/,
+                                     FunctionRef<compute::PackedForms::Matrices()> make) override {
+    compute::PackedForms::Matrices made = make();
+    ReleaseOriginal();
+    return made;
+  }
+
+  void ReleaseOriginal() override { storage::ReleaseIfMapped(original_.data, original_.bytes()); }
+
+ private:
+  const Tensor original_;
+};
 
 }  // namespace
 
@@ -79,7 +109,8 @@ SharedDerived Derived::Cached(const Context& context, const Recipe& recipe, Argu
   }
   if (SharedDerived known = Table::Get().FindOrAdd(key, nullptr)) return known;
   const std::optional<StoredWeights> stored = StoredFor(recipe, inputs, host);
-  derived->Derive(context, recipe, sources, true, stored ? &*stored : nullptr);
+  derived->Derive(context, recipe, sources, true, stored ? &*stored : nullptr,
+                  HasVersions(recipe, inputs) ? host.spill.get() : nullptr);
   return Table::Get().FindOrAdd(key, derived);
 }
 
@@ -93,16 +124,21 @@ SharedDerived Derived::Fleeting(const Context& context, const Recipe& recipe, Ar
 }
 
 void Derived::Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
-                     bool kept, const StoredWeights* stored) {
+                     bool kept, const StoredWeights* stored, const storage::DiskCache* spill) {
   const auto derive = [&] {
     std::vector<Tensor> results(recipe.executable.outputs());
     recipe.executable.Run(context, Binding(), sources, results);
-    for (size_t i = 0; kept && i < results.size(); ++i) MoveToWeightMemory(results[i], sources);
+    for (size_t i = 0; kept && i < results.size(); ++i)
+      MoveToWeightMemory(results[i], sources, spill);
+    for (size_t i = 0; spill != nullptr && i < sources.size(); ++i)
+      storage::ReleaseIfMapped(sources[i].data, sources[i].bytes());
     return results;
   };
   results_ = stored != nullptr ? stored->Results(context, sources, derive) : derive();
   for (size_t i = 0; i < results_.size(); ++i) {
-    forms_.emplace_back(kept, stored != nullptr ? stored->FormsOf(i, results_[i]) : nullptr);
+    forms_.emplace_back(kept, stored != nullptr  ? stored->FormsOf(i, results_[i])
+                              : spill != nullptr ? std::make_unique<ReleasingStore>(results_[i])
+                                                 : nullptr);
     results_[i] = std::move(results_[i]).WithForms(&forms_.back());
   }
 }

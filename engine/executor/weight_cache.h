@@ -31,7 +31,7 @@ class Derived {
 
  private:
   void Derive(const Context& context, const Recipe& recipe, std::span<const Tensor> sources,
-              bool kept, const StoredWeights* stored);
+              bool kept, const StoredWeights* stored, const storage::DiskCache* spill = nullptr);
 
   std::vector<std::shared_ptr<const HeldWeight>> sources_;
   std::vector<Tensor> results_;

@@ -37,6 +37,7 @@ struct LevelVectors {
     const Vec clamped = Max(low, Min(high, value));
     if (kKind == Kind::kSymmetric)
       return how.ties_to_even ? Round(clamped * factor) : Floor(clamped * factor + 0.5F);
+    if (kKind == Kind::kAffine) return Round(clamped / factor);
     const Vec shifted = clamped - low;
     return Floor((kKind == Kind::kNudgedDividing ? shifted / factor : shifted * factor) -
                  zero_point + 0.5F);
@@ -44,6 +45,7 @@ struct LevelVectors {
 
   ZENTF_INLINE Vec StepsTo(Vec value) const {
     if (how.kind == Kind::kSymmetric) return StepsTo<Kind::kSymmetric>(value);
+    if (how.kind == Kind::kAffine) return StepsTo<Kind::kAffine>(value);
     return how.kind == Kind::kNudgedDividing ? StepsTo<Kind::kNudgedDividing>(value)
                                              : StepsTo<Kind::kNudged>(value);
   }
@@ -135,6 +137,8 @@ bool Quantise(const Source& from, const Levels& levels, const CodeTarget& to) {
       return QuantiseAs<Kind::kNudgedDividing>(from, levels, to);
     case Kind::kCalibrated:
       return QuantiseAs<Kind::kCalibrated>(from, levels, to);
+    case Kind::kAffine:
+      return QuantiseAs<Kind::kAffine>(from, levels, to);
     default:
       return QuantiseAs<Kind::kSymmetric>(from, levels, to);
   }

@@ -16,7 +16,7 @@ template <int kWeightBits, bool kVnni>
 struct Scheme {
   static constexpr int kPerWord = 32 / kWeightBits;
   static constexpr int kParts = 8 / kWeightBits;
-  static constexpr bool kNeedsExcess = kWeightBits == 8 && !kVnni;
+  static constexpr bool kAddsPairs = kWeightBits == 8 && !kVnni;
 
   ZENTF_INLINE static Ints Part(Vec word, int part) {
     if (kParts == 1) return IntsOf(word);
@@ -186,8 +186,9 @@ void Kernel(const IntegerProduct& p, const Block& block) {
   const int32_t* a[kRows];
   RowWalker<const int32_t> rows = {p.a + block.row * p.a_stride, p.a_stride};
   ZENTF_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows(r);
-  const Excess* excess[kRows];
-  if constexpr (S::kNeedsExcess) {
+  const Excess* excess[kRows] = {};
+  const bool has_excess = S::kAddsPairs || (S::kParts == 1 && p.excess != nullptr);
+  if (has_excess) {
     RowWalker<const Excess> lists = {p.excess + block.row * p.excess_stride, p.excess_stride};
     ZENTF_UNROLL for (int r = 0; r < kRows; ++r) excess[r] = lists(r);
   }
@@ -225,8 +226,7 @@ void Kernel(const IntegerProduct& p, const Block& block) {
         }
       }
     }
-    if constexpr (S::kNeedsExcess)
-      AddExcess<S, kRows, kStreams>(excess, k, block.words, words_apart, sums);
+    if (has_excess) AddExcess<S, kRows, kStreams>(excess, k, block.words, words_apart, sums);
     ZENTF_UNROLL for (int s = 0; s < kStreams; ++s) {
       const int64_t panel = block.panel + s * block.apart;
       Fold<S, kRows>(p, p.a_sums + group * p.a_sums_stride + block.row,
@@ -330,7 +330,7 @@ double Peak(int64_t rounds) {
 }
 
 template <typename S>
-constexpr IntegerScheme kSchemeOf = {S::kParts, S::kNeedsExcess, Narrow<S>, Multiply<S>, Peak<S>};
+constexpr IntegerScheme kSchemeOf = {S::kParts, S::kAddsPairs, Narrow<S>, Multiply<S>, Peak<S>};
 
 template <bool kVnni>
 constexpr IntegerKernels kKernelsOf = {kSchemeOf<Scheme<8, kVnni>>, kSchemeOf<Scheme<4, kVnni>>,

@@ -121,7 +121,7 @@ struct IntegerProduct {
   const float* a_scales = nullptr;
   const float* a_sums = nullptr;  // [groups, rows]. Each of B's groups is made of whole ones.
   int64_t a_sums_stride = 0;
-  const Excess* excess = nullptr;  // A list for each row, if the scheme needs them.
+  const Excess* excess = nullptr;  // A list for each row, or null. Only for weights of 8 bits.
   int64_t excess_stride = 0;
   int64_t groups = 0;
   Panels b;
@@ -134,8 +134,8 @@ struct IntegerProduct {
 };
 
 struct IntegerScheme {
-  int parts;  // How many words of A meet one word of B.
-  bool needs_excess;
+  int parts;        // How many words of A meet one word of B.
+  bool adds_pairs;  // In 16 bits, so codes that could saturate those must be listed as Excess.
   // Gives a row's codes in the order that `multiply` reads, and each group's sum.
   void (*narrow)(const float* row, int64_t depth, const Quantiser& how, int32_t* words, float* sums,
                  int64_t sums_stride);

@@ -163,6 +163,20 @@ Value ReplaceByCodes(Builder& builder, Value image) {
 
 }  // namespace
 
+// FakeQuant(Transpose(FakeQuant(x))) -> Transpose(FakeQuant(x)), if both have the same levels. A
+// QDQ file rounds again after every op that only moves values. The other kinds do not promise that
+// a level is rounded to itself.
+Value DropRepeatedRounding(Builder& builder, Node& node) {
+  const auto* fake = As<schema::FakeQuant>(node);
+  if (!fake || fake->quantisation.kind != Quantisation::Kind::kAffine) return {};
+  const std::optional<OnLevels> before = LevelsBehind(builder, node.inputs[0]);
+  if (!before || before->quantisation.Fields() != fake->quantisation.Fields()) return {};
+  const Node &own = *node.inputs[1].node, &earlier = *before->levels.node;
+  const bool are_same = As<schema::FindLevels>(own) && As<schema::FindLevels>(earlier) &&
+                        own.inputs == earlier.inputs;
+  return are_same ? node.inputs[0] : Value();
+}
+
 // FakeQuant(MaxPool(x)) -> MaxPool(FakeQuant(x)), since rounding keeps zeros and the order of
 // values. So does a ReLU between the two, which is where TensorFlow's own optimiser moves one.
 Value RaiseFakeQuant(Builder& builder, Node& node) {

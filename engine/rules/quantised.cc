@@ -68,7 +68,7 @@ Value KeepQuantisedWeights(Builder& builder, Node& node) {
   matmul.precision.integers &= depth.is_constant() && columns.is_constant() &&
                                DenseSizeOf(depth.offset, columns.offset) == DenseSize::kLarge;
   const Value uncast = BeforeCast(builder, node.inputs[0]);
-  matmul.casts_a = static_cast<bool>(uncast);
+  if (uncast) matmul.rows = RowValues::kCast;
   return builder.Add(matmul, {uncast ? uncast : node.inputs[0], packed});
 }
 

@@ -85,9 +85,9 @@ void Whole(Builder& builder, std::string_view name, void (*rewrite)(Builder&)) {
 }
 
 void Canonicalise(Builder& builder) {
-  UntilSettled(builder,
-               {ZENTF_RULE(SimplifyCut), ZENTF_RULE(SimplifyUpdate), ZENTF_RULE(SimplifyLayout),
-                ZENTF_RULE(SplitState), ZENTF_RULE(TransposeInLowerRank)});
+  UntilSettled(builder, {ZENTF_RULE(SimplifyCut), ZENTF_RULE(SimplifyUpdate),
+                         ZENTF_RULE(SimplifyLayout), ZENTF_RULE(SplitState),
+                         ZENTF_RULE(TransposeInLowerRank), ZENTF_RULE(DropRepeatedRounding)});
   UntilSettled(builder, {ZENTF_RULE(SimplifyLayout), ZENTF_RULE(CancelTransposes)});
   UntilSettled(
       builder,

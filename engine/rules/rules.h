@@ -29,8 +29,8 @@ Rule SimplifyProduct, TransposeProduct, CutBeforeProduct, FuseGate, GroupProduct
 Rule KeepQuantisedWeights, BalanceVocabulary;
 
 // codes.cc
-Rule ConvolveRoundedProduct, RaiseFakeQuant, StayInCodes, MultiplyCodes, DropOptionalRounding,
-    FuseQuantise, ReadCodes;
+Rule DropRepeatedRounding, ConvolveRoundedProduct, RaiseFakeQuant, StayInCodes, MultiplyCodes,
+    DropOptionalRounding, FuseQuantise, ReadCodes;
 
 // conv.cc
 Rule PlacePointwise, UntransposeConv, FoldPad;

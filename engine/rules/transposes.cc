@@ -130,6 +130,7 @@ class Permuter {
   bool Rewrite() {
     const size_t count = node_.inputs.size();
     if (IsElementwise()) return TensorsAreFirst(count) && node_.outputs[0].rank() == rank_;
+    if (const auto* fake = As<schema::FakeQuant>(node_)) return !fake->quantisation.per_channel;
     if (Is(node_, LayoutKind::kConcat)) return TensorsAreFirst(count - 1) && MoveAxis(count - 1);
     if (Is(node_, LayoutKind::kSplitV)) return MoveAxis(2);
     if (Is(node_, LayoutKind::kSplit)) return result_.tensors = {1}, MoveAxis(0);

@@ -56,7 +56,8 @@ std::string Text(const T& value, const std::string& indent) {
     auto usual = defaults.begin();
     ForEachField(value, [&]<typename Field>(std::string_view name, const Field& field) {
       const std::string text = Text(field, indent);
-      constexpr bool kIsKind = std::is_enum_v<Field> && !std::is_same_v<Field, WeightFormat>;
+      constexpr bool kIsKind = std::is_enum_v<Field> && !std::is_same_v<Field, WeightFormat> &&
+                               !std::is_same_v<Field, RowValues>;
       if (text == *usual++ && !kIsKind) return;
       const bool is_set_flag = std::is_same_v<Field, bool> && text == "1";
       shown.push_back(kIsKind ? text : is_set_flag ? std::string(name) : StrCat(name, "=", text));

@@ -19,8 +19,8 @@ struct MatMul {
   Precision precision = {};
   Formula epilogue;
   bool same_batch = false;  // The leading axes must be equal, as an Einsum's named ones must.
-  bool casts_a = false;     // a is first cast to int8.
-  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, precision, epilogue, same_batch, casts_a)
+  RowValues rows = RowValues::kAny;  // Of a.
+  ZENTF_FIELDS(transpose_a, transpose_b, matrices_only, precision, epilogue, same_batch, rows)
 
   Traits traits() const {
     return {

@@ -8,6 +8,7 @@
 namespace zentf::schema {
 
 // Inputs: the low and the high end of a range, as scalars, or as vectors if it is for each channel.
+// For Quantisation::Kind::kAffine they are the scale and the zero point.
 // Output: their levels, as a matrix of kLevelRows rows.
 struct FindLevels {
   Quantisation quantisation;
@@ -15,6 +16,16 @@ struct FindLevels {
 
   Traits traits() const {
     return {2, 1, Work::kGlue, Reuse::kAcrossCalls, Fails::kOnValues, kPacksNothing};
+  }
+};
+
+// The least and the greatest of a float tensor's elements and 0, as two scalars. Both are NaN if an
+// element is not finite. A model that quantises dynamically takes its ranges from these.
+struct Span {
+  ZENTF_FIELDS()
+
+  Traits traits() const {
+    return {1, 2, Work::kArithmetic, Reuse::kAcrossCalls, Fails::kOnShapes, kPacksNothing};
   }
 };
 

@@ -63,7 +63,7 @@ const compute::PackedMatrix* CodesOrFloats(const Context& context, const schema:
   const auto* codes = weight.as<compute::PackedMatrix>();
   PackedForms* forms = weight.forms();
   if (forms == nullptr || !forms->kept() || context.deterministic() ||
-      !KeepsWidenedCopy(matmul.precision, matmul.casts_a, *codes, rows)) {
+      !KeepsWidenedCopy(matmul.precision, matmul.rows, *codes, rows)) {
     return codes;
   }
   const PackedForms::Matrices& copies = forms->Get(context, {}, [&] {
@@ -101,7 +101,7 @@ Gemm FirstProduct(const schema::MatMul& matmul, const Tensor& a, float* c, int64
 }
 
 bool MultipliesIntegers(const schema::MatMul& matmul, const compute::PackedMatrix& b) {
-  return ChooseArithmetic(matmul.precision, matmul.casts_a, b) == compute::Arithmetic::kIntegers;
+  return ChooseArithmetic(matmul.precision, matmul.rows, b) == compute::Arithmetic::kIntegers;
 }
 
 // The rows that could not be quantised.
@@ -115,11 +115,11 @@ struct Queue {
   SmallVector<Gemm, 3> gemms;
   std::list<compute::IntegerRows> integers;
 
-  compute::QuantisedRows IntegersFor(const Context& context, const Gemm& gemm, bool casts) {
+  compute::QuantisedRows IntegersFor(const Context& context, const Gemm& gemm, RowValues values) {
     for (const compute::IntegerRows& rows : integers) {
-      if (rows.Suit(gemm.a, *gemm.b, casts)) return {&rows};
+      if (rows.Suit(gemm.a, *gemm.b, values)) return {&rows};
     }
-    return {&integers.emplace_back(context, gemm.a, *gemm.b, casts)};
+    return {&integers.emplace_back(context, gemm.a, *gemm.b, values)};
   }
 
   void Run(const Context& context) {
@@ -161,8 +161,8 @@ class Multiplication {
   // Gives the best k of each row without storing the product, or else returns false.
   bool Retrieve(const Context& context, int64_t k, Outputs outputs) {
     const int64_t columns = result_.shape().back();
-    if (result_.empty() || enlarges() || b_.rank() != 2 || matmul_.transpose_a || matmul_.casts_a ||
-        !compute::IsWorthRetrieving(columns, k)) {
+    if (result_.empty() || enlarges() || b_.rank() != 2 || matmul_.transpose_a ||
+        matmul_.rows != RowValues::kAny || !compute::IsWorthRetrieving(columns, k)) {
       return false;
     }
     Gemm gemm = FirstProduct(matmul_, a_, nullptr, columns, result_.epilogue());
@@ -186,8 +186,8 @@ class Multiplication {
     gemm.b = PackedFor(context, matmul_, b_, gemm.a.rows);
     gemm.original = FirstMatrix(b_, matmul_.transpose_b);
     if (gemm.b != nullptr && MultipliesIntegers(matmul_, *gemm.b)) {
-      gemm.rows = queue.IntegersFor(context, gemm, matmul_.casts_a);
-    } else if (matmul_.casts_a) {
+      gemm.rows = queue.IntegersFor(context, gemm, compute::AsIntegers(matmul_.rows, *gemm.b));
+    } else if (matmul_.rows == RowValues::kCast) {
       cast_ = ToFloat(context, Convert(context, a_, DType::kInt8));
       gemm.a.data = cast_.data;
     }
@@ -265,7 +265,8 @@ Action PrepareProducts(const Context& context, const std::vector<schema::MatMul>
     Gemm gemm = FirstProduct(matmul, a, c.as<float>(), c.shape.back(), epilogues[i]);
     gemm.a.rows = c.size() / gemm.c_stride;
     gemm.b = PackedFor(context, matmul, b, gemm.a.rows);
-    if (gemm.b == nullptr || matmul.casts_a || MultipliesIntegers(matmul, *gemm.b)) return nullptr;
+    if (gemm.b == nullptr || matmul.rows == RowValues::kCast || MultipliesIntegers(matmul, *gemm.b))
+      return nullptr;
     gemm.original = FirstMatrix(b, matmul.transpose_b);
     gemms.push_back(gemm);
   }

@@ -147,6 +147,16 @@ Operator Make(const schema::FindLevels& find) {
   };
 }
 
+Operator Make(const schema::Span& /*span*/) {
+  return [](const Context& context, Inputs inputs, Outputs outputs) {
+    const Tensor x = ToFloat(context, inputs[0]);
+    const auto [low, high] = compute::SpanOf(context, x.as<float>(), x.size());
+    for (Tensor& output : outputs) output = Tensor::Allocate(context, DType::kFloat, {});
+    *outputs[0].as<float>() = low;
+    *outputs[1].as<float>() = high;
+  };
+}
+
 Operator Make(const schema::FakeQuant& fake) {
   return [fake](const Context& context, Inputs inputs, Outputs outputs) {
     if (inputs[0].dtype != DType::kFloat) inputs[0] = ToFloat(context, inputs[0]);

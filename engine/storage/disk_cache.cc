@@ -107,6 +107,21 @@ std::shared_ptr<const Mapping> DiskCache::Add(const Context& context, std::strin
   return entry;
 }
 
+std::shared_ptr<const Mapping> DiskCache::Spill(std::string_view bytes) const {
+  constexpr size_t kLeastBytes = 64 << 10;  // Fewer are not worth a file and a mapping.
+  if (folder_.empty() || bytes.size() < kLeastBytes) return nullptr;
+  MakeFolders(folder_);
+  if (!SystemHasRoom(folder_, std::ssize(bytes))) return nullptr;
+  try {
+    const File file = File::CreateUnnamed(folder_);
+    file.Append({&bytes, 1});
+    return std::make_shared<Mapping>(file);
+  } catch (const std::system_error& error) {
+    Log(LogLevel::kInfo, StrCat("cannot write to ", folder_, ": ", error.what()));
+    return nullptr;
+  }
+}
+
 bool DiskCache::MakeRoom(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (bytes > most_bytes_) return false;

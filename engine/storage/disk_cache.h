@@ -43,6 +43,10 @@ class DiskCache {
   std::shared_ptr<const Mapping> Add(const Context& context, std::string_view key,
                                      std::span<const std::string_view> contents);
 
+  // Copies the bytes to a file without a name, which no other process sees and which goes with the
+  // mapping. It is no entry, and does not count as one. Null if they are few, or there is no room.
+  std::shared_ptr<const Mapping> Spill(std::string_view bytes) const;
+
  private:
   std::string PathOf(std::string_view key) const;
   std::shared_ptr<const Mapping> Use(const std::string& path, const File& file);

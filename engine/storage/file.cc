@@ -42,6 +42,10 @@ File File::Open(const std::string& path) {
 
 File File::CreateUnique(std::string& path) { return File(mkostemp(path.data(), O_CLOEXEC)); }
 
+File File::CreateUnnamed(const std::string& folder) {
+  return File(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR));
+}
+
 struct stat File::Status() const {
   struct stat status = {};
   if (fstat(descriptor_, &status) != 0) ThrowError(errno);

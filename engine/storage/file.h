@@ -16,6 +16,8 @@ class File {
   static File Open(const std::string& path);  // For reading.
   // A new file that only its owner may read. The "XXXXXX" at the end of `path` is replaced.
   static File CreateUnique(std::string& path);
+  // One in that folder that has no name, and so is gone once it is closed and unmapped.
+  static File CreateUnnamed(const std::string& folder);
 
   File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   ~File();

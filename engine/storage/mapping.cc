@@ -44,6 +44,14 @@ Mapping::~Mapping() {
   munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+void Mapping::CopyTo(char* copy) const {
+  for (size_t at = 0; at < bytes_.size(); at += kMostMappedAtOnce) {
+    const std::string_view piece = bytes_.substr(at, kMostMappedAtOnce);
+    std::ranges::copy(piece, copy + at);
+    ReleaseIfMapped(piece.data(), piece.size());
+  }
+}
+
 void ReleaseIfMapped(const void* data, size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(data);
   Mappings& mappings = AllMappings();

@@ -18,6 +18,9 @@ class Mapping {
 
   std::string_view bytes() const { return bytes_; }
 
+  // Little of the file is resident at any time, so the two never take memory together.
+  void CopyTo(char* copy) const;
+
  private:
   std::string_view bytes_;
 };

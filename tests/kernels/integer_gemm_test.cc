@@ -41,7 +41,7 @@ void CheckPacked(const schema::MatMul& matmul, const Array& a, const schema::Ope
 
 schema::MatMul Casting() {
   schema::MatMul matmul;
-  matmul.casts_a = true;
+  matmul.rows = RowValues::kCast;
   return matmul;
 }
 

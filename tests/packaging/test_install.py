@@ -66,7 +66,10 @@ def test_the_wheel_serves_every_python_and_passes_auditwheel(wheel):
 def test_the_sdist_has_all_that_the_build_reads(sdist):
     with tarfile.open(sdist) as archive:
         names = {Path(*Path(name).parts[1:]) for name in archive.getnames()}
-    folders = (ROOT / name for name in ("engine", "tensorflow_plugin", "tools", "zentf"))
+    folders = (
+        ROOT / name
+        for name in ("engine", "onnxruntime_plugin", "tensorflow_plugin", "tools", "zentf")
+    )
     files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
     sources = (path for path in files if path.suffix not in (".pyc", ".so"))
     assert {path.relative_to(ROOT) for path in sources} <= names

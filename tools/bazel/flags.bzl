@@ -12,8 +12,9 @@ COPTS = [
     "-Wextra",
 ]
 
-# The build ID keeps one build from using the weights that another has packed and cached.
-LINKOPTS = ["-pthread", "-ldl", "-Wl,-z,defs", "-Wl,--build-id"]
+# The build ID keeps one build from using the weights that another has packed and cached. A
+# host that unloads the library must not take the code from under our worker threads.
+LINKOPTS = ["-pthread", "-ldl", "-Wl,-z,defs", "-Wl,--build-id", "-Wl,-z,nodelete"]
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=znver2"]
 _AVX512 = _AVX2 + ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "engine/base/error.h"
 
@@ -47,6 +48,13 @@ OneRange CentreOnZero(const Quantisation& how, float low, float high) {
           how.clamps ? low : -INFINITY, how.clamps ? high : INFINITY};
 }
 
+// Signed codes are stored 128 higher.
+OneRange AsGiven(const Quantisation& how, float scale, float zero_point) {
+  return {scale, zero_point + (how.least < 0 ? 128.0F : 0.0F), scale,
+          (static_cast<float>(how.least) - zero_point) * scale,
+          (static_cast<float>(how.most) - zero_point) * scale};
+}
+
 // Calls visit(offset, rows, columns) for a run of `count` values that have the same levels, as
 // rows long enough for whole vectors.
 void ForEachStretch(int64_t count, const auto& visit) {
@@ -70,11 +78,33 @@ void Codes::WriteZeros(uint8_t* to) const {
 
 void FindLevels(const Quantisation& how, const float* lows, const float* highs, int64_t count,
                 float* levels) {
-  const auto find = how.kind == Quantisation::Kind::kSymmetric ? CentreOnZero : Nudge;
+  const auto find = how.kind == Quantisation::Kind::kSymmetric ? CentreOnZero
+                    : how.kind == Quantisation::Kind::kAffine  ? AsGiven
+                                                               : Nudge;
   for (int64_t i = 0; i < count; ++i) {
     const OneRange found = find(how, lows[i], highs[i]);
     for (int row = 0; row < kLevelRows; ++row) levels[row * count + i] = found[row];
   }
+}
+
+microkernels::Span SpanOf(const Context& context, const float* values, int64_t count) {
+  constexpr int64_t kBlock = 8192;
+  std::vector<microkernels::Span> of_blocks(CeilDiv(count, kBlock));
+  context.ParallelRanges(std::ssize(of_blocks), 0.15 * kBlock, [&](Range blocks) {
+    for (int64_t block = blocks.begin; block < blocks.end; ++block)
+      of_blocks[block] = ActiveKernels().codes.span(values + block * kBlock,
+                                                    std::min(kBlock, count - block * kBlock));
+  });
+  return Joined(of_blocks);
+}
+
+microkernels::Span Joined(std::span<const microkernels::Span> spans) {
+  microkernels::Span all;
+  for (const microkernels::Span& each : spans) {
+    if (std::isnan(each.low)) return each;
+    all = {std::min(all.low, each.low), std::max(all.high, each.high)};
+  }
+  return all;
 }
 
 void ForEachPixelBlock(const Context& context, int64_t pixels, int64_t channels,

@@ -35,6 +35,9 @@ struct Codes {
 void FindLevels(const Quantisation& how, const float* lows, const float* highs, int64_t count,
                 float* levels);
 
+microkernels::Span SpanOf(const Context& context, const float* values, int64_t count);
+microkernels::Span Joined(std::span<const microkernels::Span> spans);
+
 // These take whole tensors. RoundToLevels may work in place.
 void RoundToLevels(const Context& context, const float* from, int64_t pixels, int64_t channels,
                    const Levels& levels, float* to);

@@ -98,12 +98,8 @@ std::vector<OwnLevels> MeasureSpans(const Context& context, const Geometry& g, c
   });
   std::vector<OwnLevels> levels;
   for (int64_t image = 0; image < g.images; ++image) {
-    microkernels::Span all;
-    for (const auto [low, high] : std::span(of_rows).subspan(image * g.y.input, g.y.input)) {
-      // std::min and std::max keep a NaN that is their first argument.
-      all = {std::isnan(low) ? low : std::min(all.low, low), std::max(all.high, high)};
-    }
-    levels.push_back(microkernels::LevelsOver(all));
+    const std::span rows = std::span(of_rows).subspan(image * g.y.input, g.y.input);
+    levels.push_back(microkernels::LevelsOver(Joined(rows)));
   }
   return levels;
 }

@@ -32,19 +32,43 @@ int64_t WeightGroupDepth(const PackedMatrix& b) {
   return b.layout.group_rows * ValuesPerWord(b.format);
 }
 
-// Of normally distributed values, one word in 15 has any at a depth of 256, and one in 55 at 3,072.
-void SetExcessAside(int32_t* words, int64_t count, Excess* list) {
-  for (int32_t at = 0; at < count; ++at) {
-    const auto codes = std::bit_cast<std::array<int8_t, 4>>(words[at]);
-    const bool low = std::abs(codes[0] + codes[1]) > 128,
-               high = std::abs(codes[2] + codes[3]) > 128;
-    if (!low && !high) continue;
-    const auto aside =
-        static_cast<int32_t>(words[at] & ((low ? 0xff00 : 0) | (high ? 0xff000000 : 0)));
-    words[at] ^= aside;
-    *list++ = {at, aside};
+// Whether any of the four bytes is at the end of its range. A byte that is 0 borrows when 1 is
+// taken.
+bool MayHaveSaturated(uint32_t word) {
+  const auto has_zero = [](uint32_t bytes) {
+    return ((bytes - 0x01010101) & ~bytes & 0x80808080) != 0;
+  };
+  return has_zero(word ^ 0x7f7f7f7f) || has_zero(word ^ 0x80808080);
+}
+
+// Lists what four whole numbers have beyond their codes, in words of which no pair can saturate.
+// Each half of a word needs at most two. Gives the sum of what it has listed.
+int ListRemainders(const float* values, Excess word, Excess*& list) {
+  const auto codes = std::bit_cast<std::array<int8_t, 4>>(word.codes);
+  std::array<int, 4> rest = {};
+  int sum = 0;
+  for (int lane = 0; lane < 4; ++lane) {
+    if (std::abs(values[lane]) <= UINT8_MAX)
+      sum += rest[lane] = static_cast<int>(values[lane]) - codes[lane];
   }
-  *list = {INT32_MAX, 0};
+  for (const int first : {0, 1}) {
+    while (rest[first] != 0 || rest[first + 2] != 0) {
+      std::array<int8_t, 4> part = {};
+      for (const int lane : {first, first + 2}) {
+        part[lane] = static_cast<int8_t>(std::clamp(rest[lane], INT8_MIN, INT8_MAX));
+        rest[lane] -= part[lane];
+      }
+      *list++ = {word.at, std::bit_cast<int32_t>(part)};
+    }
+  }
+  return sum;
+}
+
+// Of normally distributed values, one word in 15 has any at a depth of 256, and one in 55 at 3,072.
+int32_t SaturatingCodes(int32_t word) {
+  const auto codes = std::bit_cast<std::array<int8_t, 4>>(word);
+  const bool low = std::abs(codes[0] + codes[1]) > 128, high = std::abs(codes[2] + codes[3]) > 128;
+  return static_cast<int32_t>(word & ((low ? 0xff00 : 0) | (high ? 0xff000000 : 0)));
 }
 
 }  // namespace
@@ -54,7 +78,8 @@ bool CanMultiplyIntegers(const PackedMatrix& b) {
          WeightGroupDepth(b) <= kMostGroupDepth;
 }
 
-IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& b, bool casts) {
+IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& b,
+                                           RowValues values) {
   const bool nibbles = b.format == WeightFormat::kInt4;
   const auto& scheme = nibbles ? ActiveKernels().integers.nibbles : ActiveKernels().integers.bytes;
   // An odd number of cache lines keeps the rows out of each other's cache sets.
@@ -65,11 +90,12 @@ IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& 
           nibbles ? kNibbleGroupDepth : WeightGroupDepth(b),
           words,
           b.rotated,
-          casts};
+          values};
 }
 
-IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, bool casts)
-    : layout_(LayoutFor(a, b, casts)),
+IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b,
+                         RowValues values)
+    : layout_(LayoutFor(a, b, values)),
       rows_(a.rows),
       memory_(context.Allocate(a.rows * (layout_.words + 1 + groups() + 2 * excess_stride()) * 4)),
       words_(static_cast<int32_t*>(memory_.get())),
@@ -85,14 +111,15 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
       CopyPadded(a.Block({i, i + 1}, {0, a.columns}), row, depth);
       std::fill(row + a.columns, row + depth, 0.0F);
       if (layout_.rotated) kernels.integers.hadamard(row, depth);
-      const float magnitude = casts ? 127 : kernels.reduce.magnitude(row, depth);
+      const float magnitude =
+          values != RowValues::kAny ? 127 : kernels.reduce.magnitude(row, depth);
       const bool usable = std::isfinite(magnitude) && magnitude >= kLeastMagnitude;
       scales_[i] = magnitude > 0 && magnitude < kLeastMagnitude ? kTinyScale : magnitude / 127;
-      layout_.scheme->narrow(row, depth,
-                             {usable ? 127 / magnitude : 0, !casts, layout_.group_depth},
-                             words_ + i * layout_.words, sums_ + i, rows_);
-      if (layout_.scheme->needs_excess)
-        SetExcessAside(words_ + i * layout_.words, depth / 4, excess_ + i * excess_stride());
+      layout_.scheme->narrow(
+          row, depth,
+          {usable ? 127 / magnitude : 0, values != RowValues::kCast, layout_.group_depth},
+          words_ + i * layout_.words, sums_ + i, rows_);
+      if (excess_stride() > 0) SetExcessAside(row, i);
     }
   });
   for (int64_t i = 0; i < a.rows; ++i) {
@@ -100,8 +127,33 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
   }
 }
 
-bool IntegerRows::Suit(const Matrix& a, const PackedMatrix& b, bool casts) const {
-  return layout_ == LayoutFor(a, b, casts);
+int64_t IntegerRows::excess_stride() const {
+  const int for_each_word =
+      (layout_.scheme->adds_pairs ? 1 : 0) + (layout_.values == RowValues::kWhole ? 4 : 0);
+  return for_each_word > 0 ? for_each_word * layout_.words + 1 : 0;
+}
+
+void IntegerRows::SetExcessAside(const float* values, int64_t row) const {
+  int32_t* const words = words_ + row * layout_.words;
+  Excess* list = excess_ + row * excess_stride();
+  const bool are_whole = layout_.values == RowValues::kWhole,
+             adds_pairs = layout_.scheme->adds_pairs;
+  for (int32_t at = 0; at < layout_.depth / 4; ++at) {
+    if (are_whole && MayHaveSaturated(words[at])) {
+      const int64_t first = int64_t{4} * at;
+      sums_[first / layout_.group_depth * rows_ + row] +=
+          static_cast<float>(ListRemainders(values + first, {at, words[at]}, list));
+    }
+    if (const int32_t aside = adds_pairs ? SaturatingCodes(words[at]) : 0) {
+      words[at] ^= aside;
+      *list++ = {at, aside};
+    }
+  }
+  *list = {INT32_MAX, 0};
+}
+
+bool IntegerRows::Suit(const Matrix& a, const PackedMatrix& b, RowValues values) const {
+  return layout_ == LayoutFor(a, b, values);
 }
 
 int64_t IntegerRows::BlockRows() const {
@@ -128,22 +180,23 @@ void IntegerRows::MultiplyBlock(const Gemm& gemm, Range rows, Range panels) cons
                                          gemm.c_stride, count, columns.size()};
       const int64_t first_row = gemm.first_row + row;
       const int64_t first_column = gemm.first_column + columns.begin;
-      layout_.scheme->multiply({.rows = count,
-                                .a = words_ + row * layout_.words,
-                                .a_stride = layout_.words,
-                                .a_scales = scales_ + row,
-                                .a_sums = sums_ + row,
-                                .a_sums_stride = rows_,
-                                .excess = excess_ + row * excess_stride(),
-                                .excess_stride = excess_stride(),
-                                .groups = groups(),
-                                .b = b.From(panel),
-                                .panels = strip.size(),
-                                .spare = spare.data(),
-                                .c = tile.data,
-                                .c_stride = tile.stride,
-                                .columns = tile.columns,
-                                .finish = gemm.epilogue->FinishAt(first_row, first_column)});
+      layout_.scheme->multiply(
+          {.rows = count,
+           .a = words_ + row * layout_.words,
+           .a_stride = layout_.words,
+           .a_scales = scales_ + row,
+           .a_sums = sums_ + row,
+           .a_sums_stride = rows_,
+           .excess = excess_stride() > 0 ? excess_ + row * excess_stride() : nullptr,
+           .excess_stride = excess_stride(),
+           .groups = groups(),
+           .b = b.From(panel),
+           .panels = strip.size(),
+           .spare = spare.data(),
+           .c = tile.data,
+           .c_stride = tile.stride,
+           .columns = tile.columns,
+           .finish = gemm.epilogue->FinishAt(first_row, first_column)});
       if (gemm.epilogue->NeedsCompleting()) gemm.epilogue->Complete(first_row, first_column, tile);
     }
   }

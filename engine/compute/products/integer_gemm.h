@@ -8,6 +8,9 @@
 // Without VNNI, the CPU first adds each two neighbouring products in 16 bits, where 255 * (100 +
 // 90) would saturate. So of a pair such as [100, 90] the second code is set to 0 and put on a list.
 // The kernel adds the products of the listed codes at the end, and the sum is exact.
+//
+// A model's own codes, less their zero point, may need nine bits. Few do, since the zero point lies
+// among the most common values. So 200 becomes the code 127, and the other 73 go on the same list.
 #pragma once
 
 #include <memory>
@@ -23,10 +26,10 @@ bool CanMultiplyIntegers(const PackedMatrix& b);
 // The rows of A as bytes, in the layout that a packed B needs.
 class IntegerRows {
  public:
-  // With `casts` the values are not scaled, but truncated and wrapped as by a cast to int8.
-  IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, bool casts);
+  // Only values of which nothing is known are scaled.
+  IntegerRows(const Context& context, const Matrix& a, const PackedMatrix& b, RowValues values);
 
-  bool Suit(const Matrix& a, const PackedMatrix& b, bool casts) const;
+  bool Suit(const Matrix& a, const PackedMatrix& b, RowValues values) const;
 
   // Those that integers cannot stand for. Their products are NaN, or 0 for a row that is tiny.
   const std::vector<int64_t>& odd_rows() const { return odd_rows_; }
@@ -45,14 +48,15 @@ class IntegerRows {
     int64_t group_depth;
     int64_t words;  // From one row to the next.
     bool rotated;
-    bool casts;
+    RowValues values;
 
     bool operator==(const Layout&) const = default;
   };
 
-  static Layout LayoutFor(const Matrix& a, const PackedMatrix& b, bool casts);
+  static Layout LayoutFor(const Matrix& a, const PackedMatrix& b, RowValues values);
   int64_t groups() const { return layout_.depth / layout_.group_depth; }
-  int64_t excess_stride() const { return layout_.scheme->needs_excess ? layout_.words + 1 : 0; }
+  int64_t excess_stride() const;  // 0 if there are no lists.
+  void SetExcessAside(const float* values, int64_t row) const;
 
   const Layout layout_;
   const int64_t rows_;

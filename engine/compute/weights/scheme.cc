@@ -77,10 +77,10 @@ std::optional<WeightFormat> ChooseIntegers(const Precision& asked, const RowOfLa
   return cycles * kLeastIntegerGain <= row.float_cycles ? std::optional(format) : std::nullopt;
 }
 
-bool KeepsWidenedCopy(const Precision& asked, bool casts, const PackedMatrix& weights,
+bool KeepsWidenedCopy(const Precision& asked, RowValues values, const PackedMatrix& weights,
                       int64_t rows) {
   return rows > kMostRowsBoundByReading && IsInteger(weights.format) &&
-         ChooseArithmetic(asked, casts, weights) == Arithmetic::kWidened;
+         ChooseArithmetic(asked, values, weights) == Arithmetic::kWidened;
 }
 
 bool HasRoomForWidenedCopy(const PackedMatrix& weights) {
@@ -89,8 +89,16 @@ bool HasRoomForWidenedCopy(const PackedMatrix& weights) {
          kMostWeightBytes;
 }
 
-Arithmetic ChooseArithmetic(const Precision& asked, bool casts, const PackedMatrix& weights) {
-  if ((asked.integers || casts || weights.rotated) && CanMultiplyIntegers(weights))
+// Whole numbers need the lists that only the kernel for bytes has, and 255 * 255 * depth must fit.
+RowValues AsIntegers(RowValues known, const PackedMatrix& weights) {
+  const bool takes_whole = weights.format == WeightFormat::kInt8 && weights.layout.exact &&
+                           weights.depth <= kMostSymmetricDepth;
+  return known == RowValues::kWhole && !takes_whole ? RowValues::kAny : known;
+}
+
+Arithmetic ChooseArithmetic(const Precision& asked, RowValues values, const PackedMatrix& weights) {
+  const bool are_integers = AsIntegers(values, weights) != RowValues::kAny;
+  if ((asked.integers || are_integers || weights.rotated) && CanMultiplyIntegers(weights))
     return Arithmetic::kIntegers;
   return ChooseFloatArithmetic(asked.bfloat16, weights);
 }

@@ -51,15 +51,17 @@ enum class Arithmetic : uint8_t {
   kIntegers,
 };
 
-// `casts` says that the model itself casts the input to int8.
-Arithmetic ChooseArithmetic(const Precision& asked, bool casts, const PackedMatrix& weights);
+// What the integer kernels can use of that knowledge with these weights.
+RowValues AsIntegers(RowValues known, const PackedMatrix& weights);
+
+Arithmetic ChooseArithmetic(const Precision& asked, RowValues values, const PackedMatrix& weights);
 
 // The same for an input that is not quantised, as a row with an infinity in it cannot be.
 Arithmetic ChooseFloatArithmetic(bool may_round, const PackedMatrix& weights);
 
 // Many rows that meet a model's own codes as floats would widen them at each call, which takes a
 // few percent of the time. A copy in floats saves that, for as long as the process has few weights.
-bool KeepsWidenedCopy(const Precision& asked, bool casts, const PackedMatrix& weights,
+bool KeepsWidenedCopy(const Precision& asked, RowValues values, const PackedMatrix& weights,
                       int64_t rows);
 bool HasRoomForWidenedCopy(const PackedMatrix& weights);
 

@@ -11,6 +11,12 @@ bool KeepsExamplesApart(const schema::FindLevels& /*find*/, const Batched& /*bat
   return false;
 }
 
+Types Infer(const schema::Span& /*span*/, const Site& /*site*/) {
+  return Types(2, {DType::kFloat, Shape()});
+}
+
+bool KeepsExamplesApart(const schema::Span& /*span*/, const Batched& /*batched*/) { return false; }
+
 Types Infer(const schema::FakeQuant& /*fake*/, const Site& site) {
   return {{DType::kFloat, site.in[0]->shape}};
 }

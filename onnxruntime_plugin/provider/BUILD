@@ -1,0 +1,8 @@
+load("//tools/bazel:layers.bzl", "layer")
+
+layer(
+    name = "provider",
+    deps = [
+        "//onnxruntime_plugin/lowering",
+    ],
+)
