@@ -165,6 +165,23 @@ void Widen(const CodeSource& source, int16_t zero_point, const CodeTarget& targe
   }
 }
 
+void AddCodes(const uint8_t* a, const uint8_t* b, const CodeSum& sum, int64_t count, uint8_t* out) {
+  const Vec a_scale = Splat(sum.a_scale), b_scale = Splat(sum.b_scale), bias = Splat(sum.bias);
+  const auto codes = [&](int64_t at) ZENTF_INLINE_LAMBDA {
+    return NearestInts(MulAdd(ToFloats(LoadBytes(a + at)), a_scale,
+                              MulAdd(ToFloats(LoadBytes(b + at)), b_scale, bias)));
+  };
+  int64_t done = 0;
+  for (; done + kPanelWidth <= count; done += kPanelWidth) {
+    Ints some[kPanelVectors];
+    ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) some[v] = codes(done + v * kLanes);
+    StoreBytes(out + done, some, kPanelWidth);
+  }
+  ForEachVector(count - done, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    StoreBytes(out + done + i, {codes(done + i)}, lanes.count);
+  });
+}
+
 Folded Fold(const AffineParts& shared, float* affine, int64_t stride) {
   const AffineParts parts = shared;
   const Finish& finish = parts.finish;
@@ -390,6 +407,7 @@ constinit const CodeKernels kCodes = {
     .quantise = Quantise,
     .dequantise = Dequantise,
     .widen = Widen,
+    .add = AddCodes,
     .span = SpanOf,
     .to_bytes = ToBytes,
     .square_norms = SquareNorms,

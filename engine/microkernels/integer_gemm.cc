@@ -318,6 +318,25 @@ void Hadamard(float* values, int64_t count) {
   }
 }
 
+// A row is padded to whole cache lines, so its last vector may be read whole.
+int32_t* FindLargeWords(const int32_t* words, int64_t count, int32_t* places) {
+  using Pairs = int16_t __attribute__((vector_size(sizeof(Vec))));
+  for (int32_t at = 0; at < count; at += kLanes) {
+    Pairs pairs;
+    std::memcpy(&pairs, words + at, sizeof(pairs));
+    const Pairs first = ((pairs & UINT8_MAX) ^ 128) - 128, second = pairs >> 8;
+    const auto beyond = [](Pairs values, int16_t most) {
+      return (values > most) | (values < static_cast<int16_t>(-most));
+    };
+    const Pairs are_large = beyond(first + second, 128) | beyond(first, 126) | beyond(second, 126);
+    for (auto found = BitsFor(reinterpret_cast<Ints>(are_large) != 0); found != 0;
+         found &= found - 1) {
+      if (const int32_t place = at + __builtin_ctz(found); place < count) *places++ = place;
+    }
+  }
+  return places;
+}
+
 template <typename S>
 double Peak(int64_t rounds) {
   constexpr int kChains = 12;
@@ -334,7 +353,7 @@ constexpr IntegerScheme kSchemeOf = {S::kParts, S::kAddsPairs, Narrow<S>, Multip
 
 template <bool kVnni>
 constexpr IntegerKernels kKernelsOf = {kSchemeOf<Scheme<8, kVnni>>, kSchemeOf<Scheme<4, kVnni>>,
-                                       Hadamard};
+                                       Hadamard, FindLargeWords};
 
 }  // namespace
 

@@ -148,6 +148,9 @@ struct IntegerKernels {
   IntegerScheme nibbles;
   // Multiplies each run of kRotatedRun values by the Hadamard matrix, without scaling.
   void (*hadamard)(float* values, int64_t count);
+  // Lists the places of the words that may have an Excess: those with a pair of codes that could
+  // saturate, or with a code at an end of its range. Gives the end of the list.
+  int32_t* (*find_large_words)(const int32_t* words, int64_t count, int32_t* places);
 };
 
 struct GemmKernels {

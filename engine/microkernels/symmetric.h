@@ -68,6 +68,13 @@ struct WordSegment {
   int64_t words;
 };
 
+// A word of A in which two neighbouring bytes are so large that their products may not fit 16 bits.
+struct LargeWord {
+  int32_t row;
+  int32_t place;  // Among the words of its row.
+  uint32_t bytes;
+};
+
 // For one panel of B, whose words hold 4 bytes or 2 shorts of a column.
 struct SymmetricProduct {
   int64_t rows = 0;
@@ -84,21 +91,30 @@ struct SymmetricProduct {
   // If set, they multiply the sums. With a stride, each segment has its own, and is its own sum.
   const float* row_scales = nullptr;
   int64_t row_scales_stride = 0;
+  // In the order of their rows. The sums make up for whatever those lose by saturating.
+  const LargeWord* large_words = nullptr;
+  int64_t large_word_count = 0;
   const void* upcoming = nullptr;  // As in PanelProduct.
   int64_t upcoming_bytes = 0;
 };
 
 struct SymmetricKernels {
   // Without VNNI, each two neighbouring products of bytes are added in 16 bits. That is exact
-  // while the two weights sum to at most kMostPairOfWeights either way.
+  // while the two weights sum to at most kMostPairOfWeights either way, or the two codes to at most
+  // kMostPairOfCodes.
   bool adds_pairs;
   // The panel starts at that column of the destination.
   using Multiply = void(const SymmetricProduct& product, const Destination& to, int64_t column);
   Multiply* multiply_bytes;
   Multiply* multiply_shorts;
+  // Lists those of a product's A, and gives their number. It stops at one more than `most`.
+  int64_t (*find_large_words)(const SymmetricProduct& product, int64_t most, LargeWord* list);
+  // Turns so many rows of a panel of bytes into twice as many of shorts.
+  void (*widen_panel)(const float* from, int64_t rows, int64_t width, float* to);
 };
 
 inline constexpr int kMostPairOfWeights = INT16_MAX / UINT8_MAX;
+inline constexpr int kMostPairOfCodes = INT16_MIN / INT8_MIN;
 
 // Rows of bytes or of shorts. The stride is in bytes.
 struct CodeTarget {
@@ -154,6 +170,13 @@ struct OwnLevels {
   return for_norm > for_magnitude ? for_norm : for_magnitude;
 }
 
+// The nearest byte to a * a_scale + b * b_scale + bias.
+struct CodeSum {
+  float a_scale;
+  float b_scale;
+  float bias;
+};
+
 struct CodeKernels {
   Folded (*fold)(const AffineParts& parts, float* affine, int64_t stride);
 
@@ -164,6 +187,9 @@ struct CodeKernels {
   void (*dequantise)(const CodeSource& from, const Levels& levels, const Target& to);
   // Writes code - zero point as shorts.
   void (*widen)(const CodeSource& from, int16_t zero_point, const CodeTarget& to);
+
+  // Codes of the sum of two tensors of codes. It may read beyond both.
+  void (*add)(const uint8_t* a, const uint8_t* b, const CodeSum& sum, int64_t count, uint8_t* out);
 
   // With levels that follow from the values. `balance` multiplies each column first.
   Span (*span)(const float* values, int64_t count);

@@ -44,6 +44,28 @@ ZENTF_INLINE void StartSums(const SymmetricProduct& p, int64_t row, Ints (&sums)
   }
 }
 
+// What a tile's sums lose by saturating.
+using Losses = Ints[kSymmetricTileRows][kPanelVectors];
+
+// A byte whose neighbour is 0 cannot saturate, so a word's exact products are those of its even and
+// of its odd bytes. Gives the first word beyond those rows.
+const LargeWord* FindLosses(const SymmetricProduct& p, const LargeWord* word, int64_t row,
+                            int64_t rows, int vectors, Losses& losses) {
+  std::memset(losses, 0, sizeof(losses));
+  for (; word != p.large_words + p.large_word_count && word->row < row + rows; ++word) {
+    for (int v = 0; v < vectors; ++v) {
+      const Ints weights = IntsOf(Load(p.b + word->place * p.b_stride + v * kLanes));
+      const auto product = [&](uint32_t mask) ZENTF_INLINE_LAMBDA {
+        Ints sums = {};
+        AccumulateBytesByPairs(sums, SplatWord(static_cast<int32_t>(word->bytes & mask)), weights);
+        return sums;
+      };
+      losses[word->row - row][v] += product(0x00ff00ff) + product(0xff00ff00) - product(0xffffffff);
+    }
+  }
+  return word;
+}
+
 // The lines of floats that the tile will end on arrive while it computes. Codes take a quarter of
 // the lines, and the hardware fetches those in time.
 template <int kRows, int kVectors>
@@ -59,14 +81,20 @@ ZENTF_INLINE void PrefetchFloats(const Destination& to, int64_t row, int64_t col
   }
 }
 
-// `earlier` is room for the total of the segments that had scales of their own.
+// `earlier` is room for the total of the segments that had scales of their own. `losses` may be
+// null.
 template <Dot kDot, int kRows, int kVectors>
 void SymmetricTile(const SymmetricProduct& p, const Destination& to, int64_t row, int64_t column,
-                   Prefetcher& prefetcher, float* earlier) {
+                   Prefetcher& prefetcher, float* earlier, const Losses* losses) {
   constexpr int64_t kWord = sizeof(int32_t);
   PrefetchFloats<kRows, kVectors>(to, row, column);
   Ints sums[kRows][kVectors];
   StartSums(p, row, sums);
+  if (losses != nullptr) {
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+      ZENTF_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += (*losses)[r][v];
+    }
+  }
   const float* scales = p.row_scales;
 
   const float* b = p.b;
@@ -143,10 +171,75 @@ void MultiplySymmetric(const SymmetricProduct& p, const Destination& to, int64_t
     prefetcher = Prefetcher::Over(p.upcoming, p.upcoming_bytes, turns, kVectors);
   }
   alignas(64) float earlier[kSymmetricTileRows * kPanelWidth];
+  Losses losses;
+  const LargeWord* large = p.large_words;
   for (int64_t row = 0; row < p.rows;) {
     const int64_t height = TileHeight(p.rows - row, kSymmetricTileRows);
-    kByHeight[height - 1](p, to, row, column, prefetcher, earlier);
+    const bool loses = large != p.large_words + p.large_word_count && large->row < row + height;
+    if (loses) large = FindLosses(p, large, row, height, kVectors, losses);
+    kByHeight[height - 1](p, to, row, column, prefetcher, earlier, loses ? &losses : nullptr);
     row += height;
+  }
+}
+
+using Pairs = int16_t __attribute__((vector_size(sizeof(Vec))));
+
+// Of each two neighbouring bytes.
+ZENTF_INLINE Pairs SumsOfPairs(const uint8_t* from) {
+  Ints bytes, sums = {};
+  std::memcpy(&bytes, from, sizeof(bytes));
+  AccumulateBytesInHalves(sums, bytes, SplatWord(0x01010101));
+  return reinterpret_cast<Pairs>(sums);
+}
+
+ZENTF_INLINE uint32_t WordsAboveLimit(Pairs sums) {
+  return BitsFor(reinterpret_cast<Ints>(sums > kMostPairOfCodes) != 0);
+}
+
+// Most segments have none, which one pass without branches shows.
+ZENTF_INLINE bool MayHaveLargeWord(const uint8_t* from, int64_t bytes) {
+  Pairs largest = {};
+  for (int64_t at = 0; at < bytes; at += sizeof(Vec)) {
+    const Pairs sums = SumsOfPairs(from + at);
+    largest = sums > largest ? sums : largest;
+  }
+  return WordsAboveLimit(largest) != 0;
+}
+
+int64_t FindLargeWords(const SymmetricProduct& p, int64_t most, LargeWord* list) {
+  constexpr int64_t kWord = sizeof(int32_t);
+  int64_t count = 0;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    int64_t place = 0;
+    for (int64_t s = 0; s < p.segment_count; place += p.segments[s++].words) {
+      const uint8_t* const from = p.a + p.row_offsets[row] + p.segments[s].offset;
+      const int64_t words = p.segments[s].words;
+      if (!MayHaveLargeWord(from, words * kWord)) continue;
+      for (int64_t at = 0; at < words; at += kLanes) {
+        for (uint32_t found = WordsAboveLimit(SumsOfPairs(from + at * kWord)); found != 0;
+             found &= found - 1) {
+          const int64_t word = at + __builtin_ctz(found);
+          if (word >= words) break;
+          list[count] = {static_cast<int32_t>(row), static_cast<int32_t>(place + word), 0};
+          std::memcpy(&list[count++].bytes, from + word * kWord, kWord);
+          if (count > most) return count;
+        }
+      }
+    }
+  }
+  return count;
+}
+
+void WidenPanel(const float* from, int64_t rows, int64_t width, float* to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const Words words = BitsOf(Load(from + row * width + i));
+      const auto byte = [&](int index) ZENTF_INLINE_LAMBDA {
+        return reinterpret_cast<Words>(reinterpret_cast<Ints>(words << (24 - 8 * index)) >> 24);
+      };
+      Store(to + 2 * row * width + i, FromBits((byte(0) & 0xffff) | byte(1) << 16));
+      Store(to + (2 * row + 1) * width + i, FromBits((byte(2) & 0xffff) | byte(3) << 16));
+    }
   }
 }
 
@@ -154,14 +247,17 @@ void MultiplySymmetric(const SymmetricProduct& p, const Destination& to, int64_t
 
 #if !defined(ZENTF_ISA_AVX512_BF16)  // Every CPU with that has VNNI.
 constinit const SymmetricKernels kSymmetric = {true, MultiplySymmetric<AccumulateBytesByPairs>,
-                                               MultiplySymmetric<AccumulateShortsByPairs>};
+                                               MultiplySymmetric<AccumulateShortsByPairs>,
+                                               FindLargeWords, WidenPanel};
 #else
 constinit const SymmetricKernels kSymmetric = {false, MultiplySymmetric<AccumulateBytes>,
-                                               MultiplySymmetric<AccumulateShorts>};
+                                               MultiplySymmetric<AccumulateShorts>, FindLargeWords,
+                                               WidenPanel};
 #endif
 #if defined(ZENTF_ISA_AVX512) && !defined(ZENTF_SIMDE)
 constinit const SymmetricKernels kVnniSymmetric = {false, MultiplySymmetric<AccumulateBytes>,
-                                                   MultiplySymmetric<AccumulateShorts>};
+                                                   MultiplySymmetric<AccumulateShorts>,
+                                                   FindLargeWords, WidenPanel};
 #endif
 
 }  // namespace zentf::ZENTF_ISA

@@ -163,12 +163,19 @@ Value FuseTop(Builder& builder, Node& node) {
 Value GroupProducts(Builder& builder, Node& node) {
   constexpr size_t kMaxMembers = 8;
   constexpr size_t kMaxReaders = 64;
-  // An input that is computed from the data could be another member's result.
+  // An input that is computed from the data could be another member's result, unless it is no
+  // further from the graph's inputs than the shared one is. The scale of a dynamic quantisation is
+  // not.
+  const auto is_ready = [&](Value input) {
+    const bool is_small = input->rank() == 0 || input->rank() == 1;
+    return IsFixed(input) || (is_small && input.node->height <= node.inputs[0].node->height);
+  };
   const auto can_join = [&](const Node& other) {
     const auto* matmul = As<schema::MatMul>(other);
     return matmul && !matmul->transpose_a && other.scope == node.scope &&
            other.inputs[0] == node.inputs[0] && other.inputs[1]->rank() == 2 &&
-           std::all_of(other.inputs.begin() + 1, other.inputs.end(), IsFixed);
+           IsFixed(other.inputs[1]) &&
+           std::all_of(other.inputs.begin() + 2, other.inputs.end(), is_ready);
   };
   if (!can_join(node) || IsFixed(node.inputs[0]) || node.inputs[0]->users.size() > kMaxReaders) {
     return {};

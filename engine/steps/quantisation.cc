@@ -61,9 +61,31 @@ bool FollowsPixels(const Tensor& operand, const Dims& image) {
          (operand.size() == 1 || (operand.size() == image[3] && operand.shape.back() == image[3]));
 }
 
+// A QDQ file's residual connections, in one pass. As in a layer's epilogue, the scales are
+// regrouped. The other kinds promise a framework's own arithmetic.
+bool AddCodes(const Context& context, const Formula& formula, Tensors operands,
+              const compute::Codes& to) {
+  const auto is_affine = [](const Levels& levels) {
+    return levels.quantisation.kind == Quantisation::Kind::kAffine &&
+           !levels.quantisation.per_channel;
+  };
+  const auto serves = [&](const Tensor& each) {
+    return IsCodes(each) && is_affine(CodesOf(each).levels);
+  };
+  const std::array both = {Operand::Input(0), Operand::Input(1)};
+  if (formula.size() != 1 || formula[0].opcode != Opcode::kAdd || operands.size() != 2 ||
+      !std::ranges::is_permutation(std::span(formula[0].operands).first(2), both) ||
+      !std::ranges::all_of(operands, serves) || !is_affine(to.levels)) {
+    return false;
+  }
+  return compute::AddCodes(context, CodesOf(operands[0]), CodesOf(operands[1]), operands[0].size(),
+                           to);
+}
+
 // A formula of codes, such as the sum of two branches. Their floats never leave the cache.
 void QuantiseFormula(const Context& context, const Formula& formula, Tensors operands,
                      const compute::Codes& to) {
+  if (AddCodes(context, formula, operands, to)) return;
   const Dims& image = operands[0].shape;
   const auto quantise = [&](const Context& context, Range some) {
     const Dims shape = {1, 1, some.size(), to.channels};

@@ -17,6 +17,7 @@ Value ScaledProduct(Op& op) {
 }
 
 Values Gemm(Op& op) {
+  op.AssumeRank(0, 2);
   Need(op.In(0)->rank() == 2 && op.In(1)->rank() == 2, kMalformed);
   const Value product = ScaledProduct(op);
   const float beta = op.Float("beta", 1);

@@ -185,6 +185,7 @@ Values RunDirection(const Cell& cell, const CellKind& kind, bool backwards) {
 }
 
 Values Recur(Op& op, const CellKind& kind) {
+  op.AssumeRank(kSequence, 3);
   Need(op.Int("layout", 0) == 0, Code::kAttribute, "its batch comes first");
   const std::string_view direction = op.Text("direction", "forward");
   const int count = direction == "bidirectional" ? 2 : 1;

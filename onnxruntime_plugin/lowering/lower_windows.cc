@@ -94,11 +94,13 @@ Value Biased(Op& op, Value image, Value bias, int rank) {
 }
 
 Values Conv(Op& op) {
+  op.AssumeRank(0, op.In(1)->rank());
   return {Convolve(op, op.Floats(0), op.Packable(1), op.Has(2) ? op.Floats(2) : Value())};
 }
 
 Values ConvTranspose(Op& op) {
   op.NeedEnabled(Feature::kConv);
+  op.AssumeRank(0, op.In(1)->rank());
   const Value x = op.Floats(0), filter = op.Floats(1);
   const Windows windows(op, x, TapsOf(filter));
   const int64_t groups = op.Int("group", 1);

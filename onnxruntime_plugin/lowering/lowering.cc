@@ -20,6 +20,14 @@ Lowerer* LowererOf(std::string_view op) {
   return nullptr;
 }
 
+// Each open size gets a name of its own.
+std::vector<compiler::Graph::Size> SizesOf(std::span<const int64_t> shape, size_t parameter) {
+  std::vector<compiler::Graph::Size> sizes;
+  for (const int64_t size : shape)
+    sizes.push_back(size >= 0 ? compiler::Graph::Size(size) : StrCat(parameter, ".", sizes.size()));
+  return sizes;
+}
+
 }  // namespace
 
 bool IsKnownOp(std::string_view op) { return LowererOf(op) != nullptr; }
@@ -46,12 +54,14 @@ ir::Value Lowering::ValueOf(const Tensor& tensor) {
   if (tensor.elements && IsInlined(tensor)) return graph_.Constant(*tensor.elements);
   Need(tensor.dtype.has_value(), kUnhandledType);
   if (!tensor.shape) throw Refusal(kUnknownRank);
-  std::vector<compiler::Graph::Size> sizes;
-  for (const int64_t size : *tensor.shape) {
-    const std::string own_name = StrCat(parameters_.size(), ".", sizes.size());
-    sizes.push_back(size >= 0 ? compiler::Graph::Size(size) : own_name);
-  }
-  return Declare(tensor, sizes);
+  return Declare(tensor, SizesOf(*tensor.shape, parameters_.size()));
+}
+
+void Lowering::AssumeRank(const Tensor& tensor, int rank) {
+  const bool is_known =
+      values_.contains(&tensor) || tensor.elements || (tensor.shape && !tensor.shape->empty());
+  if (!is_known && !SumsIn(tensor))
+    Declare(tensor, SizesOf(std::vector<int64_t>(rank, -1), parameters_.size()));
 }
 
 void Lowering::Lower(const Node& node, ir::Scope* scope) {

@@ -37,6 +37,9 @@ class Lowering {
   // A tensor that has no value yet is declared, with the sizes that the file gives it.
   ir::Value ValueOf(const Tensor& tensor);
 
+  // Declares it with open sizes, unless it has a value or a rank. Release 1.23 shows none as 0.
+  void AssumeRank(const Tensor& tensor, int rank);
+
   void Lower(const Node& node, ir::Scope* scope);
 
   void Bind(const Tensor& tensor, ir::Value value) { values_[&tensor] = value; }

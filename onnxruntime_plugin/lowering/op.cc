@@ -12,6 +12,10 @@ Value Op::In(size_t index) {
   return lowering.ValueOf(*node.inputs[index]);
 }
 
+void Op::AssumeRank(size_t index, int rank) {
+  if (Has(index)) lowering.AssumeRank(*node.inputs[index], rank);
+}
+
 Value Op::Sums(size_t index) {
   const Value sums = Has(index) ? lowering.SumsIn(*node.inputs[index]) : Value();
   if (sums) inputs_read_.insert(index);

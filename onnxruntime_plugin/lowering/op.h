@@ -32,6 +32,8 @@ class Op {
 
   bool Has(size_t index) const { return index < node.inputs.size() && node.inputs[index]; }
   Value In(size_t index);
+  // Lets the lowering go on after a node whose rank ONNX Runtime could not infer.
+  void AssumeRank(size_t index, int rank);
   Value Numbers(size_t index) { return compose::Widen(g, In(index)); }  // 16-bit floats get 32.
   Value Floats(size_t index);
   Value Packable(size_t index);  // As Floats, but a weight stays in its type.

@@ -1,6 +1,5 @@
 #include "onnxruntime_plugin/ort/api.h"
 
-#include <array>
 #include <charconv>
 #include <new>
 #include <stdexcept>
@@ -11,20 +10,18 @@
 namespace zentf::ort {
 namespace {
 
-using Release = std::array<int, 3>;
-
 // Earlier ones cannot load a plugin, or fail on a graph of which it takes only a part.
 constexpr Release kOldestRelease = {1, 23, 2};
 
 Release Parse(std::string_view text) {
-  Release release = {};
+  Release numbers = {};
   const char* end = text.data() + text.size();
   const char* next = text.data();
-  for (int& number : release) {
+  for (int& number : numbers) {
     next = std::from_chars(next, end, number).ptr;
     if (next != end) ++next;
   }
-  return release;
+  return numbers;
 }
 
 }  // namespace
@@ -35,7 +32,7 @@ OrtStatus* FindFunctions(const OrtApiBase& base) {
     function = static_cast<Function* const*>(table)[place];
   };
 #define ZENTF_FIND(place, Result, name, parameters) find(name, place);
-  const Release release = Parse(base.GetVersionString());
+  release = Parse(base.GetVersionString());
   if (release < kOldestRelease) {
     table = base.GetApi(1);
     decltype(CreateStatus) create_status = nullptr;

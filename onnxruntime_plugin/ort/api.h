@@ -2,7 +2,8 @@
 // release, and links nothing of it.
 #pragma once
 
-#include <string>
+#include <array>
+#include <type_traits>
 #include <vector>
 
 #include "engine/base/function_ref.h"
@@ -11,7 +12,10 @@
 
 namespace zentf::ort {
 
-// Sets the pointers below. Gives an error if that release is too old.
+using Release = std::array<int, 3>;
+inline Release release = {};
+
+// Sets that, and the pointers below. Gives an error if that release is too old.
 OrtStatus* FindFunctions(const OrtApiBase& base);
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

@@ -25,12 +25,16 @@
   X(63, OrtStatus*, GetSymbolicDimensions,                                                         \
     (const OrtTensorTypeAndShapeInfo*, const char**, size_t))                                      \
   X(65, OrtStatus*, GetTensorTypeAndShape, (const OrtValue*, OrtTensorTypeAndShapeInfo**))         \
+  X(76, OrtStatus*, AllocatorFree, (OrtAllocator*, void*))                                         \
+  X(78, OrtStatus*, GetAllocatorWithDefaultOptions, (OrtAllocator**))                              \
   X(90, OrtStatus*, KernelContext_GetInput, (const OrtKernelContext*, size_t, const OrtValue**))   \
   X(91, OrtStatus*, KernelContext_GetOutput,                                                       \
     (OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**))                               \
   X(93, void, ReleaseStatus, (OrtStatus*))                                                         \
   X(96, void, ReleaseValue, (OrtValue*))                                                           \
   X(99, void, ReleaseTensorTypeAndShapeInfo, (OrtTensorTypeAndShapeInfo*))                         \
+  X(113, OrtStatus*, ModelMetadataGetGraphName, (const OrtModelMetadata*, OrtAllocator*, char**))  \
+  X(118, void, ReleaseModelMetadata, (OrtModelMetadata*))                                          \
   X(272, OrtStatus*, ReadOpAttr, (const OrtOpAttr*, OrtOpAttrType, void*, size_t, size_t*))        \
   X(274, OrtStatus*, KernelContext_ParallelFor,                                                    \
     (const OrtKernelContext*, void (*)(void*, size_t), size_t, size_t, void*))                     \
@@ -44,6 +48,7 @@
   X(326, OrtStatus*, ValueInfo_GetInitializerValue, (const OrtValueInfo*, const OrtValue**))       \
   X(329, OrtStatus*, ValueInfo_IsOptionalGraphInput, (const OrtValueInfo*, bool*))                 \
   X(331, OrtStatus*, ValueInfo_IsConstantInitializer, (const OrtValueInfo*, bool*))                \
+  X(333, OrtStatus*, Graph_GetName, (const OrtGraph*, const char**))                               \
   ZENTF_ORT_LIST(X, 338, OrtGraph, OrtValueInfo, Graph_GetNumInputs, Graph_GetInputs)              \
   ZENTF_ORT_LIST(X, 340, OrtGraph, OrtValueInfo, Graph_GetNumOutputs, Graph_GetOutputs)            \
   ZENTF_ORT_LIST(X, 342, OrtGraph, OrtValueInfo, Graph_GetNumInitializers, Graph_GetInitializers)  \
@@ -64,7 +69,9 @@
   X(366, OrtStatus*, Node_GetSubgraphs, (const OrtNode*, const OrtGraph**, size_t, const char**))  \
   X(368, OrtStatus*, Node_GetEpName, (const OrtNode*, const char**))                               \
   X(378, OrtStatus*, GetTensorData, (const OrtValue*, const void**))                               \
-  X(379, OrtStatus*, GetSessionOptionsConfigEntries, (const OrtSessionOptions*, OrtKeyValuePairs**))
+  X(379, OrtStatus*, GetSessionOptionsConfigEntries,                                               \
+    (const OrtSessionOptions*, OrtKeyValuePairs**))                                                \
+  X(387, OrtStatus*, Graph_GetModelMetadata, (const OrtGraph*, OrtModelMetadata**))
 
 // Of OrtApi, from release 1.24 on. They stay null in 1.23.
 #define ZENTF_ORT_LATER_FUNCTIONS(X) \

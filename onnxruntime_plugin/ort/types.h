@@ -23,6 +23,7 @@ struct OrtKernelContext;
 struct OrtKeyValuePairs;
 struct OrtLogger;
 struct OrtMemoryInfo;
+struct OrtModelMetadata;
 struct OrtNode;
 struct OrtNodeComputeContext;
 struct OrtOpAttr;

@@ -18,6 +18,9 @@ namespace {
 
 using namespace ort;
 
+// Earlier ones give the same name to the first fused node of each graph, and then fail to load.
+constexpr Release kReleaseThatNamesFusedNodesApart = {1, 24, 4};
+
 class FusedNode : public OrtNodeComputeInfo {
  public:
   FusedNode(std::unique_ptr<Model> model, std::shared_ptr<Session> session)
@@ -36,12 +39,16 @@ class FusedNode : public OrtNodeComputeInfo {
   Region region_;
 };
 
-// ONNX Runtime offers a loop's body before the loop. A body of which we took a part would keep us
-// from taking the loop as a whole, which gains far more.
-bool IsBodyOfLoopThatMayBeOurs(const OrtGraph* handle, const Graph& graph) {
-  const OrtNode* parent = Ask(Graph_GetParentNode, handle);
-  return parent != nullptr && std::string_view(Ask(Node_GetOperatorType, parent)) == "Loop" &&
-         std::ranges::all_of(graph.nodes, IsKnownOp, &Node::op);
+std::string NameOfMainGraph(const OrtGraph* graph) {
+  const std::unique_ptr<OrtModelMetadata, void (*)(OrtModelMetadata*)> metadata(
+      Ask(Graph_GetModelMetadata, graph), ReleaseModelMetadata);
+  OrtAllocator* allocator = nullptr;
+  Check(GetAllocatorWithDefaultOptions(&allocator));
+  char* allocated = nullptr;
+  Check(ModelMetadataGetGraphName(metadata.get(), allocator, &allocated));
+  std::string name = allocated;
+  Check(AllocatorFree(allocator, allocated));
+  return name;
 }
 
 }  // namespace
@@ -54,6 +61,7 @@ Provider::Provider(const ProviderOptions& options) : session_(std::make_shared<S
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused, size_t count,
                OrtNodeComputeInfo** compiled, OrtNode**) {
     return StatusOf([&] {
+      static_cast<Provider*>(self)->has_compiled_ = true;
       std::vector<std::unique_ptr<FusedNode>> nodes;
       nodes.reserve(count);
       for (size_t i = 0; i < count; ++i)
@@ -68,6 +76,20 @@ Provider::Provider(const ProviderOptions& options) : session_(std::make_shared<S
   };
 }
 
+bool Provider::MayClaimIn(const OrtGraph* handle, const Graph& graph) const {
+  // The earlier releases do not tell a subgraph's parent either, so it is told from the main graph
+  // by its name.
+  if (release < kReleaseThatNamesFusedNodesApart)
+    return !has_compiled_ && NameOfMainGraph(handle) == Ask(Graph_GetName, handle);
+  const OrtNode* parent = Ask(Graph_GetParentNode, handle);
+  const std::string_view owner = parent != nullptr ? Ask(Node_GetOperatorType, parent) : "";
+  // A body is offered before its loop. Taking a part of it would keep us from taking the loop as a
+  // whole, which gains far more.
+  if (owner == "Loop") return !std::ranges::all_of(graph.nodes, IsKnownOp, &Node::op);
+  // Other owners are functions, which ONNX Runtime cannot inline with a fused node in them.
+  return owner.empty() || owner == "If" || owner == "Scan";
+}
+
 void Provider::Claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const {
   if (!KernelsAreWanted()) {
     return Log(LogLevel::kWarning,
@@ -75,7 +97,7 @@ void Provider::Claim(const OrtGraph* graph, OrtEpGraphSupportInfo* claims) const
                "faster; ZENTF_ISA=portable uses ours regardless");
   }
   const std::unique_ptr<Model> model = Read(graph);
-  if (IsBodyOfLoopThatMayBeOurs(graph, model->graph)) return;
+  if (!MayClaimIn(graph, model->graph)) return;
   const ProviderOptions& options = session_->options;
   const Partition partition = Divide(
       model->graph, compiler::Options::FromEnvironment(options.precision, true), options.takes_all);

@@ -14,8 +14,10 @@ class Provider : public ort::OrtEp {
 
  private:
   void Claim(const ort::OrtGraph* graph, ort::OrtEpGraphSupportInfo* claims) const;
+  bool MayClaimIn(const ort::OrtGraph* handle, const Graph& graph) const;
 
   const std::shared_ptr<Session> session_;
+  bool has_compiled_ = false;
 };
 
 }  // namespace zentf::onnx

@@ -136,6 +136,24 @@ void Dequantise(const Context& context, const Codes& from, int64_t pixels, float
   });
 }
 
+bool AddCodes(const Context& context, const Codes& a, const Codes& b, int64_t count,
+              const Codes& to) {
+  constexpr float kMostRatio = 256;  // The sums then round by less than a hundredth of a code.
+  const auto scale = [&](const Codes& codes) {
+    return codes.levels.At(kLevelScale, 0) / to.levels.At(kLevelScale, 0);
+  };
+  const auto zero = [&](const Codes& codes) { return codes.levels.At(kLevelZeroPoint, 0); };
+  if (!(std::abs(scale(a)) + std::abs(scale(b)) <= kMostRatio)) return false;
+  const microkernels::CodeSum sum = {scale(a), scale(b),
+                                     zero(to) - zero(a) * scale(a) - zero(b) * scale(b)};
+  context.ParallelRanges(CeilDiv(count, kCacheLine), 0.3 * kCacheLine, [&](Range lines) {
+    const int64_t first = lines.begin * kCacheLine,
+                  end = std::min<int64_t>(count, lines.end * kCacheLine);
+    ActiveKernels().codes.add(a.data + first, b.data + first, sum, end - first, to.data + first);
+  });
+  return true;
+}
+
 void Dequantise(const Codes& from, Range pixels, float* to) {
   const auto convert = [&](int64_t offset, int64_t rows, int64_t columns) {
     ActiveKernels().codes.dequantise({from.From(pixels.begin).data + offset, columns}, from.levels,

@@ -43,6 +43,11 @@ void RoundToLevels(const Context& context, const float* from, int64_t pixels, in
                    const Levels& levels, float* to);
 void Dequantise(const Context& context, const Codes& from, int64_t pixels, float* to);
 
+// Of `count` codes with one range each. False, with nothing done, if their scales are too far
+// apart.
+bool AddCodes(const Context& context, const Codes& a, const Codes& b, int64_t count,
+              const Codes& to);
+
 // On this thread. Throws InvalidArgument for a NaN, so that a version in floats takes the call.
 void Quantise(const microkernels::Source& from, const Codes& to, Range pixels, Range channels);
 void Dequantise(const Codes& from, Range pixels, float* to);

@@ -45,7 +45,11 @@ class IntegerBlock {
     product_.segments = segments_.data();
     product_.segment_count = std::ssize(segments_);
     product_.b_stride = b_.row_stride;
+    if (b_.may_saturate && !ListLargeWords()) WidenPatches();
   }
+
+  // Whether it has shorts for a B of bytes.
+  bool needs_wide_panels() const { return widened_.has_value(); }
 
   // All that concerns A is filled in. `corrections` is that of column 0.
   microkernels::SymmetricProduct& product() { return product_; }
@@ -153,6 +157,37 @@ class IntegerBlock {
     UseZeroPoints();
   }
 
+  // False if correcting them would cost more than multiplying shorts, which takes a sixth longer.
+  bool ListLargeWords() {
+    constexpr int64_t kWordsForEachLarge = 32;
+    const int64_t most = rows_.size() * b_.layout.word_rows / kWordsForEachLarge;
+    large_words_.emplace(most + 1);
+    const int64_t count =
+        ActiveKernels().symmetric.find_large_words(product_, most, large_words_->data());
+    if (count > most) return false;
+    product_.large_words = large_words_->data();
+    product_.large_word_count = count;
+    return true;
+  }
+
+  // Each row becomes one segment. Its zero point stays in the corrections.
+  void WidenPatches() {
+    const int64_t stride = 2 * stride_ + kCacheLine;
+    uint8_t* const copy = widened_.emplace(rows_.size() * stride).data();
+    for (int64_t row = 0; row < rows_.size(); ++row) {
+      uint8_t* to = copy + row * stride;
+      for (const auto [offset, words] : segments_) {
+        ActiveKernels().codes.widen({product_.a + offsets_.data()[row] + offset}, 0,
+                                    {to, 0, 1, 4 * words});
+        to += 8 * words;
+      }
+      offsets_.data()[row] = row * stride;
+    }
+    segments_[0] = {0, 2 * b_.layout.word_rows};
+    product_.segment_count = 1;
+    product_.a = copy;
+  }
+
   const Gemm& gemm_;
   const PackedMatrix& b_;
   const Range rows_;
@@ -162,6 +197,8 @@ class IntegerBlock {
   const ScratchOf<int64_t> offsets_;
   const Scratch scales_;
   const ScratchOf<int32_t> zero_points_;
+  std::optional<ScratchOf<microkernels::LargeWord>> large_words_;
+  std::optional<ScratchOf<uint8_t>> widened_;
   SmallVector<microkernels::WordSegment, 16> segments_;
   SmallVector<int64_t> odd_rows_;
   microkernels::SymmetricProduct product_;
@@ -222,7 +259,9 @@ void MultiplyStrips(const Gemm& gemm, IntegerBlock& block, Range rows, Range pan
                     const AffineOutput& output) {
   const PackedMatrix& b = *gemm.b;
   const microkernels::SymmetricKernels& kernels = ActiveKernels().symmetric;
-  const auto multiply = HasShorts(b) ? kernels.multiply_shorts : kernels.multiply_bytes;
+  const bool widens = block.needs_wide_panels();
+  const Scratch wide_panel(widens ? 2 * b.panel_stride : 0);
+  const auto multiply = HasShorts(b) || widens ? kernels.multiply_shorts : kernels.multiply_bytes;
   // No copy: its wide loads would wait for the stores that have just filled it in.
   microkernels::SymmetricProduct& product = block.product();
   const int32_t* const corrections = product.corrections;
@@ -236,6 +275,10 @@ void MultiplyStrips(const Gemm& gemm, IntegerBlock& block, Range rows, Range pan
         const Range own = b.ColumnsOf({panel, panel + 1});
         product.columns = own.size();
         product.b = b.layout.words + panel * b.panel_stride;
+        if (widens) {
+          kernels.widen_panel(product.b, b.layout.word_rows, b.panel_width, wide_panel.data());
+          product.b = wide_panel.data();
+        }
         product.corrections = corrections != nullptr ? corrections + own.begin : nullptr;
         // A guess: after the last panel come the next rows, which start at the first again.
         const bool goes_on = panel + 1 < (rows.end < gemm.a.rows ? panels.end : b.panels());

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <span>
 
 #include "engine/base/cpu.h"
 #include "engine/compute/products/left_block.h"
@@ -30,15 +31,6 @@ constexpr int64_t kCompletedColumns = 64;
 
 int64_t WeightGroupDepth(const PackedMatrix& b) {
   return b.layout.group_rows * ValuesPerWord(b.format);
-}
-
-// Whether any of the four bytes is at the end of its range. A byte that is 0 borrows when 1 is
-// taken.
-bool MayHaveSaturated(uint32_t word) {
-  const auto has_zero = [](uint32_t bytes) {
-    return ((bytes - 0x01010101) & ~bytes & 0x80808080) != 0;
-  };
-  return has_zero(word ^ 0x7f7f7f7f) || has_zero(word ^ 0x80808080);
 }
 
 // Lists what four whole numbers have beyond their codes, in words of which no pair can saturate.
@@ -138,8 +130,10 @@ void IntegerRows::SetExcessAside(const float* values, int64_t row) const {
   Excess* list = excess_ + row * excess_stride();
   const bool are_whole = layout_.values == RowValues::kWhole,
              adds_pairs = layout_.scheme->adds_pairs;
-  for (int32_t at = 0; at < layout_.depth / 4; ++at) {
-    if (are_whole && MayHaveSaturated(words[at])) {
+  const ScratchOf<int32_t> places(layout_.depth / 4);
+  for (const int32_t at : std::span(places.data(), ActiveKernels().integers.find_large_words(
+                                                       words, layout_.depth / 4, places.data()))) {
+    if (are_whole) {
       const int64_t first = int64_t{4} * at;
       sums_[first / layout_.group_depth * rows_ + row] +=
           static_cast<float>(ListRemainders(values + first, {at, words[at]}, list));

@@ -47,7 +47,8 @@ struct PanelLayout {
   int64_t columns = 0;
   int64_t panel_width = 0;
   WeightFormat format = WeightFormat::kFloat;
-  bool rotated = false;  // Then only IntegerRows can multiply by it.
+  bool rotated = false;       // Then only IntegerRows can multiply by it.
+  bool may_saturate = false;  // Symmetric bytes, whose products with large codes need correcting.
   microkernels::Panels layout;
   int64_t row_stride = 0;    // In words. The panel's width, unless the matrix is read in place.
   int64_t panel_stride = 0;  // In words.

@@ -353,24 +353,31 @@ std::optional<PackedMatrix> PackOnLevels(const Context& context, const Symmetric
   const auto within = [](const Quad& values, float most) {
     return std::ranges::all_of(values, [&](float value) { return value <= most; });
   };
+  // After a ReLU, most codes are far below the middle of their range.
+  constexpr float kMostZeroPointOfSmallCodes = 32;
+  const bool codes_are_small = source.input->At(kLevelZeroPoint, 0) <= kMostZeroPointOfSmallCodes;
+  std::atomic<bool> may_saturate = false;
   const auto pack = [&](WeightFormat format) {
     const auto round = [&](QuadOfColumns& quad, int64_t column) -> std::optional<Quad> {
       Quad scales = {};
       for (int i = 0; i < kQuad && column + i < source.weights.columns; ++i)
         scales[i] = levels.At(kLevelScale, column + i);
       quad.RoundBy(scales);
-      const bool fits =
-          format == WeightFormat::kSymmetric16
-              ? within(quad.Magnitudes(), UINT8_MAX)
-              : quad.FitBytes() && (!ActiveKernels().symmetric.adds_pairs ||
-                                    within(quad.LargestPairs(), microkernels::kMostPairOfWeights));
+      const bool has_large_pair = ActiveKernels().symmetric.adds_pairs &&
+                                  !within(quad.LargestPairs(), microkernels::kMostPairOfWeights);
+      if (has_large_pair) may_saturate = true;
+      const bool fits = format == WeightFormat::kSymmetric16
+                            ? within(quad.Magnitudes(), UINT8_MAX)
+                            : quad.FitBytes() && (codes_are_small || !has_large_pair);
       for (float& scale : scales) scale *= source.input->At(kLevelScale, 0);
       return fits ? std::optional(scales) : std::nullopt;
     };
     return PackRounded(context, source, format, {}, round);
   };
   std::optional<PackedMatrix> bytes = pack(WeightFormat::kSymmetric8);
-  return bytes ? bytes : pack(WeightFormat::kSymmetric16);
+  if (!bytes) return pack(WeightFormat::kSymmetric16);
+  bytes->may_saturate = may_saturate;
+  return bytes;
 }
 
 }  // namespace zentf::compute

@@ -35,7 +35,7 @@ std::optional<PackedMatrix> PackSymmetric(const Context& context, const Symmetri
                                           WeightFormat format);
 
 // For weights that lie on these levels already, and an input with only one scale. Their codes are
-// kept, as bytes if those can be multiplied exactly and as shorts if not.
+// kept. They become shorts if they do not fit bytes, or if their products would often saturate.
 std::optional<PackedMatrix> PackOnLevels(const Context& context, const SymmetricSource& source,
                                          const Levels& levels);
 
