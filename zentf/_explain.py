@@ -54,10 +54,10 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     if _is_module(function) and not is_compiled:
         call, is_compiled = functools.partial(zentf.compile(function), *args, **kwargs), True
         call()
-    if observer and (is_compiled or not (tf or _is_exported(function))):
+    if observer and (is_compiled or not (tf or _needs_no_framework(function))):
         findings = _in_pytorch(call, observer)
     else:
-        if tf and not _is_exported(function) and not _library.active():
+        if tf and not _needs_no_framework(function) and not _library.active():
             raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
         findings = _in_graphs(call, record["graphs"])
     graphs, profile, forecast, fallbacks = findings
@@ -75,12 +75,12 @@ class _Findings(NamedTuple):
 def _in_pytorch(call: Callable[[], object], observer: "Observer") -> _Findings:
     with observer.watching():
         calls, fallbacks = _try_out(call)
-        profile = profiling.profile(call, calls, observer.trace)
+        profile = profiling.profile(call, calls, ("pytorch", observer.trace))
     return _Findings(observer.graphs(), profile, profiling.rehearse(call, None), fallbacks)
 
 
 def _in_graphs(call: Callable[[], object], new_graphs: list[dict[str, Any]]) -> _Findings:
-    """For TensorFlow's functions and for exported models."""
+    """For TensorFlow's functions, exported models and ONNX Runtime's sessions."""
     calls, fallbacks = _try_out(call)
     profile = profiling.profile(call, calls)
     graphs = _those_that_ran([*_library.recent_graphs(), *new_graphs], profile["times"])
@@ -123,8 +123,11 @@ def _is_array(value: Any) -> bool:
     )
 
 
-def _is_exported(function: Any) -> bool:
-    return isinstance(function, getattr(sys.modules.get("zentf._exported.loaded"), "Loaded", ()))
+def _needs_no_framework(function: Any) -> bool:
+    """Whether it is an exported model, or a method of ONNX Runtime's session."""
+    loaded = getattr(sys.modules.get("zentf._exported.loaded"), "Loaded", ())
+    session = getattr(sys.modules.get("onnxruntime"), "InferenceSession", ())
+    return isinstance(function, loaded) or isinstance(getattr(function, "__self__", None), session)
 
 
 def _leaves(nest: Any) -> list[Any]:

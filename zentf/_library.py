@@ -54,6 +54,12 @@ def active() -> bool:
     return bool(load().zentf_active())
 
 
+def kernels_are_wanted() -> bool:
+    function = load().zentf_private_kernels_are_wanted
+    function.restype = ctypes.c_bool
+    return bool(function())
+
+
 def thread_budget() -> int:
     return int(load().zentf_thread_budget())
 

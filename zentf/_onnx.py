@@ -35,10 +35,21 @@ def session(model: Any, options: Any, precision: Mapping[str, str]) -> Any:
     return onnxruntime.InferenceSession(model, options)
 
 
-def _device() -> Any:
+def inactive_reason() -> str | None:
+    if _library.kernels_are_wanted():
+        return _version_fault()
+    return "this CPU lacks AVX2 or FMA, so ONNX Runtime's own kernels are faster"
+
+
+def _version_fault() -> str | None:
     version = onnxruntime.__version__
-    if tuple(map(int, re.findall(r"\d+", version)[:3])) < _OLDEST:
-        raise ImportError(f"zentf needs ONNX Runtime 1.23.2 or later, and this is {version}")
+    is_old = tuple(map(int, re.findall(r"\d+", version)[:3])) < _OLDEST
+    return f"zentf needs ONNX Runtime 1.23.2 or later, and this is {version}" if is_old else None
+
+
+def _device() -> Any:
+    if fault := _version_fault():
+        raise ImportError(fault)
     with _registering:
         if not _our_devices():
             onnxruntime.register_execution_provider_library(PROVIDER, str(_library.find()))

@@ -102,6 +102,18 @@ _FOR_PYTORCH = (
     _Remedy("Nothing to do, unless you can change that"),
 )
 
+_FOR_ONNX = (
+    _Remedy("Take it out of ZENTF_DISABLE", "disabled"),
+    _Remedy("Export the model for inference", "training"),
+    _Remedy("Nothing to do", f"too_cheap|placement|{UNSEEN}"),
+    _Remedy(
+        "Export its axes and sizes as constants, and declare its inputs' shapes", "unknown_shape"
+    ),
+    _Remedy("If you can, use float32 in this part of the model", "type"),
+    _Remedy("Nothing to do, unless you can export it as ops from docs/onnx.md", "unknown_op"),
+    _Remedy("Nothing to do, unless you can change that"),
+)
+
 
 def remedy(node: Mapping[str, Any]) -> str | None:
     """`node` is from a report of the library's; see tensorflow_plugin/lowering/refusals.h."""
@@ -115,6 +127,10 @@ def advice(node: Mapping[str, Any]) -> str:
 
 def advice_for_pytorch(node: Mapping[str, Any]) -> str:
     return next(each.advice for each in _FOR_PYTORCH if _applies(each, node))
+
+
+def advice_for_onnx(node: Mapping[str, Any]) -> str:
+    return next(each.advice for each in _FOR_ONNX if _applies(each, node))
 
 
 def _applies(each: _Remedy, node: Mapping[str, Any]) -> bool:

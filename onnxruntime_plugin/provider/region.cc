@@ -112,7 +112,6 @@ std::shared_ptr<Region::Specialisation> Region::Specialise(std::span<const Dims>
   } catch (const Refusal&) {  // A lowering needs a size that has turned out to be open.
     made = compile(Signature::Exactly(shapes));
   }
-  malloc_trim(0);  // The compiler's graphs were several times as large as what is left of them.
   const std::scoped_lock lock(listing_);
   if (specialisations_.size() == kMostSpecialisations) specialisations_.pop_front();
   return specialisations_.emplace_back(made);
@@ -144,6 +143,7 @@ Region::Program Region::Compile(const Signature& signature, SizeGuards* guards) 
       std::make_unique<executor::Model>(
           std::move(compiled.module), executor::HostMemory{.spill = session_->initialisers.disk()}),
       {}};
+  malloc_trim(0);  // ONNX Runtime has freed its initialisers by now, and ours are about to be read.
   for (size_t i = source.inputs.size(); i < lowering.parameters().size(); ++i) {
     Initialiser& weight = *initialisers_.at(lowering.parameters()[i]);
     const bool is_read_by_calls =

@@ -57,7 +57,11 @@ def show(report: dict[str, Any]) -> None:
     lines = [
         *((f"Latency p{p}, ms", f"p{p}_ms", ".3f") for p in timing.PERCENTILES),
         ("Calls per second", "calls_per_s", ".1f"),
-        *([("Loading, s", "load_s", ".2f")] if "loaded" in report else []),
+        *(
+            [("Loading, s", "load_s", ".2f")]
+            if "load_s" in report[sides.names_in(report)[0]]
+            else []
+        ),
         ("First call, s", "first_call_s", ".2f"),
         ("Peak memory, MB", "peak_memory_mb", ".0f"),
         ("Calls timed", "calls", "d"),
@@ -72,7 +76,8 @@ def show(report: dict[str, Any]) -> None:
     display.say("")
     if "stock" in report:
         display.say(f"Speed-up: {report['speedup']:.2f}x")
-        display.say(f"With zentf.compile, from NumPy arrays: {report['compiled_speedup']:.2f}x")
+        if "compiled" in report:
+            display.say(f"With zentf.compile, from NumPy arrays: {report['compiled_speedup']:.2f}x")
         if not report["zentf"]["kernel_calls"]:
             display.say("None of our kernels ran; `zentf explain` says why.")
     sides.show_verdict(report)

@@ -1,11 +1,12 @@
 """Is the plugin on?"""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
 from zentf import _library
 from zentf._cli import display, precision
-from zentf._cli.process import start_runner, start_torch_runner
+from zentf._cli.process import Remote, start_onnx_runner, start_runner, start_torch_runner
 from zentf._failure import Failure
 
 _TOLERANCE = 1e-4
@@ -13,7 +14,7 @@ _TOLERANCE = 1e-4
 
 def examine() -> dict[str, Any]:
     report: dict[str, Any] = {"tensorflow": None, "active": False, "reason": None, "proof": None}
-    report |= {"compile": None, "pytorch": None}
+    report |= {"compile": None, "pytorch": None, "onnxruntime": None}
     try:
         report |= {
             "version": _library.text("version"),
@@ -24,14 +25,24 @@ def examine() -> dict[str, Any]:
             "threads_from": _library.text("private_budget_source"),
         }
         if find_spec("torch"):
-            report["pytorch"] = _examine_pytorch()
-        if find_spec("tensorflow") or not report["pytorch"]:
+            report["pytorch"] = _examine_host(start_torch_runner, "TORCHDYNAMO_DISABLE", "backend")
+        if find_spec("onnxruntime"):
+            report["onnxruntime"] = _examine_host(start_onnx_runner, "ZENTF_DISABLE", "provider")
+        if _concerns_tensorflow(report):
             _examine_tensorflow(report)
     except (Failure, OSError) as error:
         report |= {"active": False, "reason": str(error)}
     if report["pytorch"] and report["pytorch"]["reason"] and not report["reason"]:
         report["reason"] = f"in PyTorch, {report['pytorch']['reason']}"
+    # Many packages bring an ONNX Runtime along, so beside another host its faults are only shown.
+    is_alone = not report["pytorch"] and not _concerns_tensorflow(report)
+    if is_alone and report["onnxruntime"]["reason"] and not report["reason"]:
+        report["reason"] = f"in ONNX Runtime, {report['onnxruntime']['reason']}"
     return report
+
+
+def _concerns_tensorflow(report: dict[str, Any]) -> bool:
+    return bool(find_spec("tensorflow") or not (report["pytorch"] or report["onnxruntime"]))
 
 
 def _examine_tensorflow(report: dict[str, Any]) -> None:
@@ -49,18 +60,21 @@ def _examine_tensorflow(report: dict[str, Any]) -> None:
             report["reason"] = "the test model's answer is wrong; set TF_ENABLE_ZENDNN_OPTS=0"
 
 
-def _examine_pytorch() -> dict[str, Any]:
+def _examine_host(
+    start: Callable[[dict[str, str]], Remote], switch: str, our_part: str
+) -> dict[str, Any]:
+    """`switch` is the variable that could keep a model from us."""
     try:
-        with start_torch_runner(precision.FULL.env()) as runner:
+        with start(precision.FULL.env()) as runner:
             report: dict[str, Any] = runner.call("proof")
     except Failure as error:
         return {"version": None, "reason": str(error)}
     if report["reason"]:
         return report
     if not report["kernel_calls"]:
-        report["reason"] = "the test model did not reach us; look at TORCHDYNAMO_DISABLE"
+        report["reason"] = f"the test model did not reach us; look at {switch}"
     elif not report["difference"] <= _TOLERANCE:
-        report["reason"] = "the test model's answer is wrong; use another backend"
+        report["reason"] = f"the test model's answer is wrong; use another {our_part}"
     return report
 
 
@@ -92,11 +106,16 @@ def show(report: dict[str, Any]) -> None:
         "isa": "Instruction set",
     }
     rows = [(label, report.get(key) or "unknown") for key, label in labels.items()]
-    if report["pytorch"] and not find_spec("tensorflow"):
+    if not _concerns_tensorflow(report):
         rows = [row for row in rows if row[0] != "TensorFlow"]
     else:
         rows += _tensorflow_rows(report)
-    display.table(["", ""], rows + (_pytorch_rows(report["pytorch"]) if report["pytorch"] else []))
+    if report["pytorch"]:
+        rows += _pytorch_rows(report["pytorch"])
+    if onnx := report["onnxruntime"]:
+        rows.append(("ONNX Runtime", onnx["version"] or "unknown"))
+        rows.append(("zentf.onnx_session", onnx["reason"] or _outcome(onnx)))
+    display.table(["", ""], rows)
     if report["reason"]:
         display.say("")
         display.say(f"Problem: {report['reason']}")

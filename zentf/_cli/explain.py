@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from zentf._cli import display, plan
-from zentf._cli.process import start_loaded_runner, start_runner
+from zentf._cli.process import start_loaded_runner, start_onnx_runner, start_runner
 from zentf._cli.request import Request
-from zentf._remedies import EAGER, UNSEEN, XLA, advice, advice_for_pytorch
+from zentf._remedies import EAGER, UNSEEN, XLA, advice, advice_for_onnx, advice_for_pytorch
 
 TIMED_CALLS = 5
 
@@ -23,6 +23,7 @@ _PARTS = {
     "zentf": ("Our steps", ""),
     "tensorflow": ("TensorFlow's ops", ""),
     "pytorch": ("PyTorch's ops", ""),
+    "onnxruntime": ("ONNX Runtime's ops", ""),
     "executor": (
         "Running graphs",
         "TensorFlow schedules nodes, and runs those too quick to time, as in a loop that it keeps. "
@@ -51,11 +52,34 @@ _PYTORCH_PARTS = _PARTS | {
     ),
 }
 
+_ONNX_PARTS = _PARTS | {
+    "unattributed": ("Not attributed", "Scheduling nodes, and passing inputs and results"),
+}
+
 Row = dict[str, Any]
 
 
+class _Host(NamedTuple):
+    name: str
+    parts: dict[str, tuple[str, str]]
+    advise: Callable[[Row], str]
+
+
+# By the names of their parts of a call.
+_HOSTS = {
+    "tensorflow": _Host("TensorFlow", _PARTS, advice),
+    "pytorch": _Host("PyTorch", _PYTORCH_PARTS, advice_for_pytorch),
+    "onnxruntime": _Host("ONNX Runtime", _ONNX_PARTS, advice_for_onnx),
+}
+
+
+def _host_of(profile: Row) -> _Host:
+    return next(host for part, host in _HOSTS.items() if part in profile["parts_ms"])
+
+
 def examine(request: Request, topology: plan.Topology | None = None) -> dict[str, Any]:
-    started = start_loaded_runner() if request.is_exported else start_runner({})
+    start = start_onnx_runner if request.is_onnx else start_runner
+    started = start_loaded_runner() if request.is_exported else start({})
     with started as runner, display.progress() as progress:
         progress.add_task("Running the model", total=None)
         runner.call("require_active")
@@ -79,7 +103,7 @@ def compose(model: str, inputs: Row, graphs: list[Row], profile: Row, forecast: 
     for row in ran:
         idle.pop(row["node"], None)
     left += [node | {"xla_function": None, "ms": 0.0} for node in idle.values()]
-    advise = advice_for_pytorch if "pytorch" in profile["parts_ms"] else advice
+    advise = _host_of(profile).advise
     return {
         "model": model,
         "inputs": inputs,
@@ -99,6 +123,11 @@ def _with_reason(timed: Row, reported: Row | None) -> Row:
         return node | {"code": XLA, "reason": f"XLA runs {called}, which has jit_compile=True"}
     if reported:
         return node | reported
+    if timed["runs_in"] == "onnxruntime":
+        return node | {
+            "code": UNSEEN,
+            "reason": "ONNX Runtime made it of nodes that stayed with it",
+        }
     if timed["node"].startswith("eager "):
         return node | {"code": EAGER, "reason": "it ran eagerly, outside any graph"}
     return node | {"code": UNSEEN, "reason": "the plugin has no report on its graph"}
@@ -106,7 +135,7 @@ def _with_reason(timed: Row, reported: Row | None) -> Row:
 
 def show(report: Row, top: int | None) -> None:
     times, parts = report["times"], report["parts_ms"]
-    host, meanings = ("PyTorch", _PYTORCH_PARTS) if "pytorch" in parts else ("TensorFlow", _PARTS)
+    host, meanings, _ = _host_of(report)
 
     def share(ms: float) -> str:
         fraction = ms / (report["call_ms"] or 1)

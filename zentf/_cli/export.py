@@ -13,6 +13,8 @@ from zentf._failure import Failure
 def write(request: Request, path: Path, precision: dict[str, str]) -> dict[str, Any]:
     if request.is_exported:
         raise Failure(f"{request.model}: it is exported already")
+    if request.is_onnx:
+        raise Failure(f"{request.model}: an ONNX file is not exported; use zentf.onnx_session")
     if request.calibration and (precision.get("activations") or in_force().activations) != "int8":
         raise Failure("--calibration fixes the ranges of integers, so it needs --activations int8")
     with start_runner({}) as runner, display.progress() as progress:

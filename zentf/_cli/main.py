@@ -39,7 +39,7 @@ Model = Annotated[
     typer.Argument(
         metavar="MODEL",
         readable=False,
-        help="A SavedModel or Keras folder, a .keras, .h5 or frozen .pb file, or an export.",
+        help="A SavedModel or Keras folder, a .keras, .h5, .onnx or frozen .pb file, or an export.",
     ),
 ]
 Signature = Annotated[str | None, typer.Option(metavar="NAME", help="A SavedModel's signature.")]
@@ -131,7 +131,7 @@ def run_bench(
     chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Draw a chart.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Time stock TensorFlow, the plugin and zentf.compile. Exits with 1 if they disagree."""
+    """Time the model with and without zentf. Exits with 1 if the answers disagree."""
     request = Request(model, signature, inputs, batch, dict(map(parse_shape, shape or ())))
     if chart:
         bench.check_chart(chart)

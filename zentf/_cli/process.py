@@ -94,6 +94,10 @@ def start_loaded_runner(cpus: Sequence[int] = ()) -> Remote:
     return Remote("zentf._cli.loaded_runner:LoadedRunner", {}, cpus=cpus)
 
 
+def start_onnx_runner(env: Mapping[str, str], cpus: Sequence[int] = ()) -> Remote:
+    return Remote("zentf._cli.onnx_runner:OnnxRunner", env, cpus=cpus)
+
+
 def start_torch_runner(env: Mapping[str, str]) -> Remote:
     return Remote("zentf._cli.torch_runner:TorchRunner", env)
 
@@ -112,7 +116,9 @@ def serve(target: str) -> None:
             reply = getattr(instance, method)(*args)
         except Exception as error:
             missing = error.name if isinstance(error, ModuleNotFoundError) else None
-            if missing == "numpy" and name == "LoadedRunner":
+            if missing in ("onnxruntime", "numpy") and name == "OnnxRunner":
+                reply = Failure("ONNX Runtime is not installed; run `pip install onnxruntime`")
+            elif missing == "numpy" and name == "LoadedRunner":
                 reply = Failure("NumPy is not installed; run `pip install numpy`")
             elif missing in ("tensorflow", "numpy"):
                 reply = Failure("TensorFlow is not installed; run `pip install tensorflow-cpu`")

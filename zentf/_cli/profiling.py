@@ -15,16 +15,20 @@ Trace = Callable[[Callable[[], object], int], dict[Owner, Spent]]
 
 
 def profile(
-    run: Callable[[], object], calls: int, trace_pytorch: Trace | None = None
+    run: Callable[[], object], calls: int, other_host: tuple[str, Trace] | None = None
 ) -> dict[str, Any]:
-    """Return means for one call: the time of each part of it, and of each node, longest first."""
+    """Return means for one call: the time of each part of it, and of each node, longest first.
+
+    A host other than TensorFlow gives the name of its part, and its own profiler.
+    """
+    host, trace = other_host or ("tensorflow", _trace)
     regions = _library.kernel_calls()["_ZentfRegion"]
     with _library.recording() as record:
-        spent = (trace_pytorch or _trace)(run, calls)
+        spent = trace(run, calls)
     regions = _library.kernel_calls()["_ZentfRegion"] - regions
     if not any(owner.part == "zentf" for owner in spent):
         spent |= _steps_by_our_clock(record["steps"], spent[UNATTRIBUTED], run)
-    parts = dict.fromkeys(("zentf", "pytorch" if trace_pytorch else "tensorflow", *_OVERHEADS), 0.0)
+    parts = dict.fromkeys(("zentf", host, *_OVERHEADS), 0.0)
     for owner, seconds in spent.items():
         parts[owner.part] += 1e3 * seconds.wall / calls
     return {

@@ -4,7 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zentf._failure import Failure
-from zentf._saved.faults import file_fault, is_exported, is_saved_model, model_fault, zip_fault
+from zentf._saved.faults import (
+    file_fault,
+    is_exported,
+    is_onnx,
+    is_saved_model,
+    model_fault,
+    zip_fault,
+)
 
 _MOST_DIGITS = 18  # What a dimension's 64 bits can always hold.
 
@@ -22,9 +29,15 @@ class Request:
     def is_exported(self) -> bool:
         return is_exported(self.model)
 
+    @property
+    def is_onnx(self) -> bool:
+        return is_onnx(self.model)
+
     def __post_init__(self) -> None:
-        if fault := model_fault(self.model):
+        if fault := file_fault(self.model) if self.is_onnx else model_fault(self.model):
             raise Failure(f"{self.model}: {fault}")
+        if self.is_onnx and self.calibration:
+            raise Failure(f"{self.model}: calibrate an ONNX file with onnxruntime.quantization")
         if self.signature and not is_saved_model(self.model):
             raise Failure(f"{self.model}: --signature is for a SavedModel; this model has none")
         if self.inputs and (self.batch or self.shapes):

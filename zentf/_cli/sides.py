@@ -1,6 +1,7 @@
 """The ways of calling a model that `bench` compares, each in a process of its own.
 
-An exported model has only one, since its file holds nothing that stock TensorFlow could run.
+An exported model has only one, since its file holds nothing that stock TensorFlow could run. For an
+ONNX file, stock is ONNX Runtime alone.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from zentf._cli import display, precision, timing
-from zentf._cli.process import Remote, start_loaded_runner, start_runner
+from zentf._cli.process import Remote, start_loaded_runner, start_onnx_runner, start_runner
 from zentf._cli.request import Request
 from zentf._failure import Failure
 
@@ -55,6 +56,17 @@ def start(request: Request, cpus: Sequence[int] = ()) -> Iterator[Sides]:
             refuse_empty(load["inputs"])
             loaded.call("feed", loaded.call("lifelike_inputs"))
             yield Sides({"loaded": loaded}, {"loaded": load}, loaded.call("may_keep_state"))
+        return
+    if request.is_onnx:
+        with start_onnx_runner({}, cpus) as stock, start_onnx_runner({}, cpus) as ours:
+            ours.call("require_active")
+            pair = {"stock": stock, "zentf": ours}
+            loads = {name: side.call("load", request, side is ours) for name, side in pair.items()}
+            refuse_empty(loads["stock"]["inputs"])
+            arrays = stock.call("lifelike_inputs")
+            for side in pair.values():
+                side.call("feed", arrays)
+            yield Sides(pair, loads, may_keep_state=False)
         return
     env = {"TF_NUM_INTRAOP_THREADS": str(len(cpus))} if cpus else {}
     stock_env = env | {"TF_ENABLE_ZENDNN_OPTS": "0"}

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from zentf._cli import display, recommendation, timing
 from zentf._cli.metric import Metric
 from zentf._cli.precision import FULL, Precision
-from zentf._cli.process import Remote, start_tune_runner
+from zentf._cli.process import Remote, start_onnx_runner, start_tune_runner
 from zentf._cli.recommendation import Row
 from zentf._cli.request import Request
 from zentf._failure import Failure, about
@@ -47,10 +47,10 @@ def measure(request: Request, options: Options) -> dict[str, Any]:
     options.metric.check(options.tolerance)
     candidates = [each for each in CANDIDATES if request.calibration or not each.calibrated]
     with display.progress() as progress, tempfile.TemporaryFile() as store:
-        task = progress.add_task("Stock TensorFlow", total=len(candidates) + 2)
+        task = progress.add_task("Stock", total=len(candidates) + 2)
         reference = _Reference(request, options, store, progress)
         progress.update(task, description=FULL.as_variables(), advance=1)
-        with start_tune_runner(FULL.env()) as baseline:
+        with _start(request, FULL.env()) as baseline:
             baseline.call("require_active")
             no_gain = {"speedup": 1.0, "noise": None, "within_noise": False}
             rows = [reference.judged(baseline, Candidate(FULL)) | no_gain]
@@ -58,7 +58,7 @@ def measure(request: Request, options: Options) -> dict[str, Any]:
             for candidate in candidates:
                 name = candidate.precision.as_variables() + ", calibrated" * candidate.calibrated
                 progress.update(task, description=name, advance=1)
-                with start_tune_runner(candidate.precision.env()) as runner:
+                with _start(request, candidate.precision.env()) as runner:
                     row = reference.judged(runner, candidate)
                     ours, theirs = _timed(runner, baseline, options)
                 rows.append(row | recommendation.gain(timing.speedups(ours, theirs)))
@@ -82,6 +82,10 @@ def measure(request: Request, options: Options) -> dict[str, Any]:
     }
 
 
+def _start(request: Request, env: dict[str, str]) -> Remote:
+    return start_onnx_runner(env) if request.is_onnx else start_tune_runner(env)
+
+
 def _timed(runner: Remote, baseline: Remote, options: Options) -> list[timing.Bursts]:
     pair = {"ours": runner, "baseline": baseline}
     seconds = options.seconds / options.rounds / len(pair)
@@ -98,7 +102,7 @@ class _Reference:
         self._request, self._options = request, options
         self._store, self._progress = store, progress
         self._task = progress.add_task("Batches", total=None)
-        with start_tune_runner({"TF_ENABLE_ZENDNN_OPTS": "0"}) as stock:
+        with _start(request, {"TF_ENABLE_ZENDNN_OPTS": "0"}) as stock:
             self.data: dict[str, Any] = stock.call("start", request, options.batch)
             from zentf._cli.accuracy import Judge  # It needs NumPy, which is now known to exist.
 

@@ -1,12 +1,14 @@
 """What `zentf tune` prints."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 from zentf._cli import display
 from zentf._cli.metric import Metric
 from zentf._cli.precision import FULL, Precision
 from zentf._cli.recommendation import LEAST_ROUNDS, Row
+from zentf._saved.faults import is_onnx
 
 
 def show(report: dict[str, Any]) -> None:
@@ -63,7 +65,8 @@ def _advise(report: dict[str, Any]) -> None:
         display.say(f"The fastest setting {within}:")
     if not report["best_is_calibrated"]:
         display.say(f"  export {chosen.as_variables()}")
-        display.say(f"  zentf.compile(model, {chosen.as_arguments()})")
+        call = "onnx_session" if is_onnx(Path(report["model"])) else "compile"
+        display.say(f"  zentf.{call}(model, {chosen.as_arguments()})")
         return
     file = report["calibration"]
     display.say(f"  zentf.compile(model, {chosen.as_arguments()}, calibration=calls)")

@@ -20,6 +20,10 @@ def is_frozen_graph(path: Path) -> bool:
     )
 
 
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir() and not is_exported(path)
+
+
 def is_exported(path: Path) -> bool:
     """Whether it starts as a file from zentf.export does, whatever its name and its version."""
     if file_fault(path):
@@ -70,6 +74,8 @@ def model_fault(path: Path) -> str | None:
         return "give the SavedModel's folder, not this file in it"
     if is_frozen_graph(path):
         return None
+    if is_onnx(path):
+        return "an ONNX file runs under ONNX Runtime; open it with zentf.onnx_session"
     if path.suffix.lower() == ".zentf":
         return "not a model from zentf.export, or its start is damaged or cut short"
     return (
