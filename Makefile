@@ -4,8 +4,8 @@ PYTHON ?= python3
 TENSORFLOW ?= 2.21.0
 TORCH ?= 2.16.0
 JOBS ?= 2
+ONNXRUNTIME ?= 1.32.0
 WHEEL ?= build/local-wheel/*.whl
-TESTS ?= tests/torch
 
 # uv installs no bytecode, and without it every import of TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,6 +21,7 @@ PIP := $(BIN)/uv pip install --quiet --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile
 TORCH_BIN := build/torch-$(TORCH)/bin
 TORCH_PIP := $(BIN)/uv pip install --quiet --python $(TORCH_BIN)/python
+ONNX_BIN := build/onnxruntime-$(ONNXRUNTIME)/bin
 TENSORFLOW_PACKAGE := $(if $(filter x86_64,$(shell uname -m)),tensorflow-cpu,tensorflow)
 PACKAGE_FILES := $(shell find engine tensorflow_plugin onnxruntime_plugin zentf tools -type f -not -name '*.pyc')
 CPP_FILES = $(shell find engine tensorflow_plugin onnxruntime_plugin zentf tests examples java/src \
@@ -29,6 +30,7 @@ CPP_FILES = $(shell find engine tensorflow_plugin onnxruntime_plugin zentf tests
 # What the system lacks comes from conda-forge.
 TOOLS := $(CURDIR)/build/tools
 MANYLINUX := $(CURDIR)/build/manylinux
+ONNX_CPP := $(CURDIR)/build/onnxruntime-cpp
 ARCH := $(shell uname -m)
 CONDA_PLATFORM := linux-$(ARCH:x86_64=64)
 SYSTEM_BAZEL := $(shell command -v bazelisk || command -v bazel)
@@ -42,7 +44,7 @@ JAVA_TOOLS := $(if $(shell command -v mvn),,$(CURDIR)/build/java-tools)
 
 .PHONY: demo test test-cpp test-python test-slow test-sanitizers test-sanitizers-quick test-matrix \
 	test-wheel fuzz lint format tools java-tools environment plugin install local-wheel wheel peers \
-	llama-peer test-torch torch-environment torch-peers cpp-package java-package test-java benchmark-hosts
+	llama-peer test-onnx onnx-environment test-torch torch-environment torch-peers cpp-package java-package test-java benchmark-hosts
 
 demo: .venv/zentf.stamp
 	$(BIN)/python -m benchmarks.export resnet50 build/demo 2> build/demo.log || \
@@ -88,7 +90,11 @@ test-matrix: local-wheel
 # TESTS may name some, as in TESTS="tests/torch/test_ops.py -m slow". pytest's logging would turn on
 # PyTorch's own, which is slow.
 test-torch: torch-environment
-	$(TORCH_BIN)/pytest --numprocesses $(JOBS) --dist loadfile -p no:logging $(TESTS)
+	$(TORCH_BIN)/pytest --numprocesses $(JOBS) --dist loadfile -p no:logging $(or $(TESTS),tests/torch)
+
+# Likewise. The headers are those of conda-forge's build for C++, which only x86-64 has.
+test-onnx: onnx-environment $(if $(filter x86_64,$(ARCH)),$(ONNX_CPP)/conda-meta/history)
+	$(ONNX_BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(or $(TESTS),tests/onnx)
 
 lint: environment
 	$(BIN)/ruff format --check
@@ -183,6 +189,15 @@ environment: .venv/environment.stamp
 torch-environment: local-wheel
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(dir $(TORCH_BIN))
 	$(TORCH_PIP) --reinstall-package zentf $(WHEEL) --group torch torch==$(TORCH)
+
+# Nor has this.
+onnx-environment: local-wheel
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(dir $(ONNX_BIN))
+	$(BIN)/uv pip install --quiet --python $(ONNX_BIN)/python --reinstall-package zentf $(WHEEL) \
+		--group onnx onnxruntime==$(ONNXRUNTIME)
+
+$(ONNX_CPP)/conda-meta/history:
+	$(call CONDA_CREATE,'onnxruntime-cpp=1.24.2=*cpu')
 
 tools: $(if $(CONDA_PACKAGES),$(TOOLS)/conda-meta/history)
 

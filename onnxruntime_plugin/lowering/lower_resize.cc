@@ -17,6 +17,11 @@ struct Stretch {
   std::optional<float> scale;  // If the node gives it. It may then differ from to / from.
 
   bool changes() const { return scale ? scale != 1 : !Same(from, to); }
+  bool has_whole_scale() const {
+    if (scale) return *scale == std::floor(*scale);
+    return Same(from, to) ||
+           (from.is_constant() && to.is_constant() && from != 0 && to.offset % from.offset == 0);
+  }
   bool has_exact_scale() const {
     return !scale || *scale == std::floor(*scale) ||
            (from.is_constant() &&
@@ -147,6 +152,10 @@ Values Resize(Op& op) {
   Value x = op.Floats(0);
   const std::vector<Stretch> stretches = StretchesOf(op, x);
   SourcePlaces(op, stretches.at(0), transform);  // It refuses what it does not know.
+  Need(mode != "nearest" || !rounding.starts_with("round") || transform == "align_corners" ||
+           std::ranges::all_of(stretches, &Stretch::has_whole_scale),
+       Code::kRounding,
+       "a place may lie almost between two pixels, which releases round differently");
 
   // ONNX Runtime may have moved the channels last.
   for (const int first : {2, 1}) {

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 import zentf
 from zentf import _library
 
-RELEASE = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+RELEASE = tuple(map(int, onnxruntime.__version__.split(".")[:3]))
 REGION = "_ZentfRegion"
 
 
@@ -43,6 +43,10 @@ class Builder:
         """Scaled so that a layer keeps the size of its input."""
         return self.random(*shape, scale=(np.prod(shape) / max(shape, default=1)) ** -0.5 / 2)
 
+    def tensor(self, array):
+        """For an attribute."""
+        return numpy_helper.from_array(array)
+
     def name_of(self, operand):
         if operand is None or isinstance(operand, str):
             return operand or ""
@@ -66,7 +70,9 @@ class Builder:
 
     def graph(self, *outputs):
         described = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        return helper.make_graph(self.nodes, "graph", self.inputs, described, self.initialisers)
+        return helper.make_graph(
+            self.nodes, f"graph {outputs}", self.inputs, described, self.initialisers
+        )
 
     def model(self, *outputs):
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]

@@ -10,8 +10,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import AttrSource
 from torch._guards import TracingContext
 
-from zentf import _fallbacks, _precision
-from zentf._torch import engine
+from zentf import _fallbacks, _library, _precision
 from zentf._torch.program import Program
 from zentf._torch.resizing import keep_resizing_whole
 
@@ -77,7 +76,7 @@ def backend(
 
 
 def inactive_reason() -> str | None:
-    return None if engine.is_wanted() else _NO_AVX2
+    return None if _library.kernels_are_wanted() else _NO_AVX2
 
 
 def _calibrator(precision: Mapping[str, str], examples: Any) -> Any:

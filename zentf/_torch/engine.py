@@ -56,10 +56,6 @@ def layout(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int]) -> 
     return struct.pack(f"{2 + 2 * len(shape)}q", number, len(shape), *shape, *strides)
 
 
-def is_wanted() -> bool:
-    return bool(_function("kernels_are_wanted", ctypes.c_bool)())
-
-
 def forget_weight(number: int) -> None:
     _function("forget_weight", None, ctypes.c_uint64)(number)
 
