@@ -35,6 +35,7 @@ SUITES = {
 PEERS = (
     *("onnxruntime", "onnxruntime-int8", "onnxruntime-int4", "onnxruntime-calibrated"),
     *("openvino", "openvino-bf16", "openvino-calibrated"),
+    *("zentf-onnx", "zentf-onnx-int8", "zentf-onnx-int4", "zentf-onnx-calibrated"),
 )
 
 

@@ -14,6 +14,7 @@ import zentf
 from zentf._cli import timing
 
 Call = Callable[[], Any]
+OnnxFile = Callable[[Path, list[np.ndarray]], str]
 
 
 def tensorflow(folder: Path, inputs: list[np.ndarray], xla: bool = False) -> Call:
@@ -121,13 +122,16 @@ def calibrated_onnx_file(folder: Path, inputs: list[np.ndarray]) -> str:
     return str(path)
 
 
-def onnxruntime(path: str, inputs: list[np.ndarray]) -> Call:
+def onnxruntime(path: str, inputs: list[np.ndarray], with_zentf: bool = False) -> Call:
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+    if with_zentf:
+        session = zentf.onnx_session(path, options)
+    else:
+        session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
     feeds = dict(zip(sorted(x.name for x in session.get_inputs()), inputs, strict=True))
     return lambda: session.run(None, feeds)[0]
 
@@ -143,6 +147,18 @@ def openvino(path: str, inputs: list[np.ndarray], precision: str = "f32") -> Cal
     return lambda: request.infer(feeds, share_inputs=True)[0]
 
 
+def _on_file(file: OnnxFile, with_zentf: bool) -> Callable[[Path, list[np.ndarray]], Call]:
+    return lambda folder, inputs: onnxruntime(file(folder, inputs), inputs, with_zentf)
+
+
+# By the ends of their engines' names.
+ONNX_FILES: dict[str, OnnxFile] = {
+    "": lambda folder, _: onnx_file(folder),
+    "-int8": lambda folder, _: quantised_onnx_file(folder, 8),
+    "-int4": lambda folder, _: quantised_onnx_file(folder, 4),
+    "-calibrated": calibrated_onnx_file,
+}
+
 RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
     "tensorflow": tensorflow,
     "xla": lambda folder, inputs: tensorflow(folder, inputs, xla=True),
@@ -151,12 +167,8 @@ RUNTIMES: dict[str, Callable[[Path, list[np.ndarray]], Call]] = {
         folder, inputs, activations="int8", calibration=[tuple(inputs)]
     ),
     "loaded": loaded,
-    "onnxruntime": lambda folder, inputs: onnxruntime(onnx_file(folder), inputs),
-    "onnxruntime-int8": lambda folder, inputs: onnxruntime(quantised_onnx_file(folder, 8), inputs),
-    "onnxruntime-int4": lambda folder, inputs: onnxruntime(quantised_onnx_file(folder, 4), inputs),
-    "onnxruntime-calibrated": lambda folder, inputs: onnxruntime(
-        calibrated_onnx_file(folder, inputs), inputs
-    ),
+    **{f"onnxruntime{kind}": _on_file(file, False) for kind, file in ONNX_FILES.items()},
+    **{f"zentf-onnx{kind}": _on_file(file, True) for kind, file in ONNX_FILES.items()},
     "openvino": lambda folder, inputs: openvino(onnx_file(folder), inputs),
     "openvino-calibrated": lambda folder, inputs: openvino(
         calibrated_onnx_file(folder, inputs), inputs

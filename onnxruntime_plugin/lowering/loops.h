@@ -18,9 +18,11 @@ struct LoopResults {
   Values stacks;  // The lists, as tensors of `room` items. Those that no iteration set are zeros.
 };
 
-// `iterate` gets the number of the iteration and the state, and may be called several times. Its
-// items go to their lists' place `room` - 1 - number if the loop runs `backwards`.
-LoopResults BuildLoop(Op& op, const Values& first, size_t lists, Value room, bool backwards,
+// `lists` has the types of their items. `iterate` gets the number of the iteration and the state,
+// and may be called several times. Its items go to their lists' place `room` - 1 - number if the
+// loop runs `backwards`.
+LoopResults BuildLoop(Op& op, const Values& first, std::span<const DType> lists, Value room,
+                      bool backwards,
                       FunctionRef<Iteration(Value number, const Values& state)> iterate);
 
 Values RNN(Op& op);

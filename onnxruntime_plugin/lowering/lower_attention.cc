@@ -62,6 +62,23 @@ Value Mix(Op& op, Value scores, Value v, bool safe) {
                   {op.g.Add(schema::Softmax{safe}, {scores}), ForEachQueryHead(op, v, scores)});
 }
 
+// From opset 24 on, a mask that is too short hides the other keys.
+Value Masked(Op& op, Value scores, Value mask) {
+  Need(mask->rank() >= 2 && mask->rank() <= 4, kMalformed);
+  Need(mask->dtype == DType::kBool || mask->dtype == DType::kFloat, kUnhandledType);
+  const Dim keys = scores->dim(3), covered = mask->dim(-1);
+  if (op.node.version >= 24 && !op.AtMost(keys, covered)) {
+    Shape rest = mask->shape.value();
+    rest.back() = op.symbols().Subtract(keys, covered);
+    Need(rest.back().known, kInvolvedShape);
+    const Value hidden =
+        mask->dtype == DType::kBool ? op.g.Scalar(0, DType::kBool) : op.g.Scalar(-INFINITY);
+    mask = op.Concat({mask, op.g.BroadcastTo(hidden, rest)}, mask->rank() - 1);
+  }
+  return mask->dtype == DType::kBool ? op.Of(kSelect, mask, scores, -INFINITY)
+                                     : op.Of(kAdd, scores, mask);
+}
+
 // Inputs: q, k, v, the mask, and the past keys and values.
 Values Attention(Op& op) {
   op.Ignore({"qk_matmul_output_mode"});  // Of an output that we lack.
@@ -75,17 +92,7 @@ Values Attention(Op& op) {
   Value scores = Scores(op, q, k);
   if (const float cap = op.Float("softcap", 0); cap > 0)
     scores = op.Scaled(op.Of(kTanh, op.Of(kDiv, scores, cap)), cap);
-  if (op.Has(3)) {
-    const Value mask = op.Numbers(3);
-    Need(mask->rank() >= 2 && mask->rank() <= 4, kMalformed);
-    // From opset 24 on, a mask that is too short hides the other keys.
-    const Value whole = op.Slice(mask, mask->rank() - 1, 0, k->dim(2));
-    Need(op.node.version < 24 || !mask->dim(-1).is_constant() || Same(mask->dim(-1), k->dim(2)),
-         Code::kAttribute, "its mask may be shorter than its keys");
-    Need(mask->dtype == DType::kBool || mask->dtype == DType::kFloat, kUnhandledType);
-    scores = mask->dtype == DType::kBool ? op.Of(kSelect, whole, scores, -INFINITY)
-                                         : op.Of(kAdd, scores, whole);
-  }
+  if (op.Has(3)) scores = Masked(op, scores, op.Numbers(3));
   if (op.Flag("is_causal"))
     scores = op.Of(kSelect, IsNotFuture(op, scores, op.Has(4) ? op.In(4)->dim(2) : 0), scores,
                    -INFINITY);
@@ -102,10 +109,10 @@ Value MaskedAttention(Op& op, Value q, Value k, Value v, size_t padding, size_t 
   if (op.Has(padding)) {
     const Value mask = op.Indices(padding);
     Need(mask->rank() >= 1 && mask->rank() <= 3, Code::kAttribute, "we lack its kind of mask");
-    // A longer vector would have the starts of the texts too.
     Shape expected = {q->dim(0), q->dim(2), k->dim(2)};
     if (mask->rank() < 3) expected.erase(expected.begin() + 1, expected.end() + 1 - mask->rank());
-    Need(!mask->dim(0).is_constant() || Same(mask->dim(0), q->dim(0)), Code::kAttribute,
+    // A longer vector would have the starts of the texts too.
+    Need(mask->rank() > 1 || Same(mask->dim(0), q->dim(0)), Code::kAttribute,
          "we lack its kind of mask");
     const Value checked = op.g.BroadcastTo(mask, expected);
     Value is_word = mask->rank() == 1

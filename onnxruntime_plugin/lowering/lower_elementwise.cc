@@ -134,10 +134,13 @@ Values Celu(Op& op) {
   return {op.Scaled(op.Of(kElu, op.Of(kDiv, FloatOperand(op), alpha)), alpha)};
 }
 
+// Before opset 14 a hard swish is written with it, and the rules know that by its Relu6.
 Values HardSigmoid(Op& op) {
-  const Value line =
-      op.Of(kAdd, op.Scaled(FloatOperand(op), op.Float("alpha", 0.2F)), op.Float("beta", 0.5F));
-  return {op.Of(kMin, op.Of(kRelu, line), 1.0F)};
+  const Value x = FloatOperand(op);
+  const float slope = op.Float("alpha", 0.2F), offset = op.Float("beta", 0.5F);
+  if (slope == 1.0F / 6 && offset == 0.5F)
+    return {op.Scaled(op.Of(kRelu6, op.Of(kAdd, x, 3.0F)), slope)};
+  return {op.Of(kMin, op.Of(kRelu, op.Of(kAdd, op.Scaled(x, slope), offset)), 1.0F)};
 }
 
 Values ThresholdedRelu(Op& op) {

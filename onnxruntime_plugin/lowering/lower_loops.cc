@@ -37,9 +37,9 @@ Value Stacked(Op& op, Value list, Value item, const Dim& count, const ir::Scope*
   const Value stack = op.g.Add(
       schema::List{ir::ListKind::kStack, item->dtype, count.is_constant() ? count.offset : -1},
       {list, op.g.Integers(shape)});
-  if (count.is_constant() || !op.symbols().IsSize(count)) return stack;
-  shape.insert(shape.begin(), count);
-  return op.g.Apply(LayoutKind::kEnsureShape, {stack, op.g.Integers(shape)});
+  // Types do not follow the length of a list.
+  if (op.symbols().IsSize(count)) stack->shape.value()[0] = count;
+  return stack;
 }
 
 bool PassesThrough(const Graph& body, const Tensor* input, const Tensor* output) {
@@ -62,7 +62,8 @@ Values Loop(Op& op) {
   const Value limit =
       op.Has(0) ? op.g.Canonical(op.Reshape(op.Indices(0), {})) : op.g.Integer(INT64_MAX);
   const Dim known_limit = KnownAs(limit);
-  Need(scans == 0 || (op.symbols().IsSize(known_limit) && known_limit.offset <= kMostRoom),
+  Need(scans == 0 || !op.lowering.is_survey() ||
+           (op.symbols().IsSize(known_limit) && known_limit.offset <= kMostRoom),
        Code::kControlFlow,
        "it has scan outputs, and no bound on its length that follows from sizes");
 
@@ -75,6 +76,8 @@ Values Loop(Op& op) {
     first.push_back(all[i]);
   }
   const bool may_stop_early = ir::ScalarOf(all[0]) != 1 || (!changing.empty() && changing[0] == 0);
+  std::vector<DType> item_types(scans);
+  for (size_t i = 0; i < scans; ++i) item_types[i] = op.TypeOfOutput(carried - 1 + i);
   const auto iterate = [&](Value number, const Values& state) {
     for (size_t i = 0; i < changing.size(); ++i) all[changing[i]] = state[i];
     op.lowering.Bind(*body.inputs[0],
@@ -89,20 +92,18 @@ Values Loop(Op& op) {
     for (const size_t i : changing) iteration.next.push_back(op.lowering.ValueOf(*body.outputs[i]));
     for (size_t i = 0; i < scans; ++i) {
       iteration.items.push_back(op.lowering.ValueOf(*body.outputs[carried + i]));
-      Need(iteration.items.back()->dtype == op.TypeOfOutput(carried - 1 + i), kMalformed);
+      Need(iteration.items.back()->dtype == item_types[i], kMalformed);
     }
     return iteration;
   };
-  const LoopResults results = BuildLoop(op, first, scans, limit, false, iterate);
+  const LoopResults results = BuildLoop(op, first, item_types, limit, false, iterate);
 
   for (size_t i = 0; i < changing.size(); ++i) all[changing[i]] = results.last[i];
   Values outputs(all.begin() + 1, all.end());
+  const Value begin = op.g.Integers({0}), end = op.ExpandDims(results.count, 0),
+              step = op.g.Integers({1});
   for (const Value stack : results.stacks) {
-    Values sizes(stack->rank(), op.g.Integer(-1));
-    sizes[0] = results.count;
-    const Value origin = op.g.Integers(Shape(stack->rank(), 0));
-    outputs.push_back(may_stop_early ? op.g.Apply(LayoutKind::kSlice,
-                                                  {stack, origin, op.g.Add(schema::Pack{0}, sizes)})
+    outputs.push_back(may_stop_early ? op.g.Add(schema::StridedSlice{}, {stack, begin, end, step})
                                      : stack);
   }
   return outputs;
@@ -114,15 +115,21 @@ constexpr TableRow kLoopOps[] = {{"GRU", GRU}, {"LSTM", LSTM}, {"Loop", Loop}, {
 
 // The engine's state is the counter, the variables and the lists. Their shapes are assumed to be
 // the first ones, until an iteration shows otherwise.
-LoopResults BuildLoop(Op& op, const Values& first, size_t lists, Value room, bool backwards,
+LoopResults BuildLoop(Op& op, const Values& first, std::span<const DType> lists, Value room,
+                      bool backwards,
                       FunctionRef<Iteration(Value number, const Values& state)> iterate) {
   constexpr int kMostDepth = 3;  // Each level may be lowered several times.
   op.NeedEnabled(Feature::kLoop);
   ir::Scope* const outer = op.g.scope();
   Need(outer->depth < kMostDepth, Code::kControlFlow, "its loops are nested too deeply");
-  std::vector<ir::Type> types = {{DType::kInt64, Shape()}};
-  for (const Value value : first) types.push_back({value->dtype, value->shape});
-  types.resize(types.size() + lists, {DType::kList});
+  // The analysis of the batch goes through the nodes by their age, so these precede the loop.
+  Values inputs = {op.g.Integer(0)};
+  inputs.insert(inputs.end(), first.begin(), first.end());
+  for (const DType dtype : lists)
+    inputs.push_back(
+        op.g.Add(schema::List{ir::ListKind::kReserve, dtype}, {op.g.Integer(-1), room}));
+  std::vector<ir::Type> types;
+  for (const Value value : inputs) types.push_back({value->dtype, value->shape});
   const auto variables = [&](ir::Node& state) {
     const Values all = ir::OutputsOf(state.output());
     return Values(all.begin() + 1, all.begin() + 1 + std::ssize(first));
@@ -141,7 +148,7 @@ LoopResults BuildLoop(Op& op, const Values& first, size_t lists, Value room, boo
 
   const Value number = body->state->output(0), count = op.Of(IntegerKind::kAdd, number, 1);
   const int first_list = static_cast<int>(first.size()) + 1;
-  Values next = {count}, inputs = {op.g.Integer(0)};
+  Values next = {count};
   next.insert(next.end(), iteration.next.begin(), iteration.next.end());
   for (int port = first_list; const Value item : iteration.items) {
     const Value place = backwards ? op.Of(IntegerKind::kSub, room, count) : number;
@@ -149,10 +156,6 @@ LoopResults BuildLoop(Op& op, const Values& first, size_t lists, Value room, boo
                             {body->state->output(port++), place, item}));
   }
   op.g.SetContext(op.node.name, outer);
-  inputs.insert(inputs.end(), first.begin(), first.end());
-  for (const Value item : iteration.items)
-    inputs.push_back(
-        op.g.Add(schema::List{ir::ListKind::kReserve, item->dtype}, {op.g.Integer(-1), room}));
   inputs.push_back(iteration.condition);
   inputs.insert(inputs.end(), next.begin(), next.end());
   ir::Node& loop = op.g.CloseLoop(body, inputs, types);

@@ -176,7 +176,8 @@ Values RunDirection(const Cell& cell, const CellKind& kind, bool backwards) {
     if (op.Wants(0)) iteration.items = {output};
     return iteration;
   };
-  const LoopResults loop = BuildLoop(op, first, op.Wants(0) ? 1 : 0, steps, backwards, iterate);
+  const LoopResults loop = BuildLoop(op, first, std::vector(op.Wants(0) ? 1 : 0, DType::kFloat),
+                                     steps, backwards, iterate);
   Values results = {op.Wants(0) ? loop.stacks[0] : Value()};
   for (const Value last : loop.last)
     results.push_back(lengths ? op.Of(kSelect, op.Of(IntegerKind::kGreater, lengths, 0), last, 0.0F)

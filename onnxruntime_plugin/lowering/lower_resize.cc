@@ -152,7 +152,8 @@ Values Resize(Op& op) {
   Value x = op.Floats(0);
   const std::vector<Stretch> stretches = StretchesOf(op, x);
   SourcePlaces(op, stretches.at(0), transform);  // It refuses what it does not know.
-  Need(mode != "nearest" || !rounding.starts_with("round") || transform == "align_corners" ||
+  Need(!op.lowering.is_survey() || mode != "nearest" || !rounding.starts_with("round") ||
+           transform == "align_corners" ||
            std::ranges::all_of(stretches, &Stretch::has_whole_scale),
        Code::kRounding,
        "a place may lie almost between two pixels, which releases round differently");

@@ -20,12 +20,26 @@ Lowerer* LowererOf(std::string_view op) {
   return nullptr;
 }
 
-// Each open size gets a name of its own.
-std::vector<compiler::Graph::Size> SizesOf(std::span<const int64_t> shape, size_t parameter) {
+// Open sizes of one name are taken to be equal. That only decides which nodes we take: a region is
+// compiled for the shapes of its calls.
+std::vector<compiler::Graph::Size> SizesOf(std::span<const int64_t> shape,
+                                           std::span<const std::string> names, size_t parameter) {
   std::vector<compiler::Graph::Size> sizes;
-  for (const int64_t size : shape)
-    sizes.push_back(size >= 0 ? compiler::Graph::Size(size) : StrCat(parameter, ".", sizes.size()));
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool is_named = axis < names.size() && !names[axis].empty();
+    sizes.push_back(shape[axis] >= 0 ? compiler::Graph::Size(shape[axis])
+                    : is_named       ? names[axis]
+                                     : StrCat(parameter, ".", axis));
+  }
   return sizes;
+}
+
+Dims TypicalShapeOf(ir::Value input) {
+  constexpr int64_t kTypicalSize = 32;
+  Dims shape;
+  for (const ir::Dim& dim : input->shape.value())
+    shape.push_back(dim.is_constant() ? dim.offset : kTypicalSize);
+  return shape;
 }
 
 }  // namespace
@@ -45,7 +59,9 @@ ir::Value Lowering::Declare(const Tensor& tensor, const std::vector<compiler::Gr
       tensor.source == Tensor::Source::kConstant || tensor.source == Tensor::Source::kOverridable;
   parameters_.push_back(&tensor);
   const DType dtype = tensor.dtype.value_or(DType::kFloat);
-  return values_[&tensor] = is_weight ? graph_.Weight(dtype, sizes) : graph_.Input(dtype, sizes);
+  const ir::Value value = is_weight ? graph_.Weight(dtype, sizes) : graph_.Input(dtype, sizes);
+  if (is_survey()) typical_.NoteInput(value, TypicalShapeOf(value));
+  return values_[&tensor] = value;
 }
 
 ir::Value Lowering::ValueOf(const Tensor& tensor) {
@@ -54,14 +70,14 @@ ir::Value Lowering::ValueOf(const Tensor& tensor) {
   if (tensor.elements && IsInlined(tensor)) return graph_.Constant(*tensor.elements);
   Need(tensor.dtype.has_value(), kUnhandledType);
   if (!tensor.shape) throw Refusal(kUnknownRank);
-  return Declare(tensor, SizesOf(*tensor.shape, parameters_.size()));
+  return Declare(tensor, SizesOf(*tensor.shape, tensor.size_names, parameters_.size()));
 }
 
 void Lowering::AssumeRank(const Tensor& tensor, int rank) {
   const bool is_known =
       values_.contains(&tensor) || tensor.elements || (tensor.shape && !tensor.shape->empty());
   if (!is_known && !SumsIn(tensor))
-    Declare(tensor, SizesOf(std::vector<int64_t>(rank, -1), parameters_.size()));
+    Declare(tensor, SizesOf(std::vector<int64_t>(rank, -1), {}, parameters_.size()));
 }
 
 void Lowering::Lower(const Node& node, ir::Scope* scope) {

@@ -27,9 +27,13 @@ struct QuantisedAs {
 
 class Lowering {
  public:
-  // Without guards, nothing is assumed of open sizes.
-  explicit Lowering(compiler::Graph& graph, SizeGuards* guards = nullptr)
-      : graph_(graph), guards_(guards) {}
+  // A survey only finds out which nodes we can take, for a call of typical sizes. If a real call's
+  // open sizes are then refused, it is compiled for its exact ones.
+  explicit Lowering(compiler::Graph& graph) : graph_(graph), guards_(&typical_) {}
+  // For the inputs that `guards` has noted. If it is null, nothing is assumed of open sizes.
+  Lowering(compiler::Graph& graph, SizeGuards* guards) : graph_(graph), guards_(guards) {}
+
+  bool is_survey() const { return guards_ == &typical_; }
 
   // Makes the tensor the graph's next parameter. Throws Refusal, as the next two do.
   ir::Value Declare(const Tensor& tensor, const std::vector<compiler::Graph::Size>& sizes);
@@ -60,6 +64,7 @@ class Lowering {
 
  private:
   compiler::Graph& graph_;
+  SizeGuards typical_;
   SizeGuards* const guards_;
   std::unordered_map<const Tensor*, ir::Value> values_;
   std::unordered_map<const Tensor*, ir::Value> sums_;

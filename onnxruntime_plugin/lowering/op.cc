@@ -119,7 +119,11 @@ Value Op::Of(IntegerKind kind, Value a, const Dim& b) {
       kind, {a, g.Cast(g.Integer(b, IsIntegral(a->dtype) ? a->dtype : DType::kInt64), a->dtype)});
 }
 
+// A comparison of floats then stays in one formula with the choice.
 Value Op::Choose(Value condition, Value if_true, Value if_false) {
+  const bool was_float =
+      ir::As<schema::Cast>(condition) && condition.node->inputs[0]->dtype == DType::kFloat;
+  if (was_float && if_true->dtype == DType::kFloat) condition = condition.node->inputs[0];
   return if_true->dtype == DType::kFloat
              ? Of(Opcode::kSelect, condition, if_true, if_false)
              : g.Apply(IntegerKind::kSelect, {condition, if_true, if_false});

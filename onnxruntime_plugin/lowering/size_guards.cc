@@ -27,11 +27,12 @@ std::optional<int64_t> Combine(ir::Symbol::Kind kind, int64_t a, int64_t b) {
 
 }  // namespace
 
-void SizeGuards::NoteInput(ir::Value input, size_t index) {
+void SizeGuards::NoteInput(ir::Value input, const Dims& example) {
   for (int axis = 0; axis < input->rank(); ++axis) {
     if (!input->dim(axis).is_constant())
-      axes_.emplace(input->dim(axis).symbols[0], Axis{index, axis});
+      axes_.emplace(input->dim(axis).symbols[0], Axis{example_.size(), axis});
   }
+  example_.push_back(example);
 }
 
 bool SizeGuards::Assume(const ir::Symbols& symbols, const ir::Dim& dim) {

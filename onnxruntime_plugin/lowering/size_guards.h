@@ -20,11 +20,8 @@ namespace zentf::onnx {
 
 class SizeGuards {
  public:
-  // The shapes of one call's inputs.
-  explicit SizeGuards(std::vector<Dims> example) : example_(std::move(example)) {}
-
-  // Says which of those inputs a value is.
-  void NoteInput(ir::Value input, size_t index);
+  // The next input, and its shape in the example.
+  void NoteInput(ir::Value input, const Dims& example);
 
   // Whether `dim` follows from the inputs' sizes, and is not negative in the example.
   bool Assume(const ir::Symbols& symbols, const ir::Dim& dim);

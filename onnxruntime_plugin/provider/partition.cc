@@ -90,6 +90,7 @@ class Partitioner {
   void Survey() {
     compiler::Graph whole(options_);
     Lowering lowering(whole);
+    std::map<ir::Dim, size_t> numbers;
     for (int id = 0; id < count_; ++id) {
       if (!TryLowering(lowering, id)) continue;
       for (const Tensor* output : graph_.nodes[id].outputs) {
@@ -98,8 +99,10 @@ class Partitioner {
         Sizes& sizes = surveyed_[output];
         for (int axis = 0; axis < value->rank(); ++axis) {
           const ir::Dim dim = value->dim(axis);
-          sizes.push_back(dim.is_constant() ? compiler::Graph::Size(dim.offset)
-                                            : StrCat(output->name, ":", axis));
+          sizes.push_back(
+              dim.is_constant()
+                  ? compiler::Graph::Size(dim.offset)
+                  : StrCat("surveyed ", numbers.emplace(dim, numbers.size()).first->second));
         }
       }
     }

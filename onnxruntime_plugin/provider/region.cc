@@ -37,6 +37,8 @@ void Region::Run(ort::OrtKernelContext* context) {
   const std::vector<const Tensor*>& declared = model_->graph.inputs;
   std::vector<executor::Buffer> buffers;
   std::vector<Dims> shapes;
+  buffers.reserve(declared.size() + initialisers_.size());
+  shapes.reserve(declared.size());
   for (size_t i = 0; i < declared.size(); ++i) {
     const ort::OrtValue* value = nullptr;
     ort::Check(ort::KernelContext_GetInput(context, i, &value));
@@ -68,7 +70,8 @@ void Region::Run(ort::OrtKernelContext* context) {
     try {
       run(own->optimised);
     } catch (const InvalidArgument&) {
-      std::call_once(own->has_literal, [&] { own->literal = Compile(own->signature, nullptr); });
+      std::call_once(own->has_literal,
+                     [&] { own->literal = Compile(own->signature, shapes, nullptr); });
       run(own->literal);
     }
   } catch (const Refusal& refusal) {
@@ -101,9 +104,9 @@ std::shared_ptr<Region::Specialisation> Region::Specialise(std::span<const Dims>
     if (each->signature.HasRanksAndEmptyAxesOf(shapes)) signature = each->signature.Widened(shapes);
   }
   const auto compile = [&](const Signature& assumed) {
-    std::shared_ptr<Specialisation> made(
-        new Specialisation{assumed, SizeGuards({shapes.begin(), shapes.end()})});
-    made->optimised = Compile(assumed, &made->guards);
+    auto made = std::make_shared<Specialisation>();
+    made->signature = assumed;
+    made->optimised = Compile(assumed, shapes, &made->guards);
     return made;
   };
   std::shared_ptr<Specialisation> made;
@@ -117,7 +120,8 @@ std::shared_ptr<Region::Specialisation> Region::Specialise(std::span<const Dims>
   return specialisations_.emplace_back(made);
 }
 
-Region::Program Region::Compile(const Signature& signature, SizeGuards* guards) const {
+Region::Program Region::Compile(const Signature& signature, std::span<const Dims> shapes,
+                                SizeGuards* guards) const {
   const Graph& source = model_->graph;
   compiler::Graph graph(
       compiler::Options::FromEnvironment(session_->options.precision, guards != nullptr));
@@ -125,7 +129,7 @@ Region::Program Region::Compile(const Signature& signature, SizeGuards* guards) 
   Lowering lowering(graph, guards);
   for (size_t i = 0; i < source.inputs.size(); ++i) {
     const ir::Value input = lowering.Declare(*source.inputs[i], signature.SizesOf(i));
-    if (guards != nullptr) guards->NoteInput(input, i);
+    if (guards != nullptr) guards->NoteInput(input, shapes[i]);
   }
   for (const Node& node : source.nodes) {
     try {

@@ -35,16 +35,17 @@ class Region {
   struct Specialisation {
     Signature signature;
     SizeGuards guards;
-    Program optimised = {};
+    Program optimised;
     // It does just what the nodes say, and so decides what an error is, and whose.
-    Program literal = {};
-    std::once_flag has_literal = {};
+    Program literal;
+    std::once_flag has_literal;
   };
 
   std::shared_ptr<Specialisation> Find(std::span<const Dims> shapes);
   std::shared_ptr<Specialisation> Specialise(std::span<const Dims> shapes);
   // It is optimised if there are guards. Throws Refusal.
-  Program Compile(const Signature& signature, SizeGuards* guards) const;
+  Program Compile(const Signature& signature, std::span<const Dims> shapes,
+                  SizeGuards* guards) const;
   executor::WeightKey KeyOfFeed(size_t input, const void* data);
 
   const std::shared_ptr<Session> session_;

@@ -143,6 +143,8 @@ class LayoutInference {
     if (named > rank || std::popcount(static_cast<uint64_t>(slice.ellipsis_mask)) > 1) return;
 
     Shape shape;
+    std::optional<std::pair<int64_t, int64_t>>
+        rows;  // The first and the step, if only those are cut.
     int axis = 0;
     for (size_t i = 0; i < count; ++i) {
       const int64_t stride = (*strides)[i];
@@ -160,10 +162,14 @@ class LayoutInference {
         const auto [first, length] = Resolve(symbols_, slicing, in_[0]->dim(axis++));
         shape.push_back(length);
         TakeElements(first, length, stride);
+        if (count == 1) rows = {first, stride};
       }
     }
     while (axis < rank) shape.push_back(in_[0]->dim(axis++));
     out_.shape = shape;
+    if (const Dim width = in_[0]->dim(1); rows && rank == 2)
+      MoveMatrixElements(symbols_.Multiply(width, rows->first),
+                         symbols_.Multiply(width, rows->second), 1);
     // TensorFlow takes all of a matrix in this way when it pads for a dilated convolution.
     if (shape == in_[0]->shape && std::ranges::count(*strides, 1) == std::ssize(*strides))
       out_.elements = in_[0]->elements;
@@ -198,6 +204,7 @@ class LayoutInference {
     if (const std::optional<Axes> axes = PermutationOf(node_)) {
       out_.shape.emplace();
       for (const int32_t axis : *axes) out_.shape->push_back(in_[0]->dim(axis));
+      if (*axes == Axes{1, 0}) MoveMatrixElements(0, 1, in_[0]->dim(1));
     } else if (const auto order = ShapeIn(in_[1])) {
       out_.shape = Shape(order->size(), Dim::Unknown());
     }
@@ -338,6 +345,18 @@ class LayoutInference {
     indices.reserve(std::max<int64_t>(count.offset, 0));
     for (int64_t i = 0; i < count.offset; ++i) indices.push_back(first + i * stride);
     PickElements(indices);
+  }
+
+  // torch.onnx.export reverses and transposes the amounts of a padding as a matrix.
+  void MoveMatrixElements(const Dim& first, const Dim& row_step, const Dim& column_step) {
+    const Shape all = {first, row_step, column_step, out_.dim(0), out_.dim(1)};
+    if (!in_[0]->elements || !std::ranges::all_of(all, &Dim::is_constant)) return;
+    out_.elements.emplace();
+    for (int64_t i = 0; i < out_.dim(0).offset * out_.dim(1).offset; ++i) {
+      const int64_t row = i / out_.dim(1).offset, column = i % out_.dim(1).offset;
+      out_.elements->push_back(
+          in_[0]->elements->at(first.offset + row * row_step.offset + column * column_step.offset));
+    }
   }
 
   void PickElements(const std::vector<int64_t>& indices) {
