@@ -167,9 +167,11 @@ void Widen(const CodeSource& source, int16_t zero_point, const CodeTarget& targe
 
 void AddCodes(const uint8_t* a, const uint8_t* b, const CodeSum& sum, int64_t count, uint8_t* out) {
   const Vec a_scale = Splat(sum.a_scale), b_scale = Splat(sum.b_scale), bias = Splat(sum.bias);
+  const int32_t zero_point = sum.zero_point;
   const auto codes = [&](int64_t at) ZENTF_INLINE_LAMBDA {
     return NearestInts(MulAdd(ToFloats(LoadBytes(a + at)), a_scale,
-                              MulAdd(ToFloats(LoadBytes(b + at)), b_scale, bias)));
+                              MulAdd(ToFloats(LoadBytes(b + at)), b_scale, bias))) +
+           zero_point;
   };
   int64_t done = 0;
   for (; done + kPanelWidth <= count; done += kPanelWidth) {
@@ -187,6 +189,10 @@ Folded Fold(const AffineParts& shared, float* affine, int64_t stride) {
   const Finish& finish = parts.finish;
   Vec poison = {};
   Ints above_zero = {};
+  // It is the distance from the zero point that a tie makes even, so an odd one must wait.
+  const bool rounds_to_even = parts.output != nullptr && parts.output->quantisation.ties_to_even;
+  const int32_t after_rounding =
+      rounds_to_even ? static_cast<int32_t>(*parts.output->Row(kLevelZeroPoint)) % 2 : 0;
   ForEachVector(parts.columns, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
     Vec scale = parts.scales != nullptr ? Load(parts.scales + i, lanes) : Splat(1);
     if (parts.input != nullptr) {
@@ -214,16 +220,17 @@ Folded Fold(const AffineParts& shared, float* affine, int64_t stride) {
       if (term->kind == Term::Kind::kAdd) bias += operand;
       if (term->kind == Term::Kind::kSubtract) bias -= operand;
     }
-    Vec low = Splat(finish.clamps ? finish.low : -kInfinity);
-    Vec high = Splat(finish.clamps ? finish.high : kInfinity);
+    Vec bounds[] = {Splat(finish.clamps ? finish.low : -kInfinity),
+                    Splat(finish.clamps ? finish.high : kInfinity)};
+    const auto& [low, high] = bounds;
     if (parts.output != nullptr) {
       const LevelVectors levels(*parts.output, i, lanes);
       multiply(levels.scale != 0 ? 1 / levels.scale : Vec{});
-      bias += levels.zero_point + (levels.how.ties_to_even ? 0 : 0.5F);
+      const Vec zero_point = levels.zero_point - static_cast<float>(after_rounding);
+      bias += zero_point + (rounds_to_even ? 0 : 0.5F);
       // Many results lie on a bound, such as ReLU6's, so its code must be exact even at a tie.
-      low = levels.StepsTo(low) + levels.zero_point;
-      high = levels.StepsTo(high) + levels.zero_point;
-      above_zero |= Keep(low, lanes, Vec{}) > 0;
+      for (Vec& bound : bounds) bound = levels.StepsTo(bound) + zero_point;
+      above_zero |= Keep(low + static_cast<float>(after_rounding), lanes, Vec{}) > 0;
     }
     poison += Keep((scale + bias + residual_scale) * 0, lanes, Vec{});
     const Vec rows[kAffineRows] = {scale, bias, residual_scale, low, high};
@@ -232,7 +239,7 @@ Folded Fold(const AffineParts& shared, float* affine, int64_t stride) {
   });
   const bool is_finite = BitsFor(poison != 0) == 0;
   // Narrowing to a byte clamps at 0 by itself.
-  if (parts.output != nullptr) return {is_finite, BitsFor(above_zero) != 0, true};
+  if (parts.output != nullptr) return {is_finite, BitsFor(above_zero) != 0, true, after_rounding};
   return {is_finite, finish.clamps, finish.clamps && finish.high != kInfinity};
 }
 

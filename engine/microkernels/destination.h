@@ -60,7 +60,9 @@ ZENTF_INLINE void WriteAffine(Vec (&tile)[kRows][kVectors], const Destination& t
       StoreBytes(rows(r), codes, (kVectors - 1) * kLanes + last.count);
     }
   };
-  if (to.ties_to_even) return store([](Vec a) ZENTF_INLINE_LAMBDA { return NearestInts(a); });
+  if (to.ties_to_even)
+    return store([rest = to.after_rounding](Vec a)
+                     ZENTF_INLINE_LAMBDA { return NearestInts(a) + rest; });
   store([](Vec a) ZENTF_INLINE_LAMBDA { return TruncatedInts(a); });
 }
 

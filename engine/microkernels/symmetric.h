@@ -45,6 +45,7 @@ struct Folded {
   bool is_finite = false;
   bool has_low = false;  // Whether the bound must be applied.
   bool has_high = false;
+  int32_t after_rounding = 0;  // What the map leaves out of the output's zero point.
 };
 
 // Where a kernel's sums go. The residual and the output are floats or codes.
@@ -56,6 +57,7 @@ struct Destination {
   bool coded_residual = false;
   bool coded_output = false;
   bool ties_to_even = false;
+  int32_t after_rounding = 0;      // Is added to a code whose ties go to even.
   const void* residual = nullptr;  // May be null.
   int64_t residual_stride = 0;     // In elements, as the next one is.
   void* out = nullptr;
@@ -170,11 +172,12 @@ struct OwnLevels {
   return for_norm > for_magnitude ? for_norm : for_magnitude;
 }
 
-// The nearest byte to a * a_scale + b * b_scale + bias.
+// The nearest integer to a * a_scale + b * b_scale + bias, plus the zero point, as a byte.
 struct CodeSum {
   float a_scale;
   float b_scale;
   float bias;
+  int32_t zero_point;
 };
 
 struct CodeKernels {

@@ -172,7 +172,7 @@ class Partitioner {
         if (known != surveyed_.end() && inside.insert(input).second)
           lowering.Declare(*input, known->second);
       }
-      // Before release 1.25, a fused node gets no input for what only a subgraph reads.
+      // A fused node may get no input for what only a subgraph reads.
       const auto is_reachable = [&](const Tensor* captured) {
         return captured->source == Tensor::Source::kConstant || present.contains(captured);
       };

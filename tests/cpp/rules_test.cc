@@ -376,6 +376,45 @@ return %y)"));
   EXPECT_FALSE(Has(looked_up("[10,1,16]"), "Bytes"));
 }
 
+TEST(Rules, ProductsAreGroupedUnlessOnesScaleComesFromTheOther) {
+  const auto scaled_by_span_of = [](std::string_view tensor) {
+    return Rewritten(StrCat(R"(
+%x = input : Float[3,8]
+%w = weight : Float[8,4]
+%v = weight : Float[8,4]
+%positive = Relu(%x)
+%rows = Softmax(%positive)
+%xw = MatMul(%rows, %w)
+%low, %high = Span(%)",
+                            tensor, R"()
+%xv = MatMul(%rows, %v)
+%y = Mul(%xv, %high)
+return %xw, %y)"));
+  };
+  EXPECT_TRUE(Has(scaled_by_span_of("x"), "MatMulGroup"));
+  EXPECT_FALSE(Has(scaled_by_span_of("xw"), "MatMulGroup"));
+}
+
+TEST(Rules, RoundingAgainToTheSameLevelsIsDropped) {
+  const auto rounded_again_by = [](std::string_view scale) {
+    constexpr std::string_view kHow =
+        "{quantisation={Affine least=0 most=255 ties_to_even clamps}}";
+    return Rewritten(StrCat("%x = input : Float[3,8]\n%scale = weight : Float[]\n",
+                            "%other = weight : Float[]\n%zero = weight : Float[]\n",
+                            "%levels = FindLevels", kHow, "(%scale, %zero)\n",  //
+                            "%again = FindLevels", kHow, "(%", scale, ", %zero)\n",
+                            "%rounded = FakeQuant", kHow, "(%x, %levels)\n",
+                            "%moved = Layout{Transpose}(%rounded, [1,0])\n",  //
+                            "%y = FakeQuant", kHow, "(%moved, %again)\nreturn %y"));
+  };
+  const auto has_two = [](const std::string& text) {
+    return text.find("FakeQuant") != text.rfind("FakeQuant");
+  };
+  EXPECT_TRUE(Has(rounded_again_by("scale"), "FakeQuant"));
+  EXPECT_FALSE(has_two(rounded_again_by("scale")));
+  EXPECT_TRUE(has_two(rounded_again_by("other")));
+}
+
 TEST(Rules, TransposesAfterAConvolutionWithTwoReadersSettle) {
   EXPECT_TRUE(Has(Rewritten(R"(
 %image = input : Float[2,6,8,4]

@@ -126,6 +126,18 @@ TEST_F(Cache, AMappedEntryOutlivesItsFile) {
   EXPECT_EQ(entry->bytes().substr(0, 1000), std::string(1000, 'a'));
 }
 
+TEST_F(Cache, WhatIsSpilledHasNoNameAndComesBackAfterItsRelease) {
+  std::string bytes(3 << 20, 'a');
+  bytes.back() = 'z';
+  const auto spilled = NewProcess(1).Spill(bytes);
+  ASSERT_NE(spilled, nullptr);
+  EXPECT_TRUE(Files().empty());
+  std::string copy(bytes.size(), ' ');
+  spilled->CopyTo(copy.data());
+  EXPECT_TRUE(copy == bytes && spilled->bytes() == bytes);
+  EXPECT_EQ(NewProcess().Spill("too few"), nullptr);
+}
+
 TEST_F(Cache, WorkersThatStartTogetherLeaveOneEntry) {
   std::vector<std::jthread> workers;
   for (int i = 0; i < 8; ++i) workers.emplace_back([this] { AddInNewProcess("a"); });
@@ -139,6 +151,7 @@ TEST_F(Cache, HasNothingToGiveIfItsFolderCannotBeMade) {
   storage::DiskCache cache = NewProcess();
   EXPECT_EQ(Add(cache, "a"), nullptr);
   EXPECT_FALSE(Has("a"));
+  EXPECT_EQ(cache.Spill(std::string(1 << 20, 'a')), nullptr);
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ def test_exported_symbols():
     header = "".join(file.read_text() for file in files)
     declared = set(re.findall(r"^ZENTF_(?:PRIVATE_)?EXPORT .* (zentf_\w+)\(", header, re.MULTILINE))
     exported = {line.split()[-1] for line in inspect("nm", "-D", "--defined-only").splitlines()}
-    assert exported == declared | {"TF_InitKernel", "TF_InitGraph", "TF_InitProfiler"}
+    of_tensorflow = {"TF_InitKernel", "TF_InitGraph", "TF_InitProfiler"}
+    assert exported == declared | of_tensorflow | {"CreateEpFactories", "ReleaseEpFactory"}
 
 
 def test_needed_libraries():

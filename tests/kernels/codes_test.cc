@@ -33,15 +33,27 @@ struct Steps {
     return {{OneOf({kNudged, kNudgedDividing})}, -zero_point, 255 - zero_point, scale};
   }
 
+  // ONNX's, for signed or unsigned bytes.
+  static Steps Affine(int zero_point, double scale = 1) {
+    const int first = OneOf({0, -128});
+    return {{Quantisation::Kind::kAffine, first, first + 255, true},
+            -zero_point,
+            255 - zero_point,
+            scale};
+  }
+
   static Steps Any(double scale) {
+    if (Between(0, 2) == 0) return Affine(OneOf({0, 0, 1, 77, 128, 255}), scale);
     if (Coin()) return Nudged(OneOf({0, 0, 1, 77, 255}), scale);
     const int least = OneOf({-128, -127, -8}), most = least == -8 ? 7 : 127;
     return {{Quantisation::Kind::kSymmetric, least, most, Coin()}, least, most, scale};
   }
 
   Tensor Levels(const Context& context) const {
+    const bool is_affine = how.kind == Quantisation::Kind::kAffine;
     return OutputOf(context, schema::FindLevels{how},
-                    {Place(Array({}, least * scale)), Place(Array({}, most * scale))});
+                    {Place(Array({}, is_affine ? scale : least * scale)),
+                     Place(Array({}, is_affine ? how.least - least : most * scale))});
   }
 
   Tensor Quantise(const Context& context, const Array& floats) const {
@@ -173,6 +185,26 @@ TEST(Codes, TheDeepestSumsOfExtremeValuesAreExact) {
   }
 }
 
+// Without VNNI, a few large codes are corrected one by one, and many make the block take shorts.
+TEST(Codes, PairsThatWouldSaturateAreExactWhetherFewOrMany) {
+  for (const int64_t one_in : {1, 8, 200, 2000}) {
+    for (int round = 0; round < 8; ++round) {
+      const schema::Window window = RandomWindow();
+      const Dims filter = {Between(1, 3), Between(1, 3), OneOf({2, 7, 32, 45}), Between(1, 70)};
+      CodedLayer layer({.window = window, .epilogue = {}}, RandomImage(window, filter, filter[2]),
+                       filter, Steps::Nudged(128));
+      layer.of_image = Steps::Affine(OneOf({0, 32}));
+      layer.image = Integers(layer.image.shape, 0, 20);
+      for (int64_t i = 1; i < layer.image.size(); ++i) {
+        if (Between(1, one_in) > 1) continue;
+        layer.image[i] = layer.of_image.most;
+        layer.image[i - 1] = layer.of_image.least + OneOf({1, 2, 3, 255});  // 256 is the bound.
+      }
+      layer.Check();
+    }
+  }
+}
+
 TEST(Codes, ConvolutionsWriteCodesThroughTheirEpilogues) {
   for (int round = 0; round < 60; ++round) {
     const schema::Window window = RandomWindow();
@@ -283,6 +315,37 @@ TEST(Codes, TwoBranchesAreAdded) {
                                    second.Quantise(context, b), Place(bias)});
     EXPECT_TRUE(Matches(ToFloat(context, codes), sum.Round(tail.After(a))));
   });
+}
+
+// In one pass, unless the scales are too far apart for that.
+TEST(Codes, AffineCodesAreAddedWithEveryTail) {
+  for (int64_t channels = 1; channels <= 135; channels += channels < 70 ? 1 : 13) {
+    const Dims shape = {1, 1, channels < 135 ? 1 : 999, channels};
+    const Steps first = Steps::Affine(Between(0, 255)),
+                second = Steps::Affine(Between(0, 255), OneOf({0.5, 1.0, 1024.0})),
+                sum = Steps::Affine(Between(0, 255), 2);
+    const Array a = first.Draw(shape), b = second.Draw(shape);
+    Tail tail;
+    tail.Then(Opcode::kAdd, b);
+    ForEachIntegerBackEndGuarded([&](const Context& context) {
+      const Tensor codes =
+          OutputOf(context, schema::Quantise{sum.how, 1, tail.formula},
+                   {first.Quantise(context, a), sum.Levels(context), second.Quantise(context, b)});
+      EXPECT_TRUE(Matches(ToFloat(context, codes), sum.Round(tail.After(a))));
+    });
+  }
+}
+
+TEST(Codes, ASpanHoldsZeroAndBothExtremesWhereverTheyAre) {
+  for (int64_t count = 2; count < 30000; count += count < 70 ? 1 : count) {
+    Array values = Uniform({count});
+    const int64_t place = OneOf<int64_t>({0, count - 1, Between(0, count - 1)});
+    values[place] = 3;
+    values[(place + Between(1, count - 1)) % count] = -2;
+    test::Check(schema::Span(), {values}, {Array({}, -2), Array({}, 3)});
+    test::Check(schema::Span(), {Array({count}, 5)}, {Array({}, 0), Array({}, 5)});
+  }
+  test::Check(schema::Span(), {Array({0})}, {Array({}, 0), Array({}, 0)});
 }
 
 TEST(Codes, NoCodeStandsForNan) {

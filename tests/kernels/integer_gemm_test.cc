@@ -130,6 +130,25 @@ TEST_P(IntegerProducts, PairsAroundTheBoundOfSaturation) {
   }
 }
 
+// Less their zero point, a model's own codes need nine bits. A weight format that has no lists for
+// the excess multiplies them as floats.
+TEST_P(IntegerProducts, WholeNumbersOfNineBitsAreExact) {
+  schema::MatMul matmul;
+  matmul.rows = RowValues::kWhole;
+  for (int64_t depth = 2; depth <= 250; depth += depth < 70 ? 1 : 29) {
+    Array codes = Integers({depth, Between(1, 70)}, 0, TopLevel()).As(DType::kUInt8);
+    codes[0] = 0;
+    codes[codes.size() - 1] = TopLevel();
+    Array a = Integers({Between(1, 9), depth}, -60, 60);
+    const int64_t one_in = OneOf({1, 3, 40});
+    for (Number& each : a.values) {
+      if (Between(1, one_in) == 1) each = OneOf({-255, -254, -129, -128, 127, 128, 254, 255});
+    }
+    CheckPacked(matmul, a, schema::PackCodes(), {codes, Array({}, 1), Array({})},
+                reference::MatMul(a, codes), GetParam());
+  }
+}
+
 TEST_P(IntegerProducts, CastsTruncateAndSaturate) {
   Array identity = Array({6, 6}).As(DType::kUInt8);
   for (int64_t k = 0; k < 6; ++k) identity[k * 7] = TopLevel();

@@ -62,6 +62,7 @@ void AffineOutput::Write(int64_t row, int64_t column, const microkernels::Target
   if (is_direct && ends_.output != nullptr) {
     to.coded_output = true;
     to.ties_to_even = ends_.output->levels.quantisation.ties_to_even;
+    to.after_rounding = folded_.after_rounding;
     to.out = ends_.output->Block(pixels, channels).data;
     to.out_stride = ends_.output->channels;
     return kernel(to);

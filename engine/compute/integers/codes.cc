@@ -144,8 +144,8 @@ bool AddCodes(const Context& context, const Codes& a, const Codes& b, int64_t co
   };
   const auto zero = [&](const Codes& codes) { return codes.levels.At(kLevelZeroPoint, 0); };
   if (!(std::abs(scale(a)) + std::abs(scale(b)) <= kMostRatio)) return false;
-  const microkernels::CodeSum sum = {scale(a), scale(b),
-                                     zero(to) - zero(a) * scale(a) - zero(b) * scale(b)};
+  const microkernels::CodeSum sum = {scale(a), scale(b), -zero(a) * scale(a) - zero(b) * scale(b),
+                                     static_cast<int32_t>(zero(to))};
   context.ParallelRanges(CeilDiv(count, kCacheLine), 0.3 * kCacheLine, [&](Range lines) {
     const int64_t first = lines.begin * kCacheLine,
                   end = std::min<int64_t>(count, lines.end * kCacheLine);
