@@ -215,9 +215,9 @@ $(CURDIR)/build/java-tools/conda-meta/history:
 	$(call CONDA_CREATE,maven openjdk=17)
 
 # For benchmarks.compare --peers. OpenVINO's telemetry would send reports of its use.
-peers: | $(BIN)/uv
+peers: local-wheel
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python build/peers
-	$(BIN)/uv pip install --quiet --python build/peers/bin/python \
+	$(BIN)/uv pip install --quiet --python build/peers/bin/python --reinstall-package zentf $(WHEEL) \
 		$(TENSORFLOW_PACKAGE)==$(TENSORFLOW) onnxruntime onnx-ir openvino tf2onnx
 	$(BIN)/uv pip uninstall --quiet --python build/peers/bin/python openvino-telemetry
 

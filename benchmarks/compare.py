@@ -51,7 +51,7 @@ ENGINES = {
     "onednn": Engine(env=STOCK | {"TF_ENABLE_ONEDNN_OPTS": "1"}),
     "no-onednn": Engine(env=STOCK | {"TF_ENABLE_ONEDNN_OPTS": "0"}),
     "xla": Engine("xla", STOCK),
-    **{name: Engine(name, {"ORT_DISABLE_TELEMETRY": "1"}, "peers") for name in PEERS},
+    **{name: Engine(name, STOCK | {"ORT_DISABLE_TELEMETRY": "1"}, "peers") for name in PEERS},
     # What AMD's own set-up script recommends.
     "amd": Engine(
         env={

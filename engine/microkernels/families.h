@@ -23,6 +23,7 @@ extern const ReduceKernels kReduce;
 extern const WinogradKernels kWinograd[2];
 extern const FilterKernels kFilter;
 extern const FourierKernels kFourier;
+extern const CellKernels kCells;
 extern const ProbeKernels kProbe;
 void Overlaps(const float* box, const BoxColumns& others, float* out);
 void Depthwise(const DepthwiseRow& row);

@@ -366,6 +366,23 @@ struct ProbeKernels {
   float (*read)(const float* values, int64_t count);
 };
 
+// One step of one row of a recurrent layer; see base/cell.h.
+struct CellRow {
+  int64_t units = 0;
+  const float* x = nullptr;  // [gates, units], as the next is.
+  const float* s = nullptr;
+  const float* bias = nullptr;
+  float* h = nullptr;
+  float* c = nullptr;
+  float* out = nullptr;
+};
+
+struct CellKernels {
+  // For each Cell::Kind. It updates the states in place, and copies h to `out`.
+  void (*update[5])(const CellRow& row);
+  void (*reset)(const CellRow& row);  // out = a GRU's reset gate * h
+};
+
 // In symmetric.h.
 struct SymmetricKernels;
 struct CodeKernels;
@@ -387,6 +404,7 @@ struct Kernels {
   const WinogradKernels (&winograd)[2];  // For m = 2 and m = 4.
   const FilterKernels& filter;
   const FourierKernels& fourier;
+  const CellKernels& cells;
   // The intersection over union of `box`, whose five numbers are consecutive, with each of
   // `others`.
   void (&overlaps)(const float* box, const BoxColumns& others, float* out);

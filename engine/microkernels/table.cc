@@ -7,7 +7,7 @@ namespace {
 constexpr Kernels KernelsWith(const IntegerKernels& integers, const SymmetricKernels& symmetric) {
   return {kLanes,    kGemm,        kWeights, integers,  symmetric, kCodes,
           kPack,     kElementwise, kReduce,  Depthwise, Grouped,   CodedDepthwise,
-          kWinograd, kFilter,      kFourier, Overlaps,  kProbe};
+          kWinograd, kFilter,      kFourier, kCells,    Overlaps,  kProbe};
 }
 
 }  // namespace

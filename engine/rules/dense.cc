@@ -32,6 +32,17 @@ bool MultipliesByWeights(const Node& node) {
          !IsFixed(node.inputs[0]);
 }
 
+// Whether the inputs of a group of products depend on its own results. The first is their shared
+// one.
+bool NeedsAnyOf(Builder& builder, const Values& inputs, const Values& results) {
+  const auto comes_before = [&](const Node& node) {
+    return &node == inputs[0].node || node.origin != Origin::kData;
+  };
+  return std::ranges::any_of(builder.PostOrder(inputs, comes_before), [&](const Node* needed) {
+    return std::ranges::count(results, needed, &Value::node) > 0;
+  });
+}
+
 // Whether leading axes of size 1 are all that keeps b from being a matrix.
 bool HasUnitBatch(Value a, Value b) {
   return b->rank() > 2 && a->rank() >= b->rank() &&
@@ -163,12 +174,10 @@ Value FuseTop(Builder& builder, Node& node) {
 Value GroupProducts(Builder& builder, Node& node) {
   constexpr size_t kMaxMembers = 8;
   constexpr size_t kMaxReaders = 64;
-  // An input that is computed from the data could be another member's result, unless it is no
-  // further from the graph's inputs than the shared one is. The scale of a dynamic quantisation is
-  // not.
-  const auto is_ready = [&](Value input) {
-    const bool is_small = input->rank() == 0 || input->rank() == 1;
-    return IsFixed(input) || (is_small && input.node->height <= node.inputs[0].node->height);
+  // Of data, a member's epilogue may read only something as small as a dynamic quantisation's
+  // scale.
+  const auto is_ready = [](Value input) {
+    return IsFixed(input) || input->rank() == 0 || input->rank() == 1;
   };
   const auto can_join = [&](const Node& other) {
     const auto* matmul = As<schema::MatMul>(other);
@@ -189,7 +198,7 @@ Value GroupProducts(Builder& builder, Node& node) {
     OperandsOf(group.members.back(), std::span(member->inputs)).layer.AppendTo(inputs);
     outputs.push_back(member->output());
   }
-  if (outputs.size() < 2) return {};
+  if (outputs.size() < 2 || NeedsAnyOf(builder, inputs, outputs)) return {};
   Node& fused = builder.AddLike(group, inputs, outputs);
   for (int port = 0; port < std::ssize(outputs); ++port) {
     builder.Replace(outputs[port], fused.output(port));

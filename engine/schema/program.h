@@ -25,6 +25,7 @@
 #include "engine/schema/padding.h"
 #include "engine/schema/products.h"
 #include "engine/schema/quantisation.h"
+#include "engine/schema/recurrent.h"
 #include "engine/schema/reductions.h"
 #include "engine/schema/resize.h"
 #include "engine/schema/sampling.h"
@@ -48,7 +49,7 @@ namespace zentf::schema {
   X(ConvTranspose3D) X(Pool3D) X(SparseReshape) X(FillEmptyRows) X(Repeat) X(Bucketize) X(Tally) \
   X(TallyProduct) X(FindLevels) X(FakeQuant) X(Quantise) X(PackFilter) X(Resample) X(Crop) \
   X(GatherNd) X(Suppress) X(SuppressByClass) X(Fourier) X(ToComplex) X(FromComplex) \
-  X(FindRows) X(PackRows) X(UnpackRows) X(Magnitude) X(Span)
+  X(FindRows) X(PackRows) X(UnpackRows) X(Magnitude) X(Span) X(Recurrent)
 
 // With those that hold programs, which the executor runs.
 #define ZENTF_OPERATIONS(X) ZENTF_STEP_OPERATIONS(X) X(Weights) X(Loop) X(Branch) X(MappedList)

@@ -1,7 +1,8 @@
 // Loop, which tf2onnx writes for every recurrent layer that it does not recognise.
 #include <algorithm>
 
-#include "onnxruntime_plugin/lowering/loops.h"
+#include "engine/base/function_ref.h"
+#include "onnxruntime_plugin/lowering/op.h"
 
 namespace zentf::onnx {
 namespace {
@@ -46,6 +47,73 @@ bool PassesThrough(const Graph& body, const Tensor* input, const Tensor* output)
   return input == output || std::ranges::any_of(body.nodes, [&](const Node& node) {
            return node.op == "Identity" && node.inputs[0] == input && node.outputs[0] == output;
          });
+}
+
+struct Iteration {
+  Value condition;  // Whether it runs. It depends on the state before it.
+  Values next;
+  Values items;  // Each joins a list.
+};
+
+struct LoopResults {
+  Value count;  // Of the iterations.
+  Values last;
+  Values stacks;  // The lists, as tensors of `room` items. Those that no iteration set are zeros.
+};
+
+// `lists` has the types of their items. `iterate` gets the number of the iteration and the state,
+// and may be called several times.
+//
+// The engine's state is the counter, the variables and the lists. Their shapes are assumed to be
+// the first ones, until an iteration shows otherwise.
+LoopResults BuildLoop(Op& op, const Values& first, std::span<const DType> lists, Value room,
+
+                      FunctionRef<Iteration(Value number, const Values& state)> iterate) {
+  constexpr int kMostDepth = 3;  // Each level may be lowered several times.
+  op.NeedEnabled(Feature::kLoop);
+  ir::Scope* const outer = op.g.scope();
+  Need(outer->depth < kMostDepth, Code::kControlFlow, "its loops are nested too deeply");
+  // The analysis of the batch goes through the nodes by their age, so these precede the loop.
+  Values inputs = {op.g.Integer(0)};
+  inputs.insert(inputs.end(), first.begin(), first.end());
+  for (const DType dtype : lists)
+    inputs.push_back(
+        op.g.Add(schema::List{ir::ListKind::kReserve, dtype}, {op.g.Integer(-1), room}));
+  std::vector<ir::Type> types;
+  for (const Value value : inputs) types.push_back({value->dtype, value->shape});
+  const auto variables = [&](ir::Node& state) {
+    const Values all = ir::OutputsOf(state.output());
+    return Values(all.begin() + 1, all.begin() + 1 + std::ssize(first));
+  };
+
+  ir::Scope* body = nullptr;
+  Iteration iteration;
+  for (bool settled = false; !settled;) {
+    op.g.SetContext(op.node.name, outer);
+    body = op.g.OpenLoop(types);
+    op.g.SetContext(op.node.name, body);
+    iteration = iterate(body->state->output(0), variables(*body->state));
+    settled = true;
+    for (size_t i = 0; i < first.size(); ++i) settled &= !Relax(types[i + 1], iteration.next[i]);
+  }
+
+  const Value number = body->state->output(0), count = op.Of(IntegerKind::kAdd, number, 1);
+  const int first_list = static_cast<int>(first.size()) + 1;
+  Values next = {count};
+  next.insert(next.end(), iteration.next.begin(), iteration.next.end());
+  for (int port = first_list; const Value item : iteration.items) {
+    next.push_back(op.g.Add(schema::List{ir::ListKind::kSetItem, item->dtype},
+                            {body->state->output(port++), number, item}));
+  }
+  op.g.SetContext(op.node.name, outer);
+  inputs.push_back(iteration.condition);
+  inputs.insert(inputs.end(), next.begin(), next.end());
+  ir::Node& loop = op.g.CloseLoop(body, inputs, types);
+
+  LoopResults results = {loop.output(0), variables(loop), {}};
+  for (int port = first_list; const Value item : iteration.items)
+    results.stacks.push_back(Stacked(op, loop.output(port++), item, KnownAs(room), body));
+  return results;
 }
 
 // The body takes the iteration's number, the condition and the variables. It gives the last two for
@@ -96,7 +164,7 @@ Values Loop(Op& op) {
     }
     return iteration;
   };
-  const LoopResults results = BuildLoop(op, first, item_types, limit, false, iterate);
+  const LoopResults results = BuildLoop(op, first, item_types, limit, iterate);
 
   for (size_t i = 0; i < changing.size(); ++i) all[changing[i]] = results.last[i];
   Values outputs(all.begin() + 1, all.end());
@@ -109,62 +177,9 @@ Values Loop(Op& op) {
   return outputs;
 }
 
-constexpr TableRow kLoopOps[] = {{"GRU", GRU}, {"LSTM", LSTM}, {"Loop", Loop}, {"RNN", RNN}};
+constexpr TableRow kLoopOps[] = {{"Loop", Loop}};
 
 }  // namespace
-
-// The engine's state is the counter, the variables and the lists. Their shapes are assumed to be
-// the first ones, until an iteration shows otherwise.
-LoopResults BuildLoop(Op& op, const Values& first, std::span<const DType> lists, Value room,
-                      bool backwards,
-                      FunctionRef<Iteration(Value number, const Values& state)> iterate) {
-  constexpr int kMostDepth = 3;  // Each level may be lowered several times.
-  op.NeedEnabled(Feature::kLoop);
-  ir::Scope* const outer = op.g.scope();
-  Need(outer->depth < kMostDepth, Code::kControlFlow, "its loops are nested too deeply");
-  // The analysis of the batch goes through the nodes by their age, so these precede the loop.
-  Values inputs = {op.g.Integer(0)};
-  inputs.insert(inputs.end(), first.begin(), first.end());
-  for (const DType dtype : lists)
-    inputs.push_back(
-        op.g.Add(schema::List{ir::ListKind::kReserve, dtype}, {op.g.Integer(-1), room}));
-  std::vector<ir::Type> types;
-  for (const Value value : inputs) types.push_back({value->dtype, value->shape});
-  const auto variables = [&](ir::Node& state) {
-    const Values all = ir::OutputsOf(state.output());
-    return Values(all.begin() + 1, all.begin() + 1 + std::ssize(first));
-  };
-
-  ir::Scope* body = nullptr;
-  Iteration iteration;
-  for (bool settled = false; !settled;) {
-    op.g.SetContext(op.node.name, outer);
-    body = op.g.OpenLoop(types);
-    op.g.SetContext(op.node.name, body);
-    iteration = iterate(body->state->output(0), variables(*body->state));
-    settled = true;
-    for (size_t i = 0; i < first.size(); ++i) settled &= !Relax(types[i + 1], iteration.next[i]);
-  }
-
-  const Value number = body->state->output(0), count = op.Of(IntegerKind::kAdd, number, 1);
-  const int first_list = static_cast<int>(first.size()) + 1;
-  Values next = {count};
-  next.insert(next.end(), iteration.next.begin(), iteration.next.end());
-  for (int port = first_list; const Value item : iteration.items) {
-    const Value place = backwards ? op.Of(IntegerKind::kSub, room, count) : number;
-    next.push_back(op.g.Add(schema::List{ir::ListKind::kSetItem, item->dtype},
-                            {body->state->output(port++), place, item}));
-  }
-  op.g.SetContext(op.node.name, outer);
-  inputs.push_back(iteration.condition);
-  inputs.insert(inputs.end(), next.begin(), next.end());
-  ir::Node& loop = op.g.CloseLoop(body, inputs, types);
-
-  LoopResults results = {loop.output(0), variables(loop), {}};
-  for (int port = first_list; const Value item : iteration.items)
-    results.stacks.push_back(Stacked(op, loop.output(port++), item, KnownAs(room), body));
-  return results;
-}
 
 Table LoopOps() { return kLoopOps; }
 

@@ -13,7 +13,7 @@ constexpr int kNewestOpset = 29;
 Lowerer* LowererOf(std::string_view op) {
   for (const Table table :
        {ElementwiseOps(), MovingOps(), IndexingOps(), ReducingOps(), ProductOps(), WindowOps(),
-        ResizingOps(), AttentionOps(), LoopOps(), QuantisedOps()}) {
+        ResizingOps(), AttentionOps(), LoopOps(), RecurrentOps(), QuantisedOps()}) {
     const auto found = std::ranges::find(table, op, &TableRow::op);
     if (found != table.end()) return found->lower;
   }

@@ -145,6 +145,7 @@ Table WindowOps();
 Table ResizingOps();
 Table AttentionOps();
 Table LoopOps();
+Table RecurrentOps();
 Table QuantisedOps();
 
 }  // namespace zentf::onnx

@@ -24,7 +24,7 @@ double ElementsIn(std::span<const Dim> sizes) {
 
 // Of the layers in which our kernels are faster than ONNX Runtime's.
 double ProductsOf(const ir::Node& node) {
-  if (As<schema::Loop>(node)) return kLeastProducts;
+  if (As<schema::Loop>(node) || As<schema::Recurrent>(node)) return kLeastProducts;
   const double outputs =
       node.outputs.empty() || !node.outputs[0].shape ? 0 : ElementsIn(*node.outputs[0].shape);
   if (const auto* matmul = As<schema::MatMul>(node))

@@ -284,7 +284,8 @@ void CheckFailedAllocations(const schema::Operation& operation, const std::vecto
 void CheckRejects(const schema::Operation& operation, const std::vector<Array>& inputs,
                   const std::vector<std::string>& parts) {
   SCOPED_TRACE(Describe(operation, inputs));
-  std::vector<steps::Tensor> tensors, outputs(1);
+  std::vector<steps::Tensor> tensors,
+      outputs(std::max<int64_t>(1, TraitsOf(operation).outputs.least));
   for (const Array& input : inputs) tensors.push_back(Place(input));
   try {
     const Caller caller(3);

@@ -132,8 +132,17 @@ def test_microsofts_rotary_embedding(positions, shape, interleaved):
 
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
-@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
-def test_recurrent_layers_with_lengths_and_states(op, gates, direction):
+@pytest.mark.parametrize(
+    ("op", "gates", "more"),
+    [
+        ("RNN", 1, {}),
+        ("RNN", 1, {"activations": ["Relu"] * 2}),
+        ("GRU", 3, {}),
+        ("GRU", 3, {"linear_before_reset": 1}),
+        ("LSTM", 4, {}),
+    ],
+)
+def test_recurrent_layers_with_lengths_and_states(op, gates, more, direction):
     b, count, states = Builder(), 1 + (direction == "bidirectional"), 1 + (op == "LSTM")
 
     def example(steps, lengths):
@@ -148,12 +157,37 @@ def test_recurrent_layers_with_lengths_and_states(op, gates, direction):
         b.weight(count, gates * 5, 5),
         b.random(count, gates * 10),
     )
-    peepholes = [b.random(count, 15)] * (op == "LSTM")
     outputs = getattr(b, op)(
-        x, *weights, *rest, *peepholes, hidden_size=5, direction=direction, outputs=1 + states
+        x, *weights, *rest, hidden_size=5, direction=direction, outputs=1 + states, **more
     )
     calls = check(b, *outputs, more_feeds=[example(1, [1]), example(40, [9, 39])])
-    assert calls["_ZentfLoop"] == count
+    assert (calls["_ZentfMatMul"], calls["_ZentfRecurrent"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "more", [{"activations": ["Sigmoid", "Tanh", "Relu"]}, {"input_forget": 1}, {}]
+)
+def test_an_unusual_lstm_stays(more):
+    b = Builder()
+    peepholes = [] if more else [None] * 4 + [b.random(1, 15)]
+    x, weights = b.input(b.random(3, 2, 7)), (b.weight(1, 20, 7), b.weight(1, 20, 5))
+    check(b, b.LSTM(x, *weights, *peepholes, hidden_size=5, **more), stays=["LSTM"])
+
+
+def test_a_large_batch_of_sequences_may_be_split():
+    b = Builder()
+    x = b.input(b.random(67, 20, 48), ["n", "steps", 48])
+    lengths = b.input(b.rng.integers(0, 21, 67, np.int32), ["n"])
+    weights = b.weight(2, 128, 48), b.weight(2, 128, 32), b.random(2, 256)
+    y, last = b.LSTM(
+        b.Transpose(x, perm=[1, 0, 2]),
+        *weights,
+        lengths,
+        hidden_size=32,
+        direction="bidirectional",
+        outputs=2,
+    )
+    check(b, b.Transpose(y, perm=[2, 0, 1, 3]), b.Transpose(last, perm=[1, 0, 2]))
 
 
 @pytest.mark.parametrize("stops_at", [None, 0, 4])

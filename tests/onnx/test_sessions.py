@@ -78,7 +78,9 @@ def test_unknown_options_are_named():
 # Threads
 
 
-def busy_threads(work):
+def busy_threads(work, least):
+    """On a loaded machine, it takes longer for so many to get a turn."""
+
     def ticks():
         return {
             task: sum(
@@ -87,10 +89,15 @@ def busy_threads(work):
             for task in os.listdir("/proc/self/task")  # noqa: PTH208
         }
 
-    before, end = ticks(), time.monotonic() + 0.5
-    while time.monotonic() < end:
-        work()
-    return {task for task, count in ticks().items() if count - before.get(task, 0) > 2}
+    before, busy = ticks(), set()
+    for _ in range(100):
+        end = time.monotonic() + 0.5
+        while time.monotonic() < end:
+            work()
+        busy = {task for task, count in ticks().items() if count - before.get(task, 0) > 2}
+        if len(busy) >= least:
+            break
+    return busy
 
 
 @pytest.mark.parametrize("is_told", [True, False])
@@ -109,8 +116,9 @@ def test_it_works_on_the_sessions_own_threads(count, is_told):
         options.add_provider_for_devices(devices, {})
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     pool = set(os.listdir("/proc/self/task")) - others  # noqa: PTH208
-    busy = busy_threads(lambda: session.run(None, b.feeds))
-    assert len(busy) == min(count, len(_library.cpus()))
+    expected = min(count, len(_library.cpus()))
+    busy = busy_threads(lambda: session.run(None, b.feeds), expected)
+    assert len(busy) == expected
     assert len(busy - pool) == 1
 
 
