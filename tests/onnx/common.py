@@ -123,7 +123,7 @@ def with_rest(model, **options):
     return session, {node["op"]: node["reason"] for node in nodes}
 
 
-def assert_close(got, expected, tolerance=2e-5):
+def assert_close(got, expected, tolerance=2e-5, least_scale=1e-30):
     """The tolerance is relative to each output's largest finite magnitude."""
     assert len(got) == len(expected)
     for own, wanted in zip(got, expected, strict=True):
@@ -131,7 +131,7 @@ def assert_close(got, expected, tolerance=2e-5):
         if wanted.dtype.kind != "f":
             np.testing.assert_array_equal(own, wanted)
             continue
-        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-30).astype(np.float64)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=least_scale).astype(np.float64)
         np.testing.assert_allclose(own, wanted, rtol=0, atol=tolerance * scale)
 
 

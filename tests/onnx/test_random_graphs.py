@@ -7,6 +7,8 @@ from tests.onnx.random_graphs import STEPS, Graph
 
 QUICK, SLOW = 300, 5000
 SIZES = (2, 7), (1, 1), (5, 5), (3, 12), (2, 7)
+# The inputs are about 1. Where terms cancel, ONNX Runtime may give 1e-7 for an output of zeros.
+LEAST_SCALE = 0.01
 
 
 def check(seed):
@@ -17,7 +19,9 @@ def check(seed):
         for sizes in SIZES:
             feeds = dict.fromkeys(graph.feeds, graph.example(*sizes))
             try:
-                assert_close(session.run(None, feeds), reference.run(None, feeds), 1e-4)
+                assert_close(
+                    session.run(None, feeds), reference.run(None, feeds), 1e-4, LEAST_SCALE
+                )
             except Exception as error:
                 raise AssertionError(f"seed {seed}, sizes {sizes}") from error
     return graph.used if calls[REGION] else set()

@@ -1,8 +1,8 @@
 """Options, threads, errors, and what a session does when its calls' shapes change."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -77,16 +77,20 @@ def test_unknown_options_are_named():
 
 # Threads
 
+TASKS = Path("/proc/self/task")
+
+
+def threads():
+    return {task.name for task in TASKS.iterdir()}
+
 
 def busy_threads(work, least):
     """On a loaded machine, it takes longer for so many to get a turn."""
 
     def ticks():
+        stats = {task.name: (task / "stat").read_text() for task in TASKS.iterdir()}
         return {
-            task: sum(
-                map(int, open(f"/proc/self/task/{task}/stat").read().rsplit(")")[-1].split()[11:13])
-            )
-            for task in os.listdir("/proc/self/task")  # noqa: PTH208
+            task: sum(map(int, stat.rsplit(")")[-1].split()[11:13])) for task, stat in stats.items()
         }
 
     before, busy = ticks(), set()
@@ -107,7 +111,7 @@ def test_it_works_on_the_sessions_own_threads(count, is_told):
     options = quiet_options()
     options.intra_op_num_threads = count
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    others = set(os.listdir("/proc/self/task"))  # noqa: PTH208
+    others = threads()
     if is_told:
         session = ours(model, options=options)
     else:
@@ -115,7 +119,7 @@ def test_it_works_on_the_sessions_own_threads(count, is_told):
         devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name.startswith("Zentf")]
         options.add_provider_for_devices(devices, {})
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    pool = set(os.listdir("/proc/self/task")) - others  # noqa: PTH208
+    pool = threads() - others
     expected = min(count, len(_library.cpus()))
     busy = busy_threads(lambda: session.run(None, b.feeds), expected)
     assert len(busy) == expected
