@@ -77,9 +77,9 @@ std::string_view Op::Text(std::string_view name, std::string_view fallback) {
   return value != nullptr ? *value : fallback;
 }
 
-std::vector<int64_t> Op::Ints(std::string_view name, std::vector<int64_t> fallback) {
+std::vector<int64_t> Op::Ints(std::string_view name, const std::vector<int64_t>& fallback) {
   const auto* value = Find<std::vector<int64_t>>(name);
-  return value != nullptr && !value->empty() ? *value : std::move(fallback);
+  return value != nullptr && !value->empty() ? *value : fallback;
 }
 
 std::vector<int64_t> Op::IntsOrInput(std::string_view name, size_t index) {

@@ -58,7 +58,7 @@ class Op {
   bool Flag(std::string_view name, bool fallback = false) { return Int(name, fallback) != 0; }
   float Float(std::string_view name, float fallback);
   std::string_view Text(std::string_view name, std::string_view fallback);
-  std::vector<int64_t> Ints(std::string_view name, std::vector<int64_t> fallback = {});
+  std::vector<int64_t> Ints(std::string_view name, const std::vector<int64_t>& fallback = {});
   // One that later opsets have turned into that input.
   std::vector<int64_t> IntsOrInput(std::string_view name, size_t index);
   void Ignore(std::initializer_list<std::string_view> names);

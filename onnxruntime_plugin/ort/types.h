@@ -37,9 +37,10 @@ struct OrtValueInfo;
 // NOLINTBEGIN(performance-enum-size): they are C's.
 enum OrtErrorCode : int { ORT_FAIL = 1, ORT_INVALID_ARGUMENT = 2 };
 enum OrtHardwareDeviceType : int { OrtHardwareDeviceType_CPU = 0 };
-enum ONNXType : int { ONNX_TYPE_TENSOR = 1 };
+enum ONNXType : int { ONNX_TYPE_UNKNOWN = 0, ONNX_TYPE_TENSOR = 1 };
 enum ONNXTensorElementDataType : int {};  // The numbers of ONNX's TensorProto.DataType.
 enum OrtOpAttrType : int {
+  ORT_OP_ATTR_UNDEFINED = 0,
   ORT_OP_ATTR_INT = 1,
   ORT_OP_ATTR_INTS = 2,
   ORT_OP_ATTR_FLOAT = 3,
