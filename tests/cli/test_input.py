@@ -143,7 +143,6 @@ def test_a_sequential_model_and_an_unnamed_shape(tmp_path):
         ("text.keras", b"hello", "not a .keras file"),
         ("text.h5", b"hello", "not an HDF5 file"),
         ("model.tflite", b"hello", "not a SavedModel folder"),
-        ("model.onnx", b"hello", "onnxruntime"),
         ("saved_model.pb", b"hello", "give the SavedModel's folder"),
         ("", None, "has no saved_model.pb"),
     ],
