@@ -32,7 +32,8 @@ def session(model: Any, options: Any, precision: Mapping[str, str]) -> Any:
     for name, value in wanted.items():
         if _option(options, name) != value:
             options.add_session_config_entry(_OPTION_PREFIX + name, value)
-    return onnxruntime.InferenceSession(model, options)
+    # Otherwise the oldest releases answer an error of ours with a session that lacks the provider.
+    return onnxruntime.InferenceSession(model, options, enable_fallback=False)
 
 
 def inactive_reason() -> str | None:

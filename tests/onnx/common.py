@@ -103,7 +103,6 @@ def ours(model, take_all=True, options=None, **precision):
     options.add_session_config_entry("ep.zentfexecutionprovider.take_all", str(int(take_all)))
     session = zentf.onnx_session(serialised(model), options, **precision)
     assert session.get_providers()[0] == "ZentfExecutionProvider"
-    session.disable_fallback()
     return session
 
 

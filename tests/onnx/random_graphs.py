@@ -212,7 +212,7 @@ def batch_norm(g, x):
 
 @step
 def layer_norm(g, x):
-    if not isinstance(width := x.shape[-1], int):
+    if not isinstance(width := x.shape[-1], int) or width == 1:  # Old releases reject that one.
         return None
     if g.opset >= 17:
         return Tensor(
