@@ -67,7 +67,6 @@ struct LoopResults {
 // The engine's state is the counter, the variables and the lists. Their shapes are assumed to be
 // the first ones, until an iteration shows otherwise.
 LoopResults BuildLoop(Op& op, const Values& first, std::span<const DType> lists, Value room,
-
                       FunctionRef<Iteration(Value number, const Values& state)> iterate) {
   constexpr int kMostDepth = 3;  // Each level may be lowered several times.
   op.NeedEnabled(Feature::kLoop);
