@@ -8,58 +8,68 @@ namespace {
 
 using enum Cell::Kind;
 
-// An LSTM's h waits for c, and c for three gates. Two loops keep each chain short enough for the
-// CPU to overlap several vectors.
-void Lstm(const CellRow& row) {
-  const auto sum = [&](int gate, int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    return Load(row.x + gate * row.units + i, lanes) + Load(row.s + gate * row.units + i, lanes);
-  };
-  ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const Vec kept = Load(row.c + i, lanes) / SigmoidDivisor(sum(2, i, lanes));
-    Store(row.c + i, kept + Tanh(sum(3, i, lanes)) / SigmoidDivisor(sum(0, i, lanes)), lanes);
-  });
-  ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const Vec h = Tanh(Load(row.c + i, lanes)) / SigmoidDivisor(sum(1, i, lanes));
-    Store(row.h + i, h, lanes);
-    Store(row.out + i, h, lanes);
-  });
+// A vector of one gate's sums, from the product with the input and from that with the state.
+ZENTF_INLINE Vec GateSum(const CellRow& row, int gate, int64_t i, auto lanes) {
+  return Load(row.x + gate * row.units + i, lanes) + Load(row.s + gate * row.units + i, lanes);
+}
+
+ZENTF_INLINE void StoreState(const CellRow& row, int64_t i, Vec h, auto lanes) {
+  Store(row.h + i, h, lanes);
+  Store(row.out + i, h, lanes);
 }
 
 template <Cell::Kind kKind>
-void Update(const CellRow& row) {
+void Plain(const CellRow& row) {
   ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const auto x = [&](int gate)
-                       ZENTF_INLINE_LAMBDA { return Load(row.x + gate * row.units + i, lanes); };
-    const auto s = [&](int gate)
-                       ZENTF_INLINE_LAMBDA { return Load(row.s + gate * row.units + i, lanes); };
-    Vec h;
-    if constexpr (kKind == kTanh) {
-      h = Tanh(x(0) + s(0));
-    } else if constexpr (kKind == kRelu) {
-      h = Max(Vec{}, x(0) + s(0));
-    } else {
-      Vec recalled = s(2);
-      if (kKind == kGruResetAfter)
-        recalled = (recalled + Load(row.bias + i, lanes)) / SigmoidDivisor(x(1) + s(1));
-      const Vec update = Sigmoid(x(0) + s(0));
-      h = (1 - update) * Tanh(x(2) + recalled) + update * Load(row.h + i, lanes);
+    const Vec sum = GateSum(row, 0, i, lanes);
+    StoreState(row, i, kKind == kTanh ? Tanh(sum) : Max(Vec{}, sum), lanes);
+  });
+}
+
+// An LSTM's h waits for c, and c for three gates. Two loops keep each chain short enough for the
+// CPU to overlap several vectors.
+void Lstm(const CellRow& row) {
+  enum { kInput, kOutput, kForget, kCandidate };
+  ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    const Vec kept = Load(row.c + i, lanes) / SigmoidDivisor(GateSum(row, kForget, i, lanes));
+    const Vec added =
+        Tanh(GateSum(row, kCandidate, i, lanes)) / SigmoidDivisor(GateSum(row, kInput, i, lanes));
+    Store(row.c + i, kept + added, lanes);
+  });
+  ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    const Vec h = Tanh(Load(row.c + i, lanes)) / SigmoidDivisor(GateSum(row, kOutput, i, lanes));
+    StoreState(row, i, h, lanes);
+  });
+}
+
+enum GruGate { kUpdateGate, kResetGate, kHiddenGate };
+
+template <Cell::Kind kKind>
+void Gru(const CellRow& row) {
+  const int64_t hidden = kHiddenGate * row.units;
+  ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    Vec recalled = Load(row.s + hidden + i, lanes);
+    if constexpr (kKind == kGruResetAfter) {
+      recalled = (recalled + Load(row.bias + i, lanes)) /
+                 SigmoidDivisor(GateSum(row, kResetGate, i, lanes));
     }
-    Store(row.h + i, h, lanes);
-    Store(row.out + i, h, lanes);
+    const Vec candidate = Tanh(Load(row.x + hidden + i, lanes) + recalled);
+    const Vec update = Sigmoid(GateSum(row, kUpdateGate, i, lanes));
+    StoreState(row, i, (1 - update) * candidate + update * Load(row.h + i, lanes), lanes);
   });
 }
 
 void Reset(const CellRow& row) {
   ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    const Vec sum = Load(row.x + row.units + i, lanes) + Load(row.s + row.units + i, lanes);
-    Store(row.out + i, Load(row.h + i, lanes) / SigmoidDivisor(sum), lanes);
+    const Vec divisor = SigmoidDivisor(GateSum(row, kResetGate, i, lanes));
+    Store(row.out + i, Load(row.h + i, lanes) / divisor, lanes);
   });
 }
 
 }  // namespace
 
 constinit const CellKernels kCells = {
-    .update = {Update<kTanh>, Update<kRelu>, Lstm, Update<kGru>, Update<kGruResetAfter>},
+    .update = {Plain<kTanh>, Plain<kRelu>, Lstm, Gru<kGru>, Gru<kGruResetAfter>},
     .reset = Reset,
 };
 

@@ -270,8 +270,8 @@ Action PrepareProducts(const Context& context, const std::vector<schema::MatMul>
     gemm.original = FirstMatrix(b, matmul.transpose_b);
     gemms.push_back(gemm);
   }
-  if (!std::ranges::all_of(gemms, compute::PanelCalls::Suit) || context.forecast() != nullptr ||
-      compute::IsWorthThreads(context, gemms)) {
+  if (!std::ranges::all_of(gemms, compute::PanelCalls::Suit) ||
+      compute::NeedsPlanning(context, gemms)) {
     return [gemms, epilogues](const Context& context) { compute::MultiplyAll(context, gemms); };
   }
   const auto products =

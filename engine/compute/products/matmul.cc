@@ -211,7 +211,8 @@ void MultiplyGated(const Context& context, const Gemm& gate, const Gemm& gated) 
   });
 }
 
-bool IsWorthThreads(const Context& context, std::span<const Gemm> gemms) {
+bool NeedsPlanning(const Context& context, std::span<const Gemm> gemms) {
+  if (context.forecast() != nullptr) return true;
   SmallVector<GemmSizes, 3> sizes;
   for (const Gemm& gemm : gemms) sizes.push_back(SizesOf(context, gemm));
   const double worth = WorthOf(sizes);

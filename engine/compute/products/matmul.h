@@ -16,8 +16,9 @@ inline void Multiply(const Context& context, const Gemm& gemm) { MultiplyAll(con
 // The epilogue of `gated` reads the result of `gate`. Each task computes the same block of both.
 void MultiplyGated(const Context& context, const Gemm& gate, const Gemm& gated);
 
-// Whether MultiplyAll would now use more than this thread.
-bool IsWorthThreads(const Context& context, std::span<const Gemm> gemms);
+// Whether they must go through MultiplyAll: it would now use more than this thread, or a forecast
+// is counting the work.
+bool NeedsPlanning(const Context& context, std::span<const Gemm> gemms);
 
 // With `b` in place of gemm.b. It is packed only if enough rows meet it for that to pay.
 void MultiplyUnpacked(const Context& context, Gemm gemm, const Matrix& b);

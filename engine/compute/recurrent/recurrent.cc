@@ -25,9 +25,8 @@ bool HasTwoProducts(Cell cell) { return cell.kind == Cell::Kind::kGru; }
 class StepProduct {
  public:
   StepProduct(const Context& context, const Gemm& gemm)
-      : context_(context),
-        gemm_(gemm),
-        is_shared_(context.forecast() != nullptr || IsWorthThreads(context, {&gemm_, 1})) {
+      : context_(context), gemm_(gemm), is_shared_(NeedsPlanning(context, {&gemm_, 1})) {
+    // A task's rows depend on the number of threads, and the order of PanelCalls' sums on the rows.
     if (!is_shared_ && !context.deterministic() && PanelCalls::Suit(gemm)) calls_.emplace(gemm);
   }
 
