@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "engine/base/cpu.h"
+#include "engine/base/dtype.h"
 #include "engine/base/formula.h"
 #include "engine/base/precision.h"
 
@@ -186,6 +187,8 @@ struct PackKernels {
   void (*transpose_padded)(const Source& from, const Target& to);
   // Writes nothing beyond the rows, and keeps the bits of any four-byte elements.
   void (*transpose)(const Source& from, const Target& to);
+  void (*widen_halves)(const Half* from, int64_t count, float* to);
+  void (*round_to_halves)(const float* from, int64_t count, Half* to);  // As Half::From does.
 };
 
 // Where an output lies: `share` of the way from input `first` to the next.

@@ -1,4 +1,4 @@
-// Copies that bring operands into the layout that the GEMM tile reads.
+// Copies that bring operands into the layout and the type that other kernels read.
 #include "engine/microkernels/families.h"
 
 namespace zentf::ZENTF_ISA {
@@ -35,8 +35,27 @@ void TransposeBlock(const Source& source, const Target& target) {
   });
 }
 
+// AVX2 has no masks for 16-bit elements, so these two go through a local array. For a whole vector
+// the compiler removes it.
+void WidenHalves(const Half* from, int64_t count, float* to) {
+  ForEachVector(count, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    Half halves[kLanes] = {};
+    __builtin_memcpy(halves, from + i, lanes.count * sizeof(Half));
+    Store(to + i, LoadHalves(halves), lanes);
+  });
+}
+
+void RoundToHalves(const float* from, int64_t count, Half* to) {
+  ForEachVector(count, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
+    Half halves[kLanes];
+    StoreHalves(halves, Load(from + i, lanes));
+    __builtin_memcpy(to + i, halves, lanes.count * sizeof(Half));
+  });
+}
+
 }  // namespace
 
-constinit const PackKernels kPack = {CopyPadded, TransposeBlock<true>, TransposeBlock<false>};
+constinit const PackKernels kPack = {CopyPadded, TransposeBlock<true>, TransposeBlock<false>,
+                                     WidenHalves, RoundToHalves};
 
 }  // namespace zentf::ZENTF_ISA

@@ -45,13 +45,24 @@ ZENTF_INLINE Vec ToFloats(Words small) {
   for (int i = 0; i < kLanes; ++i) values[i] = static_cast<float>(halves[i]);
   return values;
 }
+[[gnu::noinline]] inline void StoreHalves(Half* to, Vec values) {
+  for (int i = 0; i < kLanes; ++i) to[i] = Half::From(values[i]);
+}
 #elif defined(ZENTF_ISA_AVX2)
 ZENTF_INLINE Vec LoadHalves(const void* from) {
   return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
 }
+ZENTF_INLINE void StoreHalves(Half* to, Vec values) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
+                   _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
 #else
 ZENTF_INLINE Vec LoadHalves(const void* from) {
   return _mm512_cvtph_ps(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
+ZENTF_INLINE void StoreHalves(Half* to, Vec values) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 #endif
 

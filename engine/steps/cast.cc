@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "engine/base/error.h"
+#include "engine/microkernels/kernels.h"
 #include "engine/steps/codes.h"
 #include "engine/steps/map.h"
 #include "engine/steps/operator.h"
@@ -46,9 +47,24 @@ To Converted(From value) {
   }
 }
 
+template <typename From, typename To>
+void ConvertBy(void (*kernel)(const From*, int64_t, To*), const Context& context,
+               const Tensor& source, const Tensor& target) {
+  constexpr double kCyclesPerElement = 0.5;  // It moves six bytes through L2.
+  context.ParallelRanges(target.size(), kCyclesPerElement, [&](Range range) {
+    kernel(source.as<From>() + range.begin, range.size(), target.as<To>() + range.begin);
+  });
+}
+
 }  // namespace
 
 void ConvertInto(const Context& context, const Tensor& source, const Tensor& target) {
+  // Without the CPU's own instructions, these two would take several cycles for each element.
+  const microkernels::PackKernels& pack = microkernels::ActiveKernels().pack;
+  if (source.dtype == DType::kHalf && target.dtype == DType::kFloat)
+    return ConvertBy(pack.widen_halves, context, source, target);
+  if (source.dtype == DType::kFloat && target.dtype == DType::kHalf)
+    return ConvertBy(pack.round_to_halves, context, source, target);
   WithCastable(source.dtype, [&]<typename From>(From) {
     WithCastable(target.dtype, [&]<typename To>(To) {
       Map(context, target, [](From value) { return Converted<To>(value); }, Blocks<From>(source));
