@@ -34,7 +34,7 @@ Value ItemOfSequence(Op& op, Value sequence, Value index) {
 }
 
 Values Gather(Op& op) {
-  const Value x = op.In(0), indices = op.Indices(1);
+  const Value x = op.Movable(0), indices = op.Indices(1);
   const int axis = AxisIn(op.Int("axis", 0), x->rank());
   if (indices->rank() == 0 && KnownAs(indices).is_constant())
     return {op.Item(x, axis, KnownAs(indices).offset)};
@@ -48,7 +48,7 @@ Values Gather(Op& op) {
 }
 
 Values GatherElements(Op& op) {
-  Value x = op.In(0);
+  Value x = op.Movable(0);
   const Value indices = op.Indices(1);
   Need(x->rank() == indices->rank(), kMalformed);
   const int axis = AxisIn(op.Int("axis", 0), x->rank()), last = x->rank() - 1;
@@ -72,7 +72,7 @@ Value WrappedTuples(Op& op, Value x) {
 
 Values GatherND(Op& op) {
   Need(op.Int("batch_dims", 0) == 0, Code::kAttribute, "it has batch axes");
-  return {op.g.Add(schema::GatherNd{}, {op.In(0), WrappedTuples(op, op.In(0))})};
+  return {op.g.Add(schema::GatherNd{}, {op.Movable(0), WrappedTuples(op, op.In(0))})};
 }
 
 Values ScatterND(Op& op) {

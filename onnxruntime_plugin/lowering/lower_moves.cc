@@ -33,7 +33,7 @@ Value Packed(Op& op, const Values& scalars) {
 // A size of 0 stands for the input's own on that axis. One that is known to be another size of the
 // inputs is not 0, since a call with an empty input is compiled for itself.
 Values Reshape(Op& op) {
-  const Value x = op.In(0);
+  const Value x = op.Movable(0);
   Values sizes = op.Scalars(1);
   const int copied = op.Flag("allowzero") ? 0 : std::min<int>(x->rank(), std::ssize(sizes));
   for (int axis = 0; axis < copied; ++axis) {
@@ -46,7 +46,7 @@ Values Reshape(Op& op) {
 }
 
 Values Flatten(Op& op) {
-  const Value x = op.In(0);
+  const Value x = op.Movable(0);
   const int64_t given = op.Int("axis", 1);
   const int axis = given == x->rank() ? x->rank() : AxisIn(given, x->rank());
   const std::span<const Dim> sizes = *x->shape;
@@ -55,7 +55,7 @@ Values Flatten(Op& op) {
 }
 
 Values Squeeze(Op& op) {
-  const Value x = op.In(0);
+  const Value x = op.Movable(0);
   std::vector<int64_t> axes = op.IntsOrInput("axes", 1);
   Need(!axes.empty() || !op.Has(1), Code::kAttribute, "its list of axes is empty");
   const bool drops_all_units = axes.empty();
@@ -66,7 +66,7 @@ Values Squeeze(Op& op) {
 }
 
 Values Unsqueeze(Op& op) {
-  Value x = op.In(0);
+  Value x = op.Movable(0);
   std::vector<int64_t> axes = op.IntsOrInput("axes", 1);
   for (int64_t& axis : axes) axis = AxisIn(axis, x->rank() + static_cast<int>(axes.size()));
   std::ranges::sort(axes);

@@ -32,6 +32,11 @@ Value Op::Packable(size_t index) {
   return compose::WidenUnlessWeight(g, In(index));
 }
 
+Value Op::Movable(size_t index) {
+  const Value wide = compose::Unrounded(In(index));
+  return wide ? wide : In(index);
+}
+
 Value Op::Indices(size_t index) {
   Need(IsIntegral(In(index)->dtype), kUnhandledType);
   return In(index);

@@ -37,6 +37,7 @@ class Op {
   Value Numbers(size_t index) { return compose::Widen(g, In(index)); }  // 16-bit floats get 32.
   Value Floats(size_t index);
   Value Packable(size_t index);  // As Floats, but a weight stays in its type.
+  Value Movable(size_t index);   // As In, but a result is not rounded to 16 bits on the way.
   Value Indices(size_t index);   // Of int32 or int64.
   Value Sums(size_t index);      // See Lowering::SumsIn.
   std::vector<int64_t> ConstantIntegers(size_t index);

@@ -229,6 +229,23 @@ def test_a_model_in_float16():
     assert (calls["_ZentfMatMul"], calls["_ZentfNorm"]) == (1, 1)
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda b, x: b.Reshape(x, [-1, 2, 20]),
+        lambda b, x: b.Flatten(x, axis=0),
+        lambda b, x: b.Squeeze(b.Unsqueeze(x, [1]), [1]),
+        lambda b, x: b.Gather(x, [2, 0]),
+        lambda b, x: b.GatherElements(x, [[2, 0]]),
+        lambda b, x: b.GatherND(x, [[2], [0]]),
+    ],
+)
+def test_a_result_in_float16_moves_without_being_rounded(move):
+    b = Builder()
+    x = b.Erf(b.input(b.random(3, 40).astype(np.float16), ["n", 40]))
+    assert check(b, b.Tanh(move(b, x)), tolerance=2e-3)["_ZentfCast"] <= 2  # On entry and on exit.
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.int8])
 def test_integers_divide_towards_zero(dtype):
     b = Builder()
