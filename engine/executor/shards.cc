@@ -49,7 +49,8 @@ void RunToEnd(const Context& context, double cycles, std::span<Shard> shards, Ad
       advance(context, *open[i], [&] {
         return context.TeamIsOutdated() || 2 * ended.load(std::memory_order_relaxed) >= open.size();
       });
-      if (open[i]->ended) ++ended;
+      // A rehearsal runs the shards in turn, so there the first to end has overtaken no other.
+      if (open[i]->ended && context.forecast() == nullptr) ++ended;
     };
     context.SideBySide(context.TeamFor(cycles), static_cast<int>(open.size()), run);
   }

@@ -301,3 +301,15 @@ def test_errors_are_those_of_the_whole_batch():
     with pytest.raises(tf.errors.InvalidArgumentError, match="culprit"):
         graph(X, np.concatenate([rows[1:], rows[:1] + 9]))
     assert_close(graph(X, rows), model(X, rows))
+
+
+def test_equal_shards_are_expected_to_keep_every_core_busy():
+    x, w = tf.constant(X[:-1]), tf.Variable(W)
+    layers = tf.function(lambda x: tf.nn.relu(tf.nn.relu(tf.nn.relu(x @ w) @ w) @ w) @ w)
+    for _ in range(2):  # The first call packs the weights.
+        with _library.rehearsal((1, 1, THREADS)) as forecast:
+            layers(x)
+    steps = [step for step in forecast["steps"] if "MatMul" in step["op"]]
+    assert {step["shards"] for step in steps} == {THREADS}
+    busy, elapsed = (sum(step[key] for step in steps) for key in ("busy_cycles", "cycles"))
+    assert busy / elapsed > 0.9 * THREADS
