@@ -305,7 +305,11 @@ def test_errors_are_those_of_the_whole_batch():
 
 def test_equal_shards_are_expected_to_keep_every_core_busy():
     x, w = tf.constant(X[:-1]), tf.Variable(W)
-    layers = tf.function(lambda x: tf.nn.relu(tf.nn.relu(tf.nn.relu(x @ w) @ w) @ w) @ w)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, *X.shape[1:]])])
+    def layers(x):
+        return tf.nn.relu(tf.nn.relu(tf.nn.relu(x @ w) @ w) @ w) @ w
+
     for _ in range(2):  # The first call packs the weights.
         with _library.rehearsal((1, 1, THREADS)) as forecast:
             layers(x)
