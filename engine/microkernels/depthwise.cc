@@ -61,8 +61,9 @@ struct ShiftedCodes {
 
 // Each input is loaded once and meets every tap that covers it. Only the first and last few inputs
 // of a tile can lie over the padding (see Sliding), so only those are tested.
+// Out of line, since GCC keeps the sums on the stack once several tiles share a function.
 template <typename Reader, int kTaps, int kStride, int kPixels>
-void SlidingTile(const typename Reader::Row& shared, int64_t x) {
+[[gnu::noinline]] void SlidingTile(const typename Reader::Row& shared, int64_t x) {
   constexpr int kInputs = (kPixels - 1) * kStride + kTaps;
   const auto row = shared;  // A copy cannot alias the stores.
   const int64_t first = x * kStride - row.left_pad;
@@ -118,7 +119,7 @@ bool Sliding(const typename Reader::Row& row) {
 
 // Any filter, stride, dilation and channel count.
 template <typename Reader, int kPixels>
-void GeneralTile(const typename Reader::Row& shared, int64_t x) {
+[[gnu::noinline]] void GeneralTile(const typename Reader::Row& shared, int64_t x) {
   const auto row = shared;  // A copy cannot alias the stores.
   const int64_t first = x * row.stride - row.left_pad;
   const int64_t last = first + (kPixels - 1) * row.stride;
