@@ -42,18 +42,18 @@ void Lstm(const CellRow& row) {
   });
 }
 
-enum GruGate { kUpdateGate, kResetGate, kHiddenGate };
+enum GruGate { kUpdateGate, kResetGate, kCandidateGate };
 
 template <Cell::Kind kKind>
 void Gru(const CellRow& row) {
-  const int64_t hidden = kHiddenGate * row.units;
+  const int64_t of_candidate = kCandidateGate * row.units;
   ForEachVector(row.units, [&](int64_t i, auto lanes) ZENTF_INLINE_LAMBDA {
-    Vec recalled = Load(row.s + hidden + i, lanes);
+    Vec recalled = Load(row.s + of_candidate + i, lanes);
     if constexpr (kKind == kGruResetAfter) {
       recalled = (recalled + Load(row.bias + i, lanes)) /
                  SigmoidDivisor(GateSum(row, kResetGate, i, lanes));
     }
-    const Vec candidate = Tanh(Load(row.x + hidden + i, lanes) + recalled);
+    const Vec candidate = Tanh(Load(row.x + of_candidate + i, lanes) + recalled);
     const Vec update = Sigmoid(GateSum(row, kUpdateGate, i, lanes));
     StoreState(row, i, (1 - update) * candidate + update * Load(row.h + i, lanes), lanes);
   });

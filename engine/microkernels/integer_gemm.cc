@@ -104,16 +104,20 @@ struct Block {
 
 constexpr int64_t kPrefetchFloats = 256;
 
-// totals += (sums + (sum of A) * shift) * scale
+// totals += (sums + (sum of A) * shift) * scale. Bytes move to their centre while the sums are
+// still integers, or else two floats of more than 24 bits would cancel.
 template <typename S, int kRows>
 ZENTF_INLINE void Fold(const IntegerProduct& p, const float* a_sums, const float* scales,
                        const Ints (*sums)[kPanelVectors], float (*totals)[kPanelWidth]) {
+  constexpr int kCentre = S::kParts == 1 ? kCentreOfBytes : 0;
   ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
     if (v * kLanes % 16 == 0) PrefetchScales(p.b, scales + v * kLanes);
     const auto [scale, shift] = LoadScales(p.b, scales + v * kLanes);
     ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
       float* to = totals[r] + v * kLanes;
-      Store(to, MulAdd(MulAdd(shift, Splat(a_sums[r]), S::Total(sums[r][v])), scale, Load(to)));
+      const Vec sum = S::Total(sums[r][v] - kCentre * static_cast<int32_t>(a_sums[r]));
+      const Vec rest = kCentre == 0 ? shift : shift + static_cast<float>(kCentre);
+      Store(to, MulAdd(MulAdd(rest, Splat(a_sums[r]), sum), scale, Load(to)));
     }
   }
 }
@@ -240,6 +244,66 @@ void Kernel(const IntegerProduct& p, const Block& block) {
     WriteResults<kRows>(p, block.row, block.panel + s * block.apart, totals + s * kRows);
 }
 
+// Whether no 16-bit sum of a run can overflow in those rows.
+bool RunsFit(const IntegerProduct& p, int64_t row, int64_t rows) {
+  if (!p.has_run_summaries || p.b.run_square_norm == 0) return false;
+  for (const int64_t end = row + rows; row < end; ++row) {
+    const int64_t square_norm = p.a[row * p.a_stride + p.b.word_rows + kRunSquareNorm];
+    if (square_norm * p.b.run_square_norm >= 1 << 30) return false;
+  }
+  return true;
+}
+
+// The tile for bytes that adds up each run in 16 bits. The 32-bit sums wait in memory meanwhile.
+template <int kRows>
+void KernelInRuns(const IntegerProduct& p, const Block& block) {
+  using S = Scheme<8, false>;
+  const int64_t depth = p.b.word_rows, pace = block.pace;
+  const float* words = block.words;
+  const char* upcoming = block.upcoming;
+  PrefetchResults(p, block.row, kRows, block.panel);
+  const int32_t* a[kRows];
+  Ints sums[kRows][kPanelVectors];
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+    a[r] = p.a + (block.row + r) * p.a_stride;
+    ZENTF_UNROLL for (Ints& sum : sums[r]) sum = SplatWord(a[r][depth + kRunOffset]);
+  }
+  for (int64_t k = 0, start = depth + kRunStarts; k != depth; ++start) {
+    Ints halves[kRows][kPanelVectors];
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+      ZENTF_UNROLL for (Ints& half : halves[r]) half = SplatWord(a[r][start]);
+    }
+    _Pragma("GCC unroll 1") for (const int64_t end = k + kRunWords; k != end;
+                                 k += Unpacked::kUnrolled) {
+      __builtin_prefetch(upcoming += pace, 0, 2);
+      ZENTF_UNROLL for (int step = 0; step < Unpacked::kUnrolled; ++step, words += kPanelWidth) {
+        Ints weights[kPanelVectors];
+        ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) weights[v] =
+            IntsOf(Load(words + v * kLanes));
+        ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Ints left = SplatWord(a[r][k + step]);
+          ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+              AccumulateBytesInHalves(halves[r][v], weights[v], left);
+        }
+      }
+    }
+    ZENTF_UNROLL for (int r = 0; r < kRows; ++r) {
+      ZENTF_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[r][v] += SumOfHalves(halves[r][v]);
+    }
+  }
+  block.upcoming = upcoming;
+  const Excess* excess[kRows];
+  ZENTF_UNROLL for (int r = 0; r < kRows; ++r) excess[r] =
+      p.excess + (block.row + r) * p.excess_stride;
+  AddExcess<S, kRows, 1>(excess, depth, block.words, 0, sums);
+  alignas(64) float totals[kRows][kPanelWidth];
+  ZENTF_UNROLL for (auto& row : totals) {
+    ZENTF_UNROLL for (int at = 0; at < kPanelWidth; at += kLanes) Store(row + at, Vec{});
+  }
+  Fold<S, kRows>(p, p.a_sums + block.row, ScalesOf(p.b, block.panel), sums, totals);
+  WriteResults<kRows>(p, block.row, block.panel, totals);
+}
+
 // As for floats, one core reads memory fastest from four places at once.
 template <typename S, int kRows = kFewRows>
 void Stream(const IntegerProduct& p) {
@@ -258,12 +322,19 @@ void Stream(const IntegerProduct& p) {
     Kernel<S, Streamed<S>, kRows, 1>(p, block(panel));
 }
 
+template <typename S, int kRows>
+void Tile(const IntegerProduct& p, const Block& block) {
+  if constexpr (S::kAddsPairs) {
+    if (RunsFit(p, block.row, kRows)) return KernelInRuns<kRows>(p, block);
+  }
+  Kernel<S, Unpacked, kRows, 1>(p, block);
+}
+
 template <typename S>
 void Tiles(const IntegerProduct& p) {
   static_assert(kIntegerTileRows == 6 && kFewRows == 4);
-  static constexpr decltype(&Kernel<S, Unpacked, 3, 1>) kByHeight[] = {
-      Kernel<S, Unpacked, 3, 1>, Kernel<S, Unpacked, 4, 1>, Kernel<S, Unpacked, 5, 1>,
-      Kernel<S, Unpacked, 6, 1>};
+  static constexpr decltype(&Tile<S, 3>) kByHeight[] = {Tile<S, 3>, Tile<S, 4>, Tile<S, 5>,
+                                                        Tile<S, 6>};
   const int64_t panel_words = p.b.word_rows * kPanelWidth;
   const int64_t turns =
       p.rows / kIntegerTileRows * (p.b.word_rows * S::kParts / Unpacked::kUnrolled);
@@ -337,6 +408,44 @@ int32_t* FindLargeWords(const int32_t* words, int64_t count, int32_t* places) {
   return places;
 }
 
+void SummariseRuns(int32_t* words, int64_t count) {
+  // A run has the same length on every instruction set.
+  using Run = uint32_t __attribute__((vector_size(kRunWords * 4)));
+  using Pairs = int16_t __attribute__((vector_size(sizeof(Run))));
+  const auto add_up = [](Run& lanes) ZENTF_INLINE_LAMBDA {
+    lanes += __builtin_shufflevector(lanes, lanes, 4, 5, 6, 7, 0, 1, 2, 3);
+    lanes += __builtin_shufflevector(lanes, lanes, 2, 3, 0, 1, 6, 7, 4, 5);
+    lanes += __builtin_shufflevector(lanes, lanes, 1, 0, 3, 2, 5, 4, 7, 6);
+  };
+  int32_t* const summary = words + count;
+  Run largest = {};
+  int32_t total = 0;
+  for (int64_t run = 0; run < count / kRunWords; ++run) {
+    Pairs pairs;
+    std::memcpy(&pairs, words + run * kRunWords, sizeof(pairs));
+    const Pairs first = ((pairs & UINT8_MAX) ^ 128) - 128, second = pairs >> 8;
+    // The squares of a pair that cannot saturate sum to less than 2^15.
+    const auto squares = reinterpret_cast<Run>(first * first + second * second);
+    for (Run half : {squares & 0xffff, squares >> 16}) {
+      add_up(half);
+      largest = half > largest ? half : largest;
+    }
+    // Made positive, so that the two halves can be added up as one word.
+    constexpr int16_t kBias = 128;
+    auto sums = reinterpret_cast<Run>(first + second + kBias);
+    add_up(sums);
+    const int32_t low = static_cast<int32_t>(sums[0] & 0xffff) - kBias * kRunWords;
+    const int32_t high = static_cast<int32_t>(sums[0] >> 16) - kBias * kRunWords;
+    const auto start = [](int32_t sum) -> uint32_t {
+      return static_cast<uint16_t>(-kCentreOfBytes * sum);
+    };
+    summary[kRunStarts + run] = static_cast<int32_t>(start(low) | start(high) << 16);
+    total += low + high;
+  }
+  summary[kRunSquareNorm] = static_cast<int32_t>(largest[0]);
+  summary[kRunOffset] = kCentreOfBytes * total;
+}
+
 template <typename S>
 double Peak(int64_t rounds) {
   constexpr int kChains = 12;
@@ -353,7 +462,7 @@ constexpr IntegerScheme kSchemeOf = {S::kParts, S::kAddsPairs, Narrow<S>, Multip
 
 template <bool kVnni>
 constexpr IntegerKernels kKernelsOf = {kSchemeOf<Scheme<8, kVnni>>, kSchemeOf<Scheme<4, kVnni>>,
-                                       Hadamard, FindLargeWords};
+                                       Hadamard, FindLargeWords, SummariseRuns};
 
 }  // namespace
 

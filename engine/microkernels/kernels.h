@@ -77,6 +77,7 @@ struct Panels {
   bool narrow_scales = false;  // Then one row has both, as a pair of bfloat16.
   bool exact = false;   // They are a model's own codes, so each is shifted before it is multiplied.
   bool cached = false;  // They are likely to be in L2 or L3 already.
+  int32_t run_square_norm = 0;  // Of bytes, the largest; see RunSummary. 0 if it is not known.
 };
 
 // Up to this many rows, a product is bound by reading the weights.
@@ -114,6 +115,25 @@ struct Excess {
   int32_t codes;
 };
 
+// Widening each pair's sum to 32 bits takes as many multiplies as the products do. Small codes can
+// do without: each half of a lane then adds up a whole run of 8 words, which is 16 products, and is
+// widened once. By Cauchy and Schwarz, that sum fits 16 bits if the norms of the 16 codes and of
+// the 16 weights multiply to less than 2^15. Trained weights and codes with one range for the whole
+// tensor mostly do, at about 150 * 70. On Zen 3 the tile is then a third faster. Runs of 16 words
+// would gain 7% more, but fit less often.
+//
+// Weights are stored around kCentreOfBytes, and their norm is taken from there. So a half starts at
+// -kCentreOfBytes * the sum of its codes. It may wrap on the way, and is right at the run's end.
+inline constexpr int64_t kRunWords = 8;
+inline constexpr int kCentreOfBytes = 128;
+
+// It follows the words of a row of A. After it comes a word for each run, with its halves' starts.
+enum RunSummary : uint8_t {
+  kRunSquareNorm,  // The largest of any half.
+  kRunOffset,      // What all the starts take from the row's sum.
+  kRunStarts,
+};
+
 // C = A x B, with A in codes.
 struct IntegerProduct {
   int64_t rows = 0;
@@ -124,6 +144,7 @@ struct IntegerProduct {
   int64_t a_sums_stride = 0;
   const Excess* excess = nullptr;  // A list for each row, or null. Only for weights of 8 bits.
   int64_t excess_stride = 0;
+  bool has_run_summaries = false;  // Only with one group, and a scheme that adds pairs.
   int64_t groups = 0;
   Panels b;
   int64_t panels = 0;
@@ -152,6 +173,8 @@ struct IntegerKernels {
   // Lists the places of the words that may have an Excess: those with a pair of codes that could
   // saturate, or with a code at an end of its range. Gives the end of the list.
   int32_t* (*find_large_words)(const int32_t* words, int64_t count, int32_t* places);
+  // Writes the RunSummary after a row of whole runs.
+  void (*summarise_runs)(int32_t* words, int64_t count);
 };
 
 struct GemmKernels {

@@ -50,7 +50,7 @@ To Converted(From value) {
 template <typename From, typename To>
 void ConvertBy(void (*kernel)(const From*, int64_t, To*), const Context& context,
                const Tensor& source, const Tensor& target) {
-  constexpr double kCyclesPerElement = 0.5;  // It moves six bytes through L2.
+  constexpr double kCyclesPerElement = 0.5;  // An estimate, for six bytes through L2.
   context.ParallelRanges(target.size(), kCyclesPerElement, [&](Range range) {
     kernel(source.as<From>() + range.begin, range.size(), target.as<To>() + range.begin);
   });

@@ -45,6 +45,14 @@ schema::MatMul Casting() {
   return matmul;
 }
 
+// For a model's own codes on both sides.
+void CheckWholeNumbers(const Array& a, const Array& codes, WeightFormat format) {
+  schema::MatMul matmul;
+  matmul.rows = RowValues::kWhole;
+  CheckPacked(matmul, a, schema::PackCodes(), {codes, Array({}, 1), Array({})},
+              reference::MatMul(a, codes), format);
+}
+
 class IntegerProducts : public testing::TestWithParam<WeightFormat> {
  protected:
   static int64_t TopLevel() { return GetParam() == WeightFormat::kInt8 ? 255 : 15; }
@@ -133,8 +141,6 @@ TEST_P(IntegerProducts, PairsAroundTheBoundOfSaturation) {
 // Less their zero point, a model's own codes need nine bits. A weight format that has no lists for
 // the excess multiplies them as floats.
 TEST_P(IntegerProducts, WholeNumbersOfNineBitsAreExact) {
-  schema::MatMul matmul;
-  matmul.rows = RowValues::kWhole;
   for (int64_t depth = 2; depth <= 250; depth += depth < 70 ? 1 : 29) {
     Array codes = Integers({depth, Between(1, 70)}, 0, TopLevel()).As(DType::kUInt8);
     codes[0] = 0;
@@ -144,8 +150,49 @@ TEST_P(IntegerProducts, WholeNumbersOfNineBitsAreExact) {
     for (Number& each : a.values) {
       if (Between(1, one_in) == 1) each = OneOf({-255, -254, -129, -128, 127, 128, 254, 255});
     }
-    CheckPacked(matmul, a, schema::PackCodes(), {codes, Array({}, 1), Array({})},
-                reference::MatMul(a, codes), GetParam());
+    CheckWholeNumbers(a, codes, GetParam());
+  }
+}
+
+// The stored weights are 128 larger, so their sums pass 2^24 although the result does not.
+TEST(WholeNumbers, ADeepSumOfPositiveCodesIsExact) {
+  for (const int64_t rows : {1, 7}) {
+    CheckWholeNumbers(Integers({rows, 4000}, 0, 255),
+                      Integers({4000, 20}, -20, 20).As(DType::kInt8), WeightFormat::kInt8);
+  }
+}
+
+// Most tiles add these up in 16 bits. A few rows have a code that is too large for that, or whose
+// excess is on a list while the rest fits.
+TEST(RunsOfSmallCodes, EveryTail) {
+  for (int64_t depth = 2; depth <= 400; depth += depth < 70 ? 1 : 47) {
+    const int64_t lowest = OneOf({-128, -40, 47});
+    Array codes = Integers({depth, depth % 70 + 1}, lowest, lowest + 80).As(DType::kInt8);
+    codes[0] = lowest;
+    codes[codes.size() - 1] = lowest + 80;
+    Array a = Integers({depth % 13 + 5, depth}, OneOf({-50, 0}), 50);
+    a[Between(0, a.size() - 1)] = OneOf({-255, -128, 127, 200});
+    CheckWholeNumbers(a, codes, WeightFormat::kInt8);
+  }
+}
+
+// One half of one run has 16 products of the same sign, and 16 * 64 * 32 is one too many for 16
+// bits. The other weights are small, so that those 16 set the matrix's norm.
+TEST(RunsOfSmallCodes, AroundTheBoundOfOverflow) {
+  constexpr int64_t kRows = 11, kDepth = 96, kColumns = 70;
+  for (const int code : {-33, -32, -31, 31, 32, 33}) {
+    for (const int64_t half : {0, 1}) {
+      Array a = Integers({kRows, kDepth}, -3, 3);
+      Array codes = Integers({kDepth, kColumns}, -3, 3).As(DType::kInt8);
+      const int64_t row = Between(0, kRows - 1), column = Between(0, kColumns - 2);
+      for (int64_t k = 32 * Between(0, 2), end = k + 32; k < end; ++k) {
+        if (k / 2 % 2 != half) continue;
+        a[row * kDepth + k] = code;
+        codes[k * kColumns + column] = 64;
+        codes[k * kColumns + column + 1] = -64;
+      }
+      CheckWholeNumbers(a, codes, WeightFormat::kInt8);
+    }
   }
 }
 

@@ -246,6 +246,12 @@ def test_a_result_in_float16_moves_without_being_rounded(move):
     assert check(b, b.Tanh(move(b, x)), tolerance=2e-3)["_ZentfCast"] <= 2  # On entry and on exit.
 
 
+def test_a_table_in_float16_is_widened_only_where_it_is_read():
+    b = Builder()
+    rows = b.Gather(b.random(500, 40).astype(np.float16), b.input(np.array([7, 499]), ["n"]))
+    assert check(b, b.Tanh(rows), tolerance=2e-3)["_ZentfCast"] == 2  # Of the rows, and on exit.
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.int8])
 def test_integers_divide_towards_zero(dtype):
     b = Builder()

@@ -74,14 +74,20 @@ IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& 
                                            RowValues values) {
   const bool nibbles = b.format == WeightFormat::kInt4;
   const auto& scheme = nibbles ? ActiveKernels().integers.nibbles : ActiveKernels().integers.bytes;
+  // A row that has a scale of its own fills the bytes' range, so its runs would not fit.
+  const bool summarised =
+      scheme.adds_pairs && values == RowValues::kWhole && b.layout.group_rows == b.layout.word_rows;
+  const int64_t summary =
+      summarised ? microkernels::kRunStarts + b.layout.word_rows / microkernels::kRunWords : 0;
   // An odd number of cache lines keeps the rows out of each other's cache sets.
-  const int64_t words = (CeilDiv(b.layout.word_rows * scheme.parts, 16) | 1) * 16;
+  const int64_t words = (CeilDiv(b.layout.word_rows * scheme.parts + summary, 16) | 1) * 16;
   return {a.data,
           &scheme,
           b.layout.word_rows * ValuesPerWord(b.format),
           nibbles ? kNibbleGroupDepth : WeightGroupDepth(b),
           words,
           b.rotated,
+          summarised,
           values};
 }
 
@@ -97,12 +103,16 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
   const microkernels::Kernels& kernels = ActiveKernels();
   const int64_t depth = layout_.depth;
   context.ParallelRanges(a.rows, static_cast<double>(depth), [&](Range rows) {
-    const Scratch copy(depth);
-    float* const row = copy.data();
+    const bool copies = !a.HasFloatRows() || a.columns != depth || layout_.rotated;
+    const Scratch copy(copies ? depth : 0);
     for (int64_t i = rows.begin; i < rows.end; ++i) {
-      CopyPadded(a.Block({i, i + 1}, {0, a.columns}), row, depth);
-      std::fill(row + a.columns, row + depth, 0.0F);
-      if (layout_.rotated) kernels.integers.hadamard(row, depth);
+      const Matrix given = a.Block({i, i + 1}, {0, a.columns});
+      if (copies) {
+        CopyPadded(given, copy.data(), depth);
+        std::fill(copy.data() + a.columns, copy.data() + depth, 0.0F);
+        if (layout_.rotated) kernels.integers.hadamard(copy.data(), depth);
+      }
+      const float* const row = copies ? copy.data() : given.floats();
       const float magnitude =
           values != RowValues::kAny ? 127 : kernels.reduce.magnitude(row, depth);
       const bool usable = std::isfinite(magnitude) && magnitude >= kLeastMagnitude;
@@ -112,6 +122,8 @@ IntegerRows::IntegerRows(const Context& context, const Matrix& a, const PackedMa
           {usable ? 127 / magnitude : 0, values != RowValues::kCast, layout_.group_depth},
           words_ + i * layout_.words, sums_ + i, rows_);
       if (excess_stride() > 0) SetExcessAside(row, i);
+      if (layout_.summarised)
+        kernels.integers.summarise_runs(words_ + i * layout_.words, depth / 4);
     }
   });
   for (int64_t i = 0; i < a.rows; ++i) {
@@ -183,6 +195,7 @@ void IntegerRows::MultiplyBlock(const Gemm& gemm, Range rows, Range panels) cons
            .a_sums_stride = rows_,
            .excess = excess_stride() > 0 ? excess_ + row * excess_stride() : nullptr,
            .excess_stride = excess_stride(),
+           .has_run_summaries = layout_.summarised,
            .groups = groups(),
            .b = b.From(panel),
            .panels = strip.size(),

@@ -48,6 +48,7 @@ class IntegerRows {
     int64_t group_depth;
     int64_t words;  // From one row to the next.
     bool rotated;
+    bool summarised;  // See microkernels::RunSummary.
     RowValues values;
 
     bool operator==(const Layout&) const = default;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <vector>
 
 #include "engine/runtime/memory.h"
 
@@ -63,6 +64,25 @@ PackedMatrix PackAsFloats(const Context& context, const CodedMatrix& coded) {
   return Pack(context, {floats.data(), depth, columns, columns});
 }
 
+// Of one panel of bytes. See microkernels::RunSummary.
+int32_t RunSquareNorm(const PackedMatrix& packed, int64_t columns, const uint32_t* words) {
+  constexpr int64_t kRunDepth = 4 * microkernels::kRunWords;
+  int32_t largest = 0;
+  for (int64_t first = 0; first < packed.depth; first += kRunDepth) {
+    for (int64_t i = 0; i < columns; ++i) {
+      int32_t halves[2] = {};
+      for (int64_t row = first; row < std::min(packed.depth, first + kRunDepth); ++row) {
+        const auto code =
+            static_cast<uint8_t>(words[row / 4 * packed.panel_width + i] >> row % 4 * 8);
+        const int32_t weight = code - microkernels::kCentreOfBytes;
+        halves[row / 2 % 2] += weight * weight;
+      }
+      largest = std::max({largest, halves[0], halves[1]});
+    }
+  }
+  return largest;
+}
+
 }  // namespace
 
 PackedMatrix PackCodes(const Context& context, const CodedMatrix& coded) {
@@ -78,6 +98,11 @@ PackedMatrix PackCodes(const Context& context, const CodedMatrix& coded) {
     }
   }
   const int bits = most - least < 16 ? 4 : 8;
+  const int middle = least + (most - least + 1) / 2;
+  const int origin = bits == 4 ? least : middle - microkernels::kCentreOfBytes;  // Is stored as 0.
+  const bool sums_runs =
+      bits == 8 && *group >= codes.rows && microkernels::ActiveKernels().integers.bytes.adds_pairs;
+  std::vector<int32_t> square_norms(codes.columns);  // Each panel uses one.
   const Shaping shaping = {bits == 4 ? WeightFormat::kInt4 : WeightFormat::kInt8, codes.rows,
                            *group, false};
   const auto fill = [&](const PackedMatrix& packed, int64_t panel, uint32_t* words, float* scales) {
@@ -86,19 +111,21 @@ PackedMatrix PackCodes(const Context& context, const CodedMatrix& coded) {
     for (int64_t row = 0; row < codes.rows; ++row) {
       uint32_t* word = words + row * bits / 32 * width;
       for (int64_t i = 0; i < columns.size(); ++i)
-        word[i] |= static_cast<uint32_t>(CodeAt(codes, row, columns.begin + i) - least)
+        word[i] |= static_cast<uint32_t>(CodeAt(codes, row, columns.begin + i) - origin)
                    << row * bits % 32;
     }
     for (int64_t row = 0; row < codes.rows; row += *group, scales += 2 * width) {
       for (int64_t i = 0; i < columns.size(); ++i) {
         scales[i] = ScaleAt(coded, row, columns.begin + i);
-        scales[width + i] = static_cast<float>(least) - At(coded.zeros, row, columns.begin + i);
+        scales[width + i] = static_cast<float>(origin) - At(coded.zeros, row, columns.begin + i);
       }
     }
+    if (sums_runs) square_norms[panel] = RunSquareNorm(packed, columns.size(), words);
     return true;
   };
   PackedMatrix packed = *PackPanels(context, codes.rows, codes.columns, shaping, fill);
   packed.layout.exact = true;
+  packed.layout.run_square_norm = std::ranges::max(square_norms);
   return packed;
 }
 
