@@ -170,8 +170,8 @@ struct IntegerKernels {
   IntegerScheme nibbles;
   // Multiplies each run of kRotatedRun values by the Hadamard matrix, without scaling.
   void (*hadamard)(float* values, int64_t count);
-  // Lists the places of the words that may have an Excess: those with a pair of codes that could
-  // saturate, or with a code at an end of its range. Gives the end of the list.
+  // Lists the places of the words that may have an Excess: those with a code at an end of its
+  // range, or with a pair of codes that could saturate. Gives the end of the list.
   int32_t* (*find_large_words)(const int32_t* words, int64_t count, int32_t* places);
   // Writes the RunSummary after a row of whole runs.
   void (*summarise_runs)(int32_t* words, int64_t count);

@@ -26,6 +26,10 @@ constexpr int64_t kMostGroupDepth = 1 << 16;
 constexpr float kLeastMagnitude = 1e-30F;
 constexpr float kTinyScale = 1e-37F;  // Marks such a row, whose codes are zeros.
 
+// Trained weights stay below 300^2. Those that fill the bytes' range evenly reach 400^2, so hardly
+// a row fits beside them, and preparing its runs would only cost 3%.
+constexpr int32_t kMostRunSquareNorm = 1 << 17;
+
 // Results are completed in strips of this many columns, while they are in the cache.
 constexpr int64_t kCompletedColumns = 64;
 
@@ -34,15 +38,23 @@ int64_t WeightGroupDepth(const PackedMatrix& b) {
 }
 
 // Lists what four whole numbers have beyond their codes, in words of which no pair can saturate.
-// Each half of a word needs at most two. Gives the sum of what it has listed.
-int ListRemainders(const float* values, Excess word, Excess*& list) {
-  const auto codes = std::bit_cast<std::array<int8_t, 4>>(word.codes);
+// Each half of a word needs at most two. Gives what the numbers' sum has beyond that of the codes.
+//
+// A transformer has a few features that are huge in every row, and whose runs would never fit. With
+// `lists_outliers`, such a number leaves its word too, but for the 1 of 255 that two codes lack.
+int ListRemainders(const float* values, int32_t at, int32_t& word, bool lists_outliers,
+                   Excess*& list) {
+  auto codes = std::bit_cast<std::array<int8_t, 4>>(word);
   std::array<int, 4> rest = {};
   int sum = 0;
   for (int lane = 0; lane < 4; ++lane) {
-    if (std::abs(values[lane]) <= UINT8_MAX)
-      sum += rest[lane] = static_cast<int>(values[lane]) - codes[lane];
+    if (!(std::abs(values[lane]) <= UINT8_MAX)) continue;
+    const auto value = static_cast<int>(values[lane]);
+    sum += value - codes[lane];
+    if (lists_outliers && std::abs(value) >= INT8_MAX) codes[lane] = value == UINT8_MAX ? 1 : 0;
+    rest[lane] = value - codes[lane];
   }
+  word = std::bit_cast<int32_t>(codes);
   for (const int first : {0, 1}) {
     while (rest[first] != 0 || rest[first + 2] != 0) {
       std::array<int8_t, 4> part = {};
@@ -50,7 +62,7 @@ int ListRemainders(const float* values, Excess word, Excess*& list) {
         part[lane] = static_cast<int8_t>(std::clamp(rest[lane], INT8_MIN, INT8_MAX));
         rest[lane] -= part[lane];
       }
-      *list++ = {word.at, std::bit_cast<int32_t>(part)};
+      *list++ = {at, std::bit_cast<int32_t>(part)};
     }
   }
   return sum;
@@ -75,8 +87,9 @@ IntegerRows::Layout IntegerRows::LayoutFor(const Matrix& a, const PackedMatrix& 
   const bool nibbles = b.format == WeightFormat::kInt4;
   const auto& scheme = nibbles ? ActiveKernels().integers.nibbles : ActiveKernels().integers.bytes;
   // A row that has a scale of its own fills the bytes' range, so its runs would not fit.
-  const bool summarised =
-      scheme.adds_pairs && values == RowValues::kWhole && b.layout.group_rows == b.layout.word_rows;
+  const bool summarised = scheme.adds_pairs && values == RowValues::kWhole &&
+                          b.layout.run_square_norm > 0 &&
+                          b.layout.run_square_norm < kMostRunSquareNorm;
   const int64_t summary =
       summarised ? microkernels::kRunStarts + b.layout.word_rows / microkernels::kRunWords : 0;
   // An odd number of cache lines keeps the rows out of each other's cache sets.
@@ -147,8 +160,8 @@ void IntegerRows::SetExcessAside(const float* values, int64_t row) const {
                                                        words, layout_.depth / 4, places.data()))) {
     if (are_whole) {
       const int64_t first = int64_t{4} * at;
-      sums_[first / layout_.group_depth * rows_ + row] +=
-          static_cast<float>(ListRemainders(values + first, {at, words[at]}, list));
+      sums_[first / layout_.group_depth * rows_ + row] += static_cast<float>(
+          ListRemainders(values + first, at, words[at], layout_.summarised, list));
     }
     if (const int32_t aside = adds_pairs ? SaturatingCodes(words[at]) : 0) {
       words[at] ^= aside;

@@ -11,6 +11,8 @@
 //
 // A model's own codes, less their zero point, may need nine bits. Few do, since the zero point lies
 // among the most common values. So 200 becomes the code 127, and the other 73 go on the same list.
+// The other codes are then mostly so small that many products fit 16 bits; see
+// microkernels::RunSummary.
 #pragma once
 
 #include <memory>
