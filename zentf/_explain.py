@@ -56,12 +56,16 @@ def examine(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
         call()
     if observer and (is_compiled or not (tf or _needs_no_framework(function))):
         findings = _in_pytorch(call, observer)
+    elif _is_of_session(function):
+        findings = _in_graphs(call, record["graphs"], ("onnxruntime", profiling.without_profiler))
     else:
         if tf and not _needs_no_framework(function) and not _library.active():
             raise RuntimeError(f"The plugin is not active: {_library.text('inactive_reason')}")
         findings = _in_graphs(call, record["graphs"])
     graphs, profile, forecast, fallbacks = findings
     report = explain.compose(_name_of(function), shapes, graphs, profile, forecast)
+    if _is_of_session(function):  # Only a session that was profiled from its start tells its nodes.
+        report["left"] = None
     return Report(report, fallbacks=fallbacks)
 
 
@@ -79,10 +83,14 @@ def _in_pytorch(call: Callable[[], object], observer: "Observer") -> _Findings:
     return _Findings(observer.graphs(), profile, profiling.rehearse(call, None), fallbacks)
 
 
-def _in_graphs(call: Callable[[], object], new_graphs: list[dict[str, Any]]) -> _Findings:
+def _in_graphs(
+    call: Callable[[], object],
+    new_graphs: list[dict[str, Any]],
+    other_host: tuple[str, profiling.Trace] | None = None,
+) -> _Findings:
     """For TensorFlow's functions, exported models and ONNX Runtime's sessions."""
     calls, fallbacks = _try_out(call)
-    profile = profiling.profile(call, calls)
+    profile = profiling.profile(call, calls, other_host)
     graphs = _those_that_ran([*_library.recent_graphs(), *new_graphs], profile["times"])
     return _Findings(graphs, profile, profiling.rehearse(call, None), fallbacks)
 
@@ -126,8 +134,12 @@ def _is_array(value: Any) -> bool:
 def _needs_no_framework(function: Any) -> bool:
     """Whether it is an exported model, or a method of ONNX Runtime's session."""
     loaded = getattr(sys.modules.get("zentf._exported.loaded"), "Loaded", ())
+    return isinstance(function, loaded) or _is_of_session(function)
+
+
+def _is_of_session(function: Any) -> bool:
     session = getattr(sys.modules.get("onnxruntime"), "InferenceSession", ())
-    return isinstance(function, loaded) or isinstance(getattr(function, "__self__", None), session)
+    return isinstance(getattr(function, "__self__", None), session)
 
 
 def _leaves(nest: Any) -> list[Any]:

@@ -48,7 +48,8 @@ def test_quantised_minilm_is_as_near_to_float32_as_with_onnx_runtime():
 
 def test_explain_takes_a_sessions_run():
     report = zentf.explain(zentf.onnx_session(minilm("model")).run, None, texts(9))
-    assert report["regions"] == 1 and not report["left"]
+    assert report["regions"] == 1 and report["left"] is None
+    assert "Left with" not in str(report) and "TensorFlow" not in str(report)
     assert sum(step["op"] == "_ZentfAttention" for step in report["taken"]) == 6
 
 

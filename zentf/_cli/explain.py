@@ -53,7 +53,11 @@ _PYTORCH_PARTS = _PARTS | {
 }
 
 _ONNX_PARTS = _PARTS | {
-    "unattributed": ("Not attributed", "Scheduling nodes, and passing inputs and results"),
+    "unattributed": (
+        "Not attributed",
+        "Scheduling nodes, and passing inputs and results. For a session's own run, it includes "
+        "the nodes that stay with ONNX Runtime, which `zentf explain FILE` lists",
+    ),
 }
 
 Row = dict[str, Any]
@@ -166,13 +170,14 @@ def show(report: Row, top: int | None) -> None:
     def figures(rows: list[Row]) -> tuple[int, str, str]:
         return len(rows), f"{_ms(rows):.3f}", share(_ms(rows))
 
-    kinds = _grouped(report["left"], lambda row: (row["op"], _advice(row)))
-    title, groups = display.longest(f"Left with {host}", list(kinds.values()), _ms, top)
-    display.table(
-        ["Op", "Longest node", ">Nodes", ">ms", ">Share", "Reason"],
-        [(rows[0]["op"], _name(rows[0]), *figures(rows), _advice(rows[0])) for rows in groups],
-        title,
-    )
+    if report["left"] is not None:
+        kinds = _grouped(report["left"], lambda row: (row["op"], _advice(row)))
+        title, groups = display.longest(f"Left with {host}", list(kinds.values()), _ms, top)
+        display.table(
+            ["Op", "Longest node", ">Nodes", ">ms", ">Share", "Reason"],
+            [(rows[0]["op"], _name(rows[0]), *figures(rows), _advice(rows[0])) for rows in groups],
+            title,
+        )
 
     steps = _grouped(times, lambda row: (row["node"], row["op"]))
 

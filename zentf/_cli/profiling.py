@@ -58,15 +58,19 @@ def rehearse(run: Callable[[], object], topology: tuple[int, ...] | None) -> dic
     return forecast
 
 
-def _trace(run: Callable[[], object], calls: int) -> dict[Owner, Spent]:
-    if "tensorflow" in sys.modules:  # An exported model runs without it.
-        from zentf._cli import tensorflow_profiler
-
-        return tensorflow_profiler.trace(run, calls)
+def without_profiler(run: Callable[[], object], calls: int) -> dict[Owner, Spent]:
     start = time.perf_counter()
     for _ in range(calls):
         run()
     return {UNATTRIBUTED: Spent(time.perf_counter() - start)}
+
+
+def _trace(run: Callable[[], object], calls: int) -> dict[Owner, Spent]:
+    if "tensorflow" not in sys.modules:  # An exported model runs without it.
+        return without_profiler(run, calls)
+    from zentf._cli import tensorflow_profiler
+
+    return tensorflow_profiler.trace(run, calls)
 
 
 def _steps_by_our_clock(
