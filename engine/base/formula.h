@@ -62,9 +62,10 @@ enum class Shapes : uint8_t {
   X(Less, 2, 2, kBroadcast)                                                              \
   X(LessEqual, 2, 2, kBroadcast)                                                         \
   X(Equal, 2, 2, kBroadcast)                                                             \
-  X(HardSwish, 3, 3, kBroadcast) /* a * (relu6(a + 3) * b) * c */                        \
-  X(Select, 3, 2, kBroadcast)    /* a != 0 ? b : c */                                    \
-  X(SelectSame, 3, 2, kEqual)    /* As in Select, which is older than SelectV2. */
+  X(HardSwish, 3, 3, kBroadcast)    /* a * (relu6(a + 3) * b) * c */                     \
+  X(ToByteSteps, 3, 14, kBroadcast) /* clamp(round(a / b), c, c + 255) */                \
+  X(Select, 3, 2, kBroadcast)       /* a != 0 ? b : c */                                 \
+  X(SelectSame, 3, 2, kEqual)       /* As in Select, which is older than SelectV2. */
 
 enum class Opcode : uint8_t {
 #define ZENTF_ENUMERATE(name, ...) k##name,

@@ -87,6 +87,8 @@ void ApplyToRows(Opcode opcode, const Source* operands, const Target& to) {
     case Opcode::kEqual:             ZENTF_BINARY(Truth(a == b));
     case Opcode::kHardSwish:
       return Map<3>([](Vec a, Vec b, Vec c) { return a * (Clamp(a + 3, 0, 6) * b) * c; }, operands, to);
+    case Opcode::kToByteSteps:
+      return Map<3>([](Vec a, Vec b, Vec c) { return MinOrNan(MaxOrNan(Round(a / b), c), c + 255); }, operands, to);
     case Opcode::kSelect:
     case Opcode::kSelectSame:
       return Map<3>([](Vec a, Vec b, Vec c) { return a != 0 ? b : c; }, operands, to);

@@ -141,7 +141,13 @@ ZENTF_INLINE Vec Erf(Vec x) {
 
 // From 2^23 on, every float is whole.
 ZENTF_INLINE Vec Round(Vec x) {
+#if defined(ZENTF_SIMDE) || defined(ZENTF_ISA_PORTABLE)
   return Abs(x) < 0x1p23F ? WithSignOf(x, Abs(x) + 0x1p23F - 0x1p23F) : x;
+#elif defined(ZENTF_ISA_AVX2)
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+  return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#endif
 }
 
 ZENTF_INLINE Vec Floor(Vec x) {

@@ -56,16 +56,12 @@ Value FakeQuant(Op& op, Value floats, const QuantisedAs& as, bool per_channel = 
 
 Value Quantise(Op& op, Value floats, QuantisedAs as) {
   Need(IsByte(as.dtype), kUnhandledType);
-  const Quantisation how = LevelsOfType(as.dtype);
-  const auto bound = [&](int32_t code) {
-    const std::optional<float> zero_point = ir::ScalarOf(as.zero_point);
-    return zero_point ? op.g.Scalar(static_cast<float>(code) - *zero_point)
-                      : op.Of(kSub, static_cast<float>(code), as.zero_point);
-  };
+  const auto least_code = static_cast<float>(LevelsOfType(as.dtype).least);
+  const std::optional<float> zero_point = ir::ScalarOf(as.zero_point);
+  const Value least_step =
+      zero_point ? op.g.Scalar(least_code - *zero_point) : op.Of(kSub, least_code, as.zero_point);
   as.unrounded = floats;
-  as.steps =
-      op.Of(kMin, op.Of(kMax, op.Of(kRound, op.Of(kDiv, floats, as.scale)), bound(how.least)),
-            bound(how.most));
+  as.steps = op.Of(kToByteSteps, floats, as.scale, least_step);
   const Value codes = op.g.Cast(op.Of(kAdd, as.steps, as.zero_point), as.dtype);
   op.lowering.quantised()[codes] = as;
   return codes;

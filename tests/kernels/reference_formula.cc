@@ -38,6 +38,11 @@ Number Apply(Opcode opcode, const std::array<Number, 3>& x) {
     const Number gated = Apply(Opcode::kMul, {x[0], Apply(Opcode::kMul, {gate, x[1]})});
     return Apply(Opcode::kMul, {gated, x[2]});
   }
+  if (opcode == Opcode::kToByteSteps) {
+    const Number steps = Apply(Opcode::kRound, {Apply(Opcode::kDiv, {x[0], x[1]})});
+    const Number most = Apply(Opcode::kAdd, {x[2], Number(255)});
+    return Apply(Opcode::kMin, {Apply(Opcode::kMax, {steps, x[2]}), most});
+  }
   const int count = OperandCount(opcode);
   const auto all = [&](auto holds) { return std::all_of(x.begin(), x.begin() + count, holds); };
   Number result(Value(opcode, x[0].value, x[1].value, x[2].value), 0);
@@ -118,6 +123,7 @@ double Value(Opcode opcode, double a, double b, double c) {
     case Opcode::kLessEqual:         return a <= b;
     case Opcode::kEqual:             return a == b;
     case Opcode::kHardSwish:         return a * (Smaller(Larger(a + 3, 0), 6) * b) * c;
+    case Opcode::kToByteSteps:       return Smaller(Larger(std::nearbyint(a / b), c), c + 255);
     case Opcode::kSelectSame:
     case Opcode::kSelect:            return a != 0 ? b : c;
   }

@@ -145,8 +145,12 @@ double Interpreter::CyclesPerElement() const {
   return cycles / ActiveKernels().lanes;
 }
 
-void Interpreter::ForEachPassOfPiece(const Source* inputs, const Target& piece, float* temporaries,
-                                     auto apply) const {
+// Inline, so that the piece is in registers. A copy from memory would load two fields at once,
+// which waits until all the stores of the last piece have reached the cache.
+[[gnu::always_inline]] inline void Interpreter::ForEachPassOfPiece(const Source* inputs,
+                                                                   const Target& piece,
+                                                                   float* temporaries,
+                                                                   auto apply) const {
   const auto temporary = [&](size_t i) { return temporaries + slots_[i] * kPieceFloats; };
   const auto source_of = [&](const Operand& operand) -> Source {
     const auto index = static_cast<size_t>(operand.index);
