@@ -76,6 +76,38 @@ def test_torchaos_models_run_on_their_codes(name, dtype):
     check(layer, x, fast=fast)
 
 
+def shifted_product(a, b, shift=128, correction=128, alpha=1, summed=None):
+    """With the defaults, this is how torchao writes `a @ b` on a CPU with VNNI."""
+    unsigned = (a.to(torch.int32) + shift).to(torch.uint8)
+    sums = (b if summed is None else summed).sum(dim=0, keepdim=True, dtype=torch.int32)
+    return torch.sub(torch._int_mm(unsigned, b), sums * correction, alpha=alpha).float()
+
+
+def random_bytes(*shape):
+    return torch.randint(-128, 128, shape, dtype=torch.int8)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_product_shifted_to_unsigned_bytes_is_ours(dynamic):
+    a, b = random_bytes(20, 64), random_bytes(64, 48)
+    a[0], a[1] = -128, 127
+    fast = torch.compile(lambda a, b: shifted_product(a, b), backend="zentf", dynamic=dynamic)
+    check(shifted_product, a, b, fast=fast)
+    assert fast(a, b).equal((a.long() @ b.long()).float())
+
+
+@pytest.mark.parametrize("miss", ["shift", "correction", "alpha", "summed", "unsigned"])
+def test_a_product_that_is_shifted_otherwise_stays(miss):
+    a, b = random_bytes(20, 64), random_bytes(64, 48)
+    a = a.view(torch.uint8) if miss == "unsigned" else a
+    others = {"shift": 127, "correction": 127, "alpha": 2, "summed": random_bytes(64, 48)}
+    options = {name: value for name, value in others.items() if name == miss}
+    with watching() as seen:
+        actual = compiled(shifted_product)(a, b, **options)
+    assert actual.equal(shifted_product(a, b, **options))
+    assert "aten._int_mm.default" in seen.left
+
+
 @pytest.mark.parametrize("granularity", [quantization.PerGroup(32), quantization.PerAxis(0)])
 def test_torchaos_tables_are_not_dequantised(granularity):
     table = nn.Sequential(nn.Embedding(100, 64))

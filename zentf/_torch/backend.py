@@ -13,6 +13,7 @@ from torch._guards import TracingContext
 from zentf import _fallbacks, _library, _precision
 from zentf._torch.program import Program
 from zentf._torch.resizing import keep_resizing_whole
+from zentf._torch.signed_products import restore_signed_products
 
 OLDEST_RELEASE = "2.14"
 
@@ -58,6 +59,7 @@ def backend(
 
     def for_inference(graph: fx.GraphModule, _inputs: list[Any]) -> Any:
         parameters = TracingContext.get().fw_metadata.static_input_indices
+        restore_signed_products(graph)
         if calibrator:
             return calibrator.program(graph, parameters, precision)
         return Program(graph, parameters, precision)
